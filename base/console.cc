@@ -1,0 +1,197 @@
+#include "base/console.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "base/fd.h"
+
+namespace rankrun {
+namespace {
+
+constexpr size_t kOutputBacklog = 2 * kMiB;
+constexpr size_t kMessageBacklog = kOutputBacklog + 2 * kMiB;
+
+std::string AsMessage(std::string_view message) { return fmt::format("rankrun: {}\n", message); }
+
+bool SameFile(int a, int b) {
+  struct stat first {};
+  struct stat second {};
+  return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+// A pipe takes PIPE_BUF bytes whole, so ranks that write to it directly cannot cut into a line.
+size_t LargestWrite(int fd) {
+  struct stat info {};
+  return fstat(fd, &info) == 0 && S_ISREG(info.st_mode) ? 256 * kKiB : PIPE_BUF;
+}
+
+std::string_view LeadingLines(std::string_view text, size_t most) {
+  if (text.size() <= most) return text;
+  const size_t last_break = text.rfind('\n', most - 1);
+  return text.substr(0, last_break == std::string_view::npos ? most : last_break + 1);
+}
+
+}  // namespace
+
+void SayNow(std::string_view message) { (void)WriteAll(STDERR_FILENO, AsMessage(message)); }
+
+// One descriptor and its queue. The thread shares ownership, as it may be stuck in write().
+class Console::Outlet : public std::enable_shared_from_this<Outlet> {
+ public:
+  explicit Outlet(int fd) : fd_(fd) {}
+
+  void AddMessage(std::string_view text) {
+    const std::lock_guard lock(mutex_);
+    if (queue_.size() < kMessageBacklog) Add(this, "", text, false);
+  }
+
+  void AddOutput(const void* source, std::string_view prefix, std::string_view text,
+                 bool continues_line) {
+    std::unique_lock lock(mutex_);
+    while (queue_.size() >= kOutputBacklog) {
+      if (Clock::now() >= GiveUpAt()) {
+        dropped_ += static_cast<Bytes>(text.size());
+        if (open_line_ == source) open_line_ = &dropped_;
+        return;
+      }
+      changed_.wait_until(lock, GiveUpAt());
+    }
+    Add(source, prefix, text, continues_line);
+  }
+
+  void Hurry(Duration grace) {
+    const std::lock_guard lock(mutex_);
+    deadline_ = std::min(deadline_, Clock::now() + grace);
+    changed_.notify_all();
+  }
+
+  bool Drained() {
+    const std::lock_guard lock(mutex_);
+    return (queue_.empty() && !writing_) || Clock::now() >= GiveUpAt();
+  }
+
+  Bytes dropped() {
+    const std::lock_guard lock(mutex_);
+    return dropped_;
+  }
+
+  void Close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    changed_.notify_all();
+  }
+
+ private:
+  // Even in a hurry, what was queued just now gets a moment: it is the closing message.
+  Instant GiveUpAt() const {
+    return std::min(progressed_at_ + kPatience, std::max(deadline_, queued_at_ + 250ms));
+  }
+
+  void Add(const void* source, std::string_view prefix, std::string_view text,
+           bool continues_line) {
+    if (text.empty()) return;
+    if (queue_.empty() && !writing_) progressed_at_ = queued_at_ = Clock::now();
+    if (open_line_ != source || !continues_line) {
+      if (continues_line && text.starts_with('\n')) {  // that line has been ended for it
+        text.remove_prefix(1);
+        continues_line = false;
+        if (text.empty()) return;
+      }
+      // Progress bars of several ranks take turns on one line.
+      const bool redraws = text.starts_with('\r');
+      if (open_line_ != nullptr && !(redraws && open_line_is_bar_)) queue_ += '\n';
+      if (continues_line && !redraws) queue_ += prefix;
+    }
+    queue_ += text;
+    const std::string_view last_line = text.substr(text.rfind('\n') + 1);
+    open_line_ = last_line.empty() ? nullptr : source;
+    open_line_is_bar_ = last_line.find('\r') != std::string_view::npos;
+    Wake();
+  }
+
+  void Wake() {
+    changed_.notify_all();
+    if (started_) return;
+    try {
+      std::thread([self = shared_from_this()] { self->WriteUntilClosed(); }).detach();
+      started_ = true;
+    } catch (const std::system_error&) {  // out of pids, which the user must still get to hear
+      (void)WriteAll(fd_, std::exchange(queue_, {}));
+    }
+  }
+
+  void WriteUntilClosed() {
+    const size_t largest_write = LargestWrite(fd_);
+    std::string batch;
+    std::unique_lock lock(mutex_);
+    while (true) {
+      changed_.wait(lock, [&] { return closed_ || !queue_.empty(); });
+      if (queue_.empty()) return;
+      batch.clear();
+      batch.swap(queue_);
+      writing_ = true;
+      changed_.notify_all();
+      for (std::string_view rest = batch; !rest.empty();) {
+        const std::string_view part = LeadingLines(rest, largest_write);
+        lock.unlock();
+        const bool written = static_cast<bool>(WriteAll(fd_, part));
+        lock.lock();
+        rest.remove_prefix(written ? part.size() : rest.size());
+        progressed_at_ = Clock::now();
+      }
+      writing_ = false;
+    }
+  }
+
+  const int fd_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::string queue_;
+  const void* open_line_ = nullptr;  // the source whose line is unfinished
+  bool open_line_is_bar_ = false;
+  bool started_ = false;
+  bool writing_ = false;
+  bool closed_ = false;
+  Instant progressed_at_;
+  Instant queued_at_;
+  Instant deadline_ = Instant::max();
+  Bytes dropped_ = 0;
+};
+
+Console::Console() {
+  outlets_.out = std::make_shared<Outlet>(STDOUT_FILENO);
+  // One queue for one destination keeps the two streams in order and their lines whole.
+  outlets_.err = SameFile(STDOUT_FILENO, STDERR_FILENO) ? outlets_.out
+                                                        : std::make_shared<Outlet>(STDERR_FILENO);
+}
+
+Console::~Console() {
+  for (const Stream stream : kStreams) outlets_[stream]->Close();
+}
+
+void Console::Say(std::string_view message) { outlets_.err->AddMessage(AsMessage(message)); }
+
+void Console::Show(Stream stream, const void* source, std::string_view prefix,
+                   std::string_view text, bool continues_line) {
+  outlets_[stream]->AddOutput(source, prefix, text, continues_line);
+}
+
+void Console::Hurry(Duration grace) {
+  for (const Stream stream : kStreams) outlets_[stream]->Hurry(grace);
+}
+
+bool Console::Drained() { return outlets_.out->Drained() && outlets_.err->Drained(); }
+
+Bytes Console::dropped() {
+  return outlets_.out->dropped() + (outlets_.err == outlets_.out ? 0 : outlets_.err->dropped());
+}
+
+}  // namespace rankrun
