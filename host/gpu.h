@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "base/units.h"
+
+namespace rankrun {
+
+// A process as the driver lists it. The pid may be of another PID namespace, or dead.
+struct GpuProcess {
+  pid_t pid = 0;
+  std::optional<Bytes> used;
+};
+
+struct Gpu {
+  int index = 0;  // NVML's
+  std::string uuid;
+  std::string pci_address;   // as sysfs writes it
+  std::optional<int> minor;  // the N of /dev/nvidiaN
+  std::optional<Bytes> total;
+  std::optional<Bytes> used;
+  std::vector<std::string> mig_uuids;
+  std::vector<GpuProcess> processes;
+  std::string listing_problem;  // why `processes` may lack some
+};
+
+// What the driver said at one moment.
+struct GpuSnapshot {
+  std::vector<Gpu> gpus;
+  std::string problem;         // why there are none
+  bool driver_failed = false;  // there is a driver, but it gives no answer
+};
+
+Json ToJson(const GpuSnapshot& snapshot);
+GpuSnapshot GpuSnapshotFromJson(const Json& json);
+
+// The GPUs that CUDA shows under this CUDA_VISIBLE_DEVICES, in its order. A MIG instance is
+// given as the GPU that it is part of.
+std::vector<Gpu> VisibleGpus(const std::vector<Gpu>& all,
+                             const std::optional<std::string>& visible_devices);
+
+}  // namespace rankrun

@@ -1,0 +1,77 @@
+#include "host/gpu_probe.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "host/nvml.h"
+#include "host/spawn.h"
+
+namespace rankrun {
+
+Result<GpuProbe> GpuProbe::Start() {
+  RANKRUN_ASSIGN(auto sockets, MakeSocketPair(SOCK_STREAM));
+  // If it gets stuck, it must not hold the job's output pipes open.
+  RANKRUN_ASSIGN(const Fd null, Open("/dev/null", O_RDWR));
+  SpawnRequest request = HelperRequest(kRole, sockets.second.get());
+  request.streams = {null.get(), null.get(), null.get()};
+  request.dies_with_parent = true;
+  RANKRUN_ASSIGN(const pid_t pid, Spawn(request));
+  return GpuProbe(std::move(sockets.first), ReadProcess(pid).value_or(Process()).id);
+}
+
+GpuProbe::~GpuProbe() {
+  if (!socket_ || !SignalProcess(id_, SIGKILL)) return;
+  const Instant give_up_at = Clock::now() + 250ms;
+  while (waitpid(id_.pid, nullptr, WNOHANG) == 0 && Clock::now() < give_up_at) {
+    std::this_thread::sleep_for(100us);
+  }
+}
+
+void GpuProbe::Ask() { send(socket_.get(), "?", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
+
+std::optional<GpuSnapshot> GpuProbe::Take() {
+  char chunk[16384];
+  ssize_t got = 0;
+  while ((got = recv(socket_.get(), chunk, sizeof chunk, MSG_DONTWAIT)) > 0) {
+    received_.append(chunk, got);
+  }
+  if (const size_t end = received_.find('\n'); end != std::string::npos) {
+    const Json answer = Json::Parse(received_.substr(0, end)).value_or({});
+    received_.erase(0, end + 1);
+    return GpuSnapshotFromJson(answer);
+  }
+  if (got < 0 && errno == EAGAIN) return std::nullopt;
+  return GpuSnapshot{.problem = "the process that queries the NVIDIA driver has died",
+                     .driver_failed = true};
+}
+
+GpuSnapshot SnapshotGpus(Duration patience) {
+  Result<GpuProbe> probe = GpuProbe::Start();
+  if (!probe)
+    return {.problem = "cannot ask the NVIDIA driver: " + probe.error().message,
+            .driver_failed = true};
+  probe->Ask();
+  for (const Instant give_up_at = Clock::now() + patience; Clock::now() < give_up_at;) {
+    pollfd answer{.fd = probe->fd(), .events = POLLIN};
+    poll(&answer, 1, 100);
+    if (auto snapshot = probe->Take()) return *snapshot;
+  }
+  return {
+      .problem = fmt::format("the NVIDIA driver did not answer in {}", FormatDuration(patience)),
+      .driver_failed = true};
+}
+
+int RunGpuProbe(int socket_fd) {
+  for (char question = 0; read(socket_fd, &question, 1) == 1;) {
+    if (!WriteAll(socket_fd, ToJson(QueryNvml()).Compact() + "\n")) break;
+  }
+  return 0;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,64 @@
+#include "host/installation.h"
+
+#include <sys/auxv.h>
+
+#include <vector>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "host/spawn.h"
+
+namespace rankrun {
+namespace {
+
+std::string ProgramFolder() { return ParentOf(ReadLink("/proc/self/exe").value_or("/")); }
+
+// A link to rankrun in an environment's bin counts as installed there.
+std::string FolderAsInvoked() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* invoked = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  return invoked == nullptr ? ProgramFolder() : ParentOf(AbsolutePath(invoked));
+}
+
+// /usr/bin has a Python too, but a rankrun there must not override an activated environment.
+bool IsSystemFolder(const std::string& folder) {
+  return folder == "/bin" || folder == "/usr/bin" || folder == "/usr/local/bin";
+}
+
+}  // namespace
+
+std::optional<std::string> FindSupportFile(const std::string& name) {
+  const std::string folder = ProgramFolder();
+  for (const std::string& root : {folder, ParentOf(folder)}) {
+    std::string path = fmt::format("{}/lib/rankrun/{}", root, name);
+    if (Exists(path)) return path;
+  }
+  return std::nullopt;
+}
+
+Result<Interpreter> FindPython(const Environment& environment) {
+  if (const auto chosen = LookupNonEmpty(environment, "PYTHON_EXEC")) {
+    return Interpreter{*chosen, "PYTHON_EXEC"};
+  }
+  const std::vector<std::string> names = {"python", "python3"};
+  for (const std::string& folder : {FolderAsInvoked(), ProgramFolder()}) {
+    if (IsSystemFolder(folder)) continue;
+    for (const std::string& name : names) {
+      if (const auto path = FindProgram(fmt::format("{}/{}", folder, name), environment)) {
+        return Interpreter{*path, "beside rankrun"};
+      }
+    }
+  }
+  // Folder by folder, so that an early python3 wins over a late python.
+  const std::string folders = Lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin");
+  for (const std::string_view folder : Split(folders, ':')) {
+    for (const std::string& name : names) {
+      if (const auto path = FindProgram(name, {{"PATH", std::string(folder)}})) {
+        return Interpreter{*path, "PATH"};
+      }
+    }
+  }
+  return Error{"there is no python on PATH; activate your environment or set PYTHON_EXEC", ENOENT};
+}
+
+}  // namespace rankrun

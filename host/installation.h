@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/result.h"
+#include "host/environment.h"
+
+namespace rankrun {
+
+// A file that rankrun loads into ranks, in lib/rankrun of its installation or build tree.
+std::optional<std::string> FindSupportFile(const std::string& name);
+
+struct Interpreter {
+  std::string name;    // as found or given: argv[0] of a rank
+  std::string source;  // for --dry-run
+};
+
+// PYTHON_EXEC, else the Python of the environment rankrun is installed in, else that on PATH.
+Result<Interpreter> FindPython(const Environment& environment);
+
+}  // namespace rankrun

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+
+namespace rankrun {
+
+using CpuSet = std::set<int>;
+
+enum class NumaBinding { kNode, kSocket, kExclusive, kCoreComplex };
+
+// The kernel's list form, "0-3,8".
+CpuSet ParseCpuList(std::string_view text);
+std::string FormatCpuList(const CpuSet& cpus);
+
+CpuSet AllowedCpus();
+// Binds the calling process and the children that it starts later.
+void BindToCpus(const CpuSet& cpus);
+
+// The CPUs, out of `allowed`, for the rank that uses GPU number `gpu` of `gpu_addresses`.
+Result<CpuSet> CpusNearGpu(NumaBinding binding, const std::vector<std::string>& gpu_addresses,
+                           size_t gpu, const CpuSet& allowed, const std::string& sysfs = "/sys");
+
+}  // namespace rankrun

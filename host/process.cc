@@ -1,0 +1,174 @@
+#include "host/process.h"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <set>
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/text.h"
+
+namespace rankrun {
+namespace {
+
+constexpr long kPidfdSendSignal = 424;  // the same on every architecture; older headers lack it
+constexpr size_t kLongestCommandShown = 60;
+
+std::optional<Process> ReadStatAt(int folder_fd, const std::string& path) {
+  const Fd fd(openat(folder_fd, path.c_str(), O_RDONLY | O_CLOEXEC));
+  char line[1024];
+  const ssize_t length = fd ? read(fd.get(), line, sizeof line) : -1;
+  if (length <= 0) return std::nullopt;
+  return ParseStat({line, static_cast<size_t>(length)});
+}
+
+bool KernelListsChildren() {
+  static const bool kLists = Exists("/proc/thread-self/children");
+  return kLists;
+}
+
+bool CannotRun(char state) { return Contains("TtZX", {&state, 1}); }
+
+}  // namespace
+
+std::optional<Process> ParseStat(std::string_view line) {
+  // The name may hold anything, brackets and spaces included.
+  const size_t open = line.find(" (");
+  const size_t close = line.rfind(')');
+  if (open == std::string_view::npos || close == std::string_view::npos || close < open + 2) {
+    return std::nullopt;
+  }
+  const std::vector<std::string_view> words = Words(line.substr(close + 1));
+  constexpr size_t kFirstField = 3;  // as proc(5) numbers them
+  if (words.size() + kFirstField <= 34) return std::nullopt;
+  const auto field = [&](size_t number) {
+    return ToNumber<uint64_t>(words[number - kFirstField]).value_or(0);
+  };
+  const std::optional<pid_t> pid = ToNumber<pid_t>(line.substr(0, open));
+  if (!pid) return std::nullopt;
+  return Process{.id = {*pid, field(22)},
+                 .name = std::string(line.substr(open + 2, close - open - 2)),
+                 .state = words[0][0],
+                 .parent = static_cast<pid_t>(field(4)),
+                 .threads = static_cast<int>(field(20)),
+                 .caught_signals = field(34)};
+}
+
+std::string ProcPath(pid_t pid, std::string_view file) {
+  return fmt::format("/proc/{}/{}", pid, file);
+}
+
+std::optional<Process> ReadProcess(pid_t pid) {
+  return ReadStatAt(AT_FDCWD, ProcPath(pid, "stat"));
+}
+
+bool IsAlive(ProcessId id) {
+  const std::optional<Process> process = ReadProcess(id.pid);
+  return process && process->id == id && !process->dead();
+}
+
+bool IsAtRest(const Process& process) {
+  if (!CannotRun(process.state)) return false;
+  if (process.threads <= 1) return true;
+  const std::string tasks = ProcPath(process.id.pid, "task");
+  const std::vector<std::string> threads = ListFolder(tasks);
+  return std::all_of(threads.begin(), threads.end(), [&](const std::string& thread) {
+    const auto reading = ReadStatAt(AT_FDCWD, fmt::format("{}/{}/stat", tasks, thread));
+    return !reading || CannotRun(reading->state);
+  });
+}
+
+std::vector<pid_t> AllPids() {
+  std::vector<pid_t> pids;
+  for (const std::string& name : ListFolder("/proc")) {
+    if (const auto pid = ToNumber<pid_t>(name)) pids.push_back(*pid);
+  }
+  return pids;
+}
+
+std::string DescribeProcess(const Process& process) {
+  // Reading the command line takes a lock that a process stuck in the kernel may hold for ever.
+  std::string command =
+      process.state == 'D' ? "" : ReadFile(ProcPath(process.id.pid, "cmdline"), 4096).value_or("");
+  std::vector<std::string> words;
+  for (const std::string_view word : Split(command, '\0')) {
+    if (!word.empty()) words.emplace_back(word.starts_with('/') ? BaseName(word) : word);
+  }
+  command = words.empty() ? process.name : Join(words, " ");
+  if (command.size() > kLongestCommandShown)
+    command = command.substr(0, kLongestCommandShown) + "...";
+  return fmt::format("{} (pid {})", Printable(command), process.id.pid);
+}
+
+bool SignalProcess(ProcessId id, int signal) {
+  // An open /proc/PID stays with its process, so the check and the signal cannot be split by reuse.
+  const Fd folder(open(ProcPath(id.pid, "").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder) return false;
+  const std::optional<Process> process = ReadStatAt(folder.get(), "stat");
+  if (!process || process->id != id) return false;
+  if (syscall(kPidfdSendSignal, folder.get(), signal, nullptr, 0) == 0) return true;
+  return errno != ESRCH && kill(id.pid, signal) == 0;  // before Linux 5.1, or under seccomp
+}
+
+Status CheckProcIsOurs() {
+  if (ReadLink("/proc/self").value_or("") == std::to_string(getpid())) return kOk;
+  return Fail(
+      "/proc is missing or belongs to another PID namespace, so the job's processes cannot be "
+      "told from others; mount it (unshare has --mount-proc)");
+}
+
+std::vector<Process> ChildFinder::ChildrenOf(const Process& parent) {
+  std::vector<Process> children;
+  const pid_t pid = parent.id.pid;
+  if (KernelListsChildren()) {
+    const std::vector<std::string> threads =
+        parent.threads == 1 ? std::vector{std::to_string(pid)} : ListFolder(ProcPath(pid, "task"));
+    for (const std::string& thread : threads) {
+      const std::string list =
+          ReadFile(fmt::format("/proc/{}/task/{}/children", pid, thread)).value_or("");
+      for (const std::string_view word : Words(list)) {
+        if (auto child = ReadProcess(ToNumber<pid_t>(word).value_or(0))) {
+          children.push_back(std::move(*child));
+        }
+      }
+    }
+  } else {
+    if (!everyone_) {
+      everyone_.emplace();
+      for (const pid_t other : AllPids()) {
+        if (auto process = ReadProcess(other)) everyone_->push_back(std::move(*process));
+      }
+    }
+    std::copy_if(everyone_->begin(), everyone_->end(), std::back_inserter(children),
+                 [&](const Process& process) { return process.parent == pid; });
+  }
+  std::erase_if(children, [&](const Process& child) { return child.parent != pid; });
+  if (children.empty()) return children;
+  // Had the parent's pid been reused meanwhile, these would be a stranger's children.
+  const std::optional<Process> still = ReadProcess(pid);
+  if (!still || still->id != parent.id) children.clear();
+  return children;
+}
+
+std::vector<Process> WithDescendants(std::vector<Process> roots) {
+  ChildFinder finder;
+  std::set<ProcessId> seen;
+  std::erase_if(roots, [&](const Process& root) { return !seen.insert(root.id).second; });
+  for (size_t at = 0; at < roots.size(); ++at) {
+    for (Process& child : finder.ChildrenOf(roots[at])) {
+      if (seen.insert(child.id).second) roots.push_back(std::move(child));
+    }
+  }
+  return roots;
+}
+
+std::vector<Process> ChildrenOf(pid_t parent) {
+  const std::optional<Process> process = ReadProcess(parent);
+  return process ? ChildFinder().ChildrenOf(*process) : std::vector<Process>();
+}
+
+}  // namespace rankrun

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+
+namespace rankrun {
+
+// Names one process for as long as the machine is up, which a pid alone does not.
+struct ProcessId {
+  pid_t pid = 0;
+  uint64_t started = 0;  // clock ticks since boot
+  auto operator<=>(const ProcessId&) const = default;
+};
+
+// One reading of /proc/PID/stat.
+struct Process {
+  ProcessId id;
+  std::string name;
+  char state = '?';
+  pid_t parent = 0;
+  int threads = 0;
+  uint64_t caught_signals = 0;  // bit N-1 for signal N; up to 31
+
+  // A zombie main thread does not make a process dead while its other threads run.
+  bool dead() const { return (state == 'Z' || state == 'X') && threads <= 1; }
+};
+
+std::optional<Process> ParseStat(std::string_view line);
+std::optional<Process> ReadProcess(pid_t pid);
+bool IsAlive(ProcessId id);
+// Whether no thread of the process can run until it is continued.
+bool IsAtRest(const Process& process);
+
+std::vector<pid_t> AllPids();
+// "python train.py (pid 12)".
+std::string DescribeProcess(const Process& process);
+std::string ProcPath(pid_t pid, std::string_view file);
+
+// Signals exactly that process, never a later one that was given its pid.
+bool SignalProcess(ProcessId id, int signal);
+
+// Fails if /proc is missing, or numbers processes by another PID namespace than ours.
+Status CheckProcIsOurs();
+
+// Lists children, through the kernel's per-thread lists or, without them, one scan of /proc.
+// Use one for one pass over a tree.
+class ChildFinder {
+ public:
+  std::vector<Process> ChildrenOf(const Process& parent);
+
+ private:
+  std::optional<std::vector<Process>> everyone_;
+};
+
+// `roots` and all below them, parents before their children.
+std::vector<Process> WithDescendants(std::vector<Process> roots);
+std::vector<Process> ChildrenOf(pid_t parent);
+
+}  // namespace rankrun

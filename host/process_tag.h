@@ -1,0 +1,25 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace rankrun {
+
+// Marks every process of one run, so that it is recognised when no ancestor is left to vouch for
+// it. The mark is a random RLIMIT_LOCKS, which Linux has not enforced since 2.4 and which
+// survives fork, exec, setsid and an emptied environment.
+struct ProcessTag {
+  uint64_t value = 0;
+  // The hard limit. It differs from `value` inside another run, whose tag it then preserves.
+  uint64_t ceiling = 0;
+};
+
+// Nothing where the site's own limit leaves too little room to be unique.
+std::optional<ProcessTag> NewProcessTag();
+// Marks the calling process. Safe between fork and exec.
+void ApplyProcessTag(ProcessTag tag);
+bool HasProcessTag(pid_t pid, uint64_t tag_value);
+
+}  // namespace rankrun

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "host/environment.h"
+
+namespace rankrun {
+
+inline constexpr int kInheritStream = -1;
+
+struct SpawnRequest {
+  std::string program;  // a path
+  std::vector<std::string> argv;
+  std::vector<std::string> environment;
+  std::array<int, 3> streams = {kInheritStream, kInheritStream, kInheritStream};
+  std::vector<int> passed_fds;  // kept under the same numbers; all others are closed
+  bool dies_with_parent = false;
+  // Otherwise the child starts with all signals blocked, as rankrun's own helpers want.
+  bool unblocks_signals = true;
+  // Runs in the child just before exec, and so must be async-signal-safe.
+  std::function<void()> prepare;
+};
+
+// Starts a process as the leader of a new session, with default signal handling (an ignored
+// SIGHUP stays ignored). The caller reaps it. Call from the main thread, with SIGCHLD blocked.
+Result<pid_t> Spawn(const SpawnRequest& request);
+
+// A request to run this very program as the helper `role`, which main() finds in argv[0].
+// It works even if the file has since been replaced.
+SpawnRequest HelperRequest(const std::string& role, int socket_fd);
+
+// Resolves a command as a shell does. Error::number is ENOENT if there is no such file.
+Result<std::string> FindProgram(const std::string& name, const Environment& environment);
+
+// Descriptors above stderr that this process was given.
+std::vector<int> InheritedFds();
+
+}  // namespace rankrun

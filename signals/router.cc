@@ -1,0 +1,75 @@
+#include "signals/router.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+namespace rankrun {
+namespace {
+
+// Wrappers such as `uv run` pass on a Ctrl-C that the terminal has sent us already.
+constexpr Duration kEchoOfKeyPress = 250ms;
+
+}  // namespace
+
+Result<SignalInbox> SignalRouter::OpenInbox(std::set<int> stop_signals) {
+  std::set<int> taken = std::move(stop_signals);
+  taken.insert({SIGUSR1, SIGUSR2, SIGCONT, SIGTSTP});
+  for (const int signal : {SIGHUP, SIGTSTP}) {
+    if (IsIgnored(signal)) taken.erase(signal);
+  }
+  return SignalInbox::Open(taken);
+}
+
+SignalRouter::SignalRouter(EventLoop& loop, SignalInbox inbox, std::set<int> stop_signals,
+                           Handlers handlers)
+    : inbox_(std::move(inbox)),
+      stop_signals_(std::move(stop_signals)),
+      handlers_(std::move(handlers)),
+      watch_(loop, inbox_.fd(), [this] { Poll(); }),
+      reap_soon_(loop, handlers_.reap) {}
+
+void SignalRouter::Poll() {
+  while (const std::optional<ReceivedSignal> signal = inbox_.Take()) {
+    if (signal->number == SIGCHLD) {
+      reap_soon_.SetAfter(0s);  // Poll may have been called while a child's news is being handled
+    } else if (stop_signals_.contains(signal->number)) {
+      Stop(*signal);
+    } else if (signal->number == SIGTSTP) {
+      Suspend(*signal);
+    } else if (signal->number == SIGCONT) {
+      Resume();
+    } else {
+      handlers_.notify(signal->number);
+    }
+  }
+}
+
+void SignalRouter::Stop(const ReceivedSignal& signal) {
+  const Instant now = Clock::now();
+  if (signal.from_terminal) {
+    key_pressed_at_ = now;
+  } else if (signal.number == SIGINT && key_pressed_at_ &&
+             now - *key_pressed_at_ < kEchoOfKeyPress) {
+    return;
+  }
+  Resume();
+  if (!told_to_stop_at_) told_to_stop_at_ = now;
+  handlers_.stop(signal.number);
+}
+
+void SignalRouter::Suspend(const ReceivedSignal& signal) {
+  if (!paused_at_) {
+    paused_at_ = Clock::now();
+    handlers_.pause();
+  }
+  SuspendSelf(signal);
+  // PID 1 cannot stop, so its job stays paused until a SIGCONT is read.
+  if (getpid() != 1 || signal.from_terminal) Resume();
+}
+
+void SignalRouter::Resume() {
+  if (paused_at_) handlers_.resume(Clock::now() - *std::exchange(paused_at_, std::nullopt));
+}
+
+}  // namespace rankrun

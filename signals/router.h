@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+
+#include "base/event_loop.h"
+#include "signals/inbox.h"
+
+namespace rankrun {
+
+// Gives each signal that the launcher takes its meaning for the job.
+class SignalRouter {
+ public:
+  struct Handlers {
+    std::function<void(int)> stop;
+    std::function<void(int)> notify;  // SIGUSR1 and SIGUSR2, unless they are stop signals
+    std::function<void()> pause;
+    std::function<void(Duration paused)> resume;
+    std::function<void()> reap;
+  };
+
+  // Open it before starting any thread. A SIGHUP or SIGTSTP that came ignored stays ignored.
+  static Result<SignalInbox> OpenInbox(std::set<int> stop_signals);
+  SignalRouter(EventLoop& loop, SignalInbox inbox, std::set<int> stop_signals, Handlers handlers);
+
+  // Handles the signals that have arrived, without waiting for the loop to come round.
+  void Poll();
+  const std::optional<Instant>& told_to_stop_at() const { return told_to_stop_at_; }
+
+ private:
+  void Stop(const ReceivedSignal& signal);
+  void Suspend(const ReceivedSignal& signal);
+  void Resume();
+
+  SignalInbox inbox_;
+  std::set<int> stop_signals_;
+  Handlers handlers_;
+  Watch watch_;
+  Timer reap_soon_;
+  std::optional<Instant> key_pressed_at_;
+  std::optional<Instant> told_to_stop_at_;
+  std::optional<Instant> paused_at_;
+};
+
+}  // namespace rankrun
