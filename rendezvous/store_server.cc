@@ -1,0 +1,229 @@
+#include "rendezvous/store_server.h"
+
+#include <sys/socket.h>
+
+#include "base/text.h"
+#include "host/net.h"
+
+namespace rankrun {
+namespace {
+
+// A client that does not read its replies is not served further.
+constexpr size_t kReplyBacklog = 1 * kMiB;
+// Past this total, connections that hold more than a small buffer are dropped.
+constexpr Bytes kMostBuffered = 1 * kGiB;
+constexpr Duration kSilenceOfTorch20 = 300ms;
+
+// A byte queue that gives its memory back when it empties.
+class Buffer {
+ public:
+  explicit Buffer(Bytes& total) : total_(total) {}
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { total_ -= std::ssize(view()); }
+
+  std::string_view view() const { return std::string_view(bytes_).substr(start_); }
+
+  void Append(std::string_view more) {
+    if (start_ > bytes_.size() / 2) bytes_.erase(0, std::exchange(start_, 0));
+    bytes_ += more;
+    total_ += std::ssize(more);
+  }
+
+  void Consume(size_t length) {
+    start_ += length;
+    total_ -= static_cast<Bytes>(length);
+    if (start_ < bytes_.size()) return;
+    start_ = 0;
+    bytes_.clear();
+    if (bytes_.capacity() > 4 * kKiB) bytes_.shrink_to_fit();
+  }
+
+ private:
+  Bytes& total_;
+  std::string bytes_;
+  size_t start_ = 0;
+};
+
+bool ComesFromThisMachine(int fd) {
+  const Address peer = Address::PeerOf(fd);
+  return peer.is_loopback() || peer.host() == Address::LocalOf(fd).host();
+}
+
+Result<StoreListeners> Alone(Result<Fd> socket, bool local_peers_only) {
+  if (!socket) return socket.error();
+  StoreListeners listeners{.port = Address::LocalOf(socket->get()).port(),
+                           .local_peers_only = local_peers_only};
+  listeners.sockets.push_back(std::move(*socket));
+  return listeners;
+}
+
+}  // namespace
+
+Result<StoreListeners> ListenForLocalRanks(const std::string& host, uint16_t port) {
+  const bool is_localhost = ToLower(host) == "localhost";
+  const bool means_here = is_localhost || host == "0.0.0.0";
+  const std::optional<Address> address = Address::Parse(means_here ? "127.0.0.1" : host, port);
+  if (!address || !address->is_loopback()) return Alone(ListenEverywhere(port), true);
+
+  for (int tries = 0;; ++tries) {
+    RANKRUN_ASSIGN(StoreListeners listeners, Alone(Listen(*address), false));
+    if (!is_localhost) return listeners;
+    // Clients try ::1 first, so whoever had that port there would get our ranks.
+    Result<Fd> second = Listen(*Address::Parse("::1", listeners.port));
+    if (second) listeners.sockets.push_back(std::move(*second));
+    if (second || second.error().number != EADDRINUSE) return listeners;
+    if (port != 0 || tries == 16) return second.error();
+  }
+}
+
+struct StoreServer::Connection {
+  Connection(StoreServer& server, Store::Client client, Fd accepted)
+      : fd(std::move(accepted)),
+        watch(
+            server.loop_, fd.get(), [&server, client] { server.Receive(client); },
+            [&server, client] {
+              server.to_flush_.push_back(client);
+              server.FlushQueued();
+            }),
+        input(server.buffered_),
+        output(server.buffered_) {}
+
+  Fd fd;
+  Watch watch;
+  Buffer input;
+  Buffer output;
+  StoreDialect dialect = StoreDialect::kUnknown;
+  size_t needed = 1;
+  bool is_pytorch = false;
+  bool held_back = false;
+  std::unique_ptr<Timer> silence;
+};
+
+StoreServer::StoreServer(EventLoop& loop, StoreListeners listeners,
+                         std::function<void(const std::string&)> on_refusal)
+    : loop_(loop),
+      listeners_(std::move(listeners)),
+      on_refusal_(std::move(on_refusal)),
+      resume_accepting_(loop, [this] { WantConnections(true); }) {
+  for (const Fd& socket : listeners_.sockets) {
+    accepting_.push_back(
+        std::make_unique<Watch>(loop, socket.get(), [this, fd = socket.get()] { AcceptFrom(fd); }));
+  }
+  Reset();
+}
+
+StoreServer::~StoreServer() { connections_.clear(); }
+
+void StoreServer::Reset() {
+  connections_.clear();
+  for (const Fd& socket : listeners_.sockets) {
+    for (int dropped = 0; dropped < 1 << 16 && Accept(socket.get());) ++dropped;
+  }
+  store_ = std::make_unique<Store>(
+      [this](Store::Client client, std::string_view bytes) { Queue(client, bytes); });
+}
+
+void StoreServer::WantConnections(bool wanted) {
+  for (const auto& watch : accepting_) watch->WantInput(wanted);
+}
+
+void StoreServer::AcceptFrom(int listener_fd) {
+  for (int batch = 0; batch < 64; ++batch) {
+    Result<Fd> fd = Accept(listener_fd);
+    if (!fd) {
+      if (fd.error().number == EAGAIN || fd.error().number == ECONNABORTED) return;
+      WantConnections(false);  // out of descriptors: the listener would stay ready, and spin
+      resume_accepting_.SetAfter(100ms);
+      return;
+    }
+    if (listeners_.local_peers_only && !ComesFromThisMachine(fd->get())) continue;
+    const Store::Client client = next_client_++;
+    connections_[client] = std::make_unique<Connection>(*this, client, std::move(*fd));
+  }
+}
+
+void StoreServer::Receive(Store::Client client) {
+  Connection& connection = *connections_.at(client);
+  char chunk[64 * kKiB];
+  const ssize_t got = recv(connection.fd.get(), chunk, sizeof chunk, 0);
+  if (got > 0) {
+    connection.input.Append({chunk, static_cast<size_t>(got)});
+    connection.silence.reset();
+    Serve(client);
+    FlushQueued();
+  } else if (got == 0 || errno != EAGAIN) {
+    Drop(client);
+  }
+}
+
+void StoreServer::Serve(Store::Client client) {
+  Connection& connection = *connections_.at(client);
+  std::string error;
+  while (error.empty() && connection.input.view().size() >= connection.needed) {
+    connection.held_back = connection.output.view().size() >= kReplyBacklog;
+    if (connection.held_back) break;
+    const ParsedRequest parsed = ParseStoreRequest(connection.input.view(), connection.dialect);
+    error = parsed.error;
+    connection.needed = parsed.request ? 1 : parsed.length;
+    if (parsed.request) {
+      connection.is_pytorch = true;
+      if (const Status handled = store_->Handle(client, *parsed.request); !handled) {
+        error = handled.error().message;
+      }
+      connection.input.Consume(parsed.length);
+    } else if (parsed.ambiguous) {
+      connection.silence = std::make_unique<Timer>(loop_, [this, client, &connection] {
+        if (char next = 0; recv(connection.fd.get(), &next, 1, MSG_PEEK) > 0) return;
+        connection.dialect = StoreDialect::kTorch20;
+        connection.needed = 1;
+        Serve(client);
+        FlushQueued();
+      });
+      connection.silence->SetAfter(kSilenceOfTorch20);
+    }
+  }
+  if (buffered_ > kMostBuffered &&
+      connection.input.view().size() + connection.output.view().size() > kReplyBacklog) {
+    error =
+        fmt::format("over {} of requests and replies are unfinished", FormatSize(kMostBuffered));
+  }
+  connection.watch.WantInput(!connection.held_back);
+  if (error.empty()) return;
+  if (connection.is_pytorch) on_refusal_(error);  // a port scanner is not worth a message
+  Drop(client);
+}
+
+void StoreServer::Queue(Store::Client client, std::string_view bytes) {
+  Buffer& output = connections_.at(client)->output;
+  if (output.view().empty()) to_flush_.push_back(client);
+  output.Append(bytes);
+}
+
+void StoreServer::FlushQueued() {
+  for (const Store::Client client : std::exchange(to_flush_, {})) {
+    const auto found = connections_.find(client);
+    if (found == connections_.end()) continue;
+    Connection& connection = *found->second;
+    const std::string_view bytes = connection.output.view();
+    const ssize_t sent = send(connection.fd.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN) {
+      Drop(client);
+      continue;
+    }
+    if (sent > 0) connection.output.Consume(sent);
+    connection.watch.WantOutput(!connection.output.view().empty());
+    if (connection.held_back) Serve(client);
+  }
+  // What was served just now goes out on the loop's next turn, after other work.
+  for (const Store::Client client : std::exchange(to_flush_, {})) {
+    const auto found = connections_.find(client);
+    if (found != connections_.end()) found->second->watch.WantOutput(true);
+  }
+}
+
+void StoreServer::Drop(Store::Client client) {
+  store_->Forget(client);
+  connections_.erase(client);
+}
+
+}  // namespace rankrun
