@@ -1,0 +1,21 @@
+add_library(rankrun_supervisor STATIC
+  policy/attempt.cc
+  policy/cause.cc
+  policy/job.cc
+  policy/root_cause.cc
+  keeper/channel.cc
+  keeper/keeper.cc
+  keeper/keeper_pool.cc
+  logs/line_framer.cc
+  logs/rank_logs.cc
+  logs/tee.cc
+  chronicle.cc
+  closing_block.cc
+  evidence.cc
+  file_timer.cc
+  rank_command.cc
+  report.cc
+  supervisor.cc)
+target_link_libraries(rankrun_supervisor PUBLIC rankrun_signals rankrun_rendezvous)
+
+configure_file(python/sitecustomize.py "${RANKRUN_SUPPORT_DIR}/python/sitecustomize.py" COPYONLY)

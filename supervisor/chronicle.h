@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/console.h"
+#include "supervisor/job_spec.h"
+#include "supervisor/logs/rank_logs.h"
+#include "supervisor/outcome.h"
+#include "supervisor/policy/job.h"
+
+namespace rankrun {
+
+// Keeps the story of a run, and tells it: on the console at each failure, and in the report.
+class Chronicle {
+ public:
+  Chronicle(const JobSpec& spec, const Job& job, const RankLogs& logs, Console& console)
+      : spec_(spec), job_(job), logs_(logs), console_(console) {}
+
+  void AttemptStarted();
+  void AttemptEnded(Cleanup cleanup);
+  void Restarting(const action::AnnounceRestart& restart);
+  void JobEnded();
+
+ private:
+  void Explain(Cause cause);
+  void WriteReports();
+  void PrintEvent(const char* name);
+
+  const JobSpec& spec_;
+  const Job& job_;
+  const RankLogs& logs_;
+  Console& console_;
+  double attempt_started_ = 0;
+  bool timed_out_ = false;
+  Cleanup untold_cleanup_;
+  Outcome outcome_;
+};
+
+}  // namespace rankrun

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "supervisor/outcome.h"
+
+namespace rankrun {
+
+// "rank 2 (node7, pid 718784) exited with status 1 after 3 h 12 min".
+std::string Headline(const Cause& cause, bool has_ranks, const std::string& host);
+
+// The headline, the details, what was cleaned and, last, the rank's own traceback.
+std::string ClosingBlock(const std::string& headline, const Cause& cause, const Cleanup& cleanup);
+
+// What a job that succeeded needs to hear about its leftovers; usually nothing.
+std::string LeftoverNotice(const Cleanup& cleanup, Duration linger);
+
+}  // namespace rankrun

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <csignal>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/console.h"
+#include "host/environment.h"
+#include "host/numa.h"
+#include "supervisor/policy/rules.h"
+
+namespace rankrun {
+
+// A setting with a value for all local ranks and exceptions for some.
+template <typename T>
+struct PerRank {
+  const T& operator[](int local_rank) const {
+    const auto found = exceptions.find(local_rank);
+    return found == exceptions.end() ? others : found->second;
+  }
+  T others{};
+  std::map<int, T> exceptions;
+};
+
+struct LogSpec {
+  std::optional<std::string> folder;  // without one, nothing outlives the run
+  bool disabled = false;              // --log-dir /dev/null
+  PerRank<PerStream<bool>> redirects;
+  PerRank<PerStream<bool>> tee;
+  std::string prefix_template;
+  std::set<int> shown_ranks;  // empty: all
+  PerStream<std::vector<std::string>> duplicate_filters;
+  bool prints_events = false;
+};
+
+struct StoreSpec {
+  std::string host = "127.0.0.1";
+  uint16_t port = 0;  // 0: any free one
+  bool hosted_by_rank0 = false;
+};
+
+// Everything that is to be run, checked and with nothing left to look up.
+struct JobSpec {
+  // The command's words may hold ${local_rank}, except under `rankrun exec`.
+  std::vector<std::string> command;
+  Environment environment;
+  // False under `rankrun exec`: one command, no rank variables, no store.
+  bool has_ranks = true;
+  int ranks = 1;
+
+  std::string run_id;
+  std::string role = "default";
+  StoreSpec store;
+  std::vector<std::string> virtual_devices;  // --virtual-local-rank: each rank's one GPU
+  std::vector<CpuSet> cpus;                  // --numa-binding: each rank's
+
+  Rules rules;
+  std::string signals_to_handle_text = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
+  std::set<int> stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+
+  LogSpec logs;
+  bool python_hook = true;
+  std::optional<std::string> report_path;
+};
+
+}  // namespace rankrun

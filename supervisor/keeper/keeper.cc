@@ -1,0 +1,264 @@
+#include "supervisor/keeper/keeper.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <set>
+#include <thread>
+
+#include "base/console.h"
+#include "base/exit_codes.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "host/numa.h"
+#include "host/process_tag.h"
+#include "host/run_folder.h"
+#include "host/spawn.h"
+#include "signals/inbox.h"
+#include "signals/reaper.h"
+#include "signals/tree.h"
+#include "supervisor/keeper/channel.h"
+#include "supervisor/policy/rules.h"
+#include "supervisor/report.h"
+
+namespace rankrun {
+namespace {
+
+constexpr size_t kMostNamed = 8;
+constexpr Duration kKillAgainAfter = 50ms;
+
+int IntOf(const Json& json) { return static_cast<int>(json.integer().value_or(0)); }
+
+// Has the kernel kill a process group when this process dies, however it dies: closing either
+// end of the pipe signals the owner of the other.
+Result<Pipe> ArmDeadMansSwitch(pid_t group) {
+  RANKRUN_ASSIGN(Pipe pipe, MakePipe());
+  for (const int end : {pipe.read.get(), pipe.write.get()}) {
+    fcntl(end, F_SETOWN, -group);
+    fcntl(end, F_SETSIG, SIGKILL);
+    fcntl(end, F_SETFL, O_ASYNC);
+  }
+  return pipe;
+}
+
+class Keeper {
+ public:
+  Keeper(Channel channel, SignalInbox inbox)
+      : channel_(std::move(channel)), inbox_(std::move(inbox)) {}
+
+  void Run() {
+    while (!told_to_quit_ && !channel_.closed()) {
+      Wait(true);
+      Reap();
+      while (std::optional<Envelope> order = channel_.Receive()) Obey(*order);
+    }
+    // After kQuit the launcher has already waited for, and named, whatever would not die.
+    if (told_to_quit_) return;
+    if (has_tree_) Kill();
+    for (const Instant give_up_at = Clock::now() + Rules().kill_timeout;
+         has_tree_ && Clock::now() < give_up_at;) {
+      Wait(false);
+      Reap();
+    }
+    if (has_tree_)
+      SayNow("the launcher has died, and these outlast SIGKILL: " + Join(names_, ", "));
+    FinishForLauncher();
+  }
+
+ private:
+  static std::vector<Process> Roots() { return ChildrenOf(getpid()); }
+
+  void Wait(bool for_orders) {
+    pollfd sources[] = {{.fd = inbox_.fd(), .events = POLLIN},
+                        {.fd = channel_.fd(), .events = POLLIN}};
+    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(kKillAgainAfter);
+    poll(sources, for_orders ? 2 : 1, killing_ ? static_cast<int>(timeout.count()) : -1);
+    while (inbox_.Take()) {
+    }
+  }
+
+  void Reap() {
+    if (!has_tree_) return;
+    has_tree_ = ReapChildren([&](pid_t pid, ExitStatus status) {
+      if (pid != leader_) return;
+      leader_ = 0;
+      Tell(KeeperMessage::kLeaderExited,
+           Json::Object{{"code", status.code},
+                        {"signal", status.signal},
+                        {"at", int64_t{Clock::now().time_since_epoch().count()}}});
+    });
+    if (has_tree_) {
+      if (killing_ && Clock::now() - killed_at_ >= kKillAgainAfter) Kill();
+      return;
+    }
+    Tell(KeeperMessage::kTreeEmptied,
+         Json::Object{{"ended", int64_t{std::ssize(ended_)}}, {"names", names_}});
+    killing_ = false;
+    dead_mans_switch_.reset();
+    paused_.clear();
+    ended_.clear();
+    names_.clear();
+  }
+
+  void Obey(Envelope& order) {
+    const int signal = IntOf(order.body["signal"]);
+    switch (order.type) {
+      case KeeperMessage::kAdoptRun:
+        run_ = order.body;
+        if (!order.fds.empty()) run_paths_ = UnpackWordLists(order.fds[0]).at(0);
+        if (order.fds.size() > 1) run_lock_ = std::move(order.fds[1]);
+        break;
+      case KeeperMessage::kStart:
+        Start(order);
+        break;
+      case KeeperMessage::kSignalTree:
+      case KeeperMessage::kSignalLeader:
+        Stop(signal, order.type == KeeperMessage::kSignalLeader);
+        break;
+      case KeeperMessage::kSignalMember:
+        for (const Process& process : WithDescendants(Roots())) {
+          if (process.id.pid == IntOf(order.body["pid"])) SignalProcess(process.id, signal);
+        }
+        break;
+      case KeeperMessage::kNotify:
+        Notify(signal);
+        break;
+      case KeeperMessage::kKill:
+        if (has_tree_) Kill();
+        break;
+      case KeeperMessage::kPause:
+        paused_ = Freeze(Roots);
+        break;
+      case KeeperMessage::kResume:
+        Thaw(std::exchange(paused_, {}));
+        break;
+      default:
+        told_to_quit_ = true;
+    }
+  }
+
+  void Start(const Envelope& order) {
+    has_tree_ = true;  // a failed start is reaped, and reported empty, like any other
+    const Result<pid_t> pid = SpawnRank(order);
+    if (!pid) {
+      Tell(KeeperMessage::kStartFailed, Json::Object{{"errno", pid.error().number}});
+      Reap();
+      return;
+    }
+    leader_ = *pid;
+    if (Result<Pipe> armed = ArmDeadMansSwitch(leader_)) dead_mans_switch_ = std::move(*armed);
+    Tell(KeeperMessage::kStarted, Json::Object{{"pid", leader_}});
+  }
+
+  Result<pid_t> SpawnRank(const Envelope& order) const {
+    if (order.fds.size() != 3) return Error{.number = EMFILE};
+    const std::vector<std::vector<std::string>> lists = UnpackWordLists(order.fds[0]);
+    SpawnRequest request{.program = lists.at(0).at(0),
+                         .argv = lists.at(1),
+                         .environment = lists.at(2),
+                         .streams = {kInheritStream, order.fds[1].get(), order.fds[2].get()},
+                         .passed_fds = inherited_fds_,
+                         .dies_with_parent = true};
+    const CpuSet cpus = ParseCpuList(order.body["cpus"].text().value_or(""));
+    const ProcessTag tag{static_cast<uint64_t>(run_["tag"].integer().value_or(0)),
+                         static_cast<uint64_t>(run_["tag_ceiling"].integer().value_or(0))};
+    rlimit files{};
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = run_["open_files"].integer().value_or(static_cast<int64_t>(files.rlim_cur));
+    request.prepare = [&] {
+      if (!cpus.empty()) BindToCpus(cpus);
+      if (tag.value != 0) ApplyProcessTag(tag);
+      setrlimit(RLIMIT_NOFILE, &files);
+    };
+    return Spawn(request);
+  }
+
+  void Stop(int signal, bool leader_only) {
+    if (killing_ || !has_tree_) return;
+    const std::vector<Process> frozen = Freeze(Roots);
+    std::vector<Process> recipients = frozen;
+    if (leader_only) {
+      std::erase_if(recipients, [&](const Process& process) { return process.id.pid != leader_; });
+    }
+    Note(recipients);
+    SignalEach(recipients, signal);
+    Thaw(frozen);
+  }
+
+  void Notify(int signal) const {
+    const std::vector<Process> handlers =
+        TopmostHandlers(WithDescendants(Roots()), leader_, signal);
+    SignalEach(handlers, signal);
+    if (handlers.empty() && leader_ != 0) kill(leader_, signal);
+  }
+
+  void Kill() {
+    killing_ = true;
+    const std::vector<Process> frozen = Freeze(Roots);
+    Note(frozen);
+    SignalEach(frozen, SIGKILL);
+    // This needs no descriptor and no /proc, and an unreaped child's pid cannot be reused.
+    if (leader_ != 0) kill(-leader_, SIGKILL);
+    killed_at_ = Clock::now();
+  }
+
+  void Note(const std::vector<Process>& processes) {
+    for (const Process& process : processes) {
+      if (ended_.insert(process.id).second && names_.size() < kMostNamed) {
+        names_.push_back(DescribeProcess(process));
+      }
+    }
+  }
+
+  void Tell(KeeperMessage type, const Json& body) { (void)channel_.Send(type, body); }
+
+  // The run's lock is free once every keeper has got this far, and one of them then gets it.
+  void FinishForLauncher() {
+    if (!run_lock_) return;
+    run_lock_.Reset();
+    const std::string& path = run_paths_.at(0);
+    const std::string& report_path = run_paths_.at(1);
+    const Instant give_up_at = Clock::now() + 1s;
+    for (; Exists(path) && Clock::now() < give_up_at; std::this_thread::sleep_for(2ms)) {
+      const std::optional<RunFolder> folder = RunFolder::Claim(path);
+      if (!folder) continue;
+      if (!report_path.empty()) WriteReportOfKilledLauncher(report_path);
+      folder->Remove();
+    }
+  }
+
+  Channel channel_;
+  SignalInbox inbox_;
+  std::vector<int> inherited_fds_ = InheritedFds();
+  Json run_;
+  std::vector<std::string> run_paths_;
+  Fd run_lock_;
+  bool told_to_quit_ = false;
+
+  bool has_tree_ = false;
+  pid_t leader_ = 0;
+  std::optional<Pipe> dead_mans_switch_;
+  bool killing_ = false;
+  Instant killed_at_;
+  std::vector<Process> paused_;
+  std::set<ProcessId> ended_;
+  std::vector<std::string> names_;
+};
+
+}  // namespace
+
+int RunKeeper(int socket_fd) {
+  // All signals came blocked and stay so: a scheduler that signals every process of the job must
+  // not end a keeper before its tree.
+  fcntl(socket_fd, F_SETFD, FD_CLOEXEC);
+  BecomeSubreaper();
+  Result<SignalInbox> inbox = SignalInbox::Open({});
+  if (!inbox) return kExitLauncherFailed;
+  Keeper(Channel(Fd(socket_fd)), std::move(*inbox)).Run();
+  return 0;
+}
+
+}  // namespace rankrun

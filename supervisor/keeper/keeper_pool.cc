@@ -1,0 +1,225 @@
+#include "supervisor/keeper/keeper_pool.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <thread>
+
+#include "base/exit_codes.h"
+#include "base/text.h"
+#include "host/gpu_probe.h"
+#include "host/spawn.h"
+#include "signals/names.h"
+#include "signals/tree.h"
+#include "supervisor/keeper/keeper.h"
+
+namespace rankrun {
+namespace {
+
+int IntOf(const Json& json) { return static_cast<int>(json.integer().value_or(0)); }
+
+event::StartFailed ExecFailure(int rank, const std::string& program, int number) {
+  const bool lacks_resources =
+      number == EAGAIN || number == ENOMEM || number == EMFILE || number == ENFILE;
+  std::string reason = fmt::format("{}: {}", Printable(program), std::strerror(number));
+  if (number == ENOENT) reason += "; check its #! line, also for a Windows line ending";
+  if (number == ENOEXEC) reason += "; a script needs a #! line";
+  if (lacks_resources) reason += "; see ulimit -u and ulimit -n";
+  return {rank,
+          lacks_resources    ? kExitLauncherFailed
+          : number == ENOENT ? kExitNotFound
+                             : kExitCannotExecute,
+          reason};
+}
+
+}  // namespace
+
+KeeperPool::KeeperPool(EventLoop& loop, Options options, std::function<void(Event)> on_event)
+    : loop_(loop),
+      options_(std::move(options)),
+      on_event_(std::move(on_event)),
+      slots_(options_.ranks),
+      all_orphans_are_ours_(getpid() != 1 && ChildrenOf(getpid()).empty()),
+      kill_adopted_again_(loop, [this] { Reap(); }) {
+  BecomeSubreaper();
+}
+
+KeeperPool::~KeeperPool() {
+  OrderAll(KeeperMessage::kQuit);
+  const Instant give_up_at = Clock::now() + 2s;
+  for (const Slot& slot : slots_) {
+    while (slot.keeper != 0 && waitpid(slot.keeper, nullptr, WNOHANG) == 0 &&
+           Clock::now() < give_up_at) {
+      kill(slot.keeper, SIGCONT);
+      std::this_thread::sleep_for(50us);
+    }
+  }
+}
+
+Status KeeperPool::SpawnKeeper(int rank) {
+  RANKRUN_ASSIGN(auto sockets, MakeSocketPair(SOCK_SEQPACKET));
+  Channel channel(std::move(sockets.first));
+  // Sent ahead, so that the keeper holds the run's lock from its first moment.
+  const RunFolder* folder = options_.folder;
+  RANKRUN_ASSIGN(const Fd paths,
+                 PackWordLists({{folder != nullptr ? folder->path() : "", options_.report_path}}));
+  std::vector<int> fds = {paths.get()};
+  if (folder != nullptr) fds.push_back(folder->lock_fd());
+  const ProcessTag tag = options_.tag.value_or(ProcessTag());
+  RANKRUN_TRY(channel.Send(KeeperMessage::kAdoptRun,
+                           Json::Object{{"tag", static_cast<int64_t>(tag.value)},
+                                        {"tag_ceiling", static_cast<int64_t>(tag.ceiling)},
+                                        {"open_files", options_.open_files_for_ranks}},
+                           fds));
+
+  SpawnRequest request = HelperRequest(kKeeperRole, sockets.second.get());
+  request.passed_fds.insert(request.passed_fds.end(), options_.fds_for_ranks.begin(),
+                            options_.fds_for_ranks.end());
+  Slot& slot = slots_[rank];
+  RANKRUN_ASSIGN(slot.keeper, Spawn(request));
+  slot.channel = std::move(channel);
+  slot.watch = std::make_unique<Watch>(loop_, slot.channel->fd(), [this, rank] { Listen(rank); });
+  return kOk;
+}
+
+Status KeeperPool::SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams) {
+  Slot& slot = slots_[rank];
+  if (slot.keeper == 0) RANKRUN_TRY(SpawnKeeper(rank));
+  RANKRUN_ASSIGN(const Fd words,
+                 PackWordLists({{command.program}, command.argv, ToEntries(command.environment)}));
+  RANKRUN_TRY(slot.channel->Send(KeeperMessage::kStart,
+                                 Json::Object{{"cpus", FormatCpuList(command.cpus)}},
+                                 {words.get(), streams.out.get(), streams.err.get()}));
+  slot.program = command.program;
+  slot.awaits_start = slot.has_tree = true;
+  return kOk;
+}
+
+void KeeperPool::StartRank(int rank, const RankCommand& command, PerStream<Fd> streams) {
+  if (const Status sent = SendStart(rank, command, streams); !sent) {
+    FailToStart(
+        {rank, kExitLauncherFailed, sent.error().message + "; see ulimit -u and ulimit -n"});
+  }
+}
+
+void KeeperPool::FailToStart(event::StartFailed failure) {
+  loop_.Post([this, failure = std::move(failure)] {
+    on_event_(failure);
+    on_event_(event::TreeEmptied{failure.rank});
+  });
+}
+
+void KeeperPool::Order(int rank, KeeperMessage order, const Json& body) {
+  Slot& slot = slots_[rank];
+  if (!slot.channel || slot.channel->Send(order, body)) return;
+  // A keeper that cannot hear this order is killed, and the launcher takes over.
+  if (order == KeeperMessage::kKill) kill(slot.keeper, SIGKILL);
+}
+
+void KeeperPool::OrderAll(KeeperMessage order, const Json& body) {
+  for (int rank = 0; rank < options_.ranks; ++rank) Order(rank, order, body);
+}
+
+void KeeperPool::Listen(int rank) {
+  Slot& slot = slots_[rank];
+  while (slot.channel) {
+    const std::optional<Envelope> news = slot.channel->Receive();
+    if (!news) {
+      if (slot.channel->closed()) slot.watch.reset();  // SIGCHLD will tell the rest
+      return;
+    }
+    const Json& body = news->body;
+    if (news->type == KeeperMessage::kStarted) {
+      slot.awaits_start = false;
+      slot.awaits_exit = true;
+      on_event_(event::RankStarted{rank, IntOf(body["pid"])});
+    } else if (news->type == KeeperMessage::kStartFailed) {
+      slot.awaits_start = false;
+      on_event_(ExecFailure(rank, slot.program, IntOf(body["errno"])));
+    } else if (news->type == KeeperMessage::kLeaderExited) {
+      slot.awaits_exit = false;
+      on_event_(event::RankExited{rank,
+                                  {IntOf(body["code"]), IntOf(body["signal"])},
+                                  Instant(Duration(body["at"].integer().value_or(0)))});
+    } else {
+      slot.has_tree = false;
+      ended_.count += IntOf(body["ended"]);
+      for (std::string& name : body["names"].texts()) ended_.names.push_back(std::move(name));
+      on_event_(event::TreeEmptied{rank});
+    }
+  }
+}
+
+void KeeperPool::Reap() {
+  const auto rank_kept_by = [&](pid_t pid) {
+    const auto slot = std::ranges::find(slots_, pid, &Slot::keeper);
+    return slot == slots_.end() ? -1 : static_cast<int>(slot - slots_.begin());
+  };
+  std::vector<std::pair<int, ExitStatus>> dead;
+  ReapChildren(
+      [&](pid_t pid, ExitStatus status) {
+        if (const int rank = rank_kept_by(pid); rank >= 0) dead.emplace_back(rank, status);
+      },
+      [&](pid_t pid) {
+        if (rank_kept_by(pid) >= 0) kill(pid, SIGCONT);  // a stopped keeper would obey nothing
+      });
+  for (const auto& [rank, status] : dead) slots_[rank].keeper = 0;
+  for (const auto& [rank, status] : dead) OnKeeperDied(rank, status);
+  if (std::ranges::any_of(slots_, &Slot::orphaned)) KillAdopted();
+}
+
+void KeeperPool::OnKeeperDied(int rank, ExitStatus status) {
+  Listen(rank);
+  Slot& slot = slots_[rank];
+  slot.watch.reset();
+  slot.channel.reset();
+  slot.orphaned = slot.has_tree;
+  if (!slot.awaits_start && !slot.awaits_exit) return;
+  slot.awaits_start = slot.awaits_exit = false;
+  const std::string fate = status.signal != 0 ? "was killed by " + SignalName(status.signal)
+                                              : fmt::format("exited with status {}", status.code);
+  on_event_(event::RankExited{
+      rank,
+      {.signal = SIGKILL},
+      Clock::now(),
+      {.details = {{"why", fmt::format("its keeper ({}) {}, and a rank never outlives that",
+                                       kKeeperRole, fate)}}}});
+}
+
+std::vector<Process> KeeperPool::AdoptedRoots() const {
+  std::vector<Process> roots = ChildrenOf(getpid());
+  std::erase_if(roots, [&](const Process& child) {
+    if (std::ranges::count(slots_, child.id.pid, &Slot::keeper) > 0) return true;
+    if (options_.tag && HasProcessTag(child.id.pid, options_.tag->value)) return false;
+    return !all_orphans_are_ours_ || child.name == GpuProbe::kRole;
+  });
+  return roots;
+}
+
+void KeeperPool::KillAdopted() {
+  // Zombies count as well: one may have passed a child on to us after the list was read.
+  if (!AdoptedRoots().empty()) {
+    ended_.count += std::ssize(KillTree([this] { return AdoptedRoots(); }));
+    kill_adopted_again_.SetAfter(50ms);
+    return;
+  }
+  for (int rank = 0; rank < options_.ranks; ++rank) {
+    if (!std::exchange(slots_[rank].orphaned, false)) continue;
+    slots_[rank].has_tree = false;
+    on_event_(event::TreeEmptied{rank});
+  }
+}
+
+std::vector<Process> KeeperPool::ProcessesOf(int rank) const {
+  const Slot& slot = slots_[rank];
+  if (!slot.has_tree) return {};
+  std::vector<Process> tree =
+      WithDescendants(slot.orphaned ? AdoptedRoots() : ChildrenOf(slot.keeper));
+  std::erase_if(tree, [](const Process& process) { return process.dead(); });
+  return tree;
+}
+
+}  // namespace rankrun

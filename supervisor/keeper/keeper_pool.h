@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/console.h"
+#include "base/event_loop.h"
+#include "host/process.h"
+#include "host/process_tag.h"
+#include "host/run_folder.h"
+#include "supervisor/keeper/channel.h"
+#include "supervisor/policy/events.h"
+#include "supervisor/rank_command.h"
+
+namespace rankrun {
+
+// Processes that rankrun had to end, rather than those that left by themselves.
+struct EndedProcesses {
+  int64_t count = 0;
+  std::vector<std::string> names;  // of the first few
+};
+
+// The launcher's side of its keepers, one per local rank. A keeper serves every attempt. If one
+// dies, its tree falls to the launcher, which kills it; the next attempt gets a new keeper.
+class KeeperPool {
+ public:
+  struct Options {
+    int ranks = 0;
+    const RunFolder* folder = nullptr;
+    std::optional<ProcessTag> tag;
+    std::string report_path;
+    std::vector<int> fds_for_ranks;
+    int64_t open_files_for_ranks = 0;
+  };
+
+  // For each StartRank, `on_event` hears RankStarted and RankExited, or StartFailed, and then
+  // TreeEmptied. It is never called from inside a method of this class but Reap.
+  KeeperPool(EventLoop& loop, Options options, std::function<void(Event)> on_event);
+  ~KeeperPool();
+
+  void StartRank(int rank, const RankCommand& command, PerStream<Fd> streams);
+  // Reports a start that failed before it got here, in the same way as one that fails later.
+  void FailToStart(event::StartFailed failure);
+  void Order(int rank, KeeperMessage order, const Json& body = {});
+  void OrderAll(KeeperMessage order, const Json& body = {});
+
+  // Call on SIGCHLD.
+  void Reap();
+  // The rank's processes at this moment, parents first.
+  std::vector<Process> ProcessesOf(int rank) const;
+  // Since the last call.
+  EndedProcesses TakeEnded() { return std::exchange(ended_, {}); }
+
+ private:
+  struct Slot {
+    pid_t keeper = 0;
+    std::optional<Channel> channel;
+    std::unique_ptr<Watch> watch;
+    std::string program;
+    bool awaits_start = false;
+    bool awaits_exit = false;
+    bool has_tree = false;
+    bool orphaned = false;
+  };
+
+  Status SpawnKeeper(int rank);
+  Status SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams);
+  void Listen(int rank);
+  void OnKeeperDied(int rank, ExitStatus status);
+  std::vector<Process> AdoptedRoots() const;
+  void KillAdopted();
+
+  EventLoop& loop_;
+  Options options_;
+  std::function<void(Event)> on_event_;
+  std::vector<Slot> slots_;
+  // Whether only the job can leave orphans here: not so for PID 1, or after `helper & exec
+  // rankrun`.
+  bool all_orphans_are_ours_;
+  Timer kill_adopted_again_;
+  EndedProcesses ended_;
+};
+
+}  // namespace rankrun

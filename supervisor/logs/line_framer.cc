@@ -1,0 +1,39 @@
+#include "supervisor/logs/line_framer.h"
+
+#include <utility>
+
+namespace rankrun {
+
+LineFramer::Framed LineFramer::Add(std::string_view bytes) {
+  const size_t complete = bytes.rfind('\n') + 1;
+  if (complete == 0) {
+    held_ += bytes;
+    return held_.size() > kLongestHeld ? Flush() : Framed();
+  }
+  const std::string lines = std::exchange(held_, bytes.substr(complete));
+  return lines.empty() ? Frame(bytes.substr(0, complete))
+                       : Frame(lines + std::string(bytes.substr(0, complete)));
+}
+
+LineFramer::Framed LineFramer::Flush() { return Frame(std::exchange(held_, {})); }
+
+LineFramer::Framed LineFramer::Frame(std::string_view bytes) {
+  Framed framed{.continues_line = line_is_open_};
+  framed.text.reserve(2 * bytes.size());
+  const bool has_returns = bytes.find('\r') != std::string_view::npos;
+  while (!bytes.empty()) {
+    const size_t end = has_returns ? bytes.find_first_of("\r\n") : bytes.find('\n');
+    const std::string_view piece = bytes.substr(0, end == std::string_view::npos ? end : end + 1);
+    // Nothing is drawn between a \r and the \r or \n after it, so that needs no prefix.
+    const bool only_moves_cursor =
+        (piece == "\r" && !bytes.starts_with("\r\n")) || (line_is_open_ && end == 0);
+    if (needs_prefix_ && !only_moves_cursor) framed.text += prefix_;
+    framed.text += piece;
+    needs_prefix_ = end != std::string_view::npos;
+    line_is_open_ = !piece.ends_with('\n');
+    bytes.remove_prefix(piece.size());
+  }
+  return framed;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,120 @@
+#include "supervisor/logs/rank_logs.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "host/net.h"
+#include "supervisor/rank_command.h"
+
+namespace rankrun {
+namespace {
+
+constexpr PerStream<const char*> kLogNames{"stdout.log", "stderr.log"};
+constexpr size_t kLongestIdInName = 128;
+
+std::string PrefixFor(const JobSpec& spec, int local_rank) {
+  const std::string number = std::to_string(local_rank);
+  if (spec.logs.prefix_template.empty()) return fmt::format("[{}{}]:", spec.role, number);
+  return ExpandMacros(spec.logs.prefix_template, {{"role_name", spec.role},
+                                                  {"local_rank", number},
+                                                  {"rank", number},
+                                                  {"hostname", HostName()}});
+}
+
+}  // namespace
+
+Result<std::unique_ptr<RankLogs>> RankLogs::Create(const JobSpec& spec, Console& console,
+                                                   const std::string& scratch_folder) {
+  const std::string root = spec.logs.disabled ? "" : spec.logs.folder.value_or(scratch_folder);
+  std::string folder;
+  if (!root.empty()) {
+    const std::string id = ReplaceAll(spec.run_id.substr(0, kLongestIdInName), "/", "_");
+    folder = fmt::format("{}/{}_{}", AbsolutePath(root), id, RandomName(8));
+    const Status made = MakeFolders(folder, 0700);
+    if (!made && spec.logs.folder) return Fail("--log-dir: {}", made.error().message);
+  }
+  return std::unique_ptr<RankLogs>(new RankLogs(spec, console, folder));
+}
+
+Result<std::vector<PerStream<Fd>>> RankLogs::BeginAttempt(int attempt) {
+  tee_.reset();
+  if (!spec_.logs.folder && !attempt_folder_.empty()) RemoveTree(attempt_folder_);
+  if (!run_folder_.empty()) attempt_folder_ = fmt::format("{}/attempt_{}", run_folder_, attempt);
+
+  std::vector<PerStream<Fd>> streams(spec_.ranks);
+  std::vector<TeeSource> teed;
+  for (int rank = 0; rank < spec_.ranks; ++rank) {
+    if (!attempt_folder_.empty()) (void)MakeFolders(fmt::format("{}/{}", attempt_folder_, rank));
+    for (const Stream stream : kStreams) {
+      RANKRUN_ASSIGN(streams[rank][stream], OpenStream(rank, stream, teed));
+    }
+  }
+  if (teed.empty()) return streams;
+
+  PerStream<DuplicateFilter> filters;
+  for (const Stream stream : kStreams) {
+    if (spec_.logs.duplicate_filters[stream].empty() || attempt_folder_.empty()) continue;
+    filters[stream] = {spec_.logs.duplicate_filters[stream],
+                       fmt::format("{}/filtered_{}", attempt_folder_, kLogNames[stream])};
+  }
+  RANKRUN_ASSIGN(tee_, Tee::Start(console_, std::move(teed), std::move(filters)));
+  return streams;
+}
+
+Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream, std::vector<TeeSource>& teed) {
+  const std::string path = PathOf(local_rank, kLogNames[stream]);
+  if (IsTeed(local_rank, stream)) {
+    RANKRUN_ASSIGN(Pipe pipe, MakePipe());
+    // A copy that would be deleted at the end could only fill the disk.
+    teed.push_back({stream, std::move(pipe.read), PrefixFor(spec_, local_rank),
+                    spec_.logs.folder ? path : ""});
+    return std::move(pipe.write);
+  }
+  if (HasOwnFile(local_rank, stream)) {
+    Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_APPEND);
+    if (file) return file;
+    console_.Say(file.error().message + "; that output goes to the console");
+  } else if (!IsShown(local_rank)) {
+    return Open("/dev/null", O_WRONLY);
+  }
+  Fd same(fcntl(stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
+  if (!same) return FailWithErrno("cannot pass on the console");
+  return same;
+}
+
+void RankLogs::EndAttempt() {
+  if (tee_) tee_->Finish();
+}
+
+bool RankLogs::IsShown(int local_rank) const {
+  return spec_.logs.shown_ranks.empty() || spec_.logs.shown_ranks.contains(local_rank);
+}
+
+bool RankLogs::IsTeed(int local_rank, Stream stream) const {
+  return spec_.logs.tee[local_rank][stream] && IsShown(local_rank) && !spec_.logs.disabled;
+}
+
+bool RankLogs::HasOwnFile(int local_rank, Stream stream) const {
+  return !attempt_folder_.empty() && !IsTeed(local_rank, stream) &&
+         (spec_.logs.redirects[local_rank][stream] || spec_.logs.tee[local_rank][stream]);
+}
+
+std::string RankLogs::PathOf(int local_rank, std::string_view name) const {
+  return attempt_folder_.empty() ? "" : fmt::format("{}/{}/{}", attempt_folder_, local_rank, name);
+}
+
+std::string RankLogs::ErrorFile(int local_rank) const { return PathOf(local_rank, "error.json"); }
+
+std::string RankLogs::HiddenStderr(int local_rank) const {
+  return HasOwnFile(local_rank, Stream::kStderr) ? PathOf(local_rank, kLogNames.err) : "";
+}
+
+std::string RankLogs::KeptFolder(int local_rank) const {
+  return spec_.logs.folder ? PathOf(local_rank, "") : "";
+}
+
+}  // namespace rankrun

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervisor/policy/job.h"
+
+namespace rankrun {
+
+// What had to be removed after an attempt, and what could not be.
+struct Cleanup {
+  int64_t processes = 0;
+  std::vector<std::string> stragglers;  // the first few of those that outlived a clean exit
+  std::vector<std::string> survivors;
+
+  void Add(const Cleanup& more) {
+    processes += more.processes;
+    stragglers.insert(stragglers.end(), more.stragglers.begin(), more.stragglers.end());
+    survivors.insert(survivors.end(), more.survivors.begin(), more.survivors.end());
+  }
+};
+
+struct AttemptRecord {
+  int number = 0;
+  double started = 0;  // Unix time
+  Duration lasted{};
+  std::optional<Cause> cause;  // without its traceback
+};
+
+// All that the report tells.
+struct Outcome {
+  Verdict verdict;
+  std::string error;  // why rankrun could not run the job
+  std::string run_id;
+  int attempts = 0;
+  int restarts = 0;
+  std::vector<AttemptRecord> history;  // the latest attempts
+  std::vector<RankHistory> ranks;      // of the last attempt
+  Cleanup cleanup;                     // of all attempts
+};
+
+}  // namespace rankrun

@@ -1,0 +1,123 @@
+#include "supervisor/policy/attempt.h"
+
+#include <algorithm>
+#include <csignal>
+
+namespace rankrun {
+
+Attempt::Attempt(Rules rules, int ranks, Instant now)
+    : rules_(std::move(rules)),
+      started_at_(now),
+      ranks_(ranks),
+      ranks_running_(ranks),
+      trees_left_(ranks) {}
+
+std::optional<Instant> Attempt::deadline() const {
+  return explain_wait_at_ ? explain_wait_at_ : deadline_;
+}
+
+void Attempt::Step(const Event& event, Instant now, Actions& actions) {
+  if (over()) return;
+  std::visit(
+      Overloaded{
+          [&](const event::RankStarted& started) { ranks_.at(started.rank).pid = started.pid; },
+          [&](const event::StartFailed& failed) {
+            ranks_.at(failed.rank).start_failure = failed;
+            --ranks_running_;
+            if (phase_ < Phase::kStopping) Stop(SIGTERM, now, actions);
+          },
+          [&](const event::RankExited& exited) { OnRankExited(exited, now, actions); },
+          [&](const event::TreeEmptied& emptied) {
+            if (!std::exchange(ranks_.at(emptied.rank).tree_empty, true)) --trees_left_;
+          },
+          [&](const event::Resumed& resumed) {
+            if (deadline_) *deadline_ += resumed.paused;
+            if (explain_wait_at_) *explain_wait_at_ += resumed.paused;
+          },
+          [&](const event::DeadlineReached&) { OnDeadline(now, actions); },
+          [](const auto&) {},
+      },
+      event);
+  if (trees_left_ == 0) Enter(Phase::kOver, std::nullopt);
+}
+
+void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions& actions) {
+  ranks_.at(exited.rank).end = exited;
+  --ranks_running_;
+  if (phase_ == Phase::kStopping && rules_.stop_scope == StopScope::kRank) {
+    for (const int signal : stop_signals_)
+      Send(exited.rank, signal, Recipients::kTree, now, actions);
+  }
+  if (phase_ >= Phase::kStopping) return;
+  const bool is_victim = !exited.status.ok() && BlamesPeer(exited.evidence.traceback);
+  if (is_victim && phase_ == Phase::kRunning) Enter(Phase::kAwaitingCulprit, now + kWaitForCulprit);
+  if ((!exited.status.ok() && !is_victim) ||
+      (ranks_running_ == 0 && phase_ == Phase::kAwaitingCulprit)) {
+    Stop(SIGTERM, now, actions);
+  } else if (ranks_running_ == 0) {
+    // Not before: one rank's helper, such as a server, may be serving the others.
+    Enter(Phase::kLingering, now + rules_.linger);
+  }
+}
+
+void Attempt::OnDeadline(Instant now, Actions& actions) {
+  if (explain_wait_at_ && now >= *explain_wait_at_) {
+    explain_wait_at_.reset();
+    actions.emplace_back(action::Say{fmt::format(
+        "giving the job's processes up to {} to exit (--shutdown-timeout); Ctrl-C{} kills them now",
+        FormatDuration(rules_.shutdown_timeout),
+        std::ranges::count(stop_signals_, SIGINT) > 0 ? "" : " twice")});
+  }
+  if (!deadline_ || now < *deadline_) return;
+  if (phase_ == Phase::kKilling) {
+    Enter(Phase::kOver, std::nullopt);
+  } else if (phase_ == Phase::kStopping) {
+    timed_out_ = true;
+    Force(now, actions);
+  } else {
+    ended_stragglers_ = phase_ == Phase::kLingering;
+    Stop(SIGTERM, now, actions);
+  }
+}
+
+void Attempt::Stop(int signal, Instant now, Actions& actions) {
+  if (phase_ > Phase::kStopping || std::ranges::count(stop_signals_, signal) > 0) return;
+  stop_signals_.push_back(signal);
+  if (phase_ != Phase::kStopping) {
+    Enter(Phase::kStopping, now + rules_.shutdown_timeout);
+    if (rules_.shutdown_timeout > 2 * kQuietGrace) explain_wait_at_ = now + kQuietGrace;
+  }
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+    const bool leader_first = rules_.stop_scope == StopScope::kRank && ranks_[rank].running();
+    Send(rank, signal, leader_first ? Recipients::kLeader : Recipients::kTree, now, actions);
+  }
+}
+
+void Attempt::Force(Instant now, Actions& actions) {
+  if (phase_ == Phase::kKilling) deadline_ = std::min(deadline_.value_or(now), now + kQuietGrace);
+  if (phase_ >= Phase::kKilling) return;
+  Enter(Phase::kKilling, now + rules_.kill_timeout);
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+    Send(rank, SIGKILL, Recipients::kTree, now, actions);
+  }
+}
+
+void Attempt::Send(int rank, int signal, Recipients recipients, Instant now, Actions& actions) {
+  RankHistory& history = ranks_[rank];
+  if (history.tree_empty) return;
+  if (!history.first_signalled_at) history.first_signalled_at = now;
+  history.signals_sent.insert(signal);
+  if (signal == SIGKILL) {
+    actions.emplace_back(action::Kill{rank});
+  } else {
+    actions.emplace_back(action::Signal{rank, signal, recipients});
+  }
+}
+
+void Attempt::Enter(Phase phase, std::optional<Instant> deadline) {
+  phase_ = phase;
+  deadline_ = deadline;
+  explain_wait_at_.reset();
+}
+
+}  // namespace rankrun

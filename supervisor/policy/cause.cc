@@ -1,0 +1,27 @@
+#include "supervisor/policy/cause.h"
+
+#include "base/exit_codes.h"
+#include "signals/names.h"
+
+namespace rankrun {
+
+std::string_view NameOf(CauseKind kind) {
+  switch (kind) {
+    case CauseKind::kExit:
+      return "exit";
+    case CauseKind::kSignal:
+      return "signal";
+    case CauseKind::kInterrupted:
+      return "interrupted";
+  }
+  return {};
+}
+
+Cause InterruptedBy(int signal, std::optional<Duration> after) {
+  return {.kind = CauseKind::kInterrupted,
+          .exit_code = ExitCodeForSignal(signal),
+          .what = "was stopped by " + SignalName(signal),
+          .after = after};
+}
+
+}  // namespace rankrun

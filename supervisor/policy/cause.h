@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/units.h"
+
+namespace rankrun {
+
+enum class CauseKind { kExit, kSignal, kInterrupted };
+
+// The name in reports.
+std::string_view NameOf(CauseKind kind);
+
+// One labelled line of the closing block.
+struct Detail {
+  std::string label;
+  std::string text;
+};
+
+// Why an attempt ended.
+struct Cause {
+  CauseKind kind = CauseKind::kExit;
+  int exit_code = 1;  // the launcher's, if the job ends on this
+  std::optional<int> local_rank;
+  pid_t pid = 0;
+  std::string what;  // completes "rank 2 ...", or "the job ..." if there is no rank
+  std::optional<Duration> after;
+  std::vector<Detail> details;
+  std::string traceback;
+  bool retry_is_futile = false;
+};
+
+Cause InterruptedBy(int signal, std::optional<Duration> after);
+
+}  // namespace rankrun

@@ -1,0 +1,103 @@
+#pragma once
+
+// What the policy hears, and what it can ask for. Ranks are local ranks.
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "signals/reaper.h"
+#include "supervisor/policy/cause.h"
+
+namespace rankrun {
+
+// What is known about a rank's end besides its status.
+struct Evidence {
+  std::string traceback;
+  std::optional<Instant> raised_at;  // of an uncaught exception
+  std::vector<Detail> details;       // replace the general advice
+};
+
+namespace event {
+
+struct RankStarted {
+  int rank;
+  pid_t pid;
+};
+struct StartFailed {
+  int rank;
+  int exit_code;
+  std::string reason;
+};
+struct RankExited {
+  int rank;
+  ExitStatus status;
+  Instant at;
+  Evidence evidence;
+};
+// No process of the rank is left.
+struct TreeEmptied {
+  int rank;
+};
+struct StopRequested {
+  int signal;
+};
+// The job stood still for this long, which counts against no deadline.
+struct Resumed {
+  Duration paused;
+};
+struct CleanupFinished {
+  std::string obstacle;  // why another attempt must not start, if so
+};
+struct DeadlineReached {};
+
+}  // namespace event
+
+using Event = std::variant<event::RankStarted, event::StartFailed, event::RankExited,
+                           event::TreeEmptied, event::StopRequested, event::Resumed,
+                           event::CleanupFinished, event::DeadlineReached>;
+
+enum class Recipients { kTree, kLeader };
+
+namespace action {
+
+struct StartAttempt {
+  int number;
+  int restarts;
+};
+struct Signal {
+  int rank;
+  int signal;
+  Recipients recipients;
+  bool operator==(const Signal&) const = default;
+};
+struct Kill {
+  int rank;
+};
+struct Say {
+  std::string message;
+};
+// Every tree is empty or given up on. Answered by CleanupFinished.
+struct CleanUp {};
+struct AnnounceRestart {
+  Cause cause;
+  int restart;
+  Duration delay;
+};
+struct Exit {};
+
+}  // namespace action
+
+using Action = std::variant<action::StartAttempt, action::Signal, action::Kill, action::Say,
+                            action::CleanUp, action::AnnounceRestart, action::Exit>;
+using Actions = std::vector<Action>;
+
+template <typename... Handlers>
+struct Overloaded : Handlers... {
+  using Handlers::operator()...;
+};
+template <typename... Handlers>
+Overloaded(Handlers...) -> Overloaded<Handlers...>;
+
+}  // namespace rankrun

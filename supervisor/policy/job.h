@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "supervisor/policy/attempt.h"
+
+namespace rankrun {
+
+// How the job ended.
+struct Verdict {
+  int exit_code = 0;
+  std::optional<Cause> cause;
+};
+
+// Decides when attempts start and when the job is over. Pure: no clock, no I/O.
+class Job {
+ public:
+  // An attempt shorter than this failed quickly, and a run of those is slowed down.
+  static constexpr Duration kQuickFailure = 10s;
+  static constexpr Duration kFirstBackoff = 250ms;
+  static constexpr Duration kLongestBackoff = 15s;
+
+  Job(Rules rules, int ranks) : rules_(std::move(rules)), ranks_(ranks) {}
+
+  Actions Start(Instant now);
+  Actions Step(const Event& event, Instant now);
+
+  // When to deliver DeadlineReached.
+  std::optional<Instant> deadline() const;
+  // The latest attempt. There is one from Start on.
+  const Attempt& attempt() const { return attempt_.value(); }
+  int attempts() const { return attempts_; }
+  int restarts() const { return restarts_; }
+  const Verdict& verdict() const { return verdict_; }
+
+ private:
+  enum class Phase { kAttempt, kCleaning, kBackoff, kOver };
+
+  void StartAttempt(Instant now, Actions& actions);
+  void OnStopRequested(int signal, Instant now, Actions& actions);
+  void OnCleanupFinished(const std::string& obstacle, Instant now, Actions& actions);
+  void Finish(std::optional<Cause> cause, Actions& actions);
+  bool WouldRetry(const Cause& cause) const;
+  Duration NextBackoff(Instant now);
+
+  Rules rules_;
+  int ranks_;
+  Phase phase_ = Phase::kAttempt;
+  std::optional<Attempt> attempt_;
+  int attempts_ = 0;
+  int restarts_ = 0;
+  int quick_failures_ = 0;
+  Instant first_started_at_;
+  Instant restart_at_;
+  std::optional<Cause> interruption_;
+  int interrupts_ = 0;
+  Verdict verdict_;
+};
+
+}  // namespace rankrun

@@ -1,0 +1,130 @@
+#include "supervisor/policy/root_cause.h"
+
+#include <algorithm>
+#include <csignal>
+#include <tuple>
+
+#include "base/exit_codes.h"
+#include "base/text.h"
+#include "signals/names.h"
+
+namespace rankrun {
+namespace {
+
+// From gloo, NCCL and the store's client.
+constexpr std::string_view kLostPeerPhrases[] = {
+    "Connection closed by peer", "Connection reset by peer", "remote process exited",
+    "ncclRemoteError",           "DistNetworkError",         "Gloo connectFullMesh failed"};
+
+bool EndedByUs(const RankHistory& rank) {
+  const event::RankExited& end = *rank.end;
+  if (!rank.first_signalled_at || end.at <= *rank.first_signalled_at) return false;
+  // A large process takes seconds to die, so a SIGKILL that we did not send is older than ours.
+  return end.status.signal != SIGKILL || rank.signals_sent.contains(SIGKILL);
+}
+
+std::optional<Instant> FailedAt(const RankHistory& rank) {
+  if (!rank.end || rank.end->status.ok()) return std::nullopt;
+  const std::optional<Instant>& raised_at = rank.end->evidence.raised_at;
+  if (raised_at && *raised_at < rank.first_signalled_at.value_or(Instant::max())) {
+    return std::min(*raised_at, rank.end->at);
+  }
+  return EndedByUs(rank) ? std::nullopt : std::optional(rank.end->at);
+}
+
+std::optional<Detail> AdviceOn(int signal) {
+  switch (signal) {
+    case SIGKILL:
+      return Detail{"why", "rankrun did not send it; another process or the kernel did"};
+    case SIGSEGV:
+    case SIGILL:
+    case SIGFPE:
+      return Detail{"why", "native code crashed, often an extension built for another version"};
+    case SIGABRT:
+      return Detail{"why", "native code gave up; its own message should be above"};
+    case SIGPIPE:
+      return Detail{"why", "it wrote to a pipe or socket whose reader had gone"};
+    case SIGXCPU:
+    case SIGXFSZ:
+      return Detail{"why", "it reached a limit on CPU time or file size; see ulimit -a"};
+    case SIGUSR1:
+    case SIGUSR2:
+      return Detail{"why", fmt::format("it has no handler for {}", SignalName(signal))};
+    default:
+      return std::nullopt;
+  }
+}
+
+Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
+  const event::RankExited& end = *rank.end;
+  Cause cause{.exit_code = end.status.shell_code(),
+              .local_rank = end.rank,
+              .pid = rank.pid,
+              .after = std::max(failed_at - started_at, Duration::zero()),
+              .details = end.evidence.details,
+              .traceback = end.evidence.traceback};
+  if (end.status.signal != 0 && EndedByUs(rank)) {
+    cause.exit_code = 1;  // what Python would have left with, had it not been stopped on its way
+    cause.what = "raised an exception";
+  } else if (end.status.signal != 0) {
+    cause.kind = CauseKind::kSignal;
+    cause.what = "was killed by " + SignalName(end.status.signal);
+    const std::optional<Detail> advice = AdviceOn(end.status.signal);
+    if (advice && cause.details.empty()) cause.details.push_back(*advice);
+  } else {
+    cause.what = fmt::format("exited with status {}", end.status.code);
+  }
+  return cause;
+}
+
+void NoteEarlyLeavers(const std::vector<RankHistory>& ranks, Instant failed_at, Cause& cause) {
+  for (const RankHistory& rank : ranks) {
+    // Its sockets closed on its way out, so it may be reaped just after its peer has failed.
+    if (rank.end && rank.end->status.ok() && !EndedByUs(rank) && rank.end->at < failed_at + 1s) {
+      cause.details.push_back(
+          {"why",
+           fmt::format("it lost a peer: local rank {} had exited with status 0, so the ranks "
+                       "may disagree on how many steps there are",
+                       rank.end->rank)});
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+bool BlamesPeer(std::string_view traceback) {
+  // Only the last exception counts, and only if it is PyTorch's: a download can be reset too.
+  const std::string_view last =
+      traceback.substr(Contains(traceback, "\n  File ") ? traceback.rfind("\n  File ") : 0);
+  if (!Contains(last, "RuntimeError") && !Contains(last, "torch.distributed.")) return false;
+  return std::any_of(std::begin(kLostPeerPhrases), std::end(kLostPeerPhrases),
+                     [&](std::string_view phrase) { return Contains(last, phrase); });
+}
+
+std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instant started_at) {
+  const RankHistory* first = nullptr;
+  std::tuple<bool, Instant> first_order;
+  for (const RankHistory& rank : ranks) {
+    if (const auto& failure = rank.start_failure) {
+      return Cause{.exit_code = failure->exit_code,
+                   .local_rank = failure->rank,
+                   .what = "could not be started: " + failure->reason,
+                   .retry_is_futile = failure->exit_code != kExitLauncherFailed};
+    }
+    const std::optional<Instant> failed_at = FailedAt(rank);
+    if (!failed_at) continue;
+    const std::tuple order(BlamesPeer(rank.end->evidence.traceback), *failed_at);
+    if (first == nullptr || order < first_order) {
+      first = &rank;
+      first_order = order;
+    }
+  }
+  if (first == nullptr) return std::nullopt;
+  const auto [blames_peer, failed_at] = first_order;
+  Cause cause = Describe(*first, failed_at, started_at);
+  if (blames_peer) NoteEarlyLeavers(ranks, failed_at, cause);
+  return cause;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "supervisor/policy/events.h"
+
+namespace rankrun {
+
+// What happened to one rank in one attempt.
+struct RankHistory {
+  pid_t pid = 0;
+  std::optional<event::StartFailed> start_failure;
+  std::optional<event::RankExited> end;
+  std::optional<Instant> first_signalled_at;
+  std::set<int> signals_sent;
+  bool tree_empty = false;
+
+  bool running() const { return !end && !start_failure; }
+};
+
+// Whether a traceback says only that another rank went away.
+bool BlamesPeer(std::string_view traceback);
+
+// The first failure that was neither rankrun's doing nor, if there is a choice, a peer's.
+std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instant started_at);
+
+}  // namespace rankrun

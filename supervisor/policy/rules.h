@@ -1,0 +1,23 @@
+#pragma once
+
+#include <set>
+
+#include "base/units.h"
+
+namespace rankrun {
+
+enum class StopScope { kTree, kRank };
+
+// The user's choices that decisions depend on.
+struct Rules {
+  int max_restarts = 0;
+  std::set<int> no_retry_codes;
+  Duration shutdown_timeout = 30s;
+  // Longer than the 2 s that torch_shm_manager waits before it cleans up and leaves.
+  Duration linger = 5s;
+  // How long a process may outlast SIGKILL. Freeing memory and GPU contexts takes many seconds.
+  Duration kill_timeout = 30s;
+  StopScope stop_scope = StopScope::kTree;
+};
+
+}  // namespace rankrun

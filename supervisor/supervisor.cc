@@ -1,0 +1,291 @@
+#include "supervisor/supervisor.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "base/awaiter.h"
+#include "base/exit_codes.h"
+#include "base/text.h"
+#include "host/installation.h"
+#include "host/spawn.h"
+#include "rendezvous/store_server.h"
+#include "signals/names.h"
+#include "signals/router.h"
+#include "supervisor/chronicle.h"
+#include "supervisor/evidence.h"
+#include "supervisor/file_timer.h"
+#include "supervisor/keeper/keeper_pool.h"
+#include "supervisor/report.h"
+
+namespace rankrun {
+namespace {
+
+// Once told to stop, rankrun waits no longer than this for a reader or a disk to take output.
+constexpr Duration kOutputGrace = 2s;
+
+// The launcher holds descriptors for each rank and each client of the store. Returns the limit
+// that it came with, which is the one that ranks get.
+int64_t RaiseOpenFileLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const auto inherited = static_cast<int64_t>(std::exchange(limit.rlim_cur, limit.rlim_max));
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return inherited;
+}
+
+// Carries events to the policy and its actions to the world.
+class Supervisor {
+ public:
+  explicit Supervisor(const JobSpec& spec) : spec_(spec), job_(spec.rules, spec.ranks) {}
+
+  int Run() {
+    if (const Status ready = Prepare(); !ready) {
+      if (folder_) folder_->Remove();
+      SayNow(ready.error().message);
+      if (spec_.report_path) {
+        WriteReportOfError(*spec_.report_path, kExitLauncherFailed, ready.error().message);
+      }
+      return kExitLauncherFailed;
+    }
+    Perform(job_.Start(Clock::now()));
+    loop_.Run();
+    keepers_.reset();
+    file_timer_.reset();
+    // A thread that is stuck on a dead disk cannot be joined.
+    if (!logs_->flushed()) _exit(job_.verdict().exit_code);
+    return job_.verdict().exit_code;
+  }
+
+ private:
+  Status Prepare() {
+    std::vector<int> inherited_fds = InheritedFds();
+    const int64_t open_files = RaiseOpenFileLimit();
+    RANKRUN_TRY(CheckProcIsOurs());
+    RANKRUN_TRY(TakeSignals());
+    if (spec_.has_ranks) RANKRUN_TRY(OpenStore());
+
+    if (Result<RunFolder> folder = RunFolder::Create(spec_.environment)) {
+      folder_.emplace(std::move(*folder));
+    } else {
+      console_.Say(folder.error().message +
+                   "; running without tracebacks (set RANKRUN_STATE_DIR to a folder of yours)");
+    }
+    if (folder_ && spec_.python_hook) hook_folder_ = FindSupportFile("python").value_or("");
+    RANKRUN_TRY(OpenFileTimer());
+    RANKRUN_ASSIGN(logs_, RankLogs::Create(spec_, console_, folder_ ? folder_->path() : ""));
+    chronicle_.emplace(spec_, job_, *logs_, console_);
+
+    // torchrun closes these, but a command under `exec` may need one, such as MPI's PMI_FD.
+    if (spec_.has_ranks) inherited_fds.clear();
+    keepers_.emplace(loop_,
+                     KeeperPool::Options{.ranks = spec_.ranks,
+                                         .folder = folder_ ? &*folder_ : nullptr,
+                                         .tag = NewProcessTag(),
+                                         .report_path = spec_.report_path.value_or(""),
+                                         .fds_for_ranks = inherited_fds,
+                                         .open_files_for_ranks = open_files},
+                     [this](Event event) { OnKeeperEvent(std::move(event)); });
+    return kOk;
+  }
+
+  Status TakeSignals() {
+    RANKRUN_ASSIGN(SignalInbox inbox, SignalRouter::OpenInbox(spec_.stop_signals));
+    SignalRouter::Handlers handlers;
+    handlers.stop = [this](int signal) {
+      Handle(event::StopRequested{signal});
+      if (job_.attempt().over()) console_.Hurry(kOutputGrace);
+    };
+    handlers.notify = [this](int signal) {
+      keepers_->OrderAll(KeeperMessage::kNotify, Json::Object{{"signal", signal}});
+    };
+    handlers.pause = [this] { keepers_->OrderAll(KeeperMessage::kPause); };
+    handlers.resume = [this](Duration paused) {
+      keepers_->OrderAll(KeeperMessage::kResume);
+      if (file_timer_) file_timer_->Postpone(paused);
+      Handle(event::Resumed{paused});
+    };
+    handlers.reap = [this] { keepers_->Reap(); };
+    signals_.emplace(loop_, std::move(inbox), spec_.stop_signals, std::move(handlers));
+    return kOk;
+  }
+
+  Status OpenStore() {
+    Result<StoreListeners> listeners = ListenForLocalRanks(spec_.store.host, spec_.store.port);
+    if (!listeners) {
+      return Fail("{}; choose another port, or give none to get a free one",
+                  listeners.error().message);
+    }
+    store_port_ = listeners->port;
+    if (spec_.store.hosted_by_rank0) return kOk;
+    store_.emplace(loop_, std::move(*listeners), [this](const std::string& why) {
+      if (std::exchange(reported_store_refusal_, true)) return;
+      console_.Say(fmt::format(
+          "the store dropped a client because {}; with --store-host rank0, PyTorch hosts it", why));
+    });
+    return kOk;
+  }
+
+  Status OpenFileTimer() {
+    if (Lookup(spec_.environment, "TORCHELASTIC_ENABLE_FILE_TIMER") != "1") return kOk;
+    std::optional<std::string> path = LookupNonEmpty(spec_.environment, "TORCHELASTIC_TIMER_FILE");
+    if (!path && !folder_) return Fail("the file timer needs a path; set TORCHELASTIC_TIMER_FILE");
+    if (!path) path = folder_->path() + "/watchdog_timer";
+    RANKRUN_ASSIGN(file_timer_, FileTimer::Open(loop_, *path, [this](const auto& expiry) {
+                     OnTimerExpired(expiry);
+                   }));
+    return kOk;
+  }
+
+  void OnTimerExpired(const FileTimer::Expiry& expiry) {
+    for (int rank = 0; rank < spec_.ranks; ++rank) {
+      for (const Process& process : keepers_->ProcessesOf(rank)) {
+        if (process.id.pid != expiry.pid) continue;
+        expired_timers_[rank] =
+            fmt::format("the watchdog timer {} of pid {} expired, so it was sent {}",
+                        Quoted(expiry.scope), expiry.pid, SignalName(expiry.signal));
+        keepers_->Order(rank, KeeperMessage::kSignalMember,
+                        Json::Object{{"pid", expiry.pid}, {"signal", expiry.signal}});
+      }
+    }
+  }
+
+  void OnKeeperEvent(Event event) {
+    auto* exited = std::get_if<event::RankExited>(&event);
+    if (exited != nullptr && !exited->status.ok()) {
+      signals_->Poll();  // a stop that was sent to the whole job is the cause, not this rank
+      const int rank = exited->rank;
+      GatherEvidence({TracebackFile(rank), logs_->ErrorFile(rank), logs_->HiddenStderr(rank)},
+                     job_.attempt().ranks()[rank].pid, *exited);
+      if (expired_timers_.contains(rank)) {
+        exited->evidence.details.push_back({"why", expired_timers_[rank]});
+      }
+    }
+    Handle(std::move(event));
+  }
+
+  // Events that arise while actions are being performed wait their turn.
+  void Handle(Event event) {
+    events_.push_back(std::move(event));
+    if (events_.size() > 1) return;
+    for (; !events_.empty(); events_.pop_front()) Perform(job_.Step(events_.front(), Clock::now()));
+  }
+
+  void Perform(const Actions& actions) {
+    for (const Action& action : actions) std::visit([&](const auto& one) { Do(one); }, action);
+    const std::optional<Instant> deadline = job_.deadline();
+    deadline ? deadline_.SetAt(*deadline) : deadline_.Cancel();
+  }
+
+  void Do(const action::StartAttempt& start) {
+    expired_timers_.clear();
+    if (store_) store_->Reset();
+    if (file_timer_) file_timer_->ForgetTimers();
+    // Rank 0 binds the port itself, and another program may have taken the old one by now.
+    if (spec_.has_ranks && !store_ && start.number > 0) (void)OpenStore();
+    chronicle_->AttemptStarted();
+
+    Result<std::vector<PerStream<Fd>>> streams = logs_->BeginAttempt(start.number);
+    for (int rank = 0; rank < spec_.ranks; ++rank) {
+      if (!streams) {
+        keepers_->FailToStart({rank, kExitLauncherFailed, streams.error().message});
+        continue;
+      }
+      if (start.number > 0) unlink(TracebackFile(rank).c_str());
+      const Result<RankCommand> command =
+          MakeRankCommand(spec_, {.local_rank = rank,
+                                  .restarts = start.restarts,
+                                  .store_port = std::to_string(store_port_),
+                                  .error_file = logs_->ErrorFile(rank),
+                                  .timer_file = file_timer_ ? file_timer_->path() : "",
+                                  .hook_folder = hook_folder_,
+                                  .traceback_file = TracebackFile(rank)});
+      if (command) {
+        keepers_->StartRank(rank, *command, std::move((*streams)[rank]));
+      } else {
+        keepers_->FailToStart(
+            {rank, ExitCodeForUnrunnable(command.error()), command.error().message});
+      }
+    }
+  }
+
+  void Do(const action::Signal& signal) {
+    keepers_->Order(signal.rank,
+                    signal.recipients == Recipients::kTree ? KeeperMessage::kSignalTree
+                                                           : KeeperMessage::kSignalLeader,
+                    Json::Object{{"signal", signal.signal}});
+  }
+
+  void Do(const action::Kill& kill) { keepers_->Order(kill.rank, KeeperMessage::kKill); }
+
+  void Do(const action::Say& say) { console_.Say(say.message); }
+
+  void Do(const action::CleanUp& /*unused*/) {
+    EndedProcesses ended = keepers_->TakeEnded();
+    Cleanup cleanup{.processes = ended.count};
+    if (job_.attempt().ended_stragglers()) cleanup.stragglers = std::move(ended.names);
+    for (int rank = 0; rank < spec_.ranks; ++rank) {
+      for (const Process& process : keepers_->ProcessesOf(rank)) {
+        cleanup.survivors.push_back(fmt::format("{} of rank {} outlasts SIGKILL in state {}",
+                                                DescribeProcess(process), rank, process.state));
+      }
+    }
+    logs_->EndAttempt();
+    if (signals_->told_to_stop_at()) console_.Hurry(kOutputGrace);
+    awaiter_.Await(
+        [this, began = Clock::now()] { return logs_->flushed() || OutOfPatience(began); },
+        [this, cleanup] {
+          chronicle_->AttemptEnded(cleanup);
+          const bool all_gone =
+              std::ranges::all_of(job_.attempt().ranks(), &RankHistory::tree_empty);
+          Handle(
+              event::CleanupFinished{all_gone ? "" : "processes of this attempt are still alive"});
+        });
+  }
+
+  void Do(const action::AnnounceRestart& restart) { chronicle_->Restarting(restart); }
+
+  void Do(const action::Exit& /*unused*/) {
+    chronicle_->JobEnded();
+    if (folder_) folder_->Remove();
+    awaiter_.Await([this] { return console_.Drained(); }, [this] { loop_.Stop(); });
+  }
+
+  bool OutOfPatience(Instant waiting_since) const {
+    const std::optional<Instant>& told_at = signals_->told_to_stop_at();
+    return told_at && Clock::now() > std::max(waiting_since, *told_at) + 2 * kOutputGrace;
+  }
+
+  std::string TracebackFile(int rank) const {
+    return folder_ ? fmt::format("{}/traceback.{}", folder_->path(), rank) : "";
+  }
+
+  const JobSpec& spec_;
+  EventLoop loop_;
+  Console console_;
+  Job job_;
+  std::deque<Event> events_;
+  Timer deadline_{loop_, [this] { Handle(event::DeadlineReached{}); }};
+
+  Awaiter awaiter_{loop_};
+  std::optional<SignalRouter> signals_;
+
+  std::optional<StoreServer> store_;
+  uint16_t store_port_ = 0;
+  bool reported_store_refusal_ = false;
+  std::optional<RunFolder> folder_;
+  std::string hook_folder_;
+  std::unique_ptr<FileTimer> file_timer_;
+  std::map<int, std::string> expired_timers_;
+  std::unique_ptr<RankLogs> logs_;
+  std::optional<KeeperPool> keepers_;
+  std::optional<Chronicle> chronicle_;
+};
+
+}  // namespace
+
+int Supervise(const JobSpec& spec) { return Supervisor(spec).Run(); }
+
+}  // namespace rankrun
