@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.22)
+project(rankrun VERSION 0.1.0 LANGUAGES C CXX)
+
+option(RANKRUN_TESTS "Build the tests" OFF)
+option(RANKRUN_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O2" CACHE STRING "" FORCE)
+  set(CMAKE_C_FLAGS_RELEASE "-O2" CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+endif()
+
+# Designated initialisers leave members at their defaults on purpose.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections)
+if(RANKRUN_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Boost 1.81 CONFIG REQUIRED)
+if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
+  find_package(Boost CONFIG REQUIRED COMPONENTS process)
+endif()
+find_package(fmt REQUIRED)
+find_package(CLI11 REQUIRED)
+
+# What rankrun loads into ranks. The build tree mirrors an installation's lib/rankrun.
+set(RANKRUN_SUPPORT_DIR "${PROJECT_BINARY_DIR}/lib/rankrun")
+
+# Each folder may depend only on those before it.
+add_subdirectory(base)
+add_subdirectory(host)
+add_subdirectory(signals)
+add_subdirectory(rendezvous)
+add_subdirectory(supervisor)
+add_subdirectory(launcher)
+
+install(TARGETS rankrun RUNTIME DESTINATION bin)
+install(DIRECTORY "${RANKRUN_SUPPORT_DIR}" DESTINATION lib PATTERN __pycache__ EXCLUDE)
+
+if(RANKRUN_TESTS)
+  add_subdirectory(tests)
+endif()

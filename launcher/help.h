@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+#include "launcher/options.h"
+
+namespace rankrun {
+
+std::string HelpText(Mode mode);
+
+}  // namespace rankrun

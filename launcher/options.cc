@@ -1,0 +1,236 @@
+#include "launcher/options.h"
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "launcher/settings.h"
+#include "supervisor/report.h"
+
+namespace rankrun {
+namespace {
+
+using Text = std::string_view;
+
+template <typename Field, typename Value>
+Status Set(Field& field, Result<Value> parsed) {
+  if (!parsed) return parsed.error();
+  field = std::move(*parsed);
+  return kOk;
+}
+
+template <typename Field, typename Value>
+Status Set(Field& field, Value value) {
+  field = std::move(value);
+  return kOk;
+}
+
+// The enumerators are in the order of the names.
+template <typename Enum>
+Result<Enum> ParseEnum(Text text, const std::vector<std::string>& names) {
+  RANKRUN_ASSIGN(const std::string name, ParseChoice(text, names));
+  return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+}
+
+Result<bool> ParseNegatedSwitch(Text text) {
+  RANKRUN_ASSIGN(const bool on, ParseSwitch(text));
+  return !on;
+}
+
+// torchrun takes the name of a Python plug-in wherever these choices are.
+Result<std::string> ParseBuiltIn(Text text, const std::vector<std::string>& choices) {
+  Result<std::string> choice = ParseChoice(text, choices);
+  if (choice || ClosestMatch(text, choices)) return choice;
+  return Fail("{} is not built in, and rankrun loads no Python plug-ins; use one of {}",
+              Quoted(text), Join(choices, ", "));
+}
+
+Status SetLogFolder(Settings& settings, Text text) {
+  LogSpec& logs = settings.spec.logs;
+  logs.disabled = text == "/dev/null";
+  if (logs.disabled) return kOk;
+  logs.folder = text;
+  if (Exists(*logs.folder) && !IsFolder(*logs.folder)) {
+    return Fail("{} is a file; name a folder (is a shell variable unset?)", Quoted(text));
+  }
+  return kOk;
+}
+
+Status SetStopSignals(Settings& settings, Text text) {
+  RANKRUN_ASSIGN(std::set<int> signals, ParseStopSignals(text));
+  settings.spec.stop_signals.merge(signals);
+  return Set(settings.spec.signals_to_handle_text, text);
+}
+
+Status SetKillTimeout(Settings& settings, Text text) {
+  RANKRUN_ASSIGN(const Duration timeout, ParseDuration(text));
+  if (timeout > 0s) settings.spec.rules.kill_timeout = timeout;  // torchrun's 0 means unset
+  return kOk;
+}
+
+Status SetReportPath(Settings& settings, Text text) {
+  // `--report $UNSET train.py a` must not overwrite the script.
+  if (text.ends_with(".py")) return Fail("{} is a script; name a JSON file", Quoted(text));
+  RANKRUN_TRY(CheckReportPath(std::string(text)));
+  return Set(settings.spec.report_path, AbsolutePath(std::string(text)));
+}
+
+Status Ignore(Settings& /*settings*/, Text /*text*/) { return kOk; }
+
+constexpr unsigned kShared = Option::kTorchrun | Option::kPet;
+constexpr unsigned kRanks = kShared | Option::kRanksOnly;
+constexpr unsigned kOrEmpty = Option::kMayBeEmpty;
+constexpr int kMostRestarts = 1'000'000'000;
+
+constexpr Text kWhat = "What to run";
+constexpr Text kMeeting = "Nodes and rendezvous";
+constexpr Text kStopping = "Stopping and restarting";
+constexpr Text kOutput = "Output";
+constexpr Text kGeneral = "General";
+constexpr Text kCompatible = "Accepted for torchrun's sake";
+
+// clang-format off
+constexpr Option kOptions[] = {
+    {kWhat, "nproc-per-node", "N", "Ranks on this node: a number, or gpu, cpu, xpu or auto (default 1)", kRanks,
+     [](Settings& s, Text v) { return Set(s.ranks, ParseRankCount(v)); }},
+    {kWhat, "module", "", "Run SCRIPT as a module, like python -m", kRanks,
+     [](Settings& s, Text v) { return Set(s.module, ParseSwitch(v)); }, 'm'},
+    {kWhat, "no-python", "", "Execute SCRIPT directly", kRanks,
+     [](Settings& s, Text v) { return Set(s.no_python, ParseSwitch(v)); }},
+    {kWhat, "run-path", "", "Run SCRIPT through runpy.run_path", kRanks,
+     [](Settings& s, Text v) { return Set(s.run_path, ParseSwitch(v)); }},
+    {kWhat, "use-env", "", "Do not pass --local-rank=N to the script", Option::kTorchrun | Option::kLaunchOnly,
+     [](Settings& s, Text v) { return Set(s.use_env, ParseSwitch(v)); }},
+    {kWhat, "underscore-local-rank", "", "Pass --local_rank=N, as torch 1.x did", Option::kLaunchOnly,
+     [](Settings& s, Text v) { return Set(s.underscore_local_rank, ParseSwitch(v)); }},
+    {kWhat, "role", "NAME", "The ranks' ROLE_NAME (default: default)", kRanks | kOrEmpty,
+     [](Settings& s, Text v) { return Set(s.spec.role, v); }},
+    {kWhat, "virtual-local-rank", "", "Show each rank only its own GPU, with LOCAL_RANK=0", kRanks,
+     [](Settings& s, Text v) { return Set(s.virtual_local_rank, ParseSwitch(v)); }},
+    {kWhat, "numa-binding", "node|socket|exclusive|core-complex", "Bind each rank to CPUs near its GPU",
+     Option::kTorchrun | Option::kRanksOnly,
+     [](Settings& s, Text v) {
+       return Set(s.numa_binding, ParseEnum<NumaBinding>(v, {"node", "socket", "exclusive", "core-complex"}));
+     }},
+
+    {kMeeting, "nnodes", "N", "Number of nodes, or MIN:MAX (default 1)", kRanks,
+     [](Settings& s, Text v) { return Set(s.nodes, ParseNodeRange(v)); }},
+    {kMeeting, "standalone", "", "One node, on a free port; the default without an endpoint or port", kRanks,
+     [](Settings& s, Text v) { return Set(s.standalone, ParseSwitch(v)); }},
+    {kMeeting, "node-rank", "N", "This node's number (default 0)", kRanks,
+     [](Settings& s, Text v) { return Set(s.node_rank, ParseInteger(v, 0, 65535)); }},
+    {kMeeting, "master-addr", "HOST", "Address of node 0 (default 127.0.0.1)", kRanks,
+     [](Settings& s, Text v) { return Set(s.master_addr, ParseHost(v)); }},
+    {kMeeting, "master-port", "PORT", "Port of the ranks' store on node 0", kRanks,
+     [](Settings& s, Text v) { return Set(s.master_port, ParseInteger(v, 0, 65535)); }},
+    {kMeeting, "local-addr", "HOST", "The address by which this node is reached", kRanks,
+     [](Settings& s, Text v) { return Set(s.local_addr, ParseHost(v)); }},
+    {kMeeting, "rdzv-backend", "static|c10d|etcd|etcd-v2", "How nodes meet (default static)", kRanks,
+     [](Settings& s, Text v) { return Set(s.backend, ParseBuiltIn(v, {"static", "c10d", "etcd", "etcd-v2"})); }},
+    {kMeeting, "rdzv-endpoint", "HOST:PORT", "Where nodes meet", kRanks,
+     [](Settings& s, Text v) { return Set(s.endpoint_text, v); }},
+    {kMeeting, "rdzv-id", "ID", "The job's name, and its TORCHELASTIC_RUN_ID", kRanks,
+     [](Settings& s, Text v) { return Set(s.rendezvous_id, v); }},
+    {kMeeting, "rdzv-conf", "KEY=VALUE,...", "Rendezvous settings", kRanks | kOrEmpty,
+     [](Settings& s, Text v) { return Set(s.rendezvous_conf, ParseRendezvousConf(v)); }},
+    {kMeeting, "store-host", "launcher|rank0", "Who serves the ranks' store; use rank0 if the script sets its own port",
+     Option::kRanksOnly,
+     [](Settings& s, Text v) { return Set(s.store_on_rank0, ParseEnum<bool>(v, {"launcher", "rank0"})); }},
+
+    {kStopping, "max-restarts", "N", "Restart all ranks after a failure, this many times (default 0)", kShared,
+     [](Settings& s, Text v) { return Set(s.spec.rules.max_restarts, ParseInteger(v, 0, kMostRestarts)); }},
+    {kStopping, "no-retry-codes", "CODES", "Exit statuses that are not worth a restart, such as 2,64-78", 0,
+     [](Settings& s, Text v) { return Set(s.spec.rules.no_retry_codes, ParseIntegerSet(v, 1, 255)); }},
+    {kStopping, "shutdown-timeout", "DURATION", "Time between a stop signal and SIGKILL (default 30s)", kShared,
+     [](Settings& s, Text v) { return Set(s.spec.rules.shutdown_timeout, ParseDuration(v)); }, 0,
+     "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"},
+    {kStopping, "kill-timeout", "DURATION", "How long to wait for a process that outlasts SIGKILL (default 30s)", 0,
+     SetKillTimeout, 0, "TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT"},
+    {kStopping, "stop-scope", "tree|rank", "Signal a rank's helpers with it (default), or only once it has exited", 0,
+     [](Settings& s, Text v) { return Set(s.spec.rules.stop_scope, ParseEnum<StopScope>(v, {"tree", "rank"})); }},
+    {kStopping, "linger", "DURATION", "Time for helpers to finish after all ranks exit 0 (default 5s)", 0,
+     [](Settings& s, Text v) { return Set(s.spec.rules.linger, ParseDuration(v)); }},
+    {kStopping, "signals-to-handle", "SIGNALS", "Signals that stop the job, besides TERM, INT, HUP and QUIT",
+     kShared | kOrEmpty, SetStopSignals},
+
+    {kOutput, "log-dir", "FOLDER", "Keep logs and error files here", kShared, SetLogFolder},
+    {kOutput, "redirects", "STREAMS", "Send to log files: 1 stdout, 2 stderr, 3 both, or per rank 0:1,1:3", kShared,
+     [](Settings& s, Text v) { return Set(s.spec.logs.redirects, ParseStreamChoice(v)); }, 'r'},
+    {kOutput, "tee", "STREAMS", "Send to log files and, with a prefix, to the console", kShared,
+     [](Settings& s, Text v) { return Set(s.spec.logs.tee, ParseStreamChoice(v)); }, 't'},
+    {kOutput, "log-line-prefix-template", "TEXT", "Prefix, from ${rank} ${local_rank} ${role_name} ${hostname}",
+     kShared | kOrEmpty, [](Settings& s, Text v) { return Set(s.spec.logs.prefix_template, v); }, 0,
+     "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"},
+    {kOutput, "local-ranks-filter", "RANKS", "Show only these local ranks on the console", kRanks | kOrEmpty,
+     [](Settings& s, Text v) { return Set(s.spec.logs.shown_ranks, ParseIntegerSet(v, 0, kMostLocalRanks - 1)); }},
+    {kOutput, "duplicate-stdout-filters", "TEXTS", "Copy teed lines with any of these to filtered_stdout.log",
+     kShared | kOrEmpty, [](Settings& s, Text v) { return Set(s.spec.logs.duplicate_filters.out, ParseSubstrings(v)); }},
+    {kOutput, "duplicate-stderr-filters", "TEXTS", "The same for filtered_stderr.log", kShared | kOrEmpty,
+     [](Settings& s, Text v) { return Set(s.spec.logs.duplicate_filters.err, ParseSubstrings(v)); }},
+    {kOutput, "event-log-handler", "null|console", "With console, print a JSON line at each start and at the end", kShared,
+     [](Settings& s, Text v) -> Status {
+       RANKRUN_ASSIGN(const std::string handler, ParseBuiltIn(v, {"null", "console"}));
+       return Set(s.spec.logs.prints_events, handler == "console");
+     }},
+    {kOutput, "report", "FILE", "Write the job's outcome here as JSON", 0, SetReportPath},
+    {kOutput, "no-python-hook", "", "Leave PYTHONPATH alone; tracebacks then need @record", 0,
+     [](Settings& s, Text v) { return Set(s.spec.python_hook, ParseNegatedSwitch(v)); }},
+
+    {kGeneral, "dry-run", "", "Show the commands, variables and settings, and start nothing", 0,
+     [](Settings& s, Text v) { return Set(s.dry_run, ParseSwitch(v)); }},
+    {kGeneral, "print-completion", "bash|zsh|tcsh", "Print a shell completion script",
+     Option::kTorchrun | Option::kNoVariable, Ignore},
+    {kGeneral, "version", "", "Print the version", Option::kNoVariable, Ignore},
+    {kGeneral, "help", "", "Print this help", Option::kTorchrun | Option::kNoVariable, Ignore, 'h'},
+
+    {kCompatible, "monitor-interval", "SECONDS", "No effect: rankrun sees an exit at once", kShared,
+     [](Settings& /*s*/, Text v) -> Status {
+       RANKRUN_ASSIGN(const Duration interval, ParseDuration(v));
+       if (interval <= 0s) return Fail("{} is not valid; use more than 0", Quoted(v));
+       return kOk;
+     }},
+    {kCompatible, "start-method", "spawn|fork|forkserver", "No effect: every rank is a new process", kRanks,
+     [](Settings& /*s*/, Text v) -> Status {
+       RANKRUN_TRY(ParseChoice(v, {"spawn", "fork", "forkserver"}));
+       return kOk;
+     }},
+    {kCompatible, "logs-specs", "NAME", "Only 'default': rankrun loads no Python plug-ins",
+     Option::kTorchrun | Option::kRanksOnly,
+     [](Settings& /*s*/, Text v) -> Status {
+       if (v == "default") return kOk;
+       return Fail("{} would be a Python plug-in, and rankrun loads none; use --log-dir, --tee and --redirects", Quoted(v));
+     }},
+};
+// clang-format on
+
+}  // namespace
+
+bool Option::AppliesTo(Mode mode) const {
+  if (Has(kLaunchOnly)) return mode == Mode::kLaunch;
+  return !Has(kRanksOnly) || mode != Mode::kExec;
+}
+
+std::vector<std::string> Option::Spellings() const {
+  if (!Contains(name, "-")) return {flag()};
+  return {flag(), "--" + ReplaceAll(name, "-", "_")};
+}
+
+std::vector<std::string> Option::Variables(Mode mode) const {
+  const std::string suffix = ToUpper(ReplaceAll(name, "-", "_"));
+  std::vector<std::string> variables;
+  if (!Has(kNoVariable)) variables.push_back("RANKRUN_" + suffix);
+  // Under `exec` the PET_ variables are meant for a launcher inside the command.
+  if (Has(kPet) && mode != Mode::kExec) variables.push_back("PET_" + suffix);
+  if (!torch_variable.empty()) variables.emplace_back(torch_variable);
+  return variables;
+}
+
+std::vector<std::string> Option::Choices() const {
+  if (!Contains(value_name, "|")) return {};
+  const std::vector<std::string_view> words = Split(value_name, '|');
+  return {words.begin(), words.end()};
+}
+
+std::span<const Option> AllOptions() { return kOptions; }
+
+}  // namespace rankrun

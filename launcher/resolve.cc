@@ -1,0 +1,168 @@
+#include "launcher/resolve.h"
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "host/installation.h"
+#include "launcher/devices.h"
+#include "supervisor/rank_command.h"
+
+namespace rankrun {
+namespace {
+
+constexpr const char* kRunPath =
+    "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')";
+constexpr int kDefaultMasterPort = 29500;
+
+Status CheckHasCommand(const Settings& settings) {
+  if (!settings.command.empty() && !settings.command[0].empty()) return kOk;
+  if (settings.mode == Mode::kExec)
+    return Fail("no command given; use rankrun exec [FLAGS] -- COMMAND");
+  for (const Given& given : settings.given) {
+    if (given.value.ends_with(".py")) {
+      return Fail("no script given: --{} took {} as its value; is a shell variable unset?",
+                  given.name, Quoted(given.value));
+    }
+  }
+  if (!settings.command.empty())
+    return Fail("the script's name is empty; is a shell variable unset?");
+  return Fail("no script given; use rankrun [FLAGS] SCRIPT [ARGS], or see rankrun --help");
+}
+
+Status ResolveStore(const Settings& settings, JobSpec& spec) {
+  if (settings.nodes.max > 1) {
+    return Fail("--nnodes: this version of rankrun runs on one node only; use --nnodes 1");
+  }
+  const bool is_static = settings.backend == "static" && !settings.standalone;
+  if (settings.node_rank >= settings.nodes.max && !settings.standalone) {
+    return Fail("--node-rank {} is impossible with {}; ranks start at 0, or raise --nnodes",
+                settings.node_rank, Counted(settings.nodes.max, "node"));
+  }
+  std::optional<Endpoint> endpoint;
+  const auto store_type = settings.rendezvous_conf.find("store_type");
+  const bool is_file = store_type != settings.rendezvous_conf.end() && store_type->second == "file";
+  if (settings.endpoint_text && !is_file && !settings.standalone) {
+    Result<Endpoint> parsed = ParseEndpoint(*settings.endpoint_text);
+    if (!parsed) return Fail("--rdzv-endpoint: {}", parsed.error().message);
+    endpoint = std::move(*parsed);
+  }
+  if (is_static && endpoint && !endpoint->port) {
+    return Fail("--rdzv-endpoint: static rendezvous needs a port; write {}:{}", endpoint->host,
+                kDefaultMasterPort);
+  }
+  if (is_static && !endpoint && settings.master_port) {
+    endpoint = Endpoint{settings.master_addr, settings.master_port};
+  }
+
+  const bool standalone = settings.standalone || (is_static && !endpoint);
+  spec.run_id = standalone ? RandomUuid() : settings.rendezvous_id;
+  if (is_static && endpoint) {
+    spec.store = {endpoint->host, static_cast<uint16_t>(endpoint->port.value_or(0))};
+  } else if (settings.local_addr) {
+    spec.store.host = *settings.local_addr;
+  }
+  spec.store.hosted_by_rank0 = settings.store_on_rank0.value_or(
+      Lookup(spec.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1");
+  return kOk;
+}
+
+Status CheckScriptExists(const std::string& script, int ranks) {
+  for (int rank = 0; rank < ranks; ++rank) {
+    const std::string path = ExpandMacros(script, {{"local_rank", std::to_string(rank)}});
+    // Python takes "-" and its own options in this place too, and paths into a zip file.
+    if (Exists(path) || path.starts_with('-') || Contains(path, ".zip/")) continue;
+    const std::string folder = Contains(path, "/") ? ParentOf(path) + "/" : "";
+    std::vector<std::string> known = ListFolder(ParentOf(path));
+    if (folder.empty()) known.insert(known.end(), {"launch", "exec"});
+    if (const auto close = ClosestMatch(BaseName(path), known)) {
+      return Fail("there is no script {}; did you mean {}{}?", Quoted(path), Printable(folder),
+                  Printable(*close));
+    }
+    return Fail(
+        "there is no script {}; check the path, or use -m for a module and --no-python for a "
+        "program",
+        Quoted(path));
+  }
+  return kOk;
+}
+
+Status ResolveCommand(const Settings& settings, ResolvedJob& job) {
+  JobSpec& spec = job.spec;
+  const bool uses_python = settings.run_path || !settings.no_python;
+  const bool passes_rank = settings.mode == Mode::kLaunch && !settings.use_env;
+  if (!uses_python && settings.module) {
+    return Fail("--no-python and --module contradict each other; leave out one of them");
+  }
+  if (!uses_python && passes_rank) {
+    return Fail("`rankrun launch --no-python` needs --use-env; add it");
+  }
+  if (passes_rank) {
+    spec.command.insert(spec.command.begin() + 1, settings.underscore_local_rank
+                                                      ? "--local_rank=${local_rank}"
+                                                      : "--local-rank=${local_rank}");
+  }
+  if (!uses_python) return kOk;
+
+  if (settings.run_path || !settings.module)
+    RANKRUN_TRY(CheckScriptExists(spec.command[0], spec.ranks));
+  RANKRUN_ASSIGN(const Interpreter python, FindPython(spec.environment));
+  job.derived.push_back({"python", python.name, python.source});
+  std::vector<std::string> head = {python.name, "-u"};
+  if (settings.run_path) {
+    head.insert(head.end(), {"-c", kRunPath});
+  } else if (settings.module) {
+    head.emplace_back("-m");
+  }
+  spec.command.insert(spec.command.begin(), head.begin(), head.end());
+  return kOk;
+}
+
+Status ResolveRanks(const Settings& settings, ResolvedJob& job) {
+  JobSpec& spec = job.spec;
+  RANKRUN_TRY(ResolveStore(settings, spec));
+  Devices devices(spec.environment);
+  RANKRUN_ASSIGN(spec.ranks, devices.CountRanks(settings.ranks));
+  if (settings.virtual_local_rank) {
+    RANKRUN_ASSIGN(spec.virtual_devices, devices.OnePerRank(spec.ranks));
+  }
+  if (settings.numa_binding) {
+    RANKRUN_ASSIGN(spec.cpus, devices.CpusPerRank(*settings.numa_binding, spec.ranks));
+  }
+  return ResolveCommand(settings, job);
+}
+
+void WarnOfLostOutput(ResolvedJob& job) {
+  const LogSpec& logs = job.spec.logs;
+  if (logs.folder || logs.disabled) return;
+  bool only_in_files = !logs.duplicate_filters.out.empty() || !logs.duplicate_filters.err.empty();
+  for (int rank = 0; rank < job.spec.ranks; ++rank) {
+    for (const Stream stream : kStreams) {
+      only_in_files |= logs.redirects[rank][stream] && !logs.tee[rank][stream];
+    }
+  }
+  if (only_in_files) {
+    job.warnings.emplace_back(
+        "log files are deleted when the job ends; add --log-dir to keep them");
+  }
+}
+
+}  // namespace
+
+Result<ResolvedJob> Resolve(const Settings& settings) {
+  RANKRUN_TRY(CheckHasCommand(settings));
+  ResolvedJob job{settings.spec};
+  job.spec.command = settings.command;
+  job.spec.has_ranks = settings.mode != Mode::kExec;
+  if (job.spec.has_ranks) {
+    RANKRUN_TRY(ResolveRanks(settings, job));
+  } else {
+    job.spec.run_id = RandomUuid();
+  }
+  RANKRUN_TRY(MakeRankCommand(job.spec, {}));
+  WarnOfLostOutput(job);
+  return job;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/command_line.h"
+#include "launcher/options.h"
+#include "launcher/values.h"
+#include "supervisor/job_spec.h"
+
+namespace rankrun {
+
+// An option that was set, and by what.
+struct Given {
+  std::string name;
+  std::string value;
+  std::string source;
+};
+
+// What the user asked for, each value valid by itself.
+struct Settings {
+  Mode mode = Mode::kRun;
+  std::vector<std::string> command;  // the script or program, and its arguments
+  std::vector<Given> given;
+  JobSpec spec;  // holds the options that need no resolving
+
+  NodeRange nodes;
+  RankCount ranks;
+  std::string backend = "static";
+  std::optional<std::string> endpoint_text;  // a path with store_type=file
+  std::string rendezvous_id = "none";
+  std::map<std::string, std::string> rendezvous_conf;
+  bool standalone = false;
+  int node_rank = 0;
+  std::string master_addr = "127.0.0.1";
+  std::optional<int> master_port;
+  std::optional<std::string> local_addr;
+  std::optional<bool> store_on_rank0;
+
+  bool module = false;
+  bool no_python = false;
+  bool run_path = false;
+  bool use_env = false;
+  bool underscore_local_rank = false;
+  bool virtual_local_rank = false;
+  std::optional<NumaBinding> numa_binding;
+  bool dry_run = false;
+};
+
+// Applies the command line and then, for what it leaves open, the environment.
+Status ApplySettings(const CommandLine& line, const Environment& environment, Settings& settings);
+
+}  // namespace rankrun

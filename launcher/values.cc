@@ -1,0 +1,204 @@
+#include "launcher/values.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/text.h"
+#include "host/net.h"
+#include "signals/names.h"
+
+namespace rankrun {
+namespace {
+
+constexpr int kMostNodes = 65536;
+
+// What follows "is not ...": the likely slip, or else `otherwise`.
+std::string Hint(std::string_view text, const std::vector<std::string>& choices,
+                 const std::string& otherwise) {
+  if (const auto close = ClosestMatch(text, choices))
+    return fmt::format("did you mean {}?", *close);
+  return otherwise;
+}
+
+Status CheckRendezvousValue(const std::string& key, std::string_view value) {
+  const std::vector<std::string> numbers = {
+      "timeout",           "join_timeout",        "last_call_timeout",      "close_timeout",
+      "heartbeat_timeout", "keep_alive_interval", "keep_alive_max_attempt", "read_timeout"};
+  std::vector<std::string> known = {"is_host",  "store_type",   "protocol", "etcd_prefix",
+                                    "ssl_cert", "ssl_cert_key", "ca_cert",  "cacert",
+                                    "cert",     "key",          "rank",     "use_libuv"};
+  known.insert(known.end(), numbers.begin(), numbers.end());
+  if (std::ranges::count(numbers, key) > 0) RANKRUN_TRY(ParseDuration(value));
+  if (key == "is_host") RANKRUN_TRY(ParseSwitch(value));
+  if (key == "store_type") RANKRUN_TRY(ParseChoice(value, {"tcp", "file"}));
+  // torchrun ignores keys that it does not know, so only a near miss is refused.
+  if (const auto close = ClosestMatch(key, known); close && *close != key) {
+    return Fail("there is no such key; did you mean {}?", *close);
+  }
+  return kOk;
+}
+
+}  // namespace
+
+Result<int> ParseInteger(std::string_view text, int least, int most) {
+  std::string_view digits = Trim(text);
+  if (digits.starts_with('+')) digits.remove_prefix(1);
+  const std::optional<int> number = ToNumber<int>(digits);
+  if (!number || *number < least || *number > most) {
+    return Fail("{} is not valid; use a whole number from {} to {}", Quoted(text), least, most);
+  }
+  return *number;
+}
+
+Result<bool> ParseSwitch(std::string_view text) {
+  const std::string word = ToLower(Trim(text));
+  if (const auto number = ToNumber<int64_t>(word)) return *number != 0;
+  for (const char* yes : {"true", "t", "yes", "y", "on"}) {
+    if (word == yes) return true;
+  }
+  for (const char* no : {"false", "f", "no", "n", "off"}) {
+    if (word == no) return false;
+  }
+  return Fail("{} is neither on nor off; use 1 or 0", Quoted(text));
+}
+
+Result<std::string> ParseChoice(std::string_view text, const std::vector<std::string>& choices) {
+  std::string word = ToLower(Trim(text));
+  if (std::ranges::count(choices, word) > 0) return word;
+  return Fail("{} is not a choice; {}", Quoted(text),
+              Hint(word, choices, "use one of " + Join(choices, ", ")));
+}
+
+Result<NodeRange> ParseNodeRange(std::string_view text) {
+  const std::vector<std::string_view> ends = Split(text, ':');
+  const Result<int> min = ParseInteger(ends.front(), 1, kMostNodes);
+  const Result<int> max = ParseInteger(ends.back(), 1, kMostNodes);
+  if (ends.size() > 2 || !min || !max || *min > *max) {
+    return Fail("{} is not valid; use N or MIN:MAX, with 1 <= MIN <= MAX <= {}", Quoted(text),
+                kMostNodes);
+  }
+  return NodeRange{*min, *max};
+}
+
+Result<RankCount> ParseRankCount(std::string_view text) {
+  const std::vector<std::string> devices = {"auto", "cpu", "gpu", "xpu"};
+  if (const auto device = ParseChoice(text, devices)) return RankCount{.device = *device};
+  if (const auto number = ParseInteger(text, 1, kMostLocalRanks)) return RankCount{*number};
+  return Fail(
+      "{} is not a number of ranks; {}", Quoted(text),
+      Hint(text, devices, fmt::format("use 1 to {}, auto, cpu, gpu or xpu", kMostLocalRanks)));
+}
+
+Result<std::string> ParseHost(std::string_view text) {
+  std::string_view host = Trim(text);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const auto fits_a_name = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '.' || c == '-' || c == '_';
+  };
+  const bool is_name =
+      !host.empty() && host.size() <= 253 && std::ranges::all_of(host, fits_a_name);
+  if (is_name || Address::Parse(std::string(host), 0)) return std::string(host);
+  return Fail("{} is not a host; give one name or address{}", Quoted(text),
+              Contains(text, ":") ? ", without a port" : "");
+}
+
+Result<Endpoint> ParseEndpoint(std::string_view text) {
+  const std::string_view whole = Trim(text);
+  const size_t colon = whole.rfind(':');
+  const bool is_bare_ipv6 = !whole.starts_with('[') && whole.find(':') != colon;
+  const bool has_port = colon != std::string_view::npos && !whole.ends_with(']') && !is_bare_ipv6;
+  const std::string_view host = has_port ? whole.substr(0, colon) : whole;
+  if (host.empty() || whole.ends_with(':')) {
+    return Fail("{} lacks its {}; is a shell variable unset?", Quoted(text),
+                host.empty() ? "host" : "port");
+  }
+  const Result<std::string> parsed = ParseHost(host);
+  if (!parsed) return Fail("{} is not an endpoint; use HOST:PORT or [IPV6]:PORT", Quoted(text));
+  Endpoint endpoint{*parsed};
+  if (has_port) {
+    RANKRUN_ASSIGN(endpoint.port, ParseInteger(whole.substr(colon + 1), 0, 65535));
+  }
+  return endpoint;
+}
+
+Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view text) {
+  std::map<std::string, std::string> conf;
+  for (const std::string_view pair : Split(text, ',')) {
+    if (Trim(pair).empty()) continue;
+    const size_t equals = pair.find('=');
+    const std::string key(Trim(pair.substr(0, equals)));
+    const std::string_view value =
+        equals == std::string_view::npos ? "" : Trim(pair.substr(equals + 1));
+    if (key.empty() || value.empty()) {
+      return Fail("{} is not complete; write KEY=VALUE,KEY=VALUE", Quoted(pair));
+    }
+    if (const Status valid = CheckRendezvousValue(key, value); !valid) {
+      return Fail("{}: {}", Printable(key), valid.error().message);
+    }
+    conf[key] = value;
+  }
+  return conf;
+}
+
+Result<PerRank<PerStream<bool>>> ParseStreamChoice(std::string_view text) {
+  PerRank<PerStream<bool>> choice;
+  const std::vector<std::string_view> entries = Split(text, ',');
+  for (const std::string_view entry : entries) {
+    const std::vector<std::string_view> parts = Split(entry, ':');
+    const Result<int> bits = ParseInteger(parts.back(), 0, 3);
+    const Result<int> rank = ParseInteger(parts.front(), 0, kMostLocalRanks - 1);
+    if (!bits || !rank || parts.size() > 2 || (parts.size() == 1 && entries.size() > 1)) {
+      return Fail("{} is not valid; use 0, 1 (stdout), 2 (stderr) or 3 (both), or per rank 0:1,1:3",
+                  Quoted(text));
+    }
+    (parts.size() == 1 ? choice.others : choice.exceptions[*rank]) = {(*bits & 1) != 0,
+                                                                      (*bits & 2) != 0};
+  }
+  return choice;
+}
+
+Result<std::set<int>> ParseIntegerSet(std::string_view text, int least, int most) {
+  std::set<int> numbers;
+  if (Trim(text).empty()) return numbers;
+  for (const std::string_view entry : Split(text, ',')) {
+    const std::vector<std::string_view> ends = Split(entry, '-');
+    const Result<int> first = ParseInteger(ends.front(), least, most);
+    const Result<int> last = ParseInteger(ends.back(), least, most);
+    if (!first || !last || *first > *last || ends.size() > 2) {
+      return Fail("{} is not valid; list numbers from {} to {} with commas", Quoted(text), least,
+                  most);
+    }
+    for (int number = *first; number <= *last; ++number) numbers.insert(number);
+  }
+  return numbers;
+}
+
+Result<std::set<int>> ParseStopSignals(std::string_view text) {
+  std::set<int> signals;
+  for (const std::string_view name : Split(text, ',')) {
+    if (Trim(name).empty()) continue;
+    RANKRUN_ASSIGN(const int signal, ParseSignal(name));
+    if (signal == SIGKILL || signal == SIGSTOP || signal == SIGCHLD || signal == SIGCONT) {
+      return Fail("{} cannot be handled as a request to stop; leave it out", SignalName(signal));
+    }
+    signals.insert(signal);
+  }
+  return signals;
+}
+
+std::vector<std::string> ParseSubstrings(std::string_view text) {
+  std::vector<std::string> substrings(1);
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text.substr(at).starts_with(",,")) {
+      substrings.back() += text[at++];
+    } else if (text[at] == ',') {
+      substrings.emplace_back();
+    } else {
+      substrings.back() += text[at];
+    }
+  }
+  std::erase(substrings, "");
+  return substrings;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,51 @@
+#pragma once
+
+// Parsers for the values of options. Their errors do not name the option; the caller does.
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "supervisor/job_spec.h"
+
+namespace rankrun {
+
+inline constexpr int kMostLocalRanks = 4096;
+
+struct NodeRange {
+  int min = 1;
+  int max = 1;
+};
+
+struct Endpoint {
+  std::string host;
+  std::optional<int> port;
+};
+
+// A number of ranks, or the kind of device to count.
+struct RankCount {
+  int number = 1;
+  std::string device;
+};
+
+Result<int> ParseInteger(std::string_view text, int least, int most);
+Result<bool> ParseSwitch(std::string_view text);
+Result<std::string> ParseChoice(std::string_view text, const std::vector<std::string>& choices);
+Result<NodeRange> ParseNodeRange(std::string_view text);
+Result<RankCount> ParseRankCount(std::string_view text);
+Result<std::string> ParseHost(std::string_view text);
+Result<Endpoint> ParseEndpoint(std::string_view text);
+Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view text);
+// "3", or "0:1,1:3": 1 is stdout, 2 stderr, 3 both.
+Result<PerRank<PerStream<bool>>> ParseStreamChoice(std::string_view text);
+// "1,3,10-12".
+Result<std::set<int>> ParseIntegerSet(std::string_view text, int least, int most);
+Result<std::set<int>> ParseStopSignals(std::string_view text);
+// Split at commas; two commas are one that does not split.
+std::vector<std::string> ParseSubstrings(std::string_view text);
+
+}  // namespace rankrun
