@@ -1,0 +1,88 @@
+# shellcheck shell=bash
+# Set-up shared by the scripts. Whatever is not installed system-wide goes into .deps/.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+DEPS=$ROOT/.deps
+BUILD=${RANKRUN_BUILD_DIR:-$ROOT/build}
+
+say() { echo "== $*" >&2; }
+die() {
+  echo "$(basename "$0"): $*" >&2
+  exit 1
+}
+have() { command -v "$1" >/dev/null; }
+
+conda_tool() {
+  local tool
+  for tool in micromamba mamba conda; do
+    have "$tool" && echo "$tool" && return
+  done
+  return 1
+}
+
+# conda_env NAME FILE: makes .deps/NAME from FILE, unless it was made from the same text.
+conda_env() {
+  local prefix=$DEPS/$1 file=$2 tool
+  cmp -s "$file" "$prefix/.made-from" && return
+  tool=$(conda_tool) || die "this needs micromamba, mamba or conda to install $file"
+  say "installing $1 into .deps with $tool"
+  rm -rf "$prefix"
+  "$tool" env create --quiet --yes --prefix "$prefix" --file "$file" >&2
+  cp "$file" "$prefix/.made-from"
+}
+
+# Fails if a package is missing and cannot be installed without asking for a password.
+debian_packages() {
+  local package missing=() as_root=()
+  have dpkg-query || return 1
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    sudo -n true 2>/dev/null || return 1
+    as_root=(sudo -n)
+  fi
+  say "installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq >&2 &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 \
+      install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+install_build_tools() {
+  [[ -e $DEPS/toolchain/.made-from ]] || {
+    # Debian 12's default Boost is too old, and later releases drop the versioned name.
+    local boost=libboost-dev
+    grep -qs bookworm /etc/os-release && boost=libboost1.81-dev
+    grep -qsE 'focal|jammy|bullseye' /etc/os-release ||
+      { debian_packages g++ cmake ninja-build ccache "$boost" libcli11-dev libfmt-dev \
+        libyaml-cpp-dev libgtest-dev libgmock-dev librapidcheck-dev && return; }
+  }
+  conda_env toolchain "$ROOT/environment.yml"
+}
+
+install_test_tools() {
+  install_build_tools
+  conda_env test "$ROOT/tests/environment.yml"
+  conda_env old-torch "$ROOT/tests/environment-old-torch.yml"
+}
+
+# Prints a Python that has PyTorch: the user's own, or else one that it installs.
+python_with_torch() {
+  local python tool prefix=$DEPS/torch
+  for python in "${PYTHON_EXEC-}" python python3 "$DEPS/test/bin/python" "$prefix/bin/python"; do
+    have "$python" && "$python" -c 'import torch' 2>/dev/null && command -v "$python" && return
+  done
+  rm -rf "$prefix"
+  if tool=$(conda_tool); then
+    say "installing PyTorch into .deps with $tool"
+    "$tool" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+      python=3.13 pytorch-cpu numpy >&2 || die "$tool could not install PyTorch"
+  else
+    say "installing PyTorch into .deps with pip"
+    { python3 -m venv "$prefix" && "$prefix/bin/pip" install --quiet torch numpy; } >&2 ||
+      die "pip could not install PyTorch; install it yourself, or micromamba"
+  fi
+  echo "$prefix/bin/python"
+}

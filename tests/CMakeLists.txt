@@ -1,0 +1,23 @@
+find_package(GTest CONFIG REQUIRED)
+find_path(RAPIDCHECK_INCLUDE_DIR rapidcheck.h REQUIRED)
+find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
+add_executable(unit_tests ${unit_sources})
+target_compile_options(unit_tests PRIVATE -O0)
+target_include_directories(unit_tests SYSTEM PRIVATE "${RAPIDCHECK_INCLUDE_DIR}")
+target_link_libraries(unit_tests PRIVATE rankrun_launcher GTest::gmock_main "${RAPIDCHECK_LIBRARY}")
+
+# The stand-in driver is compiled against NVIDIA's own header, which checks its signatures.
+find_path(NVML_INCLUDE_DIR nvml.h REQUIRED
+  HINTS "${PROJECT_SOURCE_DIR}/.deps/test/targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include"
+        "${PROJECT_SOURCE_DIR}/.deps/test/targets/sbsa-linux/include")
+foreach(variant current oldest)
+  add_library(fake_nvml_${variant} SHARED fake_nvml/fake_nvml.cc)
+  target_include_directories(fake_nvml_${variant} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_include_directories(fake_nvml_${variant} SYSTEM PRIVATE "${NVML_INCLUDE_DIR}")
+  target_link_options(fake_nvml_${variant} PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+  set_target_properties(fake_nvml_${variant} PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml_${variant}")
+endforeach()
+target_compile_definitions(fake_nvml_oldest PRIVATE ONLY_FIRST_VERSIONS)

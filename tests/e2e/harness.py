@@ -1,0 +1,161 @@
+"""Starts the real rankrun as an ordinary user, and looks at what it leaves."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+from sandbox import WORK
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("RANKRUN_BUILD_DIR", ROOT / "build")).resolve()
+RANKRUN = BUILD / "rankrun"
+JOBS = Path(__file__).resolve().parent / "jobs"
+EXAMPLES = ROOT / "examples"
+PYTHON = sys.executable
+OLD_PYTHON = str(ROOT / ".deps/old-torch/bin/python")
+TORCHRUN = Path(PYTHON).with_name("torchrun")
+UID = os.getuid() or 65534
+AS_USER = {"user": UID, "group": UID, "extra_groups": []} if os.getuid() == 0 else {}
+ENVIRONMENT = {
+    "PATH": "/usr/bin:/bin",
+    "HOME": str(WORK),
+    "PYTHON_EXEC": PYTHON,
+    "PYTHONDONTWRITEBYTECODE": "1",
+}
+PATIENCE = float(os.environ.get("RANKRUN_TEST_PATIENCE", 180))
+
+_numbers = itertools.count()
+
+
+def until(condition, what="the condition"):
+    give_up_at = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
+        time.sleep(0.003)
+    return value
+
+
+def script(source, name=None):
+    """Writes a job. It can use all that jobs/ranklib.py defines."""
+    path = WORK / (name or f"job{next(_numbers)}.py")
+    prelude = f"import sys; sys.path.append({str(JOBS)!r}); from ranklib import *\n"
+    path.write_text(prelude + textwrap.dedent(source))
+    return path
+
+
+def lines_of(name):
+    path = WORK / name
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def touch(name):
+    (WORK / name).write_text("\n")
+
+
+class Process:
+    def __init__(self, *command, env=None, **options):
+        number = next(_numbers)
+        self._out, self._err = WORK / f"{number}.stdout", WORK / f"{number}.stderr"
+        environment = {**ENVIRONMENT, **(env or {})}
+        with open(self._out, "w") as out, open(self._err, "w") as err:
+            defaults = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **AS_USER}
+            self.popen = subprocess.Popen(
+                [str(word) for word in command],
+                env={name: str(value) for name, value in environment.items() if value is not None},
+                **{"start_new_session": True, **defaults, **options},
+            )
+        self.pid = self.popen.pid
+
+    @property
+    def out(self):
+        return self._out.read_bytes().decode(errors="replace")
+
+    @property
+    def err(self):
+        return self._err.read_bytes().decode(errors="replace")
+
+    @property
+    def code(self):
+        return self.popen.wait(PATIENCE)
+
+    def signal(self, number):
+        os.kill(self.pid, number)
+
+    def until(self, condition, what="the condition"):
+        """As until(), but fails at once if this process ends first."""
+
+        def holds():
+            ended = self.popen.poll() is not None
+            value = condition()
+            assert value or not ended, f"it ended with {self.code} before {what}"
+            return value
+
+        return until(holds, what)
+
+    def marked(self, *names):
+        """Waits for the job's mark() calls, and returns the pids that made them."""
+        return [int(self.until(lambda n=name: lines_of(n), name)[0]) for name in names]
+
+
+def start(*arguments, **options):
+    return Process(RANKRUN, *arguments, **options)
+
+
+def run(*arguments, expect=0, **options):
+    process = start(*arguments, **options)
+    assert process.code == expect
+    return process
+
+
+def report():
+    return json.loads((WORK / "report.json").read_text())
+
+
+def stat_of(pid):
+    """The fields of /proc/PID/stat from the state on, or None."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rsplit(")", 1)[1].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def state_of(pid):
+    return (stat_of(pid) or [None])[0]
+
+
+def parent_of(pid):
+    return int(stat_of(pid)[1])
+
+
+def processes():
+    """The state of every process but the test itself, which reaps no orphans."""
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1")
+    return {pid: state for pid in pids if (state := state_of(pid))}
+
+
+def survivors():
+    return {pid for pid, state in processes().items() if state != "Z"}
+
+
+def run_folders():
+    return list(Path("/tmp").glob("rankrun-*/*"))
+
+
+def peak_rss_mib(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def fake_gpus(*facts, variant="current"):
+    """The environment for a stand-in driver; tests/fake_nvml/fake_nvml.cc lists the facts."""
+    folder = WORK / "nvml"
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o777)
+    (WORK / "facts").write_text("".join(f"{fact}\n" for fact in facts))
+    (WORK / "facts").replace(folder / "facts")
+    return {"FAKE_NVML": folder, "LD_LIBRARY_PATH": BUILD / f"tests/nvml_{variant}"}

@@ -1,0 +1,123 @@
+import os
+import socket
+import struct
+from pathlib import Path
+
+import pytest
+from harness import (
+    JOBS,
+    OLD_PYTHON,
+    PYTHON,
+    Process,
+    lines_of,
+    peak_rss_mib,
+    run,
+    script,
+    start,
+    touch,
+)
+
+HANDSHAKE = struct.pack("<BI", 0, 0x3C85F7CE)
+HOST = "mark('port', os.environ['MASTER_PORT']); wait_for('go')"
+
+
+def field(data):
+    return struct.pack("<Q", len(data)) + data
+
+
+def connect(port, first=b""):
+    client = socket.create_connection(("127.0.0.1", port), timeout=120)
+    client.sendall(first)
+    return client
+
+
+def answers_ping(client):
+    client.sendall(b"\x0dping")
+    return client.recv(4) == b"ping"
+
+
+def was_dropped(client):
+    try:
+        return client.recv(1) == b""
+    except ConnectionResetError:
+        return True
+
+
+def listening_addresses():
+    tables = (Path("/proc/net", name).read_text().splitlines() for name in ("tcp", "tcp6"))
+    rows = (row.split() for table in tables for row in table)
+    return {row[1].split(":")[0] for row in rows if row[3] == "0A"}
+
+
+@pytest.mark.parametrize("python", [PYTHON, OLD_PYTHON], ids=["2.14", "2.1"])
+def test_it_answers_as_pytorchs_own_server_does(python):
+    theirs = Process(python, JOBS / "store_calls.py", "own")
+    ours = run(JOBS / "store_calls.py", "launcher", env={"PYTHON_EXEC": python})
+    assert theirs.code == 0
+    assert ours.out == theirs.out and "get b'here'" in ours.out
+
+
+def test_a_delete_of_torch_2_0_is_understood():
+    job = start(script(HOST))
+    client = connect(*job.marked("port"), b"\x00" + field(b"/k") + field(b"v"))
+    for deleted in (1, 0):
+        client.sendall(b"\x08" + field(b"/k"))
+        assert client.recv(8) == struct.pack("<q", deleted)
+
+
+def test_one_node_listens_on_loopback_only():
+    start(script(HOST)).marked("port")
+    assert listening_addresses() == {"0100007F"}
+
+
+@pytest.mark.parametrize(
+    "garbage",
+    [
+        b"GET / HTTP/1.1\r\n\r\n",
+        b"\x00\xef\xbe\xad\xde",
+        HANDSHAKE + b"\x63",
+        HANDSHAKE + b"\x01" + struct.pack("<Q", 1 << 62),
+        HANDSHAKE + b"\x01" + field(b"k") + struct.pack("<Q", (8 << 20) + 1),
+        HANDSHAKE + b"\x06" + struct.pack("<Q", 131073),
+        HANDSHAKE + b"\x01" + field(b"k") + field(b"text") + b"\x04" + field(b"k") + bytes(8),
+    ],
+    ids=["http", "magic", "opcode", "key", "value", "count", "add to text"],
+)
+def test_a_bad_request_costs_only_its_connection(garbage):
+    job = start(script(HOST))
+    (port,) = job.marked("port")
+    good, stalled = connect(port, HANDSHAKE), connect(port, HANDSHAKE + b"\x01\x05")
+    assert was_dropped(connect(port, garbage))
+    assert answers_ping(good)
+    stalled.close()
+    touch("go")
+    assert job.code == 0
+    assert ("the store dropped a client" in job.err) == garbage.startswith(HANDSHAKE)
+
+
+def test_a_client_that_reads_slowly_gets_everything_and_costs_no_memory():
+    job = start(script(HOST))
+    (port,) = job.marked("port")
+    value = os.urandom(1 << 20)
+    slow = connect(port, HANDSHAKE + b"\x01" + field(b"k") + field(value))
+    slow.sendall((b"\x03" + field(b"k")) * 300)
+    assert answers_ping(connect(port, HANDSHAKE))
+    replies = slow.makefile("rb")
+    assert all(replies.read(8 + len(value)) == field(value) for _ in range(300))
+    assert peak_rss_mib(job.pid) < 40
+
+
+def test_twenty_default_launches_at_once():
+    jobs = [start("--nproc=2", script(HOST)) for _ in range(20)]
+    jobs[0].until(lambda: len(lines_of("port")) == 40)
+    touch("go")
+    assert [job.code for job in jobs] == [0] * 20
+    assert len(set(lines_of("port"))) == 20
+
+
+def test_a_busy_port_fails_at_once_and_names_its_owner():
+    owner = start("--master-port=29500", script(HOST))
+    owner.marked("port")
+    job = run("--master-port=29500", script("ready()"), expect=125)
+    assert "port 29500 is in use by rankrun" in job.err and f"(pid {owner.pid})" in job.err
+    assert not lines_of("ready.0")

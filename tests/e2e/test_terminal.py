@@ -1,0 +1,108 @@
+"""A person at a real terminal, with a real interactive shell."""
+
+import fcntl
+import os
+import select
+import termios
+
+import pytest
+from harness import RANKRUN, UID, Process, script, state_of, survivors, touch, until
+
+
+class Terminal:
+    def __init__(self):
+        self.master, slave = os.openpty()
+        os.fchown(slave, UID, -1)
+        self.unread = ""
+        self.shell = Process(
+            *("bash", "--norc", "--noediting", "-i"),
+            env={"PS1": "$ ", "TERM": "dumb"},
+            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+        self.expect("$ ")
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def expect(self, text):
+        def shown():
+            while select.select([self.master], [], [], 0)[0]:
+                self.unread += os.read(self.master, 65536).decode()
+            return text in self.unread
+
+        try:
+            until(shown, text)
+        except AssertionError as error:
+            raise AssertionError(f"{error}; the screen has {self.unread!r}") from None
+        before, _, self.unread = self.unread.partition(text)
+        return before
+
+    def expect_status(self, status):
+        self.expect("$ ")
+        self.type("echo status=$?\n")
+        self.expect(f"status={status}")
+
+
+def test_ctrl_z_fg_and_ctrl_c():
+    terminal = Terminal()
+    source = """
+        assert all(os.isatty(fd) for fd in (0, 1, 2))
+        family(); note_signals("rank")
+        wait_for("go"); print("resumed"); wait_for("got.rank"); print("saving"); idle()
+    """
+    terminal.type(f"{RANKRUN} --shutdown-timeout 1h {script(source)}\n")
+    pids = terminal.shell.marked("listening.rank", "daemon.0")
+    terminal.type("\x1a")
+    terminal.expect("Stopped")
+    until(lambda: {state_of(pid) for pid in pids} == {"T"})
+    touch("go")
+    terminal.type("fg\n")
+    terminal.expect("resumed")
+    terminal.type("\x03")
+    terminal.expect("saving")
+    terminal.type("\x03")
+    terminal.expect_status(130)
+    assert survivors() == {terminal.shell.pid}
+
+
+@pytest.mark.parametrize(
+    ("flags", "stop"),
+    [
+        ("", "if RANK == 1: breakpoint()"),
+        ("--tee 3", "if RANK == 1: breakpoint()"),
+        (
+            "",
+            "import torch.distributed as d; d.init_process_group(); d.breakpoint(1); d.barrier()",
+        ),
+    ],
+    ids=["plain", "teed", "distributed"],
+)
+def test_breakpoints(flags, stop):
+    terminal = Terminal()
+    terminal.type(f"{RANKRUN} --nproc-per-node 2 {flags} {script(stop)}\n")
+    terminal.expect("(Pdb) ")
+    terminal.type("p int(__import__('os').environ['RANK']) + 41000\n")
+    terminal.expect("41001")
+    terminal.expect("(Pdb) ")
+    terminal.type("c\n")
+    terminal.expect_status(0)
+
+
+def test_a_progress_bar_is_shown_while_it_is_drawn():
+    terminal = Terminal()
+    source = r"""
+        print("\r 10%", end=""); wait_for("go"); print("\r100%")
+    """
+    terminal.type(f"{RANKRUN} --tee 1 {script(source)}\n")
+    terminal.expect("\r[default0]: 10%")
+    touch("go")
+    assert terminal.expect("\r[default0]:100%") == ""
+
+
+def test_closing_the_terminal_ends_the_job():
+    terminal = Terminal()
+    terminal.type(f"{RANKRUN} {script('family(); idle()')}\n")
+    terminal.shell.marked("ready.0")
+    os.close(terminal.master)
+    until(lambda: not survivors())

@@ -1,0 +1,14 @@
+# The Python that runs the tests and their jobs, with the torchrun that they compare against.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python =3.13
+  - pytorch-cpu =2.14
+  - numpy
+  - lightning
+  - cuda-nvml-dev
+  - pytest
+  - pytest-xdist
+  - ruff
+  - mypy
