@@ -75,12 +75,12 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
 
   bool Drained() {
     const std::lock_guard lock(mutex_);
-    return (queue_.empty() && !writing_) || Clock::now() >= GiveUpAt();
+    return (queue_.empty() && in_flight_ == 0) || Clock::now() >= GiveUpAt();
   }
 
-  Bytes dropped() {
+  Bytes undelivered() {
     const std::lock_guard lock(mutex_);
-    return dropped_;
+    return dropped_ + static_cast<Bytes>(queue_.size() + in_flight_);
   }
 
   void Close() {
@@ -98,7 +98,7 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
   void Add(const void* source, std::string_view prefix, std::string_view text,
            bool continues_line) {
     if (text.empty()) return;
-    if (queue_.empty() && !writing_) progressed_at_ = queued_at_ = Clock::now();
+    if (queue_.empty() && in_flight_ == 0) progressed_at_ = queued_at_ = Clock::now();
     if (open_line_ != source || !continues_line) {
       if (continues_line && text.starts_with('\n')) {  // that line has been ended for it
         text.remove_prefix(1);
@@ -137,7 +137,7 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
       if (queue_.empty()) return;
       batch.clear();
       batch.swap(queue_);
-      writing_ = true;
+      in_flight_ = batch.size();
       changed_.notify_all();
       for (std::string_view rest = batch; !rest.empty();) {
         const std::string_view part = LeadingLines(rest, largest_write);
@@ -145,9 +145,9 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
         const bool written = static_cast<bool>(WriteAll(fd_, part));
         lock.lock();
         rest.remove_prefix(written ? part.size() : rest.size());
+        in_flight_ = rest.size();
         progressed_at_ = Clock::now();
       }
-      writing_ = false;
     }
   }
 
@@ -158,7 +158,7 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
   const void* open_line_ = nullptr;  // the source whose line is unfinished
   bool open_line_is_bar_ = false;
   bool started_ = false;
-  bool writing_ = false;
+  size_t in_flight_ = 0;  // taken from the queue and not yet written
   bool closed_ = false;
   Instant progressed_at_;
   Instant queued_at_;
@@ -190,8 +190,9 @@ void Console::Hurry(Duration grace) {
 
 bool Console::Drained() { return outlets_.out->Drained() && outlets_.err->Drained(); }
 
-Bytes Console::dropped() {
-  return outlets_.out->dropped() + (outlets_.err == outlets_.out ? 0 : outlets_.err->dropped());
+Bytes Console::undelivered() {
+  return outlets_.out->undelivered() +
+         (outlets_.err == outlets_.out ? 0 : outlets_.err->undelivered());
 }
 
 }  // namespace rankrun

@@ -29,7 +29,7 @@ void SayNow(std::string_view message);
 class Console {
  public:
   // How long a reader may take nothing before it counts as stuck.
-  static constexpr Duration kPatience = 5s;
+  static constexpr Duration kPatience = 10s;
 
   Console();
   ~Console();
@@ -47,8 +47,8 @@ class Console {
   void Hurry(Duration grace);
   // Whether nothing is left to wait for: all is written, or cannot be.
   bool Drained();
-  // Bytes of ranks' output dropped because a reader was stuck.
-  Bytes dropped();
+  // Bytes that were dropped because a reader was stuck, or are still waiting for it.
+  Bytes undelivered();
 
  private:
   class Outlet;

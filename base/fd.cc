@@ -38,14 +38,14 @@ Result<std::pair<Fd, Fd>> MakeSocketPair(int type) {
 
 void SetNonBlocking(int fd) { fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK); }
 
-Status WriteAll(int fd, std::string_view data) {
+Status WriteAll(int fd, std::string_view data, int patience_ms) {
   while (!data.empty()) {
     const ssize_t written = write(fd, data.data(), data.size());
     if (written >= 0) {
       data.remove_prefix(written);
     } else if (errno == EAGAIN) {  // whoever shares the stream may have made it non-blocking
       pollfd writable{.fd = fd, .events = POLLOUT};
-      poll(&writable, 1, -1);
+      if (poll(&writable, 1, patience_ms) == 0) return Fail("cannot write: nothing is reading");
     } else if (errno != EINTR) {
       return FailWithErrno("cannot write");
     }

@@ -42,7 +42,8 @@ Result<Pipe> MakePipe();
 Result<std::pair<Fd, Fd>> MakeSocketPair(int type);
 
 void SetNonBlocking(int fd);
-Status WriteAll(int fd, std::string_view data);
+// If `fd` is non-blocking and takes nothing for `patience_ms`, this fails.
+Status WriteAll(int fd, std::string_view data, int patience_ms = -1);
 // Reads up to the end of the file, or the first `limit` bytes of a longer one.
 Result<std::string> ReadAll(int fd, size_t limit);
 

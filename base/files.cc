@@ -58,7 +58,10 @@ Result<std::string> ReadFileTail(const std::string& path, size_t limit) {
 
 Status WriteExistingFile(const std::string& path, std::string_view text) {
   RANKRUN_ASSIGN(const Fd fd, Open(path, O_WRONLY | O_NONBLOCK | O_APPEND));
-  return WriteAll(fd.get(), text);
+  constexpr int kPatienceMs = 2000;
+  const Status written = WriteAll(fd.get(), text, kPatienceMs);
+  if (written) return kOk;
+  return Error{fmt::format("{}: {}", path, written.error().message), written.error().number};
 }
 
 Status WriteFileAtomically(const std::string& path, std::string_view text) {

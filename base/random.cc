@@ -1,6 +1,6 @@
 #include "base/random.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <random>
 #include <string_view>

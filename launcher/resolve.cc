@@ -124,6 +124,11 @@ Status ResolveRanks(const Settings& settings, ResolvedJob& job) {
   RANKRUN_TRY(ResolveStore(settings, spec));
   Devices devices(spec.environment);
   RANKRUN_ASSIGN(spec.ranks, devices.CountRanks(settings.ranks));
+  if (const std::set<int>& shown = spec.logs.shown_ranks;
+      !shown.empty() && *shown.begin() >= spec.ranks) {
+    return Fail("--local-ranks-filter would hide every rank; use local ranks from 0 to {}",
+                spec.ranks - 1);
+  }
   if (settings.virtual_local_rank) {
     RANKRUN_ASSIGN(spec.virtual_devices, devices.OnePerRank(spec.ranks));
   }

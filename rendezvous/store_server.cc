@@ -100,10 +100,10 @@ struct StoreServer::Connection {
 };
 
 StoreServer::StoreServer(EventLoop& loop, StoreListeners listeners,
-                         std::function<void(const std::string&)> on_refusal)
+                         std::function<void(const std::string&)> on_trouble)
     : loop_(loop),
       listeners_(std::move(listeners)),
-      on_refusal_(std::move(on_refusal)),
+      on_trouble_(std::move(on_trouble)),
       resume_accepting_(loop, [this] { WantConnections(true); }) {
   for (const Fd& socket : listeners_.sockets) {
     accepting_.push_back(
@@ -132,6 +132,7 @@ void StoreServer::AcceptFrom(int listener_fd) {
     Result<Fd> fd = Accept(listener_fd);
     if (!fd) {
       if (fd.error().number == EAGAIN || fd.error().number == ECONNABORTED) return;
+      on_trouble_("the store " + fd.error().message + "; raise ulimit -Hn");
       WantConnections(false);  // out of descriptors: the listener would stay ready, and spin
       resume_accepting_.SetAfter(100ms);
       return;
@@ -189,7 +190,10 @@ void StoreServer::Serve(Store::Client client) {
   }
   connection.watch.WantInput(!connection.held_back);
   if (error.empty()) return;
-  if (connection.is_pytorch) on_refusal_(error);  // a port scanner is not worth a message
+  if (connection.is_pytorch) {  // a port scanner is not worth a message
+    on_trouble_(fmt::format(
+        "the store dropped a client because {}; with --store-host rank0, PyTorch hosts it", error));
+  }
   Drop(client);
 }
 

@@ -26,9 +26,9 @@ Result<StoreListeners> ListenForLocalRanks(const std::string& host, uint16_t por
 // Serves a Store over TCP. A client that misbehaves loses its connection and nothing else.
 class StoreServer {
  public:
-  // `on_refusal` hears why a PyTorch client was dropped.
+  // `on_trouble` gets a message for the user when a PyTorch client cannot be served.
   StoreServer(EventLoop& loop, StoreListeners listeners,
-              std::function<void(const std::string&)> on_refusal);
+              std::function<void(const std::string&)> on_trouble);
   ~StoreServer();
 
   uint16_t port() const { return listeners_.port; }
@@ -48,7 +48,7 @@ class StoreServer {
 
   EventLoop& loop_;
   StoreListeners listeners_;
-  std::function<void(const std::string&)> on_refusal_;
+  std::function<void(const std::string&)> on_trouble_;
   std::vector<std::unique_ptr<Watch>> accepting_;
   Timer resume_accepting_;
   std::unique_ptr<Store> store_;

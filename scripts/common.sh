@@ -3,6 +3,7 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 DEPS=$ROOT/.deps
+# shellcheck disable=SC2034
 BUILD=${RANKRUN_BUILD_DIR:-$ROOT/build}
 
 say() { echo "== $*" >&2; }

@@ -4,11 +4,14 @@
 
 #include <csignal>
 
+#include "host/process.h"
+
 namespace rankrun {
 namespace {
 
-// Wrappers such as `uv run` pass on a Ctrl-C that the terminal has sent us already.
-constexpr Duration kEchoOfKeyPress = 250ms;
+// Wrappers such as `uv run` pass on a Ctrl-C that the terminal has sent us already, and
+// `timeout` signals first its child and then its group. Neither is a second Ctrl-C.
+constexpr Duration kEcho = 250ms;
 
 }  // namespace
 
@@ -47,11 +50,11 @@ void SignalRouter::Poll() {
 
 void SignalRouter::Stop(const ReceivedSignal& signal) {
   const Instant now = Clock::now();
-  if (signal.from_terminal) {
-    key_pressed_at_ = now;
-  } else if (signal.number == SIGINT && key_pressed_at_ &&
-             now - *key_pressed_at_ < kEchoOfKeyPress) {
-    return;
+  if (signal.number == SIGINT) {
+    if (!signal.from_terminal && now < echoes_until_) return;
+    if (signal.from_terminal || ReadProcess(signal.sender).value_or(Process()).name == "timeout") {
+      echoes_until_ = now + kEcho;
+    }
   }
   Resume();
   if (!told_to_stop_at_) told_to_stop_at_ = now;

@@ -38,7 +38,7 @@ class SignalRouter {
   Handlers handlers_;
   Watch watch_;
   Timer reap_soon_;
-  std::optional<Instant> key_pressed_at_;
+  Instant echoes_until_;
   std::optional<Instant> told_to_stop_at_;
   std::optional<Instant> paused_at_;
 };

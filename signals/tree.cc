@@ -4,7 +4,6 @@
 #include <climits>
 #include <csignal>
 #include <map>
-#include <set>
 #include <thread>
 
 #include "base/units.h"
@@ -17,38 +16,50 @@ namespace {
 constexpr Duration kPatienceForRest = 100ms;
 constexpr Duration kLongestFreeze = 2s;
 
+bool Catches(const Process& process, int signal) {
+  constexpr int kHighestListed = 31;
+  return signal <= kHighestListed && ((process.caught_signals >> (signal - 1)) & 1) != 0;
+}
+
+// A bash with an EXIT trap catches every fatal signal, only to run that trap and die.
+bool CatchesEverything(const Process& process) {
+  return Catches(process, SIGVTALRM) && Catches(process, SIGXCPU) && Catches(process, SIGILL);
+}
+
 }  // namespace
 
 std::vector<Process> Freeze(const FindRoots& find_roots) {
   std::vector<Process> frozen;
-  std::set<ProcessId> known;
+  std::map<ProcessId, Instant> found_at;
   const Instant began = Clock::now();
-  Instant last_found_at = began;
-  Duration pause = 100us;
-  while (Clock::now() - began < kLongestFreeze) {
+  for (Duration pause = 50us; Clock::now() - began < kLongestFreeze;) {
     bool found_new = false;
-    bool all_at_rest = true;
+    bool waiting = false;
+    const bool is_late = Clock::now() - began > kLongestFreeze / 4;
     ChildFinder finder;
     std::vector<Process> pass = find_roots();
     for (size_t at = 0; at < pass.size(); ++at) {
       const Process process = pass[at];
       // A new zombie counts too: its children may have moved to a root that was listed earlier.
-      const bool is_new = known.insert(process.id).second;
+      const auto [entry, is_new] = found_at.try_emplace(process.id, Clock::now());
       found_new |= is_new;
       if (process.dead()) continue;
       if (is_new) frozen.push_back(process);
-      if (is_new || !IsAtRest(process)) {
-        if (SignalProcess(process.id, SIGSTOP)) all_at_rest = false;
+      if (!IsAtRest(process) && SignalProcess(process.id, SIGSTOP) &&
+          Clock::now() - entry->second < kPatienceForRest) {
+        waiting = true;
+        // Its children wait their turn: a shell that sees one stop takes it for finished.
+        if (!is_late) continue;
       }
       for (Process& child : finder.ChildrenOf(process)) pass.push_back(std::move(child));
     }
     if (found_new) {
-      last_found_at = Clock::now();
-    } else if (all_at_rest || Clock::now() - last_found_at > kPatienceForRest) {
+      pause = 50us;
+    } else if (!waiting) {
       break;
     } else {
       std::this_thread::sleep_for(pause);
-      pause = std::min<Duration>(2 * pause, 10ms);
+      pause = std::min<Duration>(2 * pause, 5ms);
     }
   }
   return frozen;
@@ -70,22 +81,22 @@ std::vector<Process> KillTree(const FindRoots& find_roots) {
 }
 
 std::vector<Process> TopmostHandlers(const std::vector<Process>& tree, pid_t leader, int signal) {
-  constexpr int kDepthOfAdopted = INT_MAX / 2;
-  constexpr int kHighestListedSignal = 31;
+  constexpr int kDepthOfAdopted = INT_MAX / 4;
+  constexpr int kLastResort = INT_MAX / 2;
   std::map<pid_t, int> depths;
   std::vector<Process> topmost;
-  int least_depth = INT_MAX;
+  int least_order = INT_MAX;
   for (const Process& process : tree) {
     const auto parent = depths.find(process.parent);
     const int depth = process.id.pid == leader ? 0
                       : parent == depths.end() ? kDepthOfAdopted
                                                : parent->second + 1;
     depths[process.id.pid] = depth;
-    const bool handles =
-        signal <= kHighestListedSignal && ((process.caught_signals >> (signal - 1)) & 1) != 0;
-    if (!handles || process.dead() || depth > least_depth) continue;
-    if (depth < least_depth) topmost.clear();
-    least_depth = depth;
+    if (!Catches(process, signal) || process.dead()) continue;
+    const int order = depth + (CatchesEverything(process) ? kLastResort : 0);
+    if (order > least_order) continue;
+    if (order < least_order) topmost.clear();
+    least_order = order;
     topmost.push_back(process);
   }
   return topmost;

@@ -48,10 +48,6 @@ void Chronicle::JobEnded() {
   outcome_.restarts = std::min(job_.restarts(), job_.attempts() - 1);
   outcome_.ranks = job_.attempt().ranks();
   PrintEvent("job_ended");
-  if (const Bytes dropped = console_.dropped(); dropped > 0) {
-    console_.Say(fmt::format("{} of output was not shown, because nothing was reading it",
-                             FormatSize(dropped)));
-  }
   WriteReports();
   if (outcome_.verdict.cause) return Explain(*outcome_.verdict.cause);
   const std::string notice = LeftoverNotice(untold_cleanup_, spec_.rules.linger);

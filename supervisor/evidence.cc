@@ -12,8 +12,7 @@ namespace {
 
 constexpr size_t kLongestTraceback = 16 * kKiB;
 constexpr size_t kStderrLines = 20;
-// A wrapper script may carry on after one of its Pythons has failed.
-constexpr Duration kWrapperExitsWithin = 60s;
+constexpr Duration kFailureIsStaleAfter = 60s;
 
 // Keeps both ends: the last frames matter most, but a huge message would push them out.
 std::string Shortened(std::string_view text) {
@@ -24,22 +23,29 @@ std::string Shortened(std::string_view text) {
                      text.substr(text.size() - kLongestTraceback / 2));
 }
 
+// The file has a line "raised|exiting PID TIME STATUS" and a traceback, or faulthandler's dump.
 void ReadHookFile(const std::string& path, pid_t leader, event::RankExited& exited) {
-  const std::string text = ReadFile(path).value_or("");
-  const size_t head_end = text.find('\n');
-  const std::vector<std::string_view> head = Words(std::string_view(text).substr(0, head_end));
-  if (head.size() != 3 || head[0] != "raised") {
-    // Then it is faulthandler's, which a process can survive by handling the signal itself.
+  const std::string content = ReadFile(path).value_or("");
+  const std::string_view text = content;
+  if (const size_t dump = text.rfind("Fatal Python error: "); dump != std::string_view::npos) {
+    // A process can survive such a signal by handling it.
     if (exited.status.signal != SIGKILL && exited.status.signal != SIGTERM) {
-      exited.evidence.traceback = Shortened(text);
+      exited.evidence.traceback = Shortened(text.substr(dump));
     }
     return;
   }
-  const double seconds = std::clamp(ToDecimal(head[2]).value_or(0), 0.0, 1e9);
-  const Instant raised_at(FromSeconds(seconds));
-  if (ToNumber<pid_t>(head[1]) != leader && exited.at - raised_at > kWrapperExitsWithin) return;
-  exited.evidence.raised_at = raised_at;
-  exited.evidence.traceback = Shortened(std::string_view(text).substr(head_end + 1));
+  const size_t head_end = text.find('\n');
+  const std::vector<std::string_view> head = Words(text.substr(0, head_end));
+  if (head.size() != 4) return;
+  const Instant at(FromSeconds(std::clamp(ToDecimal(head[2]).value_or(0), 0.0, 1e9)));
+  const std::optional<int> status = ToNumber<int>(head[3]);
+  const bool doomed = head[0] == "raised" && ToNumber<pid_t>(head[1]) == leader;
+  // SystemExit can be caught, and a wrapper script can carry on after a Python has failed.
+  if (!doomed && (exited.status.signal != 0 || exited.at - at > kFailureIsStaleAfter)) return;
+  exited.evidence.raised_at = at;
+  exited.evidence.was_doomed = doomed;
+  exited.evidence.exit_code = status;
+  exited.evidence.traceback = Shortened(text.substr(head_end + 1));
 }
 
 Json ReadErrorFile(const std::string& path) {

@@ -121,9 +121,7 @@ class Supervisor {
     store_port_ = listeners->port;
     if (spec_.store.hosted_by_rank0) return kOk;
     store_.emplace(loop_, std::move(*listeners), [this](const std::string& why) {
-      if (std::exchange(reported_store_refusal_, true)) return;
-      console_.Say(fmt::format(
-          "the store dropped a client because {}; with --store-host rank0, PyTorch hosts it", why));
+      if (!std::exchange(reported_store_trouble_, true)) console_.Say(why);
     });
     return kOk;
   }
@@ -250,7 +248,16 @@ class Supervisor {
   void Do(const action::Exit& /*unused*/) {
     chronicle_->JobEnded();
     if (folder_) folder_->Remove();
-    awaiter_.Await([this] { return console_.Drained(); }, [this] { loop_.Stop(); });
+    AfterOutput([this] {
+      if (const Bytes lost = console_.undelivered(); lost > 0) {
+        console_.Say(FormatSize(lost) + " of output was not shown, because nothing was reading it");
+      }
+      AfterOutput([this] { loop_.Stop(); });
+    });
+  }
+
+  void AfterOutput(std::function<void()> then) {
+    awaiter_.Await([this] { return console_.Drained(); }, std::move(then));
   }
 
   bool OutOfPatience(Instant waiting_since) const {
@@ -274,7 +281,7 @@ class Supervisor {
 
   std::optional<StoreServer> store_;
   uint16_t store_port_ = 0;
-  bool reported_store_refusal_ = false;
+  bool reported_store_trouble_ = false;
   std::optional<RunFolder> folder_;
   std::string hook_folder_;
   std::unique_ptr<FileTimer> file_timer_;

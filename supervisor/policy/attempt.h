@@ -14,7 +14,7 @@ namespace rankrun {
 class Attempt {
  public:
   // A rank that only lost a peer is a victim, and the culprit is given this long to show itself.
-  static constexpr Duration kWaitForCulprit = 1s;
+  static constexpr Duration kWaitForCulprit = 5s;
   static constexpr Duration kQuietGrace = 2s;
 
   Attempt(Rules rules, int ranks, Instant now);

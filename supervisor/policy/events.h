@@ -15,8 +15,10 @@ namespace rankrun {
 // What is known about a rank's end besides its status.
 struct Evidence {
   std::string traceback;
-  std::optional<Instant> raised_at;  // of an uncaught exception
-  std::vector<Detail> details;       // replace the general advice
+  std::optional<Instant> raised_at;  // of the exception or sys.exit that it seems to have left by
+  bool was_doomed = false;  // its own first process did not catch it, so it failed whatever we did
+  std::optional<int> exit_code;  // that this exception or call leads to
+  std::vector<Detail> details;   // replace the general advice
 };
 
 namespace event {

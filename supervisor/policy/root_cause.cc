@@ -25,11 +25,13 @@ bool EndedByUs(const RankHistory& rank) {
 
 std::optional<Instant> FailedAt(const RankHistory& rank) {
   if (!rank.end || rank.end->status.ok()) return std::nullopt;
-  const std::optional<Instant>& raised_at = rank.end->evidence.raised_at;
-  if (raised_at && *raised_at < rank.first_signalled_at.value_or(Instant::max())) {
-    return std::min(*raised_at, rank.end->at);
-  }
-  return EndedByUs(rank) ? std::nullopt : std::optional(rank.end->at);
+  const Evidence& evidence = rank.end->evidence;
+  const Instant failed_at = std::min(evidence.raised_at.value_or(Instant::max()), rank.end->at);
+  if (!EndedByUs(rank)) return failed_at;
+  // It was on its way out when we stopped it. If it then left by itself, its status says so too.
+  const bool was_leaving = evidence.raised_at && failed_at < rank.first_signalled_at &&
+                           (evidence.was_doomed || rank.end->status.code == evidence.exit_code);
+  return was_leaving ? std::optional(failed_at) : std::nullopt;
 }
 
 std::optional<Detail> AdviceOn(int signal) {
@@ -77,7 +79,7 @@ Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
   return cause;
 }
 
-void NoteEarlyLeavers(const std::vector<RankHistory>& ranks, Instant failed_at, Cause& cause) {
+void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, Cause& cause) {
   for (const RankHistory& rank : ranks) {
     // Its sockets closed on its way out, so it may be reaped just after its peer has failed.
     if (rank.end && rank.end->status.ok() && !EndedByUs(rank) && rank.end->at < failed_at + 1s) {
@@ -89,6 +91,8 @@ void NoteEarlyLeavers(const std::vector<RankHistory>& ranks, Instant failed_at, 
       return;
     }
   }
+  cause.details.push_back(
+      {"why", "it lost a peer, so it is probably a victim: another rank closed its connections"});
 }
 
 }  // namespace
@@ -123,7 +127,7 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
   if (first == nullptr) return std::nullopt;
   const auto [blames_peer, failed_at] = first_order;
   Cause cause = Describe(*first, failed_at, started_at);
-  if (blames_peer) NoteEarlyLeavers(ranks, failed_at, cause);
+  if (blames_peer) ExplainLostPeer(ranks, failed_at, cause);
   return cause;
 }
 

@@ -11,6 +11,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import TracebackType
+    from typing import NoReturn
 
 _HERE = os.path.dirname(__file__)
 _FIRST_SPARE_FD = 200
@@ -23,21 +24,39 @@ class _Recorder:
         self.saved = False
         self.next_hook = sys.excepthook
 
-    def save(self, error: BaseException) -> None:
-        if self.saved or os.getpid() != self.pid:
+    def write(self, how: str, status: int, error: "BaseException | None") -> None:
+        if os.getpid() != self.pid:
             return
-        self.saved = True
         try:
             import time
 
-            head = f"raised {self.pid} {time.clock_gettime(time.CLOCK_MONOTONIC)}\n"
-            import traceback
+            text = f"{how} {self.pid} {time.clock_gettime(time.CLOCK_MONOTONIC)} {status}\n"
+            if error is not None:
+                import traceback
 
-            lines = traceback.format_exception(type(error), error, error.__traceback__)
+                text += "".join(traceback.format_exception(type(error), error, error.__traceback__))
             with open(self.path, "w", encoding="utf-8", errors="replace") as file:
-                file.write(head + "".join(lines))
+                file.write(text)
         except Exception:
             pass
+
+    def save(self, error: BaseException) -> None:
+        if not self.saved:
+            self.saved = True
+            self.write("raised", 1, error)
+
+    def wrap_exit(self) -> None:
+        """Covers `except Exception: log(); sys.exit(1)`, which no excepthook sees."""
+        real_exit = sys.exit
+
+        def exit(status: "str | int | None" = None) -> "NoReturn":
+            if status and not self.saved:
+                code = status & 0xFF if isinstance(status, int) else 1
+                self.write("exiting", code, sys.exc_info()[1])
+            real_exit(status)
+
+        exit.__module__, exit.__qualname__, exit.__doc__ = "sys", "exit", real_exit.__doc__
+        sys.exit = exit
 
     def excepthook(
         self, kind: "type[BaseException]", error: BaseException, trace: "TracebackType | None"
@@ -60,15 +79,17 @@ def _record_crashes(path: str) -> None:
     import faulthandler
     import fcntl
 
-    # Opening empties the file, which drops what an earlier Python of this rank had left.
-    opened = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+    if faulthandler.is_enabled():
+        return
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
-        if not faulthandler.is_enabled():
-            spare = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, _FIRST_SPARE_FD)
-            faulthandler.enable(spare, all_threads=False)
-            os.register_at_fork(after_in_child=faulthandler.disable)
-    finally:
-        os.close(opened)
+        # Out of the way of programs that close low descriptors and count on their numbers.
+        spare = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_SPARE_FD)
+        os.close(fd)
+    except OSError:
+        spare = fd
+    faulthandler.enable(spare, all_threads=False)
+    os.register_at_fork(after_in_child=faulthandler.disable)
 
 
 def _install(path: str) -> None:
@@ -76,6 +97,7 @@ def _install(path: str) -> None:
 
     recorder = _Recorder(path)
     sys.excepthook = recorder.excepthook
+    recorder.wrap_exit()
     atexit.register(recorder.at_exit)
     _record_crashes(path)
 

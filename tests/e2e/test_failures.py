@@ -70,6 +70,36 @@ def test_a_caught_exception_is_not_the_cause():
     assert "division" not in closing_block(run(script(source), expect=4))
 
 
+def test_an_exception_that_a_wrapper_tolerated_is_not_the_cause():
+    wrapper = """
+        if [ "$RANK" = 0 ]; then "$PYTHON_EXEC" -c 'import apex'; echo >tolerated; sleep 999; fi
+        until [ -e tolerated ]; do :; done; exit 7
+    """
+    assert "rank 1" in closing_block(run(TWO, "--no-python", "sh", "-c", wrapper, expect=7))
+
+
+def test_a_later_python_does_not_erase_the_traceback():
+    wrapper = '"$PYTHON_EXEC" -c "1 / 0"; "$PYTHON_EXEC" -c pass; exit 1'
+    assert "division" in closing_block(run("--no-python", "sh", "-c", wrapper, expect=1))
+
+
+def test_an_exception_that_ends_in_sys_exit_is_shown_and_ordered():
+    source = """
+        import atexit
+        try:
+            if RANK == 0:
+                wait_for("closed"); raise RuntimeError("Connection closed by peer")
+            raise ValueError("the real one")
+        except Exception:
+            if RANK == 1:
+                mark("closed"); wait_for("victim")
+                wait_until(lambda: not os.path.exists("/proc/" + open("victim").read().strip()))
+            atexit.register(mark, "victim")
+            sys.exit(10 + RANK)
+    """
+    assert closing_block(run(TWO, script(source), expect=11)).endswith("the real one\n")
+
+
 def test_the_hook_chains_and_leaves_no_trace():
     (WORK / "site").mkdir()
     (WORK / "site/sitecustomize.py").write_text("THEIRS = True")

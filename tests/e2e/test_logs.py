@@ -54,6 +54,13 @@ def test_a_stuck_reader_of_both_streams_does_not_delay_a_stop():
     assert processes() == {}
 
 
+def test_output_that_a_reader_never_took_is_reported():
+    source = "os.write(1, b'line\\n' * 40000)"
+    job = start("--tee=1", "--report=/dev/stdout", script(source), stdout=subprocess.PIPE)
+    assert job.code == 0
+    assert "KiB of output was not shown" in job.err
+
+
 def test_a_closed_reader_is_harmless():
     read, write = os.pipe()
     os.close(read)

@@ -121,7 +121,7 @@ def test_a_notice_goes_to_the_topmost_handler_only(number):
         loader = child(lambda: (note_signals("loader", [{number}]), wait_for("got.script")))
         os.waitpid(loader, 0)
     """
-    job = start("--no-python", "sh", "-c", '"$PYTHON_EXEC" "$0"; exit', script(source))
+    job = start("--no-python", "bash", "-c", 'trap true EXIT; "$PYTHON_EXEC" "$0"', script(source))
     job.marked("listening.loader")
     job.signal(number)
     assert (job.code, job.err) == (0, "")
@@ -150,6 +150,19 @@ def test_sigtstp_pauses_every_process_until_sigcont():
     until(lambda: {state_of(pid) for pid in [job.pid, *pids]} == {"T"})
     touch("go")
     job.signal(signal.SIGCONT)
+    assert (job.code, job.err) == (0, "")
+
+
+def test_a_shell_with_job_control_never_sees_a_pause():
+    source = "ready(); wait_for('go')"
+    job = start("--no-python", "bash", "-c", 'set -m; "$PYTHON_EXEC" "$0"; exit', script(source))
+    (rank,) = job.marked("ready.0")
+    for _ in range(30):
+        job.signal(signal.SIGTSTP)
+        job.until(lambda: state_of(rank) == state_of(job.pid) == "T")
+        job.signal(signal.SIGCONT)
+        job.until(lambda: "T" not in processes().values())
+    touch("go")
     assert (job.code, job.err) == (0, "")
 
 

@@ -31,6 +31,7 @@ BAD_USAGE = [
     ("--rdzv-conf=join_timout=5 job.py", "did you mean join_timeout?"),
     ("--logs-specs=mine job.py", "plug-in"),
     ("--signals-to-handle=SIGTREM job.py", "did you mean SIGTERM?"),
+    ("--local-ranks-filter=5 job.py", "hide every rank"),
     ("--tee=4 job.py", "3 (both)"),
     ("--standalone=1 job.py", "takes no value"),
     ("-m --no-python job.py", "contradict"),

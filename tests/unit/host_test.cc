@@ -37,7 +37,8 @@ TEST(Process, AReusedPidIsNotSignalled) {
 
 TEST(Tree, ANoticeGoesToTheTopmostHandlers) {
   const auto process = [](pid_t pid, pid_t parent, bool handles) {
-    return Process{.id = {pid}, .parent = parent, .caught_signals = handles ? ~0ULL : 0};
+    return Process{
+        .id = {pid}, .parent = parent, .caught_signals = handles ? 1ULL << (SIGUSR1 - 1) : 0};
   };
   const auto chosen = [](const std::vector<Process>& tree) {
     std::vector<pid_t> pids;

@@ -76,7 +76,7 @@ TEST(Policy, TheRankThatRaisedFirstIsTheCauseEvenIfWeEndIt) {
   run.now += 1s;
   run.Exits(0, {.code = 5});
   run.now += 1ms;
-  run.Exits(1, {.signal = SIGTERM}, {"ValueError", raised_at});
+  run.Exits(1, {.signal = SIGTERM}, {"ValueError", raised_at, true});
   run.CleansUp();
   EXPECT_EQ(run.job.verdict().cause->local_rank, 1);
   EXPECT_EQ(run.job.verdict().exit_code, 1);
