@@ -1,7 +1,20 @@
 add_library(rankrun_host STATIC
-  environment.cc gpu.cc gpu_probe.cc installation.cc net.cc numa.cc nvml.cc process.cc
-  process_tag.cc run_folder.cc spawn.cc)
+  ipc/claims.cc ipc/journal.cc ipc/object.cc ipc/sweep.cc
+  environment.cc gpu.cc gpu_probe.cc holders.cc installation.cc mappings.cc net.cc numa.cc nvml.cc
+  process.cc process_tag.cc run_folder.cc run_record.cc spawn.cc)
 target_link_libraries(rankrun_host PUBLIC rankrun_base PRIVATE ${CMAKE_DL_LIBS})
 if(TARGET Boost::process)
   target_link_libraries(rankrun_host PRIVATE Boost::process)
 endif()
+
+# Loaded into every process of a job: plain C, with nothing but libc.
+add_library(rankrun_journal MODULE preload/hooks.c preload/recorder.c)
+target_include_directories(rankrun_journal PRIVATE "${PROJECT_SOURCE_DIR}")
+target_compile_definitions(rankrun_journal PRIVATE _GNU_SOURCE)
+# Fortified headers define open() inline, which would clash with the hook.
+target_compile_options(rankrun_journal PRIVATE -fvisibility=hidden -U_FORTIFY_SOURCE -Wp,-U_FORTIFY_SOURCE -fno-sanitize=all)
+# Before glibc 2.34 the hooked functions are in these libraries, and must be in the global scope.
+target_link_options(rankrun_journal PRIVATE LINKER:--no-as-needed,-z,now -fno-sanitize=all)
+target_link_libraries(rankrun_journal PRIVATE rt pthread ${CMAKE_DL_LIBS})
+set_target_properties(rankrun_journal PROPERTIES OUTPUT_NAME rankrun-journal
+  LIBRARY_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}" SKIP_BUILD_RPATH ON)

@@ -71,6 +71,14 @@ bool IsAlive(ProcessId id) {
   return process && process->id == id && !process->dead();
 }
 
+Duration AgeOf(ProcessId id) {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  const Duration tick = Duration(1s) / sysconf(_SC_CLK_TCK);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec) -
+         static_cast<int64_t>(id.started) * tick;
+}
+
 bool IsAtRest(const Process& process) {
   if (!CannotRun(process.state)) return false;
   if (process.threads <= 1) return true;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "base/units.h"
 
 namespace rankrun {
 
@@ -36,6 +37,8 @@ struct Process {
 std::optional<Process> ParseStat(std::string_view line);
 std::optional<Process> ReadProcess(pid_t pid);
 bool IsAlive(ProcessId id);
+// Too much by up to a clock tick.
+Duration AgeOf(ProcessId id);
 // Whether no thread of the process can run until it is continued.
 bool IsAtRest(const Process& process);
 

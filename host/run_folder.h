@@ -11,6 +11,9 @@
 
 namespace rankrun {
 
+// As FitsPattern reads it.
+inline constexpr const char* kRunFolderPattern = "run-????????????";
+
 // Where a user's runs keep their folders, best first. It does not follow TMPDIR or
 // XDG_RUNTIME_DIR while /tmp will do, since whoever sweeps later may have other values.
 std::vector<std::string> StateFolderCandidates(const Environment& environment, uid_t user);

@@ -1,4 +1,5 @@
 add_library(rankrun_launcher STATIC
+  clean.cc clean_report.cc
   command_line.cc completion.cc devices.cc dry_run.cc help.cc options.cc resolve.cc settings.cc
   values.cc)
 target_link_libraries(rankrun_launcher PUBLIC rankrun_supervisor PRIVATE CLI11::CLI11)
@@ -6,6 +7,7 @@ target_link_libraries(rankrun_launcher PUBLIC rankrun_supervisor PRIVATE CLI11::
 add_executable(rankrun main.cc)
 target_compile_definitions(rankrun PRIVATE RANKRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(rankrun PRIVATE rankrun_launcher)
+add_dependencies(rankrun rankrun_journal)
 # Every keeper is this program started anew, and loading a shared C++ runtime doubles that cost.
 target_link_options(rankrun PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
 set_target_properties(rankrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

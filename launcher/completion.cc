@@ -7,7 +7,7 @@
 namespace rankrun {
 namespace {
 
-constexpr const char* kSubcommands = "launch exec";
+constexpr const char* kSubcommands = "launch exec clean";
 
 std::string ForBash() {
   std::string flags;

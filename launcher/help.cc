@@ -16,6 +16,7 @@ constexpr const char* kUsage = R"(Usage:
   rankrun [FLAGS] SCRIPT [ARGS]         run a PyTorch job, as torchrun does
   rankrun launch [FLAGS] SCRIPT [ARGS]  the same, as python -m torch.distributed.launch does
   rankrun exec [FLAGS] -- COMMAND       supervise one command that starts its own ranks
+  rankrun clean [--dry-run] [--json]    clean up after dead runs; see rankrun clean --help
 )";
 
 constexpr const char* kFooter = R"(
@@ -28,12 +29,20 @@ Exit status: the failed rank's own; 128+N for signal N; 2 for bad usage; 125 if 
 Example: rankrun --nproc-per-node gpu --max-restarts 3 train.py --lr 3e-4
 )";
 
+constexpr const char* kCleanUsage = R"(Usage: rankrun clean [FLAGS]
+
+Ends the processes and removes the shared memory of your runs whose launcher was killed. It also
+lists GPU holders and /dev/shm files that other launchers left, and asks before it removes those.
+)";
+
 // CLI11's own layout differs from version to version, so this one is spelled out.
 class Layout : public CLI::Formatter {
  public:
+  Layout(std::string head, std::string foot) : head_(std::move(head)), foot_(std::move(foot)) {}
+
   std::string make_help(const CLI::App* app, std::string /*name*/,
                         CLI::AppFormatMode mode) const override {
-    return kUsage + make_groups(app, mode) + kFooter;
+    return head_ + make_groups(app, mode) + foot_;
   }
 
   std::string make_option(const CLI::Option* option, bool /*positional*/) const override {
@@ -54,6 +63,10 @@ class Layout : public CLI::Formatter {
     break_line();
     return text;
   }
+
+ private:
+  std::string head_;
+  std::string foot_;
 };
 
 }  // namespace
@@ -61,7 +74,7 @@ class Layout : public CLI::Formatter {
 std::string HelpText(Mode mode) {
   CLI::App app;
   app.set_help_flag();
-  app.formatter(std::make_shared<Layout>());
+  app.formatter(std::make_shared<Layout>(kUsage, kFooter));
   for (const Option& option : AllOptions()) {
     if (!option.AppliesTo(mode)) continue;
     const std::string letter = option.letter != 0 ? fmt::format("-{},", option.letter) : "";
@@ -71,6 +84,37 @@ std::string HelpText(Mode mode) {
         ->group(std::string(option.group));
   }
   return app.help();
+}
+
+Result<CleanOptions> ParseCleanOptions(const std::vector<std::string>& arguments) {
+  CleanOptions options;
+  CLI::App app;
+  app.formatter(std::make_shared<Layout>(kCleanUsage, ""));
+  app.allow_extras();
+  app.add_flag("--dry-run,--dry_run", options.dry_run, "Show what would be done, and do nothing");
+  app.add_flag("--json", options.json, "Print JSON, and ask nothing");
+  app.add_flag("-y,--yes", options.yes, "Also remove what other launchers left, without asking");
+  app.add_option("--keep-shm,--keep_shm", options.keep_patterns, "Leave these out of that list")
+      ->option_text("GLOB");
+  app.add_option_function<std::string>(
+         "--uid", [&](const std::string& uid) { options.uid = uid; },
+         "As root, clean for this user (default: SLURM_JOB_UID)")
+      ->option_text("UID");
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    options.help = app.help();
+  } catch (const CLI::ParseError& error) {
+    return Fail("clean: {}; see rankrun clean --help", Printable(error.what()));
+  }
+  if (app.remaining().empty()) return options;
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : app.get_options())
+    flags.push_back("--" + option->get_lnames().front());
+  const std::string extra = app.remaining().front();
+  const std::optional<std::string> close = ClosestMatch(extra, flags);
+  return Fail("clean does not take {}; {}", Quoted(extra),
+              close ? fmt::format("did you mean {}?", *close) : "see rankrun clean --help");
 }
 
 }  // namespace rankrun

@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "host/gpu_probe.h"
+#include "launcher/clean.h"
 #include "launcher/completion.h"
 #include "launcher/dry_run.h"
 #include "launcher/help.h"
@@ -61,6 +62,7 @@ int Main(const std::vector<std::string>& argv) {
     return argv[0] == kKeeperRole ? RunKeeper(socket_fd) : RunGpuProbe(socket_fd);
   }
   FillClosedStreams();
+  if (argv.size() > 1 && argv[1] == "clean") return RunClean({argv.begin() + 2, argv.end()});
   return Launch({argv.begin() + (argv.empty() ? 0 : 1), argv.end()});
 }
 

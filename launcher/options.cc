@@ -85,6 +85,7 @@ constexpr int kMostRestarts = 1'000'000'000;
 constexpr Text kWhat = "What to run";
 constexpr Text kMeeting = "Nodes and rendezvous";
 constexpr Text kStopping = "Stopping and restarting";
+constexpr Text kCleanup = "Cleaning up";
 constexpr Text kOutput = "Output";
 constexpr Text kGeneral = "General";
 constexpr Text kCompatible = "Accepted for torchrun's sake";
@@ -152,6 +153,16 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.spec.rules.linger, ParseDuration(v)); }},
     {kStopping, "signals-to-handle", "SIGNALS", "Signals that stop the job, besides TERM, INT, HUP and QUIT",
      kShared | kOrEmpty, SetStopSignals},
+
+    {kCleanup, "keep-shm", "GLOB", "Shared memory and semaphores to leave in place; may be repeated", Option::kRepeats,
+     [](Settings& s, Text v) -> Status {
+       for (const std::string& pattern : ParseSubstrings(v)) s.spec.keep_patterns.emplace_back(Trim(pattern));
+       return kOk;
+     }},
+    {kCleanup, "no-journal", "", "Preload nothing into ranks; most leaked shared memory then stays", 0,
+     [](Settings& s, Text v) { return Set(s.spec.uses_journal, ParseNegatedSwitch(v)); }},
+    {kCleanup, "isolate", "", "Run in private PID, IPC and /dev/shm namespaces, which the kernel frees", 0,
+     [](Settings& s, Text v) { return Set(s.spec.isolate, ParseSwitch(v)); }},
 
     {kOutput, "log-dir", "FOLDER", "Keep logs and error files here", kShared, SetLogFolder},
     {kOutput, "redirects", "STREAMS", "Send to log files: 1 stdout, 2 stderr, 3 both, or per rank 0:1,1:3", kShared,

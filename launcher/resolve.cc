@@ -75,7 +75,7 @@ Status CheckScriptExists(const std::string& script, int ranks) {
     if (Exists(path) || path.starts_with('-') || Contains(path, ".zip/")) continue;
     const std::string folder = Contains(path, "/") ? ParentOf(path) + "/" : "";
     std::vector<std::string> known = ListFolder(ParentOf(path));
-    if (folder.empty()) known.insert(known.end(), {"launch", "exec"});
+    if (folder.empty()) known.insert(known.end(), {"launch", "exec", "clean"});
     if (const auto close = ClosestMatch(BaseName(path), known)) {
       return Fail("there is no script {}; did you mean {}{}?", Quoted(path), Printable(folder),
                   Printable(*close));
@@ -138,6 +138,20 @@ Status ResolveRanks(const Settings& settings, ResolvedJob& job) {
   return ResolveCommand(settings, job);
 }
 
+Status CheckIsolation(const JobSpec& spec) {
+  if (!spec.isolate) return kOk;
+  if (!spec.keep_patterns.empty()) {
+    return Fail("--keep-shm cannot keep what --isolate discards; leave out one of them");
+  }
+  for (const std::string& path :
+       {spec.logs.folder.value_or("/"), spec.report_path.value_or("/"), spec.command[0]}) {
+    if ((AbsolutePath(path) + "/").starts_with("/dev/shm/")) {
+      return Fail("--isolate hides /dev/shm, and with it {}; move that elsewhere", Quoted(path));
+    }
+  }
+  return kOk;
+}
+
 void WarnOfLostOutput(ResolvedJob& job) {
   const LogSpec& logs = job.spec.logs;
   if (logs.folder || logs.disabled) return;
@@ -159,6 +173,8 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
   RANKRUN_TRY(CheckHasCommand(settings));
   ResolvedJob job{settings.spec};
   job.spec.command = settings.command;
+  job.spec.title = Join(settings.command, " ");
+  RANKRUN_TRY(CheckIsolation(job.spec));
   job.spec.has_ranks = settings.mode != Mode::kExec;
   if (job.spec.has_ranks) {
     RANKRUN_TRY(ResolveRanks(settings, job));

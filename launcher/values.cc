@@ -151,8 +151,8 @@ Result<PerRank<PerStream<bool>>> ParseStreamChoice(std::string_view text) {
       return Fail("{} is not valid; use 0, 1 (stdout), 2 (stderr) or 3 (both), or per rank 0:1,1:3",
                   Quoted(text));
     }
-    (parts.size() == 1 ? choice.others : choice.exceptions[*rank]) = {(*bits & 1) != 0,
-                                                                      (*bits & 2) != 0};
+    (parts.size() == 1 ? choice.others : choice.exceptions[*rank]) =
+        PerStream<bool>{(*bits & 1) != 0, (*bits & 2) != 0};
   }
   return choice;
 }

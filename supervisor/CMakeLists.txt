@@ -3,6 +3,12 @@ add_library(rankrun_supervisor STATIC
   policy/cause.cc
   policy/job.cc
   policy/root_cause.cc
+  cleanup/dead_runs.cc
+  cleanup/janitor.cc
+  cleanup/strays.cc
+  cleanup/survivors.cc
+  watch/gpu_watch.cc
+  watch/sampler.cc
   keeper/channel.cc
   keeper/keeper.cc
   keeper/keeper_pool.cc
@@ -15,6 +21,7 @@ add_library(rankrun_supervisor STATIC
   file_timer.cc
   rank_command.cc
   report.cc
+  shm_advice.cc
   supervisor.cc)
 target_link_libraries(rankrun_supervisor PUBLIC rankrun_signals rankrun_rendezvous)
 

@@ -9,12 +9,36 @@ std::string DetailLine(std::string_view label, std::string_view text) {
   return fmt::format("\n  {:<8} {}", label, Printable(text));
 }
 
-std::string SurvivorLines(const Cleanup& cleanup) {
-  if (cleanup.survivors.empty()) return {};
-  return DetailLine("left", JoinSome(cleanup.survivors, cleanup.survivors.size(), 8));
+std::string LeftLines(const Cleanup& cleanup) {
+  constexpr size_t kMostLines = 6;
+  const std::vector<std::string> left = cleanup.Left();
+  std::string lines;
+  for (size_t at = 0; at < std::min(left.size(), kMostLines); ++at)
+    lines += DetailLine("left", left[at]);
+  if (left.size() > kMostLines)
+    lines += DetailLine("left", fmt::format("{} more", left.size() - kMostLines));
+  return lines;
 }
 
 }  // namespace
+
+std::string Summary(const Cleanup& cleanup) {
+  const SweepResult& ipc = cleanup.ipc;
+  std::vector<std::string> parts;
+  if (cleanup.processes > 0) parts.push_back(Counted(cleanup.processes, "process"));
+  if (ipc.semaphores > 0) parts.push_back(Counted(ipc.semaphores, "semaphore"));
+  if (ipc.segments > 0) {
+    parts.push_back(fmt::format("{} of shared memory in {}", FormatSize(ipc.bytes),
+                                Counted(ipc.segments, "segment")));
+  }
+  if (ipc.folders > 0) parts.push_back(Counted(ipc.folders, "temp folder"));
+  return Join(parts, ", ");
+}
+
+std::string CleanupLines(const Cleanup& cleanup) {
+  const std::string summary = Summary(cleanup);
+  return (summary.empty() ? "" : DetailLine("cleaned", summary)) + LeftLines(cleanup);
+}
 
 std::string Headline(const Cause& cause, bool has_ranks, const std::string& host) {
   std::string subject = "the job";
@@ -30,8 +54,7 @@ std::string Headline(const Cause& cause, bool has_ranks, const std::string& host
 std::string ClosingBlock(const std::string& headline, const Cause& cause, const Cleanup& cleanup) {
   std::string block = headline;
   for (const Detail& detail : cause.details) block += DetailLine(detail.label, detail.text);
-  if (cleanup.processes > 0) block += DetailLine("cleaned", Counted(cleanup.processes, "process"));
-  block += SurvivorLines(cleanup);
+  block += CleanupLines(cleanup);
   if (cause.traceback.empty()) return block;
   for (const std::string_view line : Split(cause.traceback, '\n')) {
     block += line.empty() ? "\n" : "\n  " + Printable(line);
@@ -40,11 +63,15 @@ std::string ClosingBlock(const std::string& headline, const Cause& cause, const 
 }
 
 std::string LeftoverNotice(const Cleanup& cleanup, Duration linger) {
-  if (cleanup.stragglers.empty() && cleanup.survivors.empty()) return {};
+  if (cleanup.stragglers.empty()) {
+    return cleanup.Left().empty()
+               ? ""
+               : "the job finished, but not all could be cleaned up" + LeftLines(cleanup);
+  }
   return fmt::format("the job finished, but {} still ran {} later (--linger)",
                      Counted(cleanup.processes, "process"), FormatDuration(linger)) +
          DetailLine("ended", JoinSome(cleanup.stragglers, cleanup.processes, 8)) +
-         SurvivorLines(cleanup);
+         LeftLines(cleanup);
 }
 
 }  // namespace rankrun

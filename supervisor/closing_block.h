@@ -12,6 +12,11 @@ std::string Headline(const Cause& cause, bool has_ranks, const std::string& host
 // The headline, the details, what was cleaned and, last, the rank's own traceback.
 std::string ClosingBlock(const std::string& headline, const Cause& cause, const Cleanup& cleanup);
 
+// "71 processes, 138 semaphores, 2.1 GiB of shared memory in 5 segments".
+std::string Summary(const Cleanup& cleanup);
+// The `cleaned` and `left` lines, each after a line break.
+std::string CleanupLines(const Cleanup& cleanup);
+
 // What a job that succeeded needs to hear about its leftovers; usually nothing.
 std::string LeftoverNotice(const Cleanup& cleanup, Duration linger);
 

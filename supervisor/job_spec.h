@@ -46,6 +46,7 @@ struct StoreSpec {
 struct JobSpec {
   // The command's words may hold ${local_rank}, except under `rankrun exec`.
   std::vector<std::string> command;
+  std::string title;  // the script and its arguments, for people
   Environment environment;
   // False under `rankrun exec`: one command, no rank variables, no store.
   bool has_ranks = true;
@@ -60,6 +61,10 @@ struct JobSpec {
   Rules rules;
   std::string signals_to_handle_text = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
   std::set<int> stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+
+  bool uses_journal = true;
+  std::vector<std::string> keep_patterns;
+  bool isolate = false;
 
   LogSpec logs;
   bool python_hook = true;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "host/ipc/sweep.h"
 #include "supervisor/policy/job.h"
 
 namespace rankrun {
@@ -12,10 +13,18 @@ namespace rankrun {
 struct Cleanup {
   int64_t processes = 0;
   std::vector<std::string> stragglers;  // the first few of those that outlived a clean exit
-  std::vector<std::string> survivors;
+  std::vector<std::string> survivors;   // processes, and GPU memory that was not released
+  SweepResult ipc;
+
+  std::vector<std::string> Left() const {
+    std::vector<std::string> left = survivors;
+    left.insert(left.end(), ipc.left.begin(), ipc.left.end());
+    return left;
+  }
 
   void Add(const Cleanup& more) {
     processes += more.processes;
+    ipc.Add(more.ipc);
     stragglers.insert(stragglers.end(), more.stragglers.begin(), more.stragglers.end());
     survivors.insert(survivors.end(), more.survivors.begin(), more.survivors.end());
   }

@@ -4,6 +4,7 @@
 
 #include "base/exit_codes.h"
 #include "base/text.h"
+#include "host/preload/journal_format.h"
 #include "host/spawn.h"
 
 namespace rankrun {
@@ -53,6 +54,16 @@ void AddPythonHook(const RankSetting& setting, Environment& environment) {
   environment["RANKRUN_TRACEBACK_FILE"] = setting.traceback_file;
 }
 
+// After the user's libraries, so that theirs see the program's calls as it made them.
+void AddJournal(const RankSetting& setting, Environment& environment) {
+  const std::string preloaded = Lookup(environment, "LD_PRELOAD").value_or("");
+  if (!Contains(preloaded, RANKRUN_JOURNAL_LIBRARY)) {  // it is there inside another run
+    environment["LD_PRELOAD"] =
+        preloaded + (preloaded.empty() ? "" : ":") + setting.journal_library;
+  }
+  environment[JOURNAL_VARIABLE] = fmt::format("{}:{}", setting.local_rank, setting.journal);
+}
+
 }  // namespace
 
 std::string ExpandMacros(std::string_view text, const std::map<std::string, std::string>& values) {
@@ -88,6 +99,7 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
   if (!setting.timer_file.empty())
     command.environment["TORCHELASTIC_TIMER_FILE"] = setting.timer_file;
   if (!setting.hook_folder.empty()) AddPythonHook(setting, command.environment);
+  if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
   if (!spec.cpus.empty()) command.cpus = spec.cpus.at(setting.local_rank);
 
   const Result<std::string> program = FindProgram(command.argv.at(0), spec.environment);

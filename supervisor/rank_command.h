@@ -25,6 +25,8 @@ struct RankSetting {
   std::string timer_file;
   std::string hook_folder;
   std::string traceback_file;
+  std::string journal_library;
+  std::string journal;
 };
 
 // Fails if the program cannot be run.

@@ -66,7 +66,6 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
   for (int rank = 0; rank < std::ssize(outcome.ranks); ++rank) {
     ranks.push_back(RankJson(outcome.ranks[rank], rank, host));
   }
-  const Cleanup& cleanup = outcome.cleanup;
   return Json::Object{{"version", kReportVersion},
                       {"exit_code", outcome.verdict.exit_code},
                       {"root_cause", CauseJson(outcome.verdict.cause, has_ranks, host)},
@@ -76,9 +75,19 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
                       {"restarts", outcome.restarts},
                       {"history", std::move(history)},
                       {"ranks", std::move(ranks)},
-                      {"cleanup", Json::Object{{"processes", cleanup.processes},
-                                               {"stragglers", cleanup.stragglers},
-                                               {"survivors", cleanup.survivors}}}};
+                      {"cleanup", CleanupJson(outcome.cleanup)}};
+}
+
+Json CleanupJson(const Cleanup& cleanup) {
+  return Json::Object{{"processes", cleanup.processes},
+                      {"semaphores", cleanup.ipc.semaphores},
+                      {"segments", cleanup.ipc.segments},
+                      {"shared_memory_bytes", cleanup.ipc.bytes},
+                      {"temp_folders", cleanup.ipc.folders},
+                      {"removed", cleanup.ipc.removed},
+                      {"left", cleanup.ipc.left},
+                      {"stragglers", cleanup.stragglers},
+                      {"survivors", cleanup.survivors}};
 }
 
 Status CheckReportPath(const std::string& path) {
@@ -98,10 +107,10 @@ void WriteReportOfError(const std::string& path, int exit_code, const std::strin
   (void)WriteFileAtomically(path, MakeReport(outcome, true).Pretty());
 }
 
-void WriteReportOfKilledLauncher(const std::string& path) {
+void WriteReportOfKilledLauncher(const std::string& path, const Cleanup& cleanup) {
   Cause cause = InterruptedBy(SIGKILL, std::nullopt);
   cause.what = "was ended because its launcher was killed";
-  const Outcome outcome{.verdict = {cause.exit_code, cause}};
+  const Outcome outcome{.verdict = {cause.exit_code, cause}, .cleanup = cleanup};
   (void)WriteFileAtomically(path, MakeReport(outcome, true).Pretty());
 }
 

@@ -9,6 +9,7 @@ namespace rankrun {
 
 // The --report document, as docs/failures.md describes it.
 Json MakeReport(const Outcome& outcome, bool has_ranks);
+Json CleanupJson(const Cleanup& cleanup);
 
 // Fails now if writing the report would fail when the job ends.
 Status CheckReportPath(const std::string& path);
@@ -16,6 +17,6 @@ Status CheckReportPath(const std::string& path);
 // The report of a job that never started.
 void WriteReportOfError(const std::string& path, int exit_code, const std::string& error);
 // Written by a keeper, which knows little more than that.
-void WriteReportOfKilledLauncher(const std::string& path);
+void WriteReportOfKilledLauncher(const std::string& path, const Cleanup& cleanup);
 
 }  // namespace rankrun

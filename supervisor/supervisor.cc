@@ -9,22 +9,29 @@
 #include "base/awaiter.h"
 #include "base/exit_codes.h"
 #include "base/text.h"
-#include "host/installation.h"
 #include "host/spawn.h"
 #include "rendezvous/store_server.h"
+#include "signals/isolation.h"
 #include "signals/names.h"
 #include "signals/router.h"
 #include "supervisor/chronicle.h"
+#include "supervisor/cleanup/janitor.h"
+#include "supervisor/cleanup/survivors.h"
 #include "supervisor/evidence.h"
 #include "supervisor/file_timer.h"
+#include "supervisor/keeper/keeper.h"
 #include "supervisor/keeper/keeper_pool.h"
 #include "supervisor/report.h"
+#include "supervisor/shm_advice.h"
+#include "supervisor/watch/gpu_watch.h"
+#include "supervisor/watch/sampler.h"
 
 namespace rankrun {
 namespace {
 
 // Once told to stop, rankrun waits no longer than this for a reader or a disk to take output.
 constexpr Duration kOutputGrace = 2s;
+constexpr Duration kLongestGpuRelease = 10s;
 
 // The launcher holds descriptors for each rank and each client of the store. Returns the limit
 // that it came with, which is the one that ranks get.
@@ -41,54 +48,52 @@ class Supervisor {
  public:
   explicit Supervisor(const JobSpec& spec) : spec_(spec), job_(spec.rules, spec.ranks) {}
 
-  int Run() {
-    if (const Status ready = Prepare(); !ready) {
-      if (folder_) folder_->Remove();
-      SayNow(ready.error().message);
-      if (spec_.report_path) {
-        WriteReportOfError(*spec_.report_path, kExitLauncherFailed, ready.error().message);
-      }
-      return kExitLauncherFailed;
-    }
+  Result<int> Run(const RunScope& scope) {
+    RANKRUN_TRY(Prepare(scope));
     Perform(job_.Start(Clock::now()));
     loop_.Run();
-    keepers_.reset();
+    gpus_.reset();
+    sampler_.reset();
     file_timer_.reset();
+    keepers_.reset();
     // A thread that is stuck on a dead disk cannot be joined.
     if (!logs_->flushed()) _exit(job_.verdict().exit_code);
     return job_.verdict().exit_code;
   }
 
  private:
-  Status Prepare() {
-    std::vector<int> inherited_fds = InheritedFds();
+  Status Prepare(const RunScope& scope) {
+    // torchrun closes these, but a command under `exec` may need one, such as MPI's PMI_FD.
+    std::vector<int> fds_for_ranks = spec_.has_ranks ? std::vector<int>() : InheritedFds();
     const int64_t open_files = RaiseOpenFileLimit();
-    RANKRUN_TRY(CheckProcIsOurs());
     RANKRUN_TRY(TakeSignals());
     if (spec_.has_ranks) RANKRUN_TRY(OpenStore());
-
-    if (Result<RunFolder> folder = RunFolder::Create(spec_.environment)) {
-      folder_.emplace(std::move(*folder));
-    } else {
-      console_.Say(folder.error().message +
-                   "; running without tracebacks (set RANKRUN_STATE_DIR to a folder of yours)");
-    }
-    if (folder_ && spec_.python_hook) hook_folder_ = FindSupportFile("python").value_or("");
+    janitor_.emplace(loop_, spec_, scope, console_);
     RANKRUN_TRY(OpenFileTimer());
-    RANKRUN_ASSIGN(logs_, RankLogs::Create(spec_, console_, folder_ ? folder_->path() : ""));
+    RANKRUN_ASSIGN(logs_, RankLogs::Create(spec_, console_, janitor_->path()));
     chronicle_.emplace(spec_, job_, *logs_, console_);
+    if (const auto warning = SmallShmWarning(ReadShmSpace())) console_.Say(*warning);
 
-    // torchrun closes these, but a command under `exec` may need one, such as MPI's PMI_FD.
-    if (spec_.has_ranks) inherited_fds.clear();
     keepers_.emplace(loop_,
                      KeeperPool::Options{.ranks = spec_.ranks,
-                                         .folder = folder_ ? &*folder_ : nullptr,
-                                         .tag = NewProcessTag(),
+                                         .folder = janitor_->folder(),
+                                         .tag = janitor_->tag(),
+                                         .uses_journal = !janitor_->journal_library().empty(),
                                          .report_path = spec_.report_path.value_or(""),
-                                         .fds_for_ranks = inherited_fds,
+                                         .fds_for_ranks = std::move(fds_for_ranks),
                                          .open_files_for_ranks = open_files},
                      [this](Event event) { OnKeeperEvent(std::move(event)); });
+    sampler_.emplace(spec_.ranks, janitor_->journal());
+    gpus_.emplace(loop_, spec_, console_, [this] { return JobPids(); });
     return kOk;
+  }
+
+  std::set<pid_t> JobPids() const {
+    std::set<pid_t> pids = sampler_->RecentPids();
+    for (int rank = 0; rank < spec_.ranks; ++rank) {
+      for (const Process& process : keepers_->ProcessesOf(rank)) pids.insert(process.id.pid);
+    }
+    return pids;
   }
 
   Status TakeSignals() {
@@ -97,6 +102,7 @@ class Supervisor {
     handlers.stop = [this](int signal) {
       Handle(event::StopRequested{signal});
       if (job_.attempt().over()) console_.Hurry(kOutputGrace);
+      if (gpus_) gpus_->Hurry(kOutputGrace);
     };
     handlers.notify = [this](int signal) {
       keepers_->OrderAll(KeeperMessage::kNotify, Json::Object{{"signal", signal}});
@@ -128,10 +134,10 @@ class Supervisor {
 
   Status OpenFileTimer() {
     if (Lookup(spec_.environment, "TORCHELASTIC_ENABLE_FILE_TIMER") != "1") return kOk;
-    std::optional<std::string> path = LookupNonEmpty(spec_.environment, "TORCHELASTIC_TIMER_FILE");
-    if (!path && !folder_) return Fail("the file timer needs a path; set TORCHELASTIC_TIMER_FILE");
-    if (!path) path = folder_->path() + "/watchdog_timer";
-    RANKRUN_ASSIGN(file_timer_, FileTimer::Open(loop_, *path, [this](const auto& expiry) {
+    const std::string path = LookupNonEmpty(spec_.environment, "TORCHELASTIC_TIMER_FILE")
+                                 .value_or(janitor_->PathOf("watchdog_timer"));
+    if (path.empty()) return Fail("the file timer needs a path; set TORCHELASTIC_TIMER_FILE");
+    RANKRUN_ASSIGN(file_timer_, FileTimer::Open(loop_, path, [this](const auto& expiry) {
                      OnTimerExpired(expiry);
                    }));
     return kOk;
@@ -151,12 +157,16 @@ class Supervisor {
   }
 
   void OnKeeperEvent(Event event) {
+    if (const auto* started = std::get_if<event::RankStarted>(&event)) {
+      sampler_->Follow(started->rank, keepers_->KeeperOf(started->rank), started->pid);
+    }
     auto* exited = std::get_if<event::RankExited>(&event);
     if (exited != nullptr && !exited->status.ok()) {
       signals_->Poll();  // a stop that was sent to the whole job is the cause, not this rank
       const int rank = exited->rank;
       GatherEvidence({TracebackFile(rank), logs_->ErrorFile(rank), logs_->HiddenStderr(rank)},
                      job_.attempt().ranks()[rank].pid, *exited);
+      ExplainBusError(sampler_->TightestShm(), *exited);
       if (expired_timers_.contains(rank)) {
         exited->evidence.details.push_back({"why", expired_timers_[rank]});
       }
@@ -179,6 +189,7 @@ class Supervisor {
 
   void Do(const action::StartAttempt& start) {
     expired_timers_.clear();
+    sampler_->BeginAttempt();
     if (store_) store_->Reset();
     if (file_timer_) file_timer_->ForgetTimers();
     // Rank 0 binds the port itself, and another program may have taken the old one by now.
@@ -198,8 +209,10 @@ class Supervisor {
                                   .store_port = std::to_string(store_port_),
                                   .error_file = logs_->ErrorFile(rank),
                                   .timer_file = file_timer_ ? file_timer_->path() : "",
-                                  .hook_folder = hook_folder_,
-                                  .traceback_file = TracebackFile(rank)});
+                                  .hook_folder = janitor_->hook_folder(),
+                                  .traceback_file = TracebackFile(rank),
+                                  .journal_library = janitor_->journal_library(),
+                                  .journal = JournalPath(janitor_->path())});
       if (command) {
         keepers_->StartRank(rank, *command, std::move((*streams)[rank]));
       } else {
@@ -220,34 +233,51 @@ class Supervisor {
 
   void Do(const action::Say& say) { console_.Say(say.message); }
 
+  // Shared memory, GPU memory and output, one after the other.
   void Do(const action::CleanUp& /*unused*/) {
     EndedProcesses ended = keepers_->TakeEnded();
-    Cleanup cleanup{.processes = ended.count};
-    if (job_.attempt().ended_stragglers()) cleanup.stragglers = std::move(ended.names);
+    cleanup_ = {.processes = ended.count};
+    if (job_.attempt().ended_stragglers()) cleanup_.stragglers = std::move(ended.names);
     for (int rank = 0; rank < spec_.ranks; ++rank) {
       for (const Process& process : keepers_->ProcessesOf(rank)) {
-        cleanup.survivors.push_back(fmt::format("{} of rank {} outlasts SIGKILL in state {}",
-                                                DescribeProcess(process), rank, process.state));
+        cleanup_.survivors.push_back(fmt::format("rank {}: {}", rank, DescribeSurvivor(process)));
       }
     }
     logs_->EndAttempt();
-    if (signals_->told_to_stop_at()) console_.Hurry(kOutputGrace);
-    awaiter_.Await(
-        [this, began = Clock::now()] { return logs_->flushed() || OutOfPatience(began); },
-        [this, cleanup] {
-          chronicle_->AttemptEnded(cleanup);
-          const bool all_gone =
-              std::ranges::all_of(job_.attempt().ranks(), &RankHistory::tree_empty);
-          Handle(
-              event::CleanupFinished{all_gone ? "" : "processes of this attempt are still alive"});
-        });
+    janitor_->Sweep([this](SweepResult swept) {
+      cleanup_.ipc = std::move(swept);
+      AwaitGpuRelease();
+    });
+  }
+
+  void AwaitGpuRelease() {
+    const Duration patience = std::min(
+        spec_.rules.kill_timeout, signals_->told_to_stop_at() ? kOutputGrace : kLongestGpuRelease);
+    gpus_->AwaitRelease(patience, job_.expects_restart(), [this](std::vector<std::string> held) {
+      cleanup_.survivors.insert(cleanup_.survivors.end(), held.begin(), held.end());
+      if (signals_->told_to_stop_at()) console_.Hurry(kOutputGrace);
+      awaiter_.Await(
+          [this, began = Clock::now()] { return logs_->flushed() || OutOfPatience(began); },
+          [this] { FinishCleanup(); });
+    });
+  }
+
+  void FinishCleanup() {
+    std::string obstacle = cleanup_.survivors.empty() ? "" : "its GPU memory was not released";
+    if (!std::ranges::all_of(job_.attempt().ranks(), &RankHistory::tree_empty)) {
+      obstacle = "processes of this attempt are still alive";
+      janitor_->KeepRecord();
+    }
+    chronicle_->AttemptEnded(std::move(cleanup_));
+    signals_->Poll();
+    Handle(event::CleanupFinished{obstacle});
   }
 
   void Do(const action::AnnounceRestart& restart) { chronicle_->Restarting(restart); }
 
   void Do(const action::Exit& /*unused*/) {
     chronicle_->JobEnded();
-    if (folder_) folder_->Remove();
+    janitor_->Close();
     AfterOutput([this] {
       if (const Bytes lost = console_.undelivered(); lost > 0) {
         console_.Say(FormatSize(lost) + " of output was not shown, because nothing was reading it");
@@ -266,7 +296,7 @@ class Supervisor {
   }
 
   std::string TracebackFile(int rank) const {
-    return folder_ ? fmt::format("{}/traceback.{}", folder_->path(), rank) : "";
+    return janitor_->PathOf(fmt::format("traceback.{}", rank));
   }
 
   const JobSpec& spec_;
@@ -282,17 +312,42 @@ class Supervisor {
   std::optional<StoreServer> store_;
   uint16_t store_port_ = 0;
   bool reported_store_trouble_ = false;
-  std::optional<RunFolder> folder_;
-  std::string hook_folder_;
+  std::optional<Janitor> janitor_;
   std::unique_ptr<FileTimer> file_timer_;
   std::map<int, std::string> expired_timers_;
   std::unique_ptr<RankLogs> logs_;
   std::optional<KeeperPool> keepers_;
+  std::optional<Sampler> sampler_;
+  std::optional<GpuWatch> gpus_;
   std::optional<Chronicle> chronicle_;
+  Cleanup cleanup_;
 };
+
+Result<int> PrepareAndRun(const JobSpec& spec) {
+  RANKRUN_TRY(CheckProcIsOurs());
+  for (const std::string& message : FinishDeadRunsBeforeStart(spec.environment)) SayNow(message);
+  const RunScope scope = CurrentScope();  // where a later sweeper will be: outside any isolation
+  if (spec.isolate) {
+    if (const Status isolated = Isolate(spec.stop_signals, kKeeperRole); !isolated) {
+      return Fail(
+          "--isolate is not possible here ({}); containers and some sites forbid user "
+          "namespaces, so leave it out",
+          isolated.error().message);
+    }
+  }
+  return Supervisor(spec).Run(scope);
+}
 
 }  // namespace
 
-int Supervise(const JobSpec& spec) { return Supervisor(spec).Run(); }
+int Supervise(const JobSpec& spec) {
+  const Result<int> exit_code = PrepareAndRun(spec);
+  if (exit_code) return *exit_code;
+  SayNow(exit_code.error().message);
+  if (spec.report_path) {
+    WriteReportOfError(*spec.report_path, kExitLauncherFailed, exit_code.error().message);
+  }
+  return kExitLauncherFailed;
+}
 
 }  // namespace rankrun

@@ -13,6 +13,7 @@
 #include "base/exit_codes.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "host/ipc/claims.h"
 #include "host/numa.h"
 #include "host/process_tag.h"
 #include "host/run_folder.h"
@@ -20,6 +21,7 @@
 #include "signals/inbox.h"
 #include "signals/reaper.h"
 #include "signals/tree.h"
+#include "supervisor/cleanup/dead_runs.h"
 #include "supervisor/keeper/channel.h"
 #include "supervisor/policy/rules.h"
 #include "supervisor/report.h"
@@ -84,6 +86,8 @@ class Keeper {
     if (!has_tree_) return;
     has_tree_ = ReapChildren([&](pid_t pid, ExitStatus status) {
       if (pid != leader_) return;
+      if (!run_["journal"].boolean().value_or(false) || IsStaticProgram(program_))
+        Claim({leader_id_});
       leader_ = 0;
       Tell(KeeperMessage::kLeaderExited,
            Json::Object{{"code", status.code},
@@ -149,14 +153,16 @@ class Keeper {
       return;
     }
     leader_ = *pid;
+    leader_id_ = ReadProcess(leader_).value_or(Process()).id;
     if (Result<Pipe> armed = ArmDeadMansSwitch(leader_)) dead_mans_switch_ = std::move(*armed);
     Tell(KeeperMessage::kStarted, Json::Object{{"pid", leader_}});
   }
 
-  Result<pid_t> SpawnRank(const Envelope& order) const {
+  Result<pid_t> SpawnRank(const Envelope& order) {
     if (order.fds.size() != 3) return Error{.number = EMFILE};
     const std::vector<std::vector<std::string>> lists = UnpackWordLists(order.fds[0]);
-    SpawnRequest request{.program = lists.at(0).at(0),
+    program_ = lists.at(0).at(0);
+    SpawnRequest request{.program = program_,
                          .argv = lists.at(1),
                          .environment = lists.at(2),
                          .streams = {kInheritStream, order.fds[1].get(), order.fds[2].get()},
@@ -205,7 +211,13 @@ class Keeper {
     killed_at_ = Clock::now();
   }
 
+  void Claim(const std::vector<ProcessId>& creators) const {
+    if (run_lock_) ClaimObjectsOf(creators, JournalPath(run_paths_.at(0)), IntOf(run_["rank"]));
+  }
+
+  // The last look at processes that are about to be ended.
   void Note(const std::vector<Process>& processes) {
+    Claim(WithoutJournal(processes));
     for (const Process& process : processes) {
       if (ended_.insert(process.id).second && names_.size() < kMostNamed) {
         names_.push_back(DescribeProcess(process));
@@ -225,8 +237,11 @@ class Keeper {
     for (; Exists(path) && Clock::now() < give_up_at; std::this_thread::sleep_for(2ms)) {
       const std::optional<RunFolder> folder = RunFolder::Claim(path);
       if (!folder) continue;
-      if (!report_path.empty()) WriteReportOfKilledLauncher(report_path);
-      folder->Remove();
+      const Result<RunRecord> record = ReadRunRecord(path);
+      if (!record) return;
+      const Cleanup cleanup = FinishRun(*folder, *record, 1s);
+      if (!report_path.empty()) WriteReportOfKilledLauncher(report_path, cleanup);
+      return;
     }
   }
 
@@ -240,6 +255,8 @@ class Keeper {
 
   bool has_tree_ = false;
   pid_t leader_ = 0;
+  ProcessId leader_id_;
+  std::string program_;
   std::optional<Pipe> dead_mans_switch_;
   bool killing_ = false;
   Instant killed_at_;

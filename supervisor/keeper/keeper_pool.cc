@@ -72,6 +72,8 @@ Status KeeperPool::SpawnKeeper(int rank) {
   RANKRUN_TRY(channel.Send(KeeperMessage::kAdoptRun,
                            Json::Object{{"tag", static_cast<int64_t>(tag.value)},
                                         {"tag_ceiling", static_cast<int64_t>(tag.ceiling)},
+                                        {"rank", rank},
+                                        {"journal", options_.uses_journal},
                                         {"open_files", options_.open_files_for_ranks}},
                            fds));
 

@@ -31,6 +31,7 @@ class KeeperPool {
     int ranks = 0;
     const RunFolder* folder = nullptr;
     std::optional<ProcessTag> tag;
+    bool uses_journal = false;
     std::string report_path;
     std::vector<int> fds_for_ranks;
     int64_t open_files_for_ranks = 0;
@@ -51,6 +52,7 @@ class KeeperPool {
   void Reap();
   // The rank's processes at this moment, parents first.
   std::vector<Process> ProcessesOf(int rank) const;
+  pid_t KeeperOf(int rank) const { return slots_.at(rank).keeper; }
   // Since the last call.
   EndedProcesses TakeEnded() { return std::exchange(ended_, {}); }
 

@@ -69,6 +69,11 @@ void Job::OnStopRequested(int signal, Instant now, Actions& actions) {
   }
 }
 
+bool Job::expects_restart() const {
+  const std::optional<Cause> failure = attempt().failure();
+  return !interruption_ && failure && WouldRetry(*failure);
+}
+
 bool Job::WouldRetry(const Cause& cause) const {
   return restarts_ < rules_.max_restarts && !cause.retry_is_futile &&
          !rules_.no_retry_codes.contains(cause.exit_code);

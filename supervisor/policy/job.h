@@ -30,6 +30,8 @@ class Job {
   std::optional<Instant> deadline() const;
   // The latest attempt. There is one from Start on.
   const Attempt& attempt() const { return attempt_.value(); }
+  // Whether a restart is to follow the attempt that is being cleaned up.
+  bool expects_restart() const;
   int attempts() const { return attempts_; }
   int restarts() const { return restarts_; }
   const Verdict& verdict() const { return verdict_; }

@@ -1,0 +1,141 @@
+#include "host/ipc/journal.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace rankrun {
+namespace {
+
+constexpr size_t kCompactAbove = 256 * kKiB;
+constexpr size_t kLongestRecord = 2 * kKiB;
+// An intent with no outcome proves an object that was born this soon after it: its process was
+// killed between the call and the record.
+constexpr uint64_t kIntentHoldsFor = std::chrono::nanoseconds(250ms).count();
+
+std::string Record(JournalOp op, const IpcObject& object, int rank, uint64_t token = 0) {
+  return fmt::format("{0}{1} {2} {3} {4} {5} {6} {7} {8}${0}", '\0', static_cast<char>(op),
+                     static_cast<char>(object.kind), rank, token, object.device, object.inode,
+                     object.birth, object.path);
+}
+
+// The job can write to its journal, so a record must name a place where such an object can be.
+bool IsPlausible(const IpcObject& object) {
+  if (object.is_sysv()) return true;
+  if (object.kind == kIpcTempFolder) {
+    return object.path.starts_with('/') && IsLibraryTempFolder(BaseName(object.path).c_str());
+  }
+  return ParentOf(object.path) + "/" == SHM_FOLDER;
+}
+
+}  // namespace
+
+std::string JournalPath(const std::string& run_folder) { return run_folder + "/journal"; }
+
+void AppendToJournal(const std::string& path, const IpcObject& object, int rank) {
+  (void)WriteExistingFile(path, Record(kJournalCreated, object, rank));
+}
+
+Journal::Journal(std::string path)
+    : path_(std::move(path)),
+      file_(open(path_.c_str(), O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600)) {}
+
+size_t Journal::CatchUp() {
+  const std::lock_guard lock(mutex_);
+  return ReadToEnd(nullptr);
+}
+
+size_t Journal::ReadToEnd(std::string* copy) {
+  // Only up to the present end: writers could keep ahead for ever.
+  const off_t end = lseek(file_.get(), 0, SEEK_END);
+  const size_t start = size_;
+  std::set<uint64_t> settled_early;
+  while (static_cast<off_t>(size_) < end) {
+    char chunk[64 * kKiB];
+    const ssize_t got = pread(file_.get(), chunk, sizeof chunk, static_cast<off_t>(size_));
+    if (got <= 0) break;
+    size_ += got;
+    const std::string text = std::exchange(partial_, {}).append(chunk, got);
+    const std::vector<std::string_view> records = Split(text, '\0');
+    for (size_t at = 0; at + 1 < records.size(); ++at) Take(records[at], settled_early);
+    partial_ = records.back().substr(0, kLongestRecord);
+    if (copy != nullptr) *copy += text.substr(0, text.size() - records.back().size());
+  }
+  return size_ - start;
+}
+
+void Journal::Take(std::string_view record, std::set<uint64_t>& settled_early) {
+  if (record.size() < 4 || !record.ends_with('$') || !Contains("msdMS", record.substr(2, 1)))
+    return;
+  const char op = record[0];
+  IpcObject object{.kind = static_cast<IpcKind>(record[2])};
+  record = record.substr(4, record.size() - 5);
+  uint64_t rank = 0;
+  uint64_t token = 0;
+  for (uint64_t* field : {&rank, &token, &object.device, &object.inode, &object.birth}) {
+    const size_t space = record.find(' ');
+    const std::optional<uint64_t> number = ToNumber<uint64_t>(record.substr(0, space));
+    if (!number || space == std::string_view::npos) return;
+    *field = *number;
+    record.remove_prefix(space + 1);
+  }
+  object.path = record;
+  if (!IsPlausible(object)) return;
+  if (op == kJournalIntent) {
+    // Compaction can put an intent behind its outcome.
+    if (!settled_early.contains(token)) intents_[token] = {object, static_cast<int>(rank)};
+    return;
+  }
+  if (intents_.erase(token) == 0) settled_early.insert(token);
+  if (op == kJournalCreated && SizeIfPresent(object)) objects_[object] = static_cast<int>(rank);
+}
+
+OwnedObjects Journal::ProvenByIntent() const {
+  OwnedObjects proven;
+  for (const auto& [token, intent] : intents_) {
+    const std::optional<FileFacts> file = LookAt(intent.object.path);
+    const uint64_t intended = intent.object.birth;
+    if (!file || file->born_by() < intended || file->born_by() > intended + kIntentHoldsFor)
+      continue;
+    proven[{intent.object.kind, intent.object.path, file->device, file->inode, file->birth}] =
+        intent.rank;
+  }
+  return proven;
+}
+
+OwnedObjects Journal::objects() {
+  const std::lock_guard lock(mutex_);
+  OwnedObjects all = objects_;
+  all.merge(ProvenByIntent());
+  return all;
+}
+
+void Journal::CompactIfLarge() {
+  const std::lock_guard lock(mutex_);
+  if (size_ < kCompactAbove + 2 * size_after_compaction_) return;
+  std::erase_if(objects_, [](const auto& entry) { return !SizeIfPresent(entry.first); });
+  const auto now = static_cast<uint64_t>(UnixTime() * 1e9);
+  std::erase_if(intents_, [&](const auto& entry) {
+    const IpcObject& object = entry.second.object;
+    return now > object.birth + 2 * kIntentHoldsFor && !LookAt(object.path);
+  });
+  std::string live;
+  for (const auto& [object, rank] : objects_) live += Record(kJournalCreated, object, rank);
+  for (const auto& [token, intent] : intents_) {
+    live += Record(kJournalIntent, intent.object, intent.rank, token);
+  }
+
+  const std::string draft = path_ + ".new";
+  Result<Fd> next = Open(draft, O_RDWR | O_CREAT | O_TRUNC | O_APPEND, 0600);
+  if (!next || !WriteAll(next->get(), live) || rename(draft.c_str(), path_.c_str()) != 0) return;
+  std::string late;
+  ReadToEnd(&late);
+  (void)WriteAll(next->get(), late);
+  file_ = std::move(*next);
+  partial_.clear();
+  size_ = size_after_compaction_ = live.size();
+}
+
+}  // namespace rankrun

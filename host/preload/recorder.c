@@ -1,0 +1,153 @@
+#include "host/preload/recorder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <time.h>
+#include <unistd.h>
+
+// All I/O is by raw system call: libc's wrappers are cancellation points, and may be hooked.
+
+struct Identity {
+  uint64_t device;
+  uint64_t inode;
+  uint64_t birth;
+};
+
+static char saved_setting[kLongestPath];
+
+// The program may empty its environment later.
+__attribute__((constructor)) static void SaveSetting(void) {
+  const char* setting = getenv(JOURNAL_VARIABLE);
+  if (setting != NULL && strlen(setting) < sizeof saved_setting) stpcpy(saved_setting, setting);
+}
+
+// Other libraries' constructors run before ours.
+static const char* Setting(void) {
+  return saved_setting[0] != '\0' ? saved_setting : getenv(JOURNAL_VARIABLE);
+}
+
+static uint64_t Nanoseconds(int64_t seconds, int64_t nanoseconds) {
+  return (uint64_t)(seconds * 1000000000 + nanoseconds);
+}
+
+static uint64_t Now(clockid_t clock) {
+  struct timespec now = {0};
+  clock_gettime(clock, &now);
+  return Nanoseconds(now.tv_sec, now.tv_nsec);
+}
+
+static bool Identify(int fd, const char* path, int flags, struct Identity* identity) {
+  struct statx extended;
+  if (syscall(SYS_statx, fd, path, flags, STATX_INO | STATX_BTIME, &extended) == 0) {
+    identity->device = makedev(extended.stx_dev_major, extended.stx_dev_minor);
+    identity->inode = extended.stx_ino;
+    identity->birth = (extended.stx_mask & STATX_BTIME) != 0
+                          ? Nanoseconds(extended.stx_btime.tv_sec, extended.stx_btime.tv_nsec)
+                          : 0;
+    return true;
+  }
+  struct stat plain;  // old container runtimes forbid statx
+  if (errno == ENOENT || fstatat(fd, path, &plain, flags) != 0) return false;
+  *identity = (struct Identity){plain.st_dev, plain.st_ino, 0};
+  return true;
+}
+
+static char* PutNumber(char* out, uint64_t number) {
+  char digits[20];
+  int count = 0;
+  do {
+    digits[count++] = (char)('0' + number % 10);
+    number /= 10;
+  } while (number != 0);
+  while (count > 0) *out++ = digits[--count];
+  return out;
+}
+
+// Writing past `ulimit -f` would kill the program.
+static bool HasRoom(long fd, size_t length) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return true;
+  return (rlim_t)syscall(SYS_lseek, fd, 0, SEEK_END) + 64 * length < limit.rlim_cur;
+}
+
+static void Append(const char* journal, const char* record, size_t length) {
+  // The launcher compacts the journal by renaming a new file over it, and then reads the old one
+  // to its end. So a record is safe if its file still had a name after the write.
+  for (int tries = 0; tries < 4; ++tries) {
+    const long fd = syscall(SYS_openat, AT_FDCWD, journal, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (fd < 0) return;
+    struct stat info;
+    const bool replaced = HasRoom(fd, length) && syscall(SYS_write, fd, record, length) > 0 &&
+                          fstat((int)fd, &info) == 0 && info.st_nlink == 0;
+    syscall(SYS_close, fd);
+    if (!replaced) return;
+  }
+}
+
+static void Write(enum JournalOp op, enum IpcKind kind, uint64_t token, struct Identity identity,
+                  const char* path) {
+  const char* setting = Setting();
+  const char* colon = setting != NULL ? strchr(setting, ':') : NULL;
+  if (colon == NULL || strlen(path) >= kLongestPath) return;
+  char record[kLongestPath + 128] = {'\0', (char)op, ' ', (char)kind};
+  char* end = record + 4;
+  const uint64_t numbers[] = {strtoul(setting, NULL, 10), token, identity.device, identity.inode,
+                              identity.birth};
+  for (size_t at = 0; at < sizeof numbers / sizeof *numbers; ++at) {
+    *end++ = ' ';
+    end = PutNumber(end, numbers[at]);
+  }
+  end = stpcpy(stpcpy(stpcpy(end, " "), path), "$") + 1;
+  Append(colon + 1, record, (size_t)(end - record));
+}
+
+static void WriteOutcome(enum IpcKind kind, uint64_t token, const char* path, bool created,
+                         int fd) {
+  const int saved_errno = errno;
+  struct Identity identity = {0};
+  created = created && (fd >= 0 ? Identify(fd, "", AT_EMPTY_PATH, &identity)
+                                : Identify(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &identity));
+  Write(created ? kJournalCreated : kJournalFailed, kind, token, identity, path);
+  errno = saved_errno;
+}
+
+bool BeginCreation(struct Creation* creation, enum IpcKind kind, const char* prefix,
+                   const char* name) {
+  if (Setting() == NULL || strlen(prefix) + strlen(name) >= sizeof creation->path) return false;
+  const int saved_errno = errno;
+  stpcpy(stpcpy(creation->path, prefix), name);
+  struct Identity identity = {0};
+  const bool is_new = !Identify(AT_FDCWD, creation->path, AT_SYMLINK_NOFOLLOW, &identity);
+  if (is_new) {
+    creation->kind = kind;
+    creation->token = Now(CLOCK_MONOTONIC) ^ ((uint64_t)syscall(SYS_gettid) << 40);
+    identity.birth = Now(CLOCK_REALTIME_COARSE);  // the clock that files are stamped by
+    Write(kJournalIntent, kind, creation->token, identity, creation->path);
+  }
+  errno = saved_errno;
+  return is_new;
+}
+
+void EndCreation(const struct Creation* creation, bool created, int fd) {
+  WriteOutcome(creation->kind, creation->token, creation->path, created, fd);
+}
+
+void RecordCreated(enum IpcKind kind, const char* path, int fd) {
+  WriteOutcome(kind, 0, path, true, fd);
+}
+
+void RecordSysv(enum IpcKind kind, int id, int key) {
+  const int saved_errno = errno;
+  struct Identity ipc_namespace = {0};
+  Identify(AT_FDCWD, "/proc/self/ns/ipc", 0, &ipc_namespace);
+  char key_text[24];
+  *PutNumber(key_text, (uint32_t)key) = '\0';
+  Write(kJournalCreated, kind, 0,
+        (struct Identity){ipc_namespace.inode, (uint64_t)id, Now(CLOCK_REALTIME_COARSE)}, key_text);
+  errno = saved_errno;
+}

@@ -1,0 +1,61 @@
+#include "host/run_record.h"
+
+#include "base/files.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "host/net.h"
+#include "host/process.h"
+
+namespace rankrun {
+namespace {
+
+constexpr int kRecordVersion = 1;
+
+std::string RecordPath(const std::string& run_folder) { return run_folder + "/run.json"; }
+
+std::string ReadLine(const std::string& path) {
+  return std::string(Trim(ReadFile(path, 256).value_or("")));
+}
+
+}  // namespace
+
+RunScope CurrentScope() {
+  // The kernel hands out a dead namespace's number again, so the start of its init is part of it.
+  return {.host = HostName(),
+          .machine_id = ReadLine("/etc/machine-id"),
+          .boot_id = ReadLine("/proc/sys/kernel/random/boot_id"),
+          .container = fmt::format("{} {} {}", ReadLink("/proc/self/ns/pid").value_or(""),
+                                   ReadLink("/proc/self/ns/ipc").value_or(""),
+                                   ReadProcess(1).value_or(Process()).id.started)};
+}
+
+Status WriteRunRecord(const std::string& run_folder, const RunRecord& record) {
+  const Json json = Json::Object{{"version", kRecordVersion},
+                                 {"host", record.scope.host},
+                                 {"machine_id", record.scope.machine_id},
+                                 {"boot_id", record.scope.boot_id},
+                                 {"container", record.scope.container},
+                                 {"launcher", record.launcher},
+                                 {"started", record.started},
+                                 {"command", record.command},
+                                 {"tag", std::to_string(record.tag)},
+                                 {"keep", record.keep_patterns}};
+  return WriteFileAtomically(RecordPath(run_folder), json.Pretty());
+}
+
+Result<RunRecord> ReadRunRecord(const std::string& run_folder) {
+  RANKRUN_ASSIGN(const std::string content, ReadFile(RecordPath(run_folder)));
+  const Json json = Json::Parse(content).value_or({});
+  const std::optional<int64_t> version = json["version"].integer();
+  if (!version) return Fail("its record is damaged");
+  if (*version != kRecordVersion) return Fail("its record is from a newer rankrun");
+  const auto text = [&](std::string_view key) { return json[key].text().value_or(""); };
+  return RunRecord{.scope = {text("host"), text("machine_id"), text("boot_id"), text("container")},
+                   .launcher = static_cast<pid_t>(json["launcher"].integer().value_or(0)),
+                   .started = json["started"].number().value_or(0),
+                   .command = text("command"),
+                   .tag = ToNumber<uint64_t>(text("tag")).value_or(0),
+                   .keep_patterns = json["keep"].texts()};
+}
+
+}  // namespace rankrun

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/awaiter.h"
+#include "base/console.h"
+#include "host/ipc/sweep.h"
+#include "host/process_tag.h"
+#include "host/run_folder.h"
+#include "host/run_record.h"
+#include "supervisor/job_spec.h"
+
+namespace rankrun {
+
+// Looks after a live run's folder, record and journal, and sweeps its IPC objects.
+class Janitor {
+ public:
+  // Without a usable folder the job still runs, with less protection and a warning.
+  Janitor(EventLoop& loop, const JobSpec& spec, const RunScope& scope, Console& console);
+  ~Janitor() { Close(); }
+
+  // Removes the folder, unless a later `rankrun clean` has work left in it.
+  void Close();
+
+  // These are null or empty where the feature is off or has no folder.
+  const RunFolder* folder() const { return folder_ ? &*folder_ : nullptr; }
+  std::string path() const { return folder_ ? folder_->path() : ""; }
+  std::string PathOf(std::string_view name) const;
+  const std::optional<ProcessTag>& tag() const { return tag_; }
+  const std::shared_ptr<Journal>& journal() const { return journal_; }
+  const std::string& journal_library() const { return journal_library_; }
+  const std::string& hook_folder() const { return hook_folder_; }
+
+  // On another thread, as freeing gigabytes takes seconds.
+  void Sweep(std::function<void(SweepResult)> then);
+  void KeepRecord() { keeps_record_ = true; }
+
+ private:
+  Status Open(const RunScope& scope);
+  std::string Support(const std::string& name, std::string_view consequence);
+
+  const JobSpec& spec_;
+  Console& console_;
+  Awaiter awaiter_;
+  std::optional<ProcessTag> tag_ = NewProcessTag();
+  std::optional<RunFolder> folder_;
+  std::shared_ptr<Journal> journal_;
+  std::string journal_library_;
+  std::string hook_folder_;
+  bool keeps_record_ = false;
+};
+
+// Finishes this user's dead runs before a new one starts. Returns what is worth saying of it.
+std::vector<std::string> FinishDeadRunsBeforeStart(const Environment& environment);
+
+}  // namespace rankrun
