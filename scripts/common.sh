@@ -66,6 +66,8 @@ install_build_tools() {
 install_test_tools() {
   install_build_tools
   conda_env test "$ROOT/tests/environment.yml"
+  # conda-forge ships it without this bit, and the file_system sharing strategy needs it.
+  chmod +x "$DEPS"/test/lib/python3.13/site-packages/torch/bin/torch_shm_manager
   conda_env old-torch "$ROOT/tests/environment-old-torch.yml"
 }
 

@@ -3,13 +3,14 @@
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
 
-from sandbox import WORK
+from sandbox import MS_BIND, WORK, mount, mount_tmpfs
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RANKRUN_BUILD_DIR", ROOT / "build")).resolve()
@@ -159,3 +160,41 @@ def fake_gpus(*facts, variant="current"):
     (WORK / "facts").write_text("".join(f"{fact}\n" for fact in facts))
     (WORK / "facts").replace(folder / "facts")
     return {"FAKE_NVML": folder, "LD_LIBRARY_PATH": BUILD / f"tests/nvml_{variant}"}
+
+
+def leftovers():
+    """Every IPC object and library temp folder in the sandbox."""
+    tables = (Path("/proc/sysvipc", kind).read_text().splitlines() for kind in ("shm", "sem"))
+    sysv = [f"sysv {int(row.split()[0]):#x}" for table in tables for row in table[1:]]
+    folders = [
+        path.name for path in Path("/tmp").glob("*") if path.name.startswith(("pymp", "torch-"))
+    ]
+    return sorted(os.listdir("/dev/shm") + sysv + folders)
+
+
+def outsider(source):
+    """Runs a job without rankrun, as the same user."""
+    return Process(PYTHON, script(source))
+
+
+def kill_launcher_and_keepers(job):
+    """So that neither gets to clean up after the other."""
+    job.signal(signal.SIGSTOP)
+    until(lambda: state_of(job.pid) == "T")
+    for pid in [pid for pid in survivors() if parent_of(pid) == job.pid]:
+        os.kill(pid, signal.SIGKILL)
+        until(lambda pid=pid: state_of(pid) in ("Z", None))
+    job.signal(signal.SIGKILL)
+    assert job.code == -signal.SIGKILL
+
+
+def fake_device_files(count=2):
+    """Replaces /dev with one that has /dev/nvidiaN, as plain files."""
+    kept = {name: os.open(f"/dev/{name}", os.O_PATH) for name in ("null", "zero", "urandom")}
+    mount_tmpfs("/dev")
+    mount_tmpfs("/dev/shm")
+    for name in [*kept, *(f"nvidia{minor}" for minor in range(count))]:
+        Path("/dev", name).touch()
+        Path("/dev", name).chmod(0o666)
+        if name in kept:
+            mount(f"/proc/self/fd/{kept[name]}", f"/dev/{name}", flags=MS_BIND)

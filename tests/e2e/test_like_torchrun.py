@@ -23,6 +23,8 @@ def what_ranks_saw(name, static):
         env["TORCHELASTIC_ERROR_FILE"] = env["TORCHELASTIC_ERROR_FILE"].partition("/attempt_")[2]
         for variable in () if static else ("MASTER_ADDR", "MASTER_PORT"):
             env[variable] = bool(env[variable])
+        if name == "ours":
+            del env["LD_PRELOAD"], env["RANKRUN_JOURNAL"]
         # torchrun's own start-up leaves some variables behind.
         for variable in [v for v in env if re.match("OUT$|PWD$|_*KMP_|TORCHINDUCTOR_", v)]:
             del env[variable]

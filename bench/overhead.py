@@ -1,0 +1,64 @@
+"""What rankrun's protections cost. Usage: python bench/overhead.py [SECTION...]
+
+Run it with a Python that has PyTorch, on an idle machine, after scripts/build.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+RANKRUN = HERE.parent / "build/rankrun"
+ENVIRONMENT = {**os.environ, "PYTHON_EXEC": sys.executable}
+PAIRS = int(os.environ.get("PAIRS", 10))
+
+CREATE_AND_UNLINK = """
+import _posixshmem as shm, os, time
+began = time.perf_counter()
+for n in range(50000):
+    os.close(shm.shm_open(f"/bench-{os.getpid()}", os.O_CREAT | os.O_EXCL | os.O_RDWR))
+    shm.shm_unlink(f"/bench-{os.getpid()}")
+print((time.perf_counter() - began) / 50000 * 1e6)
+"""
+
+
+def measure(*arguments: object) -> float:
+    """Runs a job, and returns the last number that it prints."""
+    command = [str(word) for word in (RANKRUN, *arguments)]
+    job = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=False)
+    return float(job.stdout.split()[-1])
+
+
+def compare(name: str, baseline: list[object], candidate: list[object]) -> float:
+    """Runs the two in alternating order, and returns the baseline's rate."""
+    rates, changes = [], []
+    for pair in range(PAIRS):
+        if pair % 2:
+            after, before = measure(*candidate), measure(*baseline)
+        else:
+            before, after = measure(*baseline), measure(*candidate)
+        rates.append(before)
+        changes.append(100 * (after / before - 1))
+    error = statistics.stdev(changes) / PAIRS**0.5
+    print(f"{name}: {statistics.mean(changes):+.2f}% (standard error {error:.2f}, {PAIRS} pairs)")
+    return statistics.mean(rates)
+
+
+def journal() -> None:
+    loop = ["--", sys.executable, "-c", CREATE_AND_UNLINK]
+    without = statistics.median(measure("exec", "--no-journal", *loop) for _ in range(3))
+    cost = statistics.median(measure("exec", *loop) for _ in range(3)) - without
+    print(f"create and unlink: {without:.1f} us, and {cost:.1f} us more with the journal")
+    loader = [HERE / "loader_throughput.py", 2]
+    rate = compare("DataLoader throughput with the journal", ["--no-journal", *loader], loader)
+    print(f"at {rate:.0f} batches/s of 2 segments each, that cost is {2 * rate * cost / 1e4:.2f}%")
+
+
+SECTIONS: dict[str, Callable[[], None]] = {"journal": journal}
+
+if __name__ == "__main__":
+    for section in sys.argv[1:] or SECTIONS:
+        SECTIONS[section]()
