@@ -7,6 +7,7 @@ inline constexpr int kExitUsage = 2;
 inline constexpr int kExitLauncherFailed = 125;
 inline constexpr int kExitCannotExecute = 126;
 inline constexpr int kExitNotFound = 127;
+inline constexpr int kExitOutOfMemory = 137;
 
 constexpr int ExitCodeForSignal(int signal) { return 128 + signal; }
 

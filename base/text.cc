@@ -90,6 +90,7 @@ std::vector<std::string_view> Split(std::string_view text, char separator) {
 std::vector<std::string_view> Words(std::string_view text) {
   const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
   std::vector<std::string_view> words;
+  words.reserve(std::min<size_t>(text.size() / 4, 64));
   for (size_t start = 0, end = 0; end <= text.size(); ++end) {
     if (end < text.size() && !is_space(text[end])) continue;
     if (end > start) words.push_back(text.substr(start, end - start));

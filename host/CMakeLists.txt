@@ -1,6 +1,7 @@
 add_library(rankrun_host STATIC
   ipc/claims.cc ipc/journal.cc ipc/object.cc ipc/sweep.cc
   environment.cc gpu.cc gpu_probe.cc holders.cc installation.cc mappings.cc net.cc numa.cc nvml.cc
+  memory_pools.cc process_memory.cc rank_cgroups.cc
   process.cc process_tag.cc run_folder.cc run_record.cc spawn.cc)
 target_link_libraries(rankrun_host PUBLIC rankrun_base PRIVATE ${CMAKE_DL_LIBS})
 if(TARGET Boost::process)

@@ -16,6 +16,8 @@ namespace rankrun {
 namespace {
 
 constexpr long kPidfdSendSignal = 424;  // the same on every architecture; older headers lack it
+constexpr uint64_t kExiting = 0x4;      // the kernel's PF_ flags
+constexpr uint64_t kForkedWithoutExec = 0x40;
 constexpr size_t kLongestCommandShown = 60;
 
 std::optional<Process> ReadStatAt(int folder_fd, const std::string& path) {
@@ -55,7 +57,13 @@ std::optional<Process> ParseStat(std::string_view line) {
                  .state = words[0][0],
                  .parent = static_cast<pid_t>(field(4)),
                  .threads = static_cast<int>(field(20)),
-                 .caught_signals = field(34)};
+                 .caught_signals = field(34),
+                 .faults = field(10) + field(12),
+                 .resident_pages = field(24),
+                 .virtual_size = field(23),
+                 .forked_without_exec = (field(9) & kForkedWithoutExec) != 0,
+                 .dying = (field(9) & kExiting) != 0 || ((field(31) >> (SIGKILL - 1)) & 1) != 0,
+                 .is_thread = words.size() + kFirstField > 38 && words[38 - kFirstField] == "-1"};
 }
 
 std::string ProcPath(pid_t pid, std::string_view file) {

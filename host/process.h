@@ -29,6 +29,12 @@ struct Process {
   pid_t parent = 0;
   int threads = 0;
   uint64_t caught_signals = 0;  // bit N-1 for signal N; up to 31
+  uint64_t faults = 0;
+  uint64_t resident_pages = 0;
+  uint64_t virtual_size = 0;
+  bool forked_without_exec = false;
+  bool dying = false;  // exiting, or about to take a SIGKILL
+  bool is_thread = false;
 
   // A zombie main thread does not make a process dead while its other threads run.
   bool dead() const { return (state == 'Z' || state == 'X') && threads <= 1; }

@@ -30,16 +30,19 @@ RunScope CurrentScope() {
 }
 
 Status WriteRunRecord(const std::string& run_folder, const RunRecord& record) {
-  const Json json = Json::Object{{"version", kRecordVersion},
-                                 {"host", record.scope.host},
-                                 {"machine_id", record.scope.machine_id},
-                                 {"boot_id", record.scope.boot_id},
-                                 {"container", record.scope.container},
-                                 {"launcher", record.launcher},
-                                 {"started", record.started},
-                                 {"command", record.command},
-                                 {"tag", std::to_string(record.tag)},
-                                 {"keep", record.keep_patterns}};
+  const Json json =
+      Json::Object{{"version", kRecordVersion},
+                   {"host", record.scope.host},
+                   {"machine_id", record.scope.machine_id},
+                   {"boot_id", record.scope.boot_id},
+                   {"container", record.scope.container},
+                   {"launcher", record.launcher},
+                   {"started", record.started},
+                   {"command", record.command},
+                   {"tag", std::to_string(record.tag)},
+                   {"keep", record.keep_patterns},
+                   {"cgroup", record.cgroups ? Json(record.cgroups->folder) : Json()},
+                   {"cgroup_enabled_memory", record.cgroups && record.cgroups->enabled_memory}};
   return WriteFileAtomically(RecordPath(run_folder), json.Pretty());
 }
 
@@ -50,12 +53,16 @@ Result<RunRecord> ReadRunRecord(const std::string& run_folder) {
   if (!version) return Fail("its record is damaged");
   if (*version != kRecordVersion) return Fail("its record is from a newer rankrun");
   const auto text = [&](std::string_view key) { return json[key].text().value_or(""); };
+  std::optional<RankCgroups> cgroups;
+  if (json["cgroup"].text())
+    cgroups = RankCgroups{text("cgroup"), json["cgroup_enabled_memory"].boolean() == true};
   return RunRecord{.scope = {text("host"), text("machine_id"), text("boot_id"), text("container")},
                    .launcher = static_cast<pid_t>(json["launcher"].integer().value_or(0)),
                    .started = json["started"].number().value_or(0),
                    .command = text("command"),
                    .tag = ToNumber<uint64_t>(text("tag")).value_or(0),
-                   .keep_patterns = json["keep"].texts()};
+                   .keep_patterns = json["keep"].texts(),
+                   .cgroups = cgroups};
 }
 
 }  // namespace rankrun

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "host/rank_cgroups.h"
 
 namespace rankrun {
 
@@ -31,6 +32,7 @@ struct RunRecord {
   std::string command;
   uint64_t tag = 0;  // 0 if its processes carry none
   std::vector<std::string> keep_patterns;
+  std::optional<RankCgroups> cgroups;
 };
 
 Status WriteRunRecord(const std::string& run_folder, const RunRecord& record);

@@ -23,7 +23,7 @@ struct SpawnRequest {
   bool dies_with_parent = false;
   // Otherwise the child starts with all signals blocked, as rankrun's own helpers want.
   bool unblocks_signals = true;
-  // Runs in the child just before exec, and so must be async-signal-safe.
+  // Runs in the child just before exec, so it must take no lock that another thread could hold.
   std::function<void()> prepare;
 };
 

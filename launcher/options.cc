@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "launcher/settings.h"
+#include "signals/names.h"
 #include "supervisor/report.h"
 
 namespace rankrun {
@@ -75,6 +76,14 @@ Status SetReportPath(Settings& settings, Text text) {
   return Set(settings.spec.report_path, AbsolutePath(std::string(text)));
 }
 
+Status SetCheckpointSignal(Settings& settings, Text text) {
+  RANKRUN_ASSIGN(const int signal, ParseSignal(text));
+  if (signal == SIGKILL || signal == SIGSTOP) {
+    return Fail("no rank can handle {}; use SIGUSR1", SignalName(signal));
+  }
+  return Set(settings.spec.rules.checkpoint_signal, signal);
+}
+
 Status Ignore(Settings& /*settings*/, Text /*text*/) { return kOk; }
 
 constexpr unsigned kShared = Option::kTorchrun | Option::kPet;
@@ -85,6 +94,7 @@ constexpr int kMostRestarts = 1'000'000'000;
 constexpr Text kWhat = "What to run";
 constexpr Text kMeeting = "Nodes and rendezvous";
 constexpr Text kStopping = "Stopping and restarting";
+constexpr Text kMemory = "Memory";
 constexpr Text kCleanup = "Cleaning up";
 constexpr Text kOutput = "Output";
 constexpr Text kGeneral = "General";
@@ -153,6 +163,25 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.spec.rules.linger, ParseDuration(v)); }},
     {kStopping, "signals-to-handle", "SIGNALS", "Signals that stop the job, besides TERM, INT, HUP and QUIT",
      kShared | kOrEmpty, SetStopSignals},
+
+    {kMemory, "max-rss", "SIZE", "RAM for each rank's whole tree: 40G, 80% of its share, or per rank 0:60G,40G", 0,
+     [](Settings& s, Text v) { return Set(s.spec.memory.max_rss, ParseBudgets(v)); }},
+    {kMemory, "max-vram", "SIZE", "The same for GPU memory; a percentage is of the rank's GPU", 0,
+     [](Settings& s, Text v) { return Set(s.spec.memory.max_vram, ParseBudgets(v)); }},
+    {kMemory, "on-budget", "stop|warn", "Stop a rank that goes over its budget (default), or only report it", 0,
+     [](Settings& s, Text v) { return Set(s.spec.memory.enforces, ParseEnum<bool>(v, {"warn", "stop"})); }},
+    {kMemory, "min-free-mem", "SIZE", "Stop the largest rank when the node has less than this left; 0 turns that off", 0,
+     [](Settings& s, Text v) { return Set(s.spec.memory.min_free, ParseAmount(v)); }},
+    {kMemory, "recycle-at", "PERCENT", "At this share of a budget, have all ranks save, and restart them", 0,
+     [](Settings& s, Text v) { return Set(s.spec.memory.recycle_share, ParsePercentage(v)); }},
+    {kMemory, "checkpoint-signal", "SIGNAL", "Tells ranks to save and exit for a recycle (default USR1)", 0,
+     SetCheckpointSignal},
+    {kMemory, "checkpoint-timeout", "DURATION", "Time that they get for it (default 5min)", 0,
+     [](Settings& s, Text v) { return Set(s.spec.rules.checkpoint_timeout, ParseDuration(v)); }},
+    {kMemory, "recycle-min-uptime", "DURATION", "Give up if attempts keep being recycled sooner (default 5min; 0: never)", 0,
+     [](Settings& s, Text v) { return Set(s.spec.rules.recycle_min_uptime, ParseDuration(v)); }},
+    {kMemory, "no-cgroup", "", "Do not back --max-rss with a delegated cgroup", 0,
+     [](Settings& s, Text v) { return Set(s.spec.memory.uses_cgroup, ParseNegatedSwitch(v)); }},
 
     {kCleanup, "keep-shm", "GLOB", "Shared memory and semaphores to leave in place; may be repeated", Option::kRepeats,
      [](Settings& s, Text v) -> Status {

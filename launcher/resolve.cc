@@ -152,6 +152,22 @@ Status CheckIsolation(const JobSpec& spec) {
   return kOk;
 }
 
+Status CheckMemory(const JobSpec& spec) {
+  const MemorySpec& memory = spec.memory;
+  if (memory.recycle_share > 0 && !memory.has_rss_budget() && !memory.has_vram_budget()) {
+    return Fail("--recycle-at is a share of a budget; add --max-rss or --max-vram");
+  }
+  if (memory.recycle_share >= 1) return Fail("--recycle-at 100% leaves no room to save; use 90%");
+  for (const auto& [flag, budgets] :
+       {std::pair("--max-rss", &memory.max_rss), std::pair("--max-vram", &memory.max_vram)}) {
+    if (!budgets->exceptions.empty() && budgets->exceptions.rbegin()->first >= spec.ranks) {
+      return Fail("{} names local rank {}; use local ranks from 0 to {}", flag,
+                  budgets->exceptions.rbegin()->first, spec.ranks - 1);
+    }
+  }
+  return kOk;
+}
+
 void WarnOfLostOutput(ResolvedJob& job) {
   const LogSpec& logs = job.spec.logs;
   if (logs.folder || logs.disabled) return;
@@ -181,6 +197,7 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
   } else {
     job.spec.run_id = RandomUuid();
   }
+  RANKRUN_TRY(CheckMemory(job.spec));
   RANKRUN_TRY(MakeRankCommand(job.spec, {}));
   WarnOfLostOutput(job);
   return job;

@@ -186,6 +186,44 @@ Result<std::set<int>> ParseStopSignals(std::string_view text) {
   return signals;
 }
 
+Result<double> ParsePercentage(std::string_view text) {
+  const std::string_view trimmed = Trim(text);
+  const double percent = trimmed.ends_with('%')
+                             ? ToDecimal(Trim(trimmed.substr(0, trimmed.size() - 1))).value_or(0)
+                             : 0;
+  if (percent > 0 && percent <= 100) return percent / 100;
+  return Fail("{} is not a percentage above 0 and up to 100; write it like 90%", Quoted(text));
+}
+
+Result<Amount> ParseAmount(std::string_view text) {
+  if (Trim(text) == "0%") return Amount();
+  if (Contains(text, "%")) {
+    RANKRUN_ASSIGN(const double share, ParsePercentage(text));
+    return Amount{.share = share};
+  }
+  RANKRUN_ASSIGN(const Bytes bytes, ParseSize(text));
+  return Amount{bytes};
+}
+
+Result<PerRank<Amount>> ParseBudgets(std::string_view text) {
+  PerRank<Amount> budgets;
+  for (const std::string_view entry : Split(text, ',')) {
+    const size_t colon = entry.find(':');
+    RANKRUN_ASSIGN(const Amount amount, ParseAmount(entry.substr(colon + 1)));
+    if (amount.share == 0 && amount.bytes < kMiB) {
+      return Fail("{} is less than any rank needs; use at least 1M, or no budget", Quoted(entry));
+    }
+    Amount* slot = &budgets.others;
+    if (colon != std::string_view::npos) {
+      RANKRUN_ASSIGN(const int rank, ParseInteger(entry.substr(0, colon), 0, kMostLocalRanks - 1));
+      slot = &budgets.exceptions[rank];
+    }
+    if (*slot) return Fail("{} gives a rank two budgets; write it like 0:60G,40G", Quoted(text));
+    *slot = amount;
+  }
+  return budgets;
+}
+
 std::vector<std::string> ParseSubstrings(std::string_view text) {
   std::vector<std::string> substrings(1);
   for (size_t at = 0; at < text.size(); ++at) {

@@ -45,6 +45,12 @@ Result<PerRank<PerStream<bool>>> ParseStreamChoice(std::string_view text);
 // "1,3,10-12".
 Result<std::set<int>> ParseIntegerSet(std::string_view text, int least, int most);
 Result<std::set<int>> ParseStopSignals(std::string_view text);
+// "90%", from above 0 to 100.
+Result<double> ParsePercentage(std::string_view text);
+// A size or a percentage.
+Result<Amount> ParseAmount(std::string_view text);
+// "40G", "80%", or "0:60G,40G" for local rank 0 and the others.
+Result<PerRank<Amount>> ParseBudgets(std::string_view text);
 // Split at commas; two commas are one that does not split.
 std::vector<std::string> ParseSubstrings(std::string_view text);
 

@@ -1,6 +1,9 @@
 add_library(rankrun_supervisor STATIC
   policy/attempt.cc
+  policy/budget.cc
   policy/cause.cc
+  policy/forecast.cc
+  policy/memory_story.cc
   policy/job.cc
   policy/root_cause.cc
   cleanup/dead_runs.cc
@@ -8,7 +11,10 @@ add_library(rankrun_supervisor STATIC
   cleanup/strays.cc
   cleanup/survivors.cc
   watch/gpu_watch.cc
+  watch/memory_watch.cc
+  watch/rank_meter.cc
   watch/sampler.cc
+  watch/vram_watch.cc
   keeper/channel.cc
   keeper/keeper.cc
   keeper/keeper_pool.cc

@@ -24,12 +24,18 @@ void Chronicle::AttemptEnded(Cleanup cleanup) {
 
   const Attempt& attempt = job_.attempt();
   std::optional<Cause> cause = attempt.failure();
+  const bool recycled = !cause && attempt.recycle();
+  if (recycled) cause = attempt.recycle()->cause;
   if (cause) cause->traceback = std::string();
   std::vector<AttemptRecord>& history = outcome_.history;
   if (history.size() == kAttemptsRemembered) history.erase(history.begin());
   history.push_back({outcome_.attempts++, attempt_started_, Clock::now() - attempt.started_at(),
-                     std::move(cause)});
+                     recycled, std::move(cause)});
   timed_out_ = attempt.timed_out();
+}
+
+void Chronicle::Tell(const Cause& news) {
+  console_.Say(ClosingBlock(Headline(news, spec_.has_ranks, HostName()), news, {}));
 }
 
 void Chronicle::Restarting(const action::AnnounceRestart& restart) {
@@ -45,7 +51,8 @@ void Chronicle::Restarting(const action::AnnounceRestart& restart) {
 void Chronicle::JobEnded() {
   outcome_.verdict = job_.verdict();
   outcome_.run_id = spec_.run_id;
-  outcome_.restarts = std::min(job_.restarts(), job_.attempts() - 1);
+  outcome_.restarts = job_.attempts() - 1 - job_.recycles();
+  outcome_.recycles = job_.recycles();
   outcome_.ranks = job_.attempt().ranks();
   PrintEvent("job_ended");
   WriteReports();

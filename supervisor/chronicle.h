@@ -16,6 +16,7 @@ class Chronicle {
 
   void AttemptStarted();
   void AttemptEnded(Cleanup cleanup);
+  void Tell(const Cause& news);
   void Restarting(const action::AnnounceRestart& restart);
   void JobEnded();
 

@@ -10,6 +10,7 @@
 #include "base/console.h"
 #include "host/environment.h"
 #include "host/numa.h"
+#include "supervisor/policy/budget.h"
 #include "supervisor/policy/rules.h"
 
 namespace rankrun {
@@ -34,6 +35,18 @@ struct LogSpec {
   std::set<int> shown_ranks;  // empty: all
   PerStream<std::vector<std::string>> duplicate_filters;
   bool prints_events = false;
+};
+
+struct MemorySpec {
+  PerRank<Amount> max_rss;
+  PerRank<Amount> max_vram;
+  bool enforces = true;
+  bool uses_cgroup = true;
+  double recycle_share = 0;  // 0: never
+  std::optional<Amount> min_free;
+
+  bool has_rss_budget() const { return max_rss.others || !max_rss.exceptions.empty(); }
+  bool has_vram_budget() const { return max_vram.others || !max_vram.exceptions.empty(); }
 };
 
 struct StoreSpec {
@@ -62,6 +75,7 @@ struct JobSpec {
   std::string signals_to_handle_text = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
   std::set<int> stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 
+  MemorySpec memory;
   bool uses_journal = true;
   std::vector<std::string> keep_patterns;
   bool isolate = false;

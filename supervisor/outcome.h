@@ -34,6 +34,7 @@ struct AttemptRecord {
   int number = 0;
   double started = 0;  // Unix time
   Duration lasted{};
+  bool recycled = false;
   std::optional<Cause> cause;  // without its traceback
 };
 
@@ -44,6 +45,7 @@ struct Outcome {
   std::string run_id;
   int attempts = 0;
   int restarts = 0;
+  int recycles = 0;
   std::vector<AttemptRecord> history;  // the latest attempts
   std::vector<RankHistory> ranks;      // of the last attempt
   Cleanup cleanup;                     // of all attempts

@@ -98,6 +98,8 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
   }
   if (!setting.timer_file.empty())
     command.environment["TORCHELASTIC_TIMER_FILE"] = setting.timer_file;
+  if (spec.memory.recycle_share > 0)
+    command.environment["RANKRUN_ATTEMPT"] = std::to_string(setting.attempt);
   if (!setting.hook_folder.empty()) AddPythonHook(setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
   if (!spec.cpus.empty()) command.cpus = spec.cpus.at(setting.local_rank);

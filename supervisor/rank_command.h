@@ -19,6 +19,7 @@ struct RankCommand {
 // What is known only once an attempt starts. An empty path switches its feature off.
 struct RankSetting {
   int local_rank = 0;
+  int attempt = 0;
   int restarts = 0;
   std::string store_port;
   std::string error_file;

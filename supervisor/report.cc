@@ -60,6 +60,7 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
     history.emplace_back(Json::Object{{"attempt", attempt.number},
                                       {"started", attempt.started},
                                       {"seconds", ToSeconds(attempt.lasted)},
+                                      {"recycled", attempt.recycled},
                                       {"cause", CauseJson(attempt.cause, has_ranks, host)}});
   }
   Json::Array ranks;
@@ -73,6 +74,7 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
                       {"run_id", TextOrNull(outcome.run_id)},
                       {"attempts", outcome.attempts},
                       {"restarts", outcome.restarts},
+                      {"recycles", outcome.recycles},
                       {"history", std::move(history)},
                       {"ranks", std::move(ranks)},
                       {"cleanup", CleanupJson(outcome.cleanup)}};

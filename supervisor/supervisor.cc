@@ -68,6 +68,7 @@ class Supervisor {
     const int64_t open_files = RaiseOpenFileLimit();
     RANKRUN_TRY(TakeSignals());
     if (spec_.has_ranks) RANKRUN_TRY(OpenStore());
+    MemoryPools pools;  // before the janitor moves this process into a cgroup of its own
     janitor_.emplace(loop_, spec_, scope, console_);
     RANKRUN_TRY(OpenFileTimer());
     RANKRUN_ASSIGN(logs_, RankLogs::Create(spec_, console_, janitor_->path()));
@@ -78,13 +79,20 @@ class Supervisor {
                      KeeperPool::Options{.ranks = spec_.ranks,
                                          .folder = janitor_->folder(),
                                          .tag = janitor_->tag(),
+                                         .cgroups = janitor_->cgroups(),
                                          .uses_journal = !janitor_->journal_library().empty(),
                                          .report_path = spec_.report_path.value_or(""),
                                          .fds_for_ranks = std::move(fds_for_ranks),
                                          .open_files_for_ranks = open_files},
                      [this](Event event) { OnKeeperEvent(std::move(event)); });
-    sampler_.emplace(spec_.ranks, janitor_->journal());
-    gpus_.emplace(loop_, spec_, console_, [this] { return JobPids(); });
+    const auto handle = [this](Event event) { Handle(std::move(event)); };
+    sampler_.emplace(loop_, spec_, janitor_->journal(), std::move(pools), janitor_->cgroups(),
+                     handle);
+    RANKRUN_TRY(sampler_->Start());
+    const auto rank_of = [this](pid_t pid) { return keepers_->RankOf(pid); };
+    gpus_.emplace(
+        loop_, spec_, console_, [this] { return JobPids(); },
+        VramWatch(spec_, console_, rank_of, handle));
     return kOk;
   }
 
@@ -170,6 +178,7 @@ class Supervisor {
       if (expired_timers_.contains(rank)) {
         exited->evidence.details.push_back({"why", expired_timers_[rank]});
       }
+      sampler_->ExplainOomKill(*exited);
     }
     Handle(std::move(event));
   }
@@ -190,6 +199,7 @@ class Supervisor {
   void Do(const action::StartAttempt& start) {
     expired_timers_.clear();
     sampler_->BeginAttempt();
+    gpus_->BeginAttempt();
     if (store_) store_->Reset();
     if (file_timer_) file_timer_->ForgetTimers();
     // Rank 0 binds the port itself, and another program may have taken the old one by now.
@@ -205,6 +215,7 @@ class Supervisor {
       if (start.number > 0) unlink(TracebackFile(rank).c_str());
       const Result<RankCommand> command =
           MakeRankCommand(spec_, {.local_rank = rank,
+                                  .attempt = start.number,
                                   .restarts = start.restarts,
                                   .store_port = std::to_string(store_port_),
                                   .error_file = logs_->ErrorFile(rank),
@@ -224,12 +235,15 @@ class Supervisor {
 
   void Do(const action::Signal& signal) {
     keepers_->Order(signal.rank,
-                    signal.recipients == Recipients::kTree ? KeeperMessage::kSignalTree
-                                                           : KeeperMessage::kSignalLeader,
+                    signal.recipients == Recipients::kTree     ? KeeperMessage::kSignalTree
+                    : signal.recipients == Recipients::kLeader ? KeeperMessage::kSignalLeader
+                                                               : KeeperMessage::kNotify,
                     Json::Object{{"signal", signal.signal}});
   }
 
   void Do(const action::Kill& kill) { keepers_->Order(kill.rank, KeeperMessage::kKill); }
+
+  void Do(const action::Tell& tell) { chronicle_->Tell(tell.cause); }
 
   void Do(const action::Say& say) { console_.Say(say.message); }
 

@@ -18,10 +18,12 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-#define FOR_EACH_HOOK(DO)                                                                       \
-  DO(shm_open)                                                                                  \
-  DO(sem_open) DO(shmget) DO(semget) DO(open) DO(open64) DO(mkstemp) DO(mkstemp64) DO(mkostemp) \
-      DO(mkostemp64) DO(mkdir) DO(mkdtemp)
+#define FOR_EACH_HOOK(DO)                                                                        \
+  DO(shm_open)                                                                                   \
+  DO(sem_open)                                                                                   \
+  DO(shmget)                                                                                     \
+  DO(semget) DO(open) DO(open64) DO(mkstemp) DO(mkstemp64) DO(mkostemp) DO(mkostemp64) DO(mkdir) \
+      DO(mkdtemp)
 
 #define DECLARE_NEXT(name) static void* next_##name;
 FOR_EACH_HOOK(DECLARE_NEXT)

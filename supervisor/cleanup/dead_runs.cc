@@ -111,6 +111,7 @@ Cleanup FinishRun(const RunFolder& folder, const RunRecord& record, Duration pat
   Cleanup cleanup;
   Journal journal(JournalPath(folder.path()));
   EndProcesses(journal.path(), record.tag, patience, dry_run, cleanup);
+  if (record.cgroups && !dry_run) record.cgroups->Dismantle();
   journal.CatchUp();
   cleanup.ipc = Sweep(journal.objects(), record.keep_patterns, dry_run);
   if (!dry_run && cleanup.survivors.empty()) folder.Remove();

@@ -23,8 +23,7 @@ constexpr size_t kLongestRecordedCommand = 200;
 Janitor::Janitor(EventLoop& loop, const JobSpec& spec, const RunScope& scope, Console& console)
     : spec_(spec), console_(console), awaiter_(loop) {
   if (const Status opened = Open(scope); !opened) {
-    if (folder_) folder_->Remove();
-    folder_.reset();
+    Close();
     console_.Say(opened.error().message +
                  "; running without tracebacks and shared-memory cleanup (set RANKRUN_STATE_DIR)");
     return;
@@ -37,18 +36,23 @@ Janitor::Janitor(EventLoop& loop, const JobSpec& spec, const RunScope& scope, Co
 }
 
 void Janitor::Close() {
+  if (cgroups_) std::exchange(cgroups_, std::nullopt)->Dismantle();
   if (folder_ && !keeps_record_) folder_->Remove();
   folder_.reset();
 }
 
 Status Janitor::Open(const RunScope& scope) {
   RANKRUN_ASSIGN(folder_, RunFolder::Create(spec_.environment));
+  const MemorySpec& memory = spec_.memory;
+  if (memory.has_rss_budget() && memory.enforces && memory.uses_cgroup)
+    cgroups_ = RankCgroups::Create(spec_.ranks);
   return WriteRunRecord(folder_->path(), {.scope = scope,
                                           .launcher = getpid(),
                                           .started = UnixTime(),
                                           .command = spec_.title.substr(0, kLongestRecordedCommand),
                                           .tag = tag_.value_or(ProcessTag()).value,
-                                          .keep_patterns = spec_.keep_patterns});
+                                          .keep_patterns = spec_.keep_patterns,
+                                          .cgroups = cgroups_});
 }
 
 std::string Janitor::Support(const std::string& name, std::string_view consequence) {

@@ -15,7 +15,7 @@
 
 namespace rankrun {
 
-// Looks after a live run's folder, record and journal, and sweeps its IPC objects.
+// Looks after a live run's folder, record, journal and cgroups, and sweeps its IPC objects.
 class Janitor {
  public:
   // Without a usable folder the job still runs, with less protection and a warning.
@@ -30,6 +30,7 @@ class Janitor {
   std::string path() const { return folder_ ? folder_->path() : ""; }
   std::string PathOf(std::string_view name) const;
   const std::optional<ProcessTag>& tag() const { return tag_; }
+  const std::optional<RankCgroups>& cgroups() const { return cgroups_; }
   const std::shared_ptr<Journal>& journal() const { return journal_; }
   const std::string& journal_library() const { return journal_library_; }
   const std::string& hook_folder() const { return hook_folder_; }
@@ -47,6 +48,7 @@ class Janitor {
   Awaiter awaiter_;
   std::optional<ProcessTag> tag_ = NewProcessTag();
   std::optional<RunFolder> folder_;
+  std::optional<RankCgroups> cgroups_;
   std::shared_ptr<Journal> journal_;
   std::string journal_library_;
   std::string hook_folder_;

@@ -73,6 +73,8 @@ class Keeper {
  private:
   static std::vector<Process> Roots() { return ChildrenOf(getpid()); }
 
+  const std::string& cgroup() const { return run_paths_.at(2); }
+
   void Wait(bool for_orders) {
     pollfd sources[] = {{.fd = inbox_.fd(), .events = POLLIN},
                         {.fd = channel_.fd(), .events = POLLIN}};
@@ -175,6 +177,7 @@ class Keeper {
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = run_["open_files"].integer().value_or(static_cast<int64_t>(files.rlim_cur));
     request.prepare = [&] {
+      if (!cgroup().empty()) (void)WriteExistingFile(cgroup() + "/cgroup.procs", "0");
       if (!cpus.empty()) BindToCpus(cpus);
       if (tag.value != 0) ApplyProcessTag(tag);
       setrlimit(RLIMIT_NOFILE, &files);
@@ -205,6 +208,7 @@ class Keeper {
     killing_ = true;
     const std::vector<Process> frozen = Freeze(Roots);
     Note(frozen);
+    if (!cgroup().empty()) (void)WriteExistingFile(cgroup() + "/cgroup.kill", "1");
     SignalEach(frozen, SIGKILL);
     // This needs no descriptor and no /proc, and an unreaped child's pid cannot be reused.
     if (leader_ != 0) kill(-leader_, SIGKILL);
@@ -249,7 +253,7 @@ class Keeper {
   SignalInbox inbox_;
   std::vector<int> inherited_fds_ = InheritedFds();
   Json run_;
-  std::vector<std::string> run_paths_;
+  std::vector<std::string> run_paths_;  // its folder, its report and this rank's cgroup
   Fd run_lock_;
   bool told_to_quit_ = false;
 

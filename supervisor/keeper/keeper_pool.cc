@@ -65,7 +65,8 @@ Status KeeperPool::SpawnKeeper(int rank) {
   // Sent ahead, so that the keeper holds the run's lock from its first moment.
   const RunFolder* folder = options_.folder;
   RANKRUN_ASSIGN(const Fd paths,
-                 PackWordLists({{folder != nullptr ? folder->path() : "", options_.report_path}}));
+                 PackWordLists({{folder != nullptr ? folder->path() : "", options_.report_path,
+                                 options_.cgroups ? options_.cgroups->GroupOf(rank) : ""}}));
   std::vector<int> fds = {paths.get()};
   if (folder != nullptr) fds.push_back(folder->lock_fd());
   const ProcessTag tag = options_.tag.value_or(ProcessTag());
@@ -213,6 +214,16 @@ void KeeperPool::KillAdopted() {
     slots_[rank].has_tree = false;
     on_event_(event::TreeEmptied{rank});
   }
+}
+
+std::optional<int> KeeperPool::RankOf(pid_t pid) const {
+  constexpr int kDeepest = 1000;
+  for (int depth = 0; depth < kDeepest && pid > 1; ++depth) {
+    pid = ReadProcess(pid).value_or(Process()).parent;
+    const auto slot = std::ranges::find(slots_, pid, &Slot::keeper);
+    if (pid != 0 && slot != slots_.end()) return slot - slots_.begin();
+  }
+  return std::nullopt;
 }
 
 std::vector<Process> KeeperPool::ProcessesOf(int rank) const {

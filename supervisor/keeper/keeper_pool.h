@@ -10,6 +10,7 @@
 #include "base/event_loop.h"
 #include "host/process.h"
 #include "host/process_tag.h"
+#include "host/rank_cgroups.h"
 #include "host/run_folder.h"
 #include "supervisor/keeper/channel.h"
 #include "supervisor/policy/events.h"
@@ -31,6 +32,7 @@ class KeeperPool {
     int ranks = 0;
     const RunFolder* folder = nullptr;
     std::optional<ProcessTag> tag;
+    std::optional<RankCgroups> cgroups;
     bool uses_journal = false;
     std::string report_path;
     std::vector<int> fds_for_ranks;
@@ -52,6 +54,7 @@ class KeeperPool {
   void Reap();
   // The rank's processes at this moment, parents first.
   std::vector<Process> ProcessesOf(int rank) const;
+  std::optional<int> RankOf(pid_t pid) const;
   pid_t KeeperOf(int rank) const { return slots_.at(rank).keeper; }
   // Since the last call.
   EndedProcesses TakeEnded() { return std::exchange(ended_, {}); }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <csignal>
 
+#include "signals/names.h"
+
 namespace rankrun {
 
 Attempt::Attempt(Rules rules, int ranks, Instant now)
@@ -35,6 +37,14 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
             if (explain_wait_at_) *explain_wait_at_ += resumed.paused;
           },
           [&](const event::DeadlineReached&) { OnDeadline(now, actions); },
+          [&](const event::Condemned& condemned) { OnCondemned(condemned.cause, now, actions); },
+          [&](const event::RecycleRequested& request) {
+            OnRecycleRequested(request, now, actions);
+          },
+          [&](const event::Noticed& noticed) {
+            if (phase_ == Phase::kRunning)
+              actions.emplace_back(action::Tell{Placed(noticed.cause, now)});
+          },
           [](const auto&) {},
       },
       event);
@@ -49,6 +59,10 @@ void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions
       Send(exited.rank, signal, Recipients::kTree, now, actions);
   }
   if (phase_ >= Phase::kStopping) return;
+  if (phase_ == Phase::kCheckpointing) {
+    if (ranks_running_ == 0) Stop(SIGTERM, now, actions);
+    return;
+  }
   const bool is_victim = !exited.status.ok() && BlamesPeer(exited.evidence.traceback);
   if (is_victim && phase_ == Phase::kRunning) Enter(Phase::kAwaitingCulprit, now + kWaitForCulprit);
   if ((!exited.status.ok() && !is_victim) ||
@@ -58,6 +72,46 @@ void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions
     // Not before: one rank's helper, such as a server, may be serving the others.
     Enter(Phase::kLingering, now + rules_.linger);
   }
+}
+
+Cause Attempt::Placed(Cause cause, Instant now) const {
+  if (cause.local_rank) cause.pid = ranks_.at(*cause.local_rank).pid;
+  cause.after = now - started_at_;
+  return cause;
+}
+
+void Attempt::OnCondemned(Cause cause, Instant now, Actions& actions) {
+  const int rank = cause.local_rank.value_or(0);
+  // Once the attempt is ending for another reason, that stays the reason.
+  RankHistory& history = ranks_.at(rank);
+  if (phase_ < Phase::kStopping && !history.tree_empty)
+    history.condemned = Placed(std::move(cause), now);
+  Send(rank, SIGKILL, Recipients::kTree, now, actions);
+  if (history.condemned && phase_ < Phase::kStopping) Stop(SIGTERM, now, actions);
+}
+
+void Attempt::OnRecycleRequested(event::RecycleRequested request, Instant now, Actions& actions) {
+  if (phase_ != Phase::kRunning) return;
+  request.cause = Placed(std::move(request.cause), now);
+  recycle_ = request;
+  request.cause.details.push_back(
+      {"recycle", fmt::format("every rank gets {} and {} to save and exit; then the job restarts",
+                              SignalName(rules_.checkpoint_signal),
+                              FormatDuration(rules_.checkpoint_timeout))});
+  actions.emplace_back(action::Tell{std::move(request.cause)});
+  Enter(Phase::kCheckpointing, now + rules_.checkpoint_timeout);
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+    if (ranks_[rank].running())
+      actions.emplace_back(action::Signal{rank, rules_.checkpoint_signal, Recipients::kHandlers});
+  }
+}
+
+std::optional<Cause> Attempt::failure() const {
+  if (!recycle_) return FindRootCause(ranks_, started_at_);
+  for (const RankHistory& rank : ranks_) {
+    if (rank.condemned) return rank.condemned;
+  }
+  return std::nullopt;
 }
 
 void Attempt::OnDeadline(Instant now, Actions& actions) {
@@ -76,6 +130,10 @@ void Attempt::OnDeadline(Instant now, Actions& actions) {
     Force(now, actions);
   } else {
     ended_stragglers_ = phase_ == Phase::kLingering;
+    if (phase_ == Phase::kCheckpointing) {
+      actions.emplace_back(
+          action::Say{"not every rank exited within --checkpoint-timeout; stopping them"});
+    }
     Stop(SIGTERM, now, actions);
   }
 }
@@ -104,7 +162,7 @@ void Attempt::Force(Instant now, Actions& actions) {
 
 void Attempt::Send(int rank, int signal, Recipients recipients, Instant now, Actions& actions) {
   RankHistory& history = ranks_[rank];
-  if (history.tree_empty) return;
+  if (history.tree_empty || history.signals_sent.contains(SIGKILL)) return;
   if (!history.first_signalled_at) history.first_signalled_at = now;
   history.signals_sent.insert(signal);
   if (signal == SIGKILL) {

@@ -26,7 +26,9 @@ class Attempt {
 
   std::optional<Instant> deadline() const;
   bool over() const { return phase_ == Phase::kOver; }
-  std::optional<Cause> failure() const { return FindRootCause(ranks_, started_at_); }
+  // During a recycle, only a rank that had to be killed for its memory is a failure.
+  std::optional<Cause> failure() const;
+  const std::optional<event::RecycleRequested>& recycle() const { return recycle_; }
   const std::vector<RankHistory>& ranks() const { return ranks_; }
   Instant started_at() const { return started_at_; }
   // Whether all ranks exited 0 but left processes that had to be ended.
@@ -35,9 +37,20 @@ class Attempt {
   bool timed_out() const { return timed_out_; }
 
  private:
-  enum class Phase { kRunning, kAwaitingCulprit, kLingering, kStopping, kKilling, kOver };
+  enum class Phase {
+    kRunning,
+    kCheckpointing,
+    kAwaitingCulprit,
+    kLingering,
+    kStopping,
+    kKilling,
+    kOver
+  };
 
   void OnRankExited(const event::RankExited& exited, Instant now, Actions& actions);
+  void OnCondemned(Cause cause, Instant now, Actions& actions);
+  void OnRecycleRequested(event::RecycleRequested request, Instant now, Actions& actions);
+  Cause Placed(Cause cause, Instant now) const;
   void OnDeadline(Instant now, Actions& actions);
   void Send(int rank, int signal, Recipients recipients, Instant now, Actions& actions);
   void Enter(Phase phase, std::optional<Instant> deadline);
@@ -51,6 +64,7 @@ class Attempt {
   std::optional<Instant> deadline_;
   std::optional<Instant> explain_wait_at_;
   std::vector<int> stop_signals_;
+  std::optional<event::RecycleRequested> recycle_;
   bool ended_stragglers_ = false;
   bool timed_out_ = false;
 };

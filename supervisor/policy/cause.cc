@@ -11,6 +11,14 @@ std::string_view NameOf(CauseKind kind) {
       return "exit";
     case CauseKind::kSignal:
       return "signal";
+    case CauseKind::kOom:
+      return "oom";
+    case CauseKind::kRssBudget:
+      return "rss_budget";
+    case CauseKind::kVramBudget:
+      return "vram_budget";
+    case CauseKind::kNodeMemory:
+      return "node_memory";
     case CauseKind::kInterrupted:
       return "interrupted";
   }

@@ -11,7 +11,7 @@
 
 namespace rankrun {
 
-enum class CauseKind { kExit, kSignal, kInterrupted };
+enum class CauseKind { kExit, kSignal, kOom, kRssBudget, kVramBudget, kNodeMemory, kInterrupted };
 
 // The name in reports.
 std::string_view NameOf(CauseKind kind);

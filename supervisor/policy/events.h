@@ -17,8 +17,10 @@ struct Evidence {
   std::string traceback;
   std::optional<Instant> raised_at;  // of the exception or sys.exit that it seems to have left by
   bool was_doomed = false;  // its own first process did not catch it, so it failed whatever we did
-  std::optional<int> exit_code;  // that this exception or call leads to
-  std::vector<Detail> details;   // replace the general advice
+  std::optional<int> exit_code;   // that this exception or call leads to
+  std::vector<Detail> details;    // replace the general advice
+  std::optional<CauseKind> kind;  // with `what`, where more is known than the status tells
+  std::string what;
 };
 
 namespace event {
@@ -53,14 +55,27 @@ struct CleanupFinished {
   std::string obstacle;  // why another attempt must not start, if so
 };
 struct DeadlineReached {};
+// The cause's rank must be killed now.
+struct Condemned {
+  Cause cause;
+};
+struct RecycleRequested {
+  Cause cause;
+  bool climbed_steeply = false;
+};
+// Something to tell the user, that changes nothing.
+struct Noticed {
+  Cause cause;
+};
 
 }  // namespace event
 
-using Event = std::variant<event::RankStarted, event::StartFailed, event::RankExited,
-                           event::TreeEmptied, event::StopRequested, event::Resumed,
-                           event::CleanupFinished, event::DeadlineReached>;
+using Event =
+    std::variant<event::RankStarted, event::StartFailed, event::RankExited, event::TreeEmptied,
+                 event::StopRequested, event::Resumed, event::CleanupFinished,
+                 event::DeadlineReached, event::Condemned, event::RecycleRequested, event::Noticed>;
 
-enum class Recipients { kTree, kLeader };
+enum class Recipients { kTree, kLeader, kHandlers };
 
 namespace action {
 
@@ -80,6 +95,9 @@ struct Kill {
 struct Say {
   std::string message;
 };
+struct Tell {
+  Cause cause;
+};
 // Every tree is empty or given up on. Answered by CleanupFinished.
 struct CleanUp {};
 struct AnnounceRestart {
@@ -92,7 +110,7 @@ struct Exit {};
 }  // namespace action
 
 using Action = std::variant<action::StartAttempt, action::Signal, action::Kill, action::Say,
-                            action::CleanUp, action::AnnounceRestart, action::Exit>;
+                            action::Tell, action::CleanUp, action::AnnounceRestart, action::Exit>;
 using Actions = std::vector<Action>;
 
 template <typename... Handlers>

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "base/exit_codes.h"
+#include "signals/names.h"
 
 namespace rankrun {
 namespace {
@@ -71,7 +72,7 @@ void Job::OnStopRequested(int signal, Instant now, Actions& actions) {
 
 bool Job::expects_restart() const {
   const std::optional<Cause> failure = attempt().failure();
-  return !interruption_ && failure && WouldRetry(*failure);
+  return !interruption_ && (failure ? WouldRetry(*failure) : attempt().recycle().has_value());
 }
 
 bool Job::WouldRetry(const Cause& cause) const {
@@ -81,6 +82,7 @@ bool Job::WouldRetry(const Cause& cause) const {
 
 void Job::OnCleanupFinished(const std::string& obstacle, Instant now, Actions& actions) {
   std::optional<Cause> cause = interruption_ ? interruption_ : attempt().failure();
+  if (!cause && attempt().recycle()) return Recycle(obstacle, now, actions);
   if (!cause || interruption_) return Finish(std::move(cause), actions);
 
   if (WouldRetry(*cause) && obstacle.empty()) {
@@ -100,6 +102,34 @@ void Job::OnCleanupFinished(const std::string& obstacle, Instant now, Actions& a
     cause->details.push_back(
         {"restart", fmt::format("none left of {} (--max-restarts)", restarts_)});
   }
+  Finish(std::move(cause), actions);
+}
+
+void Job::Recycle(const std::string& obstacle, Instant now, Actions& actions) {
+  const event::RecycleRequested& request = *attempt().recycle();
+  const bool unhandled = std::ranges::all_of(attempt().ranks(), [&](const RankHistory& rank) {
+    return rank.end && rank.end->status.signal == rules_.checkpoint_signal;
+  });
+  const bool early = request.cause.after < rules_.recycle_min_uptime;
+  early_recycles_ = early ? early_recycles_ + 1 : 0;
+  futile_recycles_ = unhandled || (early && request.climbed_steeply) ? futile_recycles_ + 1 : 0;
+  const std::string no_handler =
+      fmt::format("no rank handles {}, so none saved", SignalName(rules_.checkpoint_signal));
+
+  const bool loops = rules_.recycle_min_uptime > 0s && (futile_recycles_ > kMostFutileRecycles ||
+                                                        early_recycles_ > kMostEarlyRecycles);
+  if (!loops && obstacle.empty()) {
+    if (unhandled) actions.emplace_back(action::Say{no_handler + "; restarting all the same"});
+    ++recycles_;
+    return StartAttempt(now, actions);
+  }
+  Cause cause = request.cause;
+  cause.details.push_back(
+      {"recycle",
+       !loops      ? "not tried, because " + obstacle
+       : unhandled ? "given up: " + no_handler + "; add a handler"
+                   : "given up: the job is back at --recycle-at straight after each restart; "
+                     "raise the budget, or lower --recycle-min-uptime if it does make progress"});
   Finish(std::move(cause), actions);
 }
 

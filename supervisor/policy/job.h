@@ -20,6 +20,10 @@ class Job {
   static constexpr Duration kQuickFailure = 10s;
   static constexpr Duration kFirstBackoff = 250ms;
   static constexpr Duration kLongestBackoff = 15s;
+  // How many recycles in a row may come within --recycle-min-uptime: a few if they look futile,
+  // since the memory came at one go or no rank took the signal, and otherwise more.
+  static constexpr int kMostFutileRecycles = 3;
+  static constexpr int kMostEarlyRecycles = 10;
 
   Job(Rules rules, int ranks) : rules_(std::move(rules)), ranks_(ranks) {}
 
@@ -33,6 +37,7 @@ class Job {
   // Whether a restart is to follow the attempt that is being cleaned up.
   bool expects_restart() const;
   int attempts() const { return attempts_; }
+  int recycles() const { return recycles_; }
   int restarts() const { return restarts_; }
   const Verdict& verdict() const { return verdict_; }
 
@@ -42,6 +47,7 @@ class Job {
   void StartAttempt(Instant now, Actions& actions);
   void OnStopRequested(int signal, Instant now, Actions& actions);
   void OnCleanupFinished(const std::string& obstacle, Instant now, Actions& actions);
+  void Recycle(const std::string& obstacle, Instant now, Actions& actions);
   void Finish(std::optional<Cause> cause, Actions& actions);
   bool WouldRetry(const Cause& cause) const;
   Duration NextBackoff(Instant now);
@@ -53,6 +59,9 @@ class Job {
   int attempts_ = 0;
   int restarts_ = 0;
   int quick_failures_ = 0;
+  int recycles_ = 0;
+  int early_recycles_ = 0;
+  int futile_recycles_ = 0;
   Instant first_started_at_;
   Instant restart_at_;
   std::optional<Cause> interruption_;

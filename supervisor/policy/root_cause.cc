@@ -65,7 +65,11 @@ Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
               .after = std::max(failed_at - started_at, Duration::zero()),
               .details = end.evidence.details,
               .traceback = end.evidence.traceback};
-  if (end.status.signal != 0 && EndedByUs(rank)) {
+  if (end.evidence.kind && !EndedByUs(rank)) {
+    cause.kind = *end.evidence.kind;
+    cause.what = end.evidence.what;
+    if (cause.kind == CauseKind::kRssBudget) cause.exit_code = kExitOutOfMemory;
+  } else if (end.status.signal != 0 && EndedByUs(rank)) {
     cause.exit_code = 1;  // what Python would have left with, had it not been stopped on its way
     cause.what = "raised an exception";
   } else if (end.status.signal != 0) {
@@ -116,15 +120,17 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
                    .what = "could not be started: " + failure->reason,
                    .retry_is_futile = failure->exit_code != kExitLauncherFailed};
     }
-    const std::optional<Instant> failed_at = FailedAt(rank);
+    const std::optional<Instant> failed_at =
+        rank.condemned ? rank.first_signalled_at : FailedAt(rank);
     if (!failed_at) continue;
-    const std::tuple order(BlamesPeer(rank.end->evidence.traceback), *failed_at);
+    const std::tuple order(!rank.condemned && BlamesPeer(rank.end->evidence.traceback), *failed_at);
     if (first == nullptr || order < first_order) {
       first = &rank;
       first_order = order;
     }
   }
   if (first == nullptr) return std::nullopt;
+  if (first->condemned) return first->condemned;
   const auto [blames_peer, failed_at] = first_order;
   Cause cause = Describe(*first, failed_at, started_at);
   if (blames_peer) ExplainLostPeer(ranks, failed_at, cause);

@@ -14,6 +14,7 @@ struct RankHistory {
   pid_t pid = 0;
   std::optional<event::StartFailed> start_failure;
   std::optional<event::RankExited> end;
+  std::optional<Cause> condemned;
   std::optional<Instant> first_signalled_at;
   std::set<int> signals_sent;
   bool tree_empty = false;

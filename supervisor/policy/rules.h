@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <set>
 
 #include "base/units.h"
@@ -18,6 +19,10 @@ struct Rules {
   // How long a process may outlast SIGKILL. Freeing memory and GPU contexts takes many seconds.
   Duration kill_timeout = 30s;
   StopScope stop_scope = StopScope::kTree;
+  int checkpoint_signal = SIGUSR1;
+  Duration checkpoint_timeout = 5min;
+  // An attempt that must be recycled sooner may have got nowhere.
+  Duration recycle_min_uptime = 5min;
 };
 
 }  // namespace rankrun

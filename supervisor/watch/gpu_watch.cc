@@ -10,6 +10,7 @@ namespace {
 
 // A question that has been open for this long is not waited for.
 constexpr Duration kAnswerPatience = 1s;
+constexpr Duration kOverdueAfter = 5s;
 constexpr Duration kFirstAnswerPatience = 300ms;
 constexpr Duration kPatienceWithUnattributed = 5s;
 // No rank has reached a GPU by then, so all that is in use is someone else's.
@@ -51,17 +52,27 @@ std::string DescribeDeviceHolders(const Gpu& gpu) {
 }  // namespace
 
 GpuWatch::GpuWatch(EventLoop& loop, const JobSpec& spec, Console& console,
-                   std::function<std::set<pid_t>()> job_pids)
+                   std::function<std::set<pid_t>()> job_pids, VramWatch vram)
     : spec_(spec),
       console_(console),
       job_pids_(std::move(job_pids)),
+      vram_(std::move(vram)),
       ask_again_(loop, [this] { Ask(); }),
-      stop_waiting_(loop, [this] { FinishRelease(); }) {
+      stop_waiting_(loop, [this] { FinishRelease(); }),
+      overdue_(loop, [this] { vram_.CannotEnforce("the NVIDIA driver does not answer"); }) {
   Result<GpuProbe> probe = GpuProbe::Start();
-  if (!probe) return;
+  if (!probe) {
+    vram_.CannotEnforce(probe.error().message);
+    return;
+  }
   probe_.emplace(std::move(*probe));
   answers_.emplace(loop, probe_->fd(), [this] { OnAnswer(); });
   Ask();
+}
+
+void GpuWatch::BeginAttempt() {
+  vram_.BeginAttempt();
+  if (first_) Ask();
 }
 
 void GpuWatch::Ask() {
@@ -69,6 +80,7 @@ void GpuWatch::Ask() {
   if (!asked_at_) {
     probe_->Ask();
     asked_at_ = Clock::now();
+    overdue_.SetAfter(kOverdueAfter);
   }
   if (release_) stop_waiting_.SetAt(*asked_at_ + (first_ ? kAnswerPatience : kFirstAnswerPatience));
 }
@@ -78,12 +90,16 @@ void GpuWatch::OnAnswer() {
   if (!snapshot) return;
   if (!first_) OnFirstSnapshot(*snapshot);
   const Instant asked_at = std::exchange(asked_at_, std::nullopt).value_or(Instant());
+  overdue_.Cancel();
   if (snapshot->gpus.empty()) {
+    vram_.CannotEnforce(snapshot->problem);
     answers_.reset();
     probe_.reset();
     if (release_) FinishRelease();
   } else if (release_) {
     asked_at >= release_->began ? CheckRelease(*snapshot) : Ask();
+  } else {
+    ask_again_.SetAfter(vram_.Judge(*snapshot, *first_));
   }
 }
 
@@ -175,6 +191,7 @@ void GpuWatch::CheckRelease(const GpuSnapshot& snapshot) {
 }
 
 void GpuWatch::FinishRelease() {
+  if (!first_) vram_.CannotEnforce("the NVIDIA driver has not answered");
   stop_waiting_.Cancel();
   ask_again_.Cancel();
   Release release = std::exchange(release_, std::nullopt).value();

@@ -11,6 +11,7 @@
 #include "base/event_loop.h"
 #include "host/gpu_probe.h"
 #include "supervisor/job_spec.h"
+#include "supervisor/watch/vram_watch.h"
 
 namespace rankrun {
 
@@ -19,7 +20,9 @@ class GpuWatch {
  public:
   // `job_pids` gives the pids that the job has, or had a moment ago.
   GpuWatch(EventLoop& loop, const JobSpec& spec, Console& console,
-           std::function<std::set<pid_t>()> job_pids);
+           std::function<std::set<pid_t>()> job_pids, VramWatch vram);
+
+  void BeginAttempt();
 
   // Once the job's processes are gone, waits for the driver to release their memory. `then`
   // hears what is still held after `patience`. Before a restart it also waits a little for
@@ -49,11 +52,13 @@ class GpuWatch {
   const JobSpec& spec_;
   Console& console_;
   std::function<std::set<pid_t>()> job_pids_;
+  VramWatch vram_;
   std::optional<GpuProbe> probe_;
   std::optional<Watch> answers_;
   std::optional<Instant> asked_at_;  // of the question that is open
   Timer ask_again_;
   Timer stop_waiting_;
+  Timer overdue_;
   std::optional<GpuSnapshot> first_;  // without the job's own processes
   std::optional<Release> release_;
 };

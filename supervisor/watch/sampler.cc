@@ -1,45 +1,81 @@
 #include "supervisor/watch/sampler.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <condition_variable>
-#include <map>
+#include <csignal>
 #include <system_error>
 #include <thread>
 
+#include "base/exit_codes.h"
+#include "base/text.h"
 #include "host/ipc/claims.h"
-#include "host/process.h"
+#include "supervisor/watch/memory_watch.h"
 
 namespace rankrun {
 namespace {
 
-constexpr Duration kFirstInterval = 10ms;
-constexpr Duration kInterval = 1s;
+// A walk lists every thread's children. Between walks, new pids are looked at one by one.
+constexpr Duration kFirstWalkInterval = 10ms;
+constexpr Duration kWalkInterval = 1s;
+constexpr int kWalkSpacing = 1000;
+constexpr pid_t kMostNewPids = 512;
 constexpr Duration kIntervalOfBusyJournal = 100ms;
 constexpr Duration kPidsRemembered = 1min;
 constexpr Duration kShmRemembered = 5s;
+// A rank notices a loader's death at its next batch, or within its loader's 5 s poll.
+constexpr Duration kHelperOomRemembered = 15s;
+
+// What the loop needs to know of a rank.
+struct Followed {
+  pid_t keeper = 0;
+  pid_t leader = 0;
+  int64_t oom_kills_when_well = 0;
+  int64_t limit_hits_at_start = 0;
+  Instant helper_oom_killed_at;
+  Bytes peak = 0;
+  Bytes budget = 0;
+  MemoryScene scene;
+};
 
 }  // namespace
 
-class Sampler::Worker {
+class Sampler::Worker : public std::enable_shared_from_this<Worker> {
  public:
-  struct Tree {
-    pid_t keeper = 0;
-    pid_t leader = 0;
-  };
-
-  Worker(int ranks, std::shared_ptr<Journal> journal)
-      : trees(ranks), journal_(std::move(journal)) {}
+  Worker(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal, MemoryPools pools,
+         std::optional<RankCgroups> groups, std::function<void(Event)> on_event)
+      : cgroups(std::move(groups)),
+        watch(spec.memory, spec.ranks, std::move(pools), cgroups,
+              [this](Event event) { Post(std::move(event)); }),
+        loop_(loop),
+        on_event_(std::move(on_event)),
+        journal_(std::move(journal)) {}
 
   void Run() {
     std::unique_lock lock(mutex);
-    while (!closed) {
-      changed.wait_for(lock, interval, [&] { return closed || std::exchange(restarted, false); });
-      if (closed) break;
-      interval = std::min(2 * interval, kInterval);
-      const std::vector<Tree> followed = trees;
+    for (Instant next = Clock::now() + 1h; !closed;) {
+      changed.wait_until(lock, next);
+      if (closed || followed.empty() || Clock::now() < started_at + kFirstWalkInterval) {
+        next = followed.empty() ? Clock::now() + 1h : started_at + kFirstWalkInterval;
+        continue;
+      }
+      const std::map<int, Followed> trees =
+          attempt_ != attempt || followed.size() != watch.ranks().size()
+              ? followed
+              : std::map<int, Followed>();
+      const bool is_new_attempt = std::exchange(attempt_, attempt) != attempt;
       lock.unlock();
-      Sample(followed);
+      if (is_new_attempt) {
+        watch.BeginAttempt();
+        walk_interval_ = kFirstWalkInterval;
+        walk_at_ = {};
+      }
+      for (const auto& [rank, tree] : trees) watch.Follow(rank, tree.keeper, tree.leader);
+      next = Sample();
       lock.lock();
+      if (attempt_ != attempt || followed.size() != watch.ranks().size()) next = Clock::now();
     }
   }
 
@@ -52,45 +88,123 @@ class Sampler::Worker {
     }
   }
 
-  std::mutex mutex;
+  const std::optional<RankCgroups> cgroups;
+  MemoryWatch watch;  // the thread's alone, but for pools()
+
+  std::mutex mutex;  // guards the rest
   std::condition_variable changed;
   bool closed = false;
-  bool restarted = false;
-  Duration interval = kFirstInterval;
-  std::vector<Tree> trees;
+  int attempt = 0;
+  Instant started_at;
+  int64_t oom_kills_at_start = 0;
+  std::map<int, Followed> followed;
   std::map<pid_t, Instant> seen_at;
   std::optional<ShmSpace> tightest_shm;
   Instant tightest_at;
 
  private:
-  void Sample(const std::vector<Tree>& followed) {
-    std::vector<pid_t> pids;
-    for (int rank = 0; rank < std::ssize(followed); ++rank) {
-      const std::vector<Process> tree = WithDescendants(ChildrenOf(followed[rank].keeper));
-      for (const Process& process : tree) pids.push_back(process.id.pid);
-      if (journal_) ClaimObjectsOf(WithoutJournal(tree), journal_->path(), rank);
-    }
-    const bool busy = journal_ && journal_->CatchUp() > 64 * kKiB;
-    if (journal_) journal_->CompactIfLarge();
-
+  void Post(Event event) {
     const std::lock_guard lock(mutex);
-    const Instant now = Clock::now();
-    if (busy) interval = kIntervalOfBusyJournal;
-    for (const pid_t pid : pids) seen_at[pid] = now;
+    if (closed) return;
+    loop_.Post([self = shared_from_this(), of_attempt = attempt_, event = std::move(event)] {
+      if (!self->closed && self->attempt == of_attempt)
+        self->on_event_(event);  // both set on the loop
+    });
+  }
+
+  // False if they cannot be told, or are too many.
+  bool AdoptNewProcesses() {
+    char text[16];
+    const ssize_t length = pread(last_pid_file_.get(), text, sizeof text, 0);
+    const pid_t last =
+        ToNumber<pid_t>(Trim({text, static_cast<size_t>(std::max<ssize_t>(length, 0))}))
+            .value_or(0);
+    const pid_t first = std::exchange(last_pid_, last);
+    if (last == 0 || last < first || last - first > kMostNewPids) return false;
+    // The one that was last before is looked at again: it may have been only half made.
+    for (pid_t pid = std::exchange(saw_new_pids_, last > first) ? first : first + 1; pid <= last;
+         ++pid) {
+      const std::optional<Process> process = ReadProcess(pid);
+      if (!process || process->is_thread) continue;
+      for (auto& [number, rank] : watch.ranks()) {
+        if (rank.meter.Adopt(*process)) break;
+      }
+    }
+    return true;
+  }
+
+  void Walk() {
+    const Instant began = Clock::now();
+    for (auto& [number, rank] : watch.ranks()) {
+      rank.meter.Walk();
+      if (journal_)
+        ClaimObjectsOf(WithoutJournal(rank.meter.Processes()), journal_->path(), number);
+    }
+    walk_interval_ = std::min(2 * walk_interval_, kWalkInterval);
+    const Duration cost = Clock::now() - began;
+    walk_at_ = began + (walk_interval_ < kWalkInterval
+                            ? walk_interval_
+                            : std::clamp<Duration>(cost * kWalkSpacing, kWalkInterval, 10s));
+  }
+
+  Instant Sample() {
+    const bool knows_new_processes = AdoptNewProcesses();
+    if (Clock::now() >= walk_at_) {
+      Walk();
+    } else if (!knows_new_processes) {
+      for (auto& [number, rank] : watch.ranks()) rank.meter.Walk();
+    }
+    const size_t new_records = journal_ ? journal_->CatchUp() : 0;
+    if (journal_) journal_->CompactIfLarge();
+    // Read before the trees: a rank that is well after this was not among those kills.
+    const bool publishes = Clock::now() - published_at_ >= 200ms;
+    const int64_t oom_kills = publishes ? watch.pools().OomKills() : 0;
+    Instant next = watch.Tick([&] { return journal_ ? journal_->objects() : OwnedObjects(); },
+                              new_records > 0);
+    if (publishes) Publish(oom_kills);
+    if (new_records > 64 * kKiB) next = std::min(next, Clock::now() + kIntervalOfBusyJournal);
+    return std::min(next, walk_at_);
+  }
+
+  void Publish(int64_t oom_kills) {
+    const std::lock_guard lock(mutex);
+    const Instant now = published_at_ = Clock::now();
+    if (attempt_ != attempt) return;
+    for (auto& [number, rank] : watch.ranks()) {
+      Followed& tree = followed.at(number);
+      if (rank.meter.TakeDeath() && oom_kills > tree.oom_kills_when_well)
+        tree.helper_oom_killed_at = now;
+      tree.peak = rank.history.peak();
+      tree.budget = rank.budget;
+      for (const Process& process : rank.meter.Processes()) seen_at[process.id.pid] = now;
+      if (!rank.meter.LeaderIsWell()) continue;
+      tree.oom_kills_when_well = oom_kills;
+      // As it was at its largest: by the rank's end, the victim's memory is gone.
+      if (const Usage usage = rank.meter.Solid(); usage.total() > tree.scene.usage.total()) {
+        tree.scene = {.rank = number, .usage = usage, .trend = rank.history.FindTrend()};
+      }
+    }
     std::erase_if(seen_at, [&](const auto& entry) { return now - entry.second > kPidsRemembered; });
     NoteShm(now);
   }
 
+  EventLoop& loop_;
+  std::function<void(Event)> on_event_;
   std::shared_ptr<Journal> journal_;
+  int attempt_ = 0;
+  Duration walk_interval_{};
+  Instant walk_at_;
+  Instant published_at_;
+  Fd last_pid_file_{open("/proc/sys/kernel/ns_last_pid", O_RDONLY | O_CLOEXEC)};
+  pid_t last_pid_ = 0;
+  bool saw_new_pids_ = false;
 };
 
-Sampler::Sampler(int ranks, std::shared_ptr<Journal> journal)
-    : worker_(std::make_shared<Worker>(ranks, std::move(journal))) {
-  try {
-    std::thread([worker = worker_] { worker->Run(); }).detach();
-  } catch (const std::system_error&) {  // out of pids: the ranks will fail to start, and say so
-  }
-}
+Sampler::Sampler(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal,
+                 MemoryPools pools, std::optional<RankCgroups> cgroups,
+                 std::function<void(Event)> on_event)
+    : worker_(std::make_shared<Worker>(loop, spec, std::move(journal), std::move(pools),
+                                       std::move(cgroups), std::move(on_event))) {}
 
 Sampler::~Sampler() {
   const std::lock_guard lock(worker_->mutex);
@@ -98,24 +212,36 @@ Sampler::~Sampler() {
   worker_->changed.notify_all();
 }
 
+Status Sampler::Start() {
+  try {
+    std::thread([worker = worker_] { worker->Run(); }).detach();
+  } catch (const std::system_error& error) {
+    return Fail("cannot start a thread: {}; see ulimit -u", error.what());
+  }
+  return kOk;
+}
+
 void Sampler::BeginAttempt() {
+  const int64_t oom_kills = worker_->watch.pools().OomKills();
   const std::lock_guard lock(worker_->mutex);
-  std::ranges::fill(worker_->trees, Worker::Tree());
+  ++worker_->attempt;
+  worker_->started_at = Clock::now();
+  worker_->oom_kills_at_start = oom_kills;
+  worker_->followed.clear();
   worker_->seen_at.clear();
-  worker_->interval = kFirstInterval;
-  worker_->restarted = true;
-  worker_->changed.notify_all();
 }
 
 void Sampler::Follow(int rank, pid_t keeper, pid_t leader) {
+  const int64_t limit_hits = worker_->cgroups ? worker_->cgroups->LimitHits(rank) : 0;
   const std::lock_guard lock(worker_->mutex);
-  worker_->trees.at(rank) = {keeper, leader};
+  worker_->followed[rank] = {keeper, leader, worker_->oom_kills_at_start, limit_hits};
+  worker_->changed.notify_all();
 }
 
 std::set<pid_t> Sampler::RecentPids() const {
   const std::lock_guard lock(worker_->mutex);
   std::set<pid_t> pids;
-  for (const Worker::Tree& tree : worker_->trees) pids.insert(tree.leader);
+  for (const auto& [rank, tree] : worker_->followed) pids.insert(tree.leader);
   for (const auto& [pid, when] : worker_->seen_at) pids.insert(pid);
   return pids;
 }
@@ -124,6 +250,38 @@ std::optional<ShmSpace> Sampler::TightestShm() const {
   const std::lock_guard lock(worker_->mutex);
   worker_->NoteShm(Clock::now());
   return worker_->tightest_shm;
+}
+
+void Sampler::ExplainOomKill(event::RankExited& exited) const {
+  Evidence& evidence = exited.evidence;
+  const bool itself = exited.status.signal == SIGKILL;
+  const bool a_helper = exited.status.code == ExitCodeForSignal(SIGKILL) ||
+                        Contains(evidence.traceback, "signal: Killed") ||
+                        Contains(evidence.traceback, "SIGKILL");
+  if ((!itself && !a_helper) || !evidence.details.empty()) return;
+  std::unique_lock lock(worker_->mutex);
+  const auto found = worker_->followed.find(exited.rank);
+  if (found == worker_->followed.end()) return;
+  const Followed tree = found->second;
+  lock.unlock();
+
+  const MemoryPools& pools = worker_->watch.pools();
+  if (pools.OomKills() <= tree.oom_kills_when_well &&
+      (itself || Clock::now() - tree.helper_oom_killed_at > kHelperOomRemembered)) {
+    return;
+  }
+  const bool by_budget =
+      worker_->cgroups && worker_->cgroups->LimitHits(exited.rank) > tree.limit_hits_at_start;
+  const MemoryPool pool = pools.Smallest();
+  evidence.kind = by_budget ? CauseKind::kRssBudget : CauseKind::kOom;
+  evidence.what = by_budget ? "went over its memory budget and was killed by its cgroup"
+                  : itself  ? "was killed by the kernel's OOM killer"
+                            : "lost a helper process to the kernel's OOM killer";
+  evidence.details = {
+      {"peak", FormatSize(tree.peak) + " when last measured"},
+      {"limit", by_budget ? BudgetName(Resource::kRam, tree.budget)
+                          : fmt::format("{} for {}", FormatSize(pool.limit), pool.name())}};
+  for (Detail& detail : Diagnose(tree.scene)) evidence.details.push_back(std::move(detail));
 }
 
 }  // namespace rankrun

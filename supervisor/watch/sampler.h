@@ -1,21 +1,30 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
 
+#include "base/event_loop.h"
 #include "host/ipc/journal.h"
+#include "host/memory_pools.h"
+#include "host/rank_cgroups.h"
+#include "supervisor/job_spec.h"
+#include "supervisor/policy/events.h"
 
 namespace rankrun {
 
 // Looks at the ranks' trees, on a thread of its own because a read of /proc can wait for as long
-// as a process is stuck. It also keeps the journal short.
+// as a process is stuck. It drives the MemoryWatch and keeps the journal short.
 class Sampler {
  public:
-  Sampler(int ranks, std::shared_ptr<Journal> journal);
+  // `on_event` is called on the loop, and only with news of the current attempt.
+  Sampler(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal, MemoryPools pools,
+          std::optional<RankCgroups> cgroups, std::function<void(Event)> on_event);
   // Leaves a thread that is stuck behind.
   ~Sampler();
 
+  Status Start();
   void BeginAttempt();
   void Follow(int rank, pid_t keeper, pid_t leader);
 
@@ -23,6 +32,8 @@ class Sampler {
   std::set<pid_t> RecentPids() const;
   // /dev/shm at its fullest in the last few seconds, since a rank's death frees much of it.
   std::optional<ShmSpace> TightestShm() const;
+  // Adds to the evidence if the kernel's OOM killer caused this end.
+  void ExplainOomKill(event::RankExited& exited) const;
 
  private:
   class Worker;

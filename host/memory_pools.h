@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+
+namespace rankrun {
+
+// Memory that can run out: the machine's, or that of a cgroup above this process.
+struct MemoryPool {
+  std::string cgroup;  // empty for the machine
+  Bytes limit = 0;
+  Bytes available = 0;  // page cache and free swap are available
+  Bytes anonymous = 0;
+  Bytes shared = 0;
+
+  // "the machine", "the cgroup /slurm/job_7".
+  std::string name() const { return cgroup.empty() ? "the machine" : "the cgroup " + cgroup; }
+};
+
+struct CgroupPlace {
+  std::string mount;
+  std::string folder;  // this process's, at or below `mount`
+  bool v2 = false;
+};
+
+// Where the memory controller has this process. `root` is for tests.
+std::optional<CgroupPlace> FindMemoryCgroup(const std::string& root = "");
+
+class MemoryPools {
+ public:
+  explicit MemoryPools(std::string root = "");
+
+  MemoryPool ReadMachine() const;
+  // The machine first, then each cgroup whose limit is below the machine's size.
+  std::vector<MemoryPool> ReadAll() const;
+  MemoryPool Smallest() const;
+  // How many processes the OOM killer has killed, in this cgroup if that is counted.
+  int64_t OomKills() const;
+
+ private:
+  std::optional<MemoryPool> ReadCgroup(const std::string& folder, Bytes free_swap) const;
+
+  std::string root_;
+  std::optional<CgroupPlace> place_;
+  std::vector<std::string> limited_folders_;
+};
+
+// A cgroup's file that holds one number. Nothing for "max".
+std::optional<Bytes> ReadCgroupNumber(const std::string& path);
+
+}  // namespace rankrun

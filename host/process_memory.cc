@@ -1,0 +1,96 @@
+#include "host/process_memory.h"
+
+#include "base/files.h"
+#include "base/text.h"
+#include "host/ipc/object.h"
+#include "host/mappings.h"
+#include "host/process.h"
+
+namespace rankrun {
+namespace {
+
+bool IsNameless(std::string_view path) {
+  if (path.starts_with("[anon_shmem")) return true;
+  return path.ends_with(" (deleted)") &&
+         (path.starts_with("/dev/zero") || path.starts_with("/memfd:") ||
+          path.starts_with(SHM_FOLDER));
+}
+
+void AddEntry(const Mapping& mapping, std::string_view fields, ProportionalMemory& memory) {
+  const auto field = [&](std::string_view key) { return FindAmount(fields, key).value_or(0); };
+  const Bytes resident = field("Rss:");
+  const Bytes share = field("Pss:");
+  memory.anonymous += field("SwapPss:");
+  if (resident == 0) return;
+  if (!mapping.shared) {
+    // A private mapping of a file mixes the file's pages with copies of them.
+    const double copied = static_cast<double>(field("Anonymous:")) / static_cast<double>(resident);
+    memory.anonymous += static_cast<Bytes>(static_cast<double>(share) * copied);
+    memory.private_dirty += field("Private_Dirty:");
+  } else if (IsNameless(mapping.path)) {
+    NamelessUse& use = memory.nameless[{mapping.device, mapping.inode}];
+    use.share += share;
+    use.resident += resident;
+  }
+}
+
+}  // namespace
+
+std::optional<Bytes> FindAmount(std::string_view text, std::string_view key) {
+  for (size_t at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
+    const size_t end = at + key.size();
+    if ((at > 0 && text[at - 1] != '\n') || end == text.size() ||
+        !Contains(" \t", text.substr(end, 1)))
+      continue;
+    const std::string_view value = Trim(text.substr(end, text.find('\n', end) - end));
+    const std::optional<Bytes> number = ToNumber<Bytes>(value.substr(0, value.find(' ')));
+    return number && value.ends_with(" kB") ? *number * kKiB : number;
+  }
+  return std::nullopt;
+}
+
+std::optional<ResidentMemory> ReadResidentMemory(pid_t pid) {
+  const std::string status = ReadFile(ProcPath(pid, "status")).value_or("");
+  const std::optional<Bytes> anonymous = FindAmount(status, "RssAnon:");
+  if (!anonymous) return std::nullopt;
+  return ResidentMemory{*anonymous + FindAmount(status, "VmSwap:").value_or(0),
+                        FindAmount(status, "RssShmem:").value_or(0)};
+}
+
+ProportionalMemory ParseSmaps(std::string_view text) {
+  ProportionalMemory memory;
+  while (!text.empty()) {
+    const std::optional<Mapping> mapping = ParseMappingLine(text.substr(0, text.find('\n')));
+    const size_t end = text.find('\n', text.find("\nVmFlags:") + 1);  // the last field of an entry
+    if (mapping) AddEntry(*mapping, text.substr(0, end), memory);
+    if (end == std::string_view::npos) break;
+    text.remove_prefix(end + 1);
+  }
+  return memory;
+}
+
+std::optional<ProportionalMemory> ReadProportionalMemory(pid_t pid, bool maps_shared_memory) {
+  static const bool kRollupHasKinds =  // since Linux 5.3
+      Contains(ReadFile("/proc/self/smaps_rollup").value_or(""), "Pss_Anon:");
+  const bool in_full = maps_shared_memory || !kRollupHasKinds;
+  const std::string text =
+      ReadFile(ProcPath(pid, in_full ? "smaps" : "smaps_rollup"), 256 * kMiB).value_or("");
+  if (text.empty()) return std::nullopt;
+  if (in_full) return ParseSmaps(text);
+  const auto field = [&](std::string_view key) { return FindAmount(text, key).value_or(0); };
+  return ProportionalMemory{field("Pss_Anon:") + field("SwapPss:"), field("Private_Dirty:")};
+}
+
+std::map<FileKey, NamelessFile> OpenNamelessFiles(pid_t pid) {
+  std::map<FileKey, NamelessFile> files;
+  const std::string folder = ProcPath(pid, "fd/");
+  for (const std::string& fd : ListFolder(folder)) {
+    if (!IsNameless(ReadLink(folder + fd).value_or(""))) continue;
+    if (const auto file = LookAt(folder + fd, true); file && file->links == 0) {
+      files[{file->device, file->inode}] = {file->allocated, file->birth};
+    }
+  }
+  return files;
+}
+
+}  // namespace rankrun

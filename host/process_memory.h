@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "base/units.h"
+
+namespace rankrun {
+
+// The value of "Key: 12 kB" or "key 12288" at the start of a line.
+std::optional<Bytes> FindAmount(std::string_view text, std::string_view key);
+
+// From /proc/PID/status, which is cheap. Pages shared after a fork count in each process.
+struct ResidentMemory {
+  Bytes anonymous = 0;  // in RAM or swap
+  Bytes shared = 0;
+};
+std::optional<ResidentMemory> ReadResidentMemory(pid_t pid);
+
+using FileKey = std::pair<uint64_t, uint64_t>;  // device and inode
+
+// A shared-memory object without a name: a memfd, an unlinked segment, or a shared anonymous map.
+struct NamelessUse {
+  Bytes share = 0;     // of the mapped pages, each divided among those who map it
+  Bytes resident = 0;  // of the mapped pages, undivided
+};
+
+// With each shared page divided among its users. The kernel walks every page for this, and the
+// process cannot call mmap meanwhile.
+struct ProportionalMemory {
+  Bytes anonymous = 0;  // in RAM or swap
+  Bytes private_dirty = 0;
+  std::map<FileKey, NamelessUse> nameless;
+};
+ProportionalMemory ParseSmaps(std::string_view text);
+std::optional<ProportionalMemory> ReadProportionalMemory(pid_t pid, bool maps_shared_memory);
+
+struct NamelessFile {
+  Bytes allocated = 0;
+  uint64_t birth = 0;  // 0 if unknown
+};
+// Those that the process has open.
+std::map<FileKey, NamelessFile> OpenNamelessFiles(pid_t pid);
+
+}  // namespace rankrun

@@ -1,0 +1,233 @@
+#include "supervisor/watch/rank_meter.h"
+
+#include <fcntl.h>
+#include <linux/kcmp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace rankrun {
+namespace {
+
+// Less than this, such as a few semaphores, is not worth reading every mapping for.
+constexpr Bytes kNoticeableShared = 1 * kMiB;
+
+}  // namespace
+
+void RankMeter::Walk() {
+  for (const Process& process : WithDescendants(ChildrenOf(keeper_))) Add(process);
+}
+
+bool RankMeter::Adopt(const Process& process) {
+  if (process.parent != keeper_ && !members_.contains(process.parent)) return false;
+  Add(process);
+  return true;
+}
+
+void RankMeter::Add(const Process& process) {
+  const pid_t pid = process.id.pid;
+  if (members_.contains(pid) || process.dead()) return;
+  Result<Fd> stat = Open(ProcPath(pid, "stat"), O_RDONLY);
+  if (!stat) return;
+  Member member{process, std::move(*stat), ReadResidentMemory(pid).value_or(ResidentMemory())};
+  if (process.forked_without_exec) {
+    // What an orphan inherited is unknown; a reading will tell.
+    const auto parent = members_.find(process.parent);
+    const std::optional<ResidentMemory> source =
+        parent == members_.end() ? std::nullopt : ReadResidentMemory(process.parent);
+    member.inherited =
+        std::min(member.resident.anonymous, source.value_or(member.resident).anonymous);
+    member.resident_then.anonymous = member.inherited;
+  }
+  members_.emplace(pid, std::move(member));
+  changed_ = true;
+}
+
+bool RankMeter::Refresh(Member& member) {
+  char line[1024];
+  const ssize_t length = pread(member.stat.get(), line, sizeof line, 0);
+  std::optional<Process> now =
+      length > 0 ? ParseStat({line, static_cast<size_t>(length)}) : std::nullopt;
+  if (!now || now->dead() || now->id != member.process.id) return false;
+  saw_death_ |= now->dying;
+  const Process before = std::exchange(member.process, std::move(*now));
+  if (before.forked_without_exec && !member.process.forked_without_exec) {
+    member.inherited = member.resident_then.anonymous = 0;
+  }
+  if (before.faults != member.process.faults ||
+      before.resident_pages != member.process.resident_pages) {
+    member.resident = ReadResidentMemory(before.id.pid).value_or(ResidentMemory());
+    changed_ = true;
+  }
+  return true;
+}
+
+void RankMeter::Poll(const MemoryPool& machine, Bytes named_shared) {
+  for (auto at = members_.begin(); at != members_.end();) {
+    if (Refresh(at->second)) {
+      ++at;
+      continue;
+    }
+    const Member& gone = at->second;
+    anonymous_then_ -= gone.private_then;
+    if (gone.inherited > 0) copied_then_ = std::max<Bytes>(copied_then_ - gone.private_then, 0);
+    saw_death_ = changed_ = true;
+    at = members_.erase(at);
+  }
+  named_shared_ = named_shared;
+  machine_held_ = machine.anonymous + machine.shared;
+  machine_shared_ = machine.shared;
+  least_machine_held_ = std::min(least_machine_held_, machine_held_);
+  least_machine_shared_ = std::min(least_machine_shared_, machine_shared_);
+}
+
+// Between vfork and exec a child reports all of its parent's memory once more.
+bool RankMeter::SharesParentsMemory(const Member& member) const {
+  const Process& child = member.process;
+  const auto parent = members_.find(child.parent);
+  if (!child.forked_without_exec || parent == members_.end()) return false;
+  const long order = syscall(SYS_kcmp, child.id.pid, child.parent, KCMP_VM, 0, 0);
+  if (order >= 0) return order == 0;
+  // Containers forbid kcmp. A real fork has fewer pages, as it starts without those of files.
+  const Process& other = parent->second.process;
+  return child.resident_pages == other.resident_pages && child.virtual_size == other.virtual_size;
+}
+
+// The rank itself is its first process, or the program under it if that is only a wrapper.
+const RankMeter::Member* RankMeter::Main() const {
+  constexpr Bytes kWrapper = 4 * kMiB;
+  const auto leader = members_.find(leader_);
+  const Member* main = leader == members_.end() ? nullptr : &leader->second;
+  for (size_t depth = 0; main != nullptr && main->resident.anonymous < kWrapper && depth < 8;
+       ++depth) {
+    const Member* largest = nullptr;
+    for (const auto& [pid, member] : members_) {
+      if (member.process.parent != main->process.id.pid) continue;
+      if (largest == nullptr || member.resident.anonymous > largest->resident.anonymous)
+        largest = &member;
+    }
+    if (largest == nullptr || largest->process.forked_without_exec) break;
+    main = largest;
+  }
+  return main;
+}
+
+Bytes RankMeter::SummedAnonymous() const {
+  Bytes sum = 0;
+  for (const auto& [pid, member] : members_) sum += member.resident.anonymous;
+  return sum;
+}
+
+Usage RankMeter::Solid() const {
+  Bytes anonymous = anonymous_then_;
+  Bytes largest = 0;
+  for (const auto& [pid, member] : members_) {
+    anonymous += member.resident.anonymous - member.resident_then.anonymous;
+    largest = std::max(largest, member.resident.anonymous);
+  }
+  // After a reading of several processes, that reading is better than any one's counter.
+  anonymous = changed_ ? std::clamp(anonymous, largest, SummedAnonymous()) : anonymous_then_;
+  const Member* main = Main();
+  Usage usage{.own = main == nullptr ? 0 : std::min(main->resident.anonymous, anonymous),
+              .shared = named_shared_ + (members_.empty() ? 0 : nameless_then_),
+              .helper_count = static_cast<int>(members_.size()) - (main == nullptr ? 0 : 1)};
+  usage.copied = std::min(copied_then_, anonymous - usage.own);
+  usage.helpers = anonymous - usage.own - usage.copied;
+  return usage;
+}
+
+Bytes RankMeter::Suspected() const {
+  static const Bytes kPage = sysconf(_SC_PAGESIZE);
+  const Usage solid = Solid();
+  Bytes faulted = 0;
+  for (const auto& [pid, member] : members_) {
+    faulted += static_cast<Bytes>(member.process.faults - member.faults_then) * kPage;
+  }
+  // Shared memory can grow through write(), with no fault in any process.
+  const Bytes unseen = std::min(faulted, machine_held_ - least_machine_held_);
+  const Bytes anonymous = std::min(anonymous_then_ + unseen, SummedAnonymous());
+  return std::max(anonymous, solid.total() - solid.shared) + solid.shared +
+         (members_.empty() ? 0 : machine_shared_ - least_machine_shared_);
+}
+
+bool RankMeter::IsSimple() const {
+  return members_.size() == 1 && nameless_then_ < kNoticeableShared &&
+         machine_shared_ - least_machine_shared_ < kNoticeableShared;
+}
+
+Bytes RankMeter::CountNameless(const std::map<FileKey, NamelessUse>& mapped,
+                               const OtherHolders& other_holders) const {
+  std::map<FileKey, NamelessFile> open;
+  for (const auto& [pid, member] : members_) open.merge(OpenNamelessFiles(pid));
+  const auto predates_rank = [&](const NamelessFile& file) {
+    return file.birth != 0 && file.birth < began_;
+  };
+  Bytes total = 0;
+  for (const auto& [key, use] : mapped) {
+    const auto file = open.find(key);
+    if (file == open.end() || !predates_rank(file->second)) total += use.share;
+  }
+  for (const auto& [key, file] : open) {
+    const auto use = mapped.find(key);
+    const Bytes unmapped = file.allocated - (use == mapped.end() ? 0 : use->second.resident);
+    if (unmapped <= 0 || predates_rank(file)) continue;
+    total += unmapped < kNoticeableShared ? unmapped : unmapped / (1 + other_holders(key));
+  }
+  return total;
+}
+
+std::optional<Usage> RankMeter::ReadExactly(const OtherHolders& other_holders) {
+  for (auto& [pid, member] : members_) Refresh(member);
+  Bytes anonymous = 0;
+  Bytes copied = 0;
+  std::map<FileKey, NamelessUse> mapped;
+  std::map<pid_t, Bytes> private_dirty;
+  for (const auto& [pid, member] : members_) {
+    if (SharesParentsMemory(member)) continue;
+    const bool maps_shared = member.resident.shared >= kNoticeableShared;
+    // A process that has made itself undumpable shows only its counters.
+    const ProportionalMemory memory =
+        ReadProportionalMemory(pid, maps_shared)
+            .value_or(ProportionalMemory{
+                .anonymous = std::max<Bytes>(member.resident.anonymous - member.inherited, 0)});
+    anonymous += memory.anonymous;
+    private_dirty[pid] = std::min(memory.private_dirty, member.resident.anonymous);
+    const Bytes new_heap = std::max<Bytes>(member.resident.anonymous - member.inherited, 0);
+    if (member.inherited > 0) copied += std::max<Bytes>(private_dirty[pid] - new_heap, 0);
+    for (const auto& [key, use] : memory.nameless) {
+      mapped[key].share += use.share;
+      mapped[key].resident += use.resident;
+    }
+  }
+  const Bytes nameless = CountNameless(mapped, other_holders);
+  for (const auto& [pid, member] : members_) {
+    if (!IsAlive(member.process.id)) return std::nullopt;
+  }
+  for (auto& [pid, member] : members_) {
+    member.resident_then = member.resident;
+    member.faults_then = member.process.faults;
+    member.private_then = private_dirty[pid];
+  }
+  anonymous_then_ = anonymous;
+  copied_then_ = copied;
+  nameless_then_ = nameless;
+  least_machine_held_ = machine_held_;
+  least_machine_shared_ = machine_shared_;
+  changed_ = false;
+  return Solid();
+}
+
+std::vector<Process> RankMeter::Processes() const {
+  std::vector<Process> processes;
+  processes.reserve(members_.size());
+  for (const auto& [pid, member] : members_) processes.push_back(member.process);
+  return processes;
+}
+
+bool RankMeter::LeaderIsWell() const {
+  const auto leader = members_.find(leader_);
+  return leader != members_.end() && !leader->second.process.dying;
+}
+
+}  // namespace rankrun

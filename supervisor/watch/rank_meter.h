@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "base/fd.h"
+#include "host/memory_pools.h"
+#include "host/process.h"
+#include "host/process_memory.h"
+#include "supervisor/policy/budget.h"
+
+namespace rankrun {
+
+// Measures one rank's tree. An exact reading makes the kernel walk every page, so between those
+// it estimates from counters that cost microseconds.
+class RankMeter {
+ public:
+  // How many other ranks have a nameless file open.
+  using OtherHolders = std::function<int(const FileKey&)>;
+
+  RankMeter(pid_t keeper, pid_t leader) : keeper_(keeper), leader_(leader) {}
+
+  // Lists the whole tree anew.
+  void Walk();
+  // Takes a new process in, if its parent is in the tree.
+  bool Adopt(const Process& process);
+  // Reads the cheap counters. `named_shared` is the size of the IPC objects that the rank made.
+  void Poll(const MemoryPool& machine, Bytes named_shared);
+
+  // The last exact reading plus growth that is certain to be the rank's.
+  Usage Solid() const;
+  // Also with what page faults may have copied, as far as the machine's use has grown.
+  Bytes Suspected() const;
+  // Whether Solid is as good as a reading.
+  bool IsSimple() const;
+  bool changed_since_reading() const { return changed_; }
+
+  // Nothing if processes ended meanwhile, since their pages may then have been counted twice.
+  std::optional<Usage> ReadExactly(const OtherHolders& other_holders);
+
+  std::vector<Process> Processes() const;
+  pid_t keeper() const { return keeper_; }
+  pid_t leader() const { return leader_; }
+  bool LeaderIsWell() const;
+  // Whether a process was seen dying or gone since the last call.
+  bool TakeDeath() { return std::exchange(saw_death_, false); }
+
+ private:
+  struct Member {
+    Process process;
+    Fd stat;  // kept open: rereading is cheaper, and stays with this process
+    ResidentMemory resident;
+    Bytes inherited = 0;  // from its parent by fork
+    // At the last reading, or when first seen.
+    ResidentMemory resident_then;
+    uint64_t faults_then = 0;
+    Bytes private_then = 0;
+  };
+
+  void Add(const Process& process);
+  bool Refresh(Member& member);
+  bool SharesParentsMemory(const Member& member) const;
+  const Member* Main() const;
+  Bytes SummedAnonymous() const;
+  Bytes CountNameless(const std::map<FileKey, NamelessUse>& mapped,
+                      const OtherHolders& other_holders) const;
+
+  pid_t keeper_;
+  pid_t leader_;
+  uint64_t began_ = static_cast<uint64_t>((UnixTime() - 1) * 1e9);
+  std::map<pid_t, Member> members_;
+  bool changed_ = true;
+  bool saw_death_ = false;
+  Bytes named_shared_ = 0;
+
+  Bytes anonymous_then_ = 0;  // less what has since exited
+  Bytes copied_then_ = 0;
+  Bytes nameless_then_ = 0;
+  // The machine's figures now, and their lowest since the last reading.
+  Bytes machine_held_ = 0;
+  Bytes machine_shared_ = 0;
+  Bytes least_machine_held_ = INT64_MAX;
+  Bytes least_machine_shared_ = INT64_MAX;
+};
+
+}  // namespace rankrun

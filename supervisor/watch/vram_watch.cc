@@ -1,0 +1,149 @@
+#include "supervisor/watch/vram_watch.h"
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "host/holders.h"
+
+namespace rankrun {
+namespace {
+
+// The driver holds a lock that the job needs too while it lists processes.
+constexpr Duration kIntervalWithBudget = 500ms;
+constexpr Duration kInterval = 2s;
+constexpr Bytes kUnexplained = 64 * kMiB;
+
+bool IsGpuDevice(std::string_view path) {
+  return path.starts_with("/dev/nvidia") || path == "/dev/dxg";
+}
+
+bool DevicesHaveUsualNames() {
+  return std::ranges::any_of(ListFolder("/dev"),
+                             [](const std::string& name) { return IsGpuDevice("/dev/" + name); });
+}
+
+// Memory of processes that are someone else's for certain: they are alive here and not the job's.
+Bytes UseOfStrangers(const Gpu& gpu) {
+  Bytes bytes = 0;
+  for (const GpuProcess& process : gpu.processes) {
+    const std::optional<Process> found = ReadProcess(process.pid);
+    if (found && !found->name.starts_with("nvidia-cuda-mps")) bytes += process.used.value_or(0);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void VramWatch::BeginAttempt() {
+  ranks_.clear();
+  known_holders_.clear();
+  began_ = Clock::now();
+}
+
+void VramWatch::CannotEnforce(const std::string& why) {
+  if (!spec_.memory.has_vram_budget() || std::exchange(said_unenforced_, true)) return;
+  console_.Say("--max-vram cannot be enforced: " + why);
+}
+
+// An old driver gives the host's pids, which can equal ours by chance. So the process must also
+// have a GPU open, and its pid must not have been listed before the job began.
+std::optional<int> VramWatch::Owner(pid_t pid, const GpuSnapshot& at_start) {
+  for (const Gpu& gpu : at_start.gpus) {
+    if (std::ranges::count(gpu.processes, pid, &GpuProcess::pid) > 0) return std::nullopt;
+  }
+  const std::optional<int> rank = rank_of_(pid);
+  const std::optional<Process> process = rank ? ReadProcess(pid) : std::nullopt;
+  if (!process || known_holders_.contains(process->id)) return process ? rank : std::nullopt;
+  if (DevicesHaveUsualNames() &&
+      std::ranges::none_of(FilesHeldBy(pid, false), IsGpuDevice, &HeldFile::path)) {
+    return std::nullopt;
+  }
+  std::erase_if(known_holders_, [](ProcessId id) { return !IsAlive(id); });
+  known_holders_.insert(process->id);
+  return rank;
+}
+
+Duration VramWatch::Judge(const GpuSnapshot& snapshot, const GpuSnapshot& at_start) {
+  std::map<int, Holdings> holdings;
+  Bytes unexplained = 0;
+  for (const Gpu& gpu :
+       VisibleGpus(snapshot.gpus, Lookup(spec_.environment, "CUDA_VISIBLE_DEVICES"))) {
+    if (!gpu.listing_problem.empty()) {
+      CannotEnforce(fmt::format("the driver does not list the processes of GPU {} ({})", gpu.index,
+                                gpu.listing_problem));
+    }
+    const auto before = std::ranges::find(at_start.gpus, gpu.index, &Gpu::index);
+    unexplained += gpu.used.value_or(0) - UseOfStrangers(gpu);
+    if (before != at_start.gpus.end())
+      unexplained -= before->used.value_or(0) - UseOfStrangers(*before);
+  }
+  for (const Gpu& gpu : snapshot.gpus) {
+    for (const GpuProcess& process : gpu.processes) {
+      const std::optional<int> rank = Owner(process.pid, at_start);
+      if (rank && process.used) holdings[*rank][&gpu] += *process.used;
+      if (rank && !process.used)
+        CannotEnforce("the driver gives no figures for single processes, as under WSL");
+    }
+  }
+  const bool blind = holdings.empty() && unexplained > kUnexplained;
+  unexplained_snapshots_ = blind ? unexplained_snapshots_ + 1 : 0;
+  if (unexplained_snapshots_ == 2) {
+    CannotEnforce(
+        "GPU memory is in use that the driver lists under none of the job's processes; it may give "
+        "the host's pids (try --pid=host for the container), or charge it to an MPS server");
+  }
+
+  bool needs_confirming = false;
+  const bool forecasts = forecasts_.Due(Clock::now(), Clock::now() - began_);
+  for (auto& [number, rank] : ranks_) rank.seen_over &= holdings.contains(number);
+  for (const auto& [number, held] : holdings)
+    needs_confirming |= JudgeRank(number, held, forecasts);
+  return needs_confirming ? 20ms : spec_.memory.has_vram_budget() ? kIntervalWithBudget : kInterval;
+}
+
+// Returns whether it is over its budget by one snapshot, and needs a second.
+bool VramWatch::JudgeRank(int number, const Holdings& holdings, bool forecasts) {
+  const MemorySpec& memory = spec_.memory;
+  Rank& rank = ranks_.try_emplace(number, Rank{BudgetGauge(memory.recycle_share)}).first->second;
+  MemoryScene scene{
+      .resource = Resource::kVram, .rank = number, .recycles = memory.recycle_share > 0};
+  std::vector<std::string> places;
+  for (const auto& [gpu, bytes] : holdings) {
+    scene.usage.own += bytes;
+    places.push_back(fmt::format("{} on GPU {}", FormatSize(bytes), gpu->index));
+  }
+  scene.where = Join(places, "; ");
+  const Bytes used = scene.usage.total();
+  const Gpu& gpu = *std::ranges::max_element(holdings, {}, [](const auto& entry) {
+                      return entry.second;
+                    })->first;
+  const Bytes budget = memory.max_vram[number].Of(gpu.total.value_or(0));
+  if (memory.max_vram[number].share > 0 && (!gpu.total || !gpu.mig_uuids.empty())) {
+    CannotEnforce("a percentage needs a whole GPU of known size; give a size instead");
+  }
+  const Instant now = Clock::now();
+  rank.history.Add(now, scene.usage);
+  rank.gauge.Track(rank.history.size() == 1 ? 0 : used, budget, now);
+
+  const Bytes fills_gpu = used + gpu.total.value_or(0) - gpu.used.value_or(0);
+  const bool budget_is_nearer = budget > 0 && (!gpu.total || budget <= fills_gpu);
+  const Bytes limit = budget_is_nearer ? budget : fills_gpu;
+  const std::optional<Leak> leak =
+      forecasts && used < limit ? rank.history.FindLeak(limit) : std::nullopt;
+  if (leak && forecasts_.Admits(*leak)) {
+    report_(LeakNotice(scene, *leak,
+                       budget_is_nearer ? BudgetName(Resource::kVram, budget)
+                                        : fmt::format("the size of GPU {}", gpu.index)));
+  }
+  if (budget <= 0) return false;
+  const bool was_over = std::exchange(rank.seen_over, used > budget);
+  if (rank.seen_over && !was_over) return true;
+  if (const std::optional<Crossing> crossing = rank.gauge.Pass(used, budget)) {
+    scene.trend = rank.history.FindTrend();
+    report_(EventFor(*crossing, scene, budget, memory.enforces, rank.gauge.ClimbedSteeply(now)));
+  }
+  return false;
+}
+
+}  // namespace rankrun

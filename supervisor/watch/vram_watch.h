@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "base/console.h"
+#include "host/gpu.h"
+#include "host/process.h"
+#include "supervisor/job_spec.h"
+#include "supervisor/policy/memory_story.h"
+
+namespace rankrun {
+
+// Holds the ranks to their VRAM budgets and looks for leaks, from the driver's snapshots.
+class VramWatch {
+ public:
+  // `rank_of` tells whose tree a process is in.
+  VramWatch(const JobSpec& spec, Console& console, std::function<std::optional<int>(pid_t)> rank_of,
+            std::function<void(Event)> report)
+      : spec_(spec), console_(console), rank_of_(std::move(rank_of)), report_(std::move(report)) {}
+
+  void BeginAttempt();
+  // `at_start` is what others had before the job began. Returns how soon to look again.
+  Duration Judge(const GpuSnapshot& snapshot, const GpuSnapshot& at_start);
+  // Says so, once, if a budget was asked for.
+  void CannotEnforce(const std::string& why);
+
+ private:
+  struct Rank {
+    BudgetGauge gauge;
+    History history;
+    bool seen_over = false;
+  };
+  // What one rank has on each GPU.
+  using Holdings = std::map<const Gpu*, Bytes>;
+
+  std::optional<int> Owner(pid_t pid, const GpuSnapshot& at_start);
+  bool JudgeRank(int number, const Holdings& holdings, bool forecasts);
+
+  const JobSpec& spec_;
+  Console& console_;
+  std::function<std::optional<int>(pid_t)> rank_of_;
+  std::function<void(Event)> report_;
+  std::map<int, Rank> ranks_;
+  std::set<ProcessId> known_holders_;
+  Instant began_;
+  int unexplained_snapshots_ = 0;
+  ForecastGate forecasts_;
+  bool said_unenforced_ = false;
+};
+
+}  // namespace rankrun
