@@ -24,6 +24,28 @@ for n in range(50000):
 print((time.perf_counter() - began) / 50000 * 1e6)
 """
 
+# Prints its anonymous memory in MiB after every 4 MiB.
+ALLOCATE = """
+import mmap, os, sys
+area = mmap.mmap(-1, 8 << 30, mmap.MAP_PRIVATE)
+area.madvise(getattr(mmap, sys.argv[1]))
+base = int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0]) >> 10
+for mib in range(0, 8192, 4):
+    area.madvise(23, mib << 20, 4 << 20)  # MADV_POPULATE_WRITE
+    os.write(1, b"%d " % (base + mib + 4))
+"""
+
+STEADY = """
+import glob, os, time
+data = bytearray(b"x") * (205 << 20)
+launcher = open(f"/proc/{os.getppid()}/stat").read().split()[3]
+def seconds():
+    threads = glob.glob(f"/proc/{launcher}/task/*/schedstat")
+    return sum(int(open(path).read().split()[0]) for path in threads) / 1e9
+time.sleep(3); before = seconds(); time.sleep(8)
+os.write(1, b"%f " % ((seconds() - before) / 8 * 100)); time.sleep(0.5)
+"""
+
 
 def measure(*arguments: object) -> float:
     """Runs a job, and returns the last number that it prints."""
@@ -57,7 +79,35 @@ def journal() -> None:
     print(f"at {rate:.0f} batches/s of 2 segments each, that cost is {2 * rate * cost / 1e4:.2f}%")
 
 
-SECTIONS: dict[str, Callable[[], None]] = {"journal": journal}
+def overshoot() -> None:
+    for budget in (512, 4096):
+        for pages, advice in (("small", "MADV_NOHUGEPAGE"), ("huge", "MADV_HUGEPAGE")):
+            job = ["exec", f"--max-rss={budget}M", sys.executable, "-c", ALLOCATE, advice]
+            over = [measure(*job) - budget for _ in range(PAIRS)]
+            middle, most = statistics.median(over), max(over)
+            print(f"overshoot of {budget} MiB, {pages} pages: median {middle:.0f}, most {most:.0f}")
+
+
+def idle() -> None:
+    for flags in ([], ["--max-rss=4G"], ["--max-rss=230M"]):
+        share = measure("--nproc=8", *flags, "--no-python", sys.executable, "-c", STEADY)
+        print(f"launcher's CPU over 8 ranks of 210 MiB, {flags}: {share:.2f}% of a core")
+
+
+def training() -> None:
+    loader = [HERE / "loader_throughput.py", 2]
+    unwatched: list[object] = ["--min-free-mem=0", "--no-journal", *loader]
+    budget = os.environ.get("TIGHT_BUDGET", "260M")
+    compare(
+        f"DataLoader throughput under --max-rss {budget}",
+        unwatched,
+        [f"--max-rss={budget}", *loader],
+    )
+
+
+SECTIONS: dict[str, Callable[[], None]] = {
+    section.__name__: section for section in (journal, overshoot, idle, training)
+}
 
 if __name__ == "__main__":
     for section in sys.argv[1:] or SECTIONS:

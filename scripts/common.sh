@@ -63,8 +63,25 @@ install_build_tools() {
   conda_env toolchain "$ROOT/environment.yml"
 }
 
+# A kernel and a shell for the qemu guest in which cgroups are tested.
+install_guest() (
+  debian_packages qemu-system-x86 cpio || exit
+  [[ -x $DEPS/guest/bin/busybox ]] && exit
+  say "unpacking a guest kernel into .deps"
+  mkdir -p "$DEPS/guest" && cd "$DEPS/guest" || exit
+  download() {
+    apt-get download -qq busybox-static \
+      "$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends/ { print $2; exit }')"
+  }
+  download 2>/dev/null || { apt-get update -qq && download; } || exit
+  dpkg-deb --fsys-tarfile linux-image-*.deb | tar -x ./boot && dpkg-deb -x busybox-static*.deb . || exit
+  [[ -x bin/busybox ]] || ln -s usr/bin bin
+  rm ./*.deb
+)
+
 install_test_tools() {
   install_build_tools
+  install_guest || say "the qemu guest could not be installed, so the cgroup tests cannot run"
   conda_env test "$ROOT/tests/environment.yml"
   # conda-forge ships it without this bit, and the file_system sharing strategy needs it.
   chmod +x "$DEPS"/test/lib/python3.13/site-packages/torch/bin/torch_shm_manager

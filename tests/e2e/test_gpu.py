@@ -52,7 +52,8 @@ def test_a_stranger_on_the_jobs_gpu_is_named_whatever_the_driver(variant, facts,
     listed = [f"process 1 {pid} {mib} {kind} 0" for pid, mib in uses]
     env = fake_gpus(*TWO_GPUS, *facts, *listed, variant=variant)
     assert warned_at_start(env, "--nproc=2") == (
-        f"rankrun: GPU 1 already has 5.9 GiB of 7.8 GiB in use, by sleep 999 (pid {stranger}) and 2 more\n"
+        "rankrun: GPU 1 already has 5.9 GiB of 7.8 GiB in use, "
+        f"by sleep 999 (pid {stranger}) and 2 more\n"
     )
     assert survivors() == {stranger}
 

@@ -174,7 +174,7 @@ def test_hooked_calls_keep_their_results_and_errno():
             show("open", b"/dev/shm/torch_1_2", flags, 0o600)
             show("open", None, flags, 0o600)
             show("mkdir", b"/tmp/pymp-12345678", 0o700)
-        for flags, size in ((0, 9), (0o1600, 0), (0o1600, 9), (0o1600, 9), (0o1600, 99999), (0o3600, 9)):
+        for flags, size in [(0, 9), *((0o1600, size) for size in (0, 9, 9, 99999)), (0o3600, 9)]:
             show("shmget", 5, size, flags)
             show("semget", 5, size, flags)
         libc.shm_unlink(b"/a"); libc.sem_unlink(b"/a")

@@ -89,3 +89,16 @@ def use_gpu(mib, gpu=0, listed_as=None, listed_while=None, kind="compute", opens
     with open(f"use.{pid}", "w") as file:
         print("process", gpu, listed_as or pid, mib, kind, life, file=file)
     os.replace(f"use.{pid}", f"{os.environ['FAKE_NVML']}/use.{pid}.{gpu}.{kind}")
+
+
+def hold(mib):
+    return bytearray(b"x") * (mib * MIB)
+
+
+def grow(allocate=hold, step=8, pause=0.005, up_to=2048):
+    """Leaks, and then waits to be stopped."""
+    held = []
+    for _ in range(up_to // step):
+        held.append(allocate(step))
+        time.sleep(pause)
+    idle()

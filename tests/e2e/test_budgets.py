@@ -1,0 +1,190 @@
+"""RAM budgets, the node guard and recycling."""
+
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from harness import (
+    EXAMPLES,
+    leftovers,
+    lines_of,
+    outsider,
+    processes,
+    report,
+    run,
+    script,
+    start,
+    touch,
+)
+
+REPORT = "--report=report.json"
+PRELUDE = """
+import mmap
+from ipclib import *
+def touched(fd, mib):
+    view = mmap.mmap(fd, mib * MIB); view[::4096] = bytes(mib * 256); return view
+def memfd(mib):
+    fd = libc.memfd_create(b"x", 0); os.write(fd, hold(mib)); return fd
+def segment(mib):
+    libc.shmat.restype = ctypes.c_void_p
+    address = libc.shmat(sysv_segment(0, mib * MIB), None, 0)
+    ctypes.memset(address, 1, mib * MIB); libc.shmdt(ctypes.c_void_p(address))
+def copy_in_children():
+    data = hold(120)
+    def copy(): data[::4096] = bytes(120 * 256); idle()
+    for _ in range(3): child(copy)
+    idle()
+"""
+
+
+@pytest.mark.parametrize(
+    ("leak", "place"),
+    [
+        ("grow(pause=0)", "the rank itself holds"),
+        ("orphan(grow); idle()", "1 helper process holds"),
+        ("copy_in_children()", "copied after fork"),
+        ("grow(lambda mib: os.close(shm(time.time_ns(), mib * MIB)))", "is shared memory"),
+        ("grow(lambda mib: touched(-1, mib))", "is shared memory"),
+        ("grow(memfd)", "is shared memory"),
+        ("grow(segment)", "is shared memory"),
+    ],
+    ids=["heap", "daemon", "copy-on-write", "unmapped", "anonymous map", "memfd", "system v"],
+)
+def test_a_rank_over_its_budget_is_stopped_and_explained(leak, place):
+    source = f"""{PRELUDE}
+if RANK == 0:
+    note_signals("peer"); wait_for("got.peer"); sys.exit()
+wait_for("listening.peer"); {leak}"""
+    job = run("--nproc=2", "--max-rss=0:4G,256M", REPORT, script(source), expect=137)
+    block = job.err[job.err.rindex("rankrun: ") :]
+    assert re.match(r"rankrun: rank 1 .* went over its memory budget after", block)
+    assert "of 256 MiB (--max-rss)" in block and place in block and "\n  try " in block
+    assert (report()["root_cause"]["kind"], report()["root_cause"]["rank"]) == ("rss_budget", 1)
+    assert [rank["exit_code"] for rank in report()["ranks"]] == [0, 137]
+    assert (processes(), leftovers()) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "for pid in [child(lambda: time.sleep(0.03)) for _ in range(4)]: os.waitpid(pid, 0)",
+        "os.waitpid(os.posix_spawn('/bin/true', ['true'], {}), 0)",
+        "view = touched(os.open('/dev/shm/staged', os.O_RDWR), 300); time.sleep(0.1)",
+        "view = touched(os.open('/dev/shm/saved', os.O_RDWR), 300); time.sleep(0.1)",
+    ],
+    ids=["workers come and go", "vfork", "staged data", "saved file"],
+)
+def test_a_rank_just_under_its_budget_is_never_killed(work):
+    assert outsider(PRELUDE + "shm('staged', 300 * MIB)").code == 0
+    source = f"""{PRELUDE}
+with open("/dev/shm/saved", "w") as file: file.truncate(300 * MIB)
+data = hold(220)
+for _ in range({3 if "view" in work else 600 if "spawn" in work else 30}):
+    {work}"""
+    run("--max-rss=256M", script(source))
+
+
+def test_a_vfork_child_that_is_slow_to_exec_is_not_counted_twice():
+    source = """
+        os.mkfifo("gate"); data = hold(220)
+        def sibling():
+            data.clear(); more = hold(10); wait_for("go"); open("gate", "w")
+        child(sibling); ready()
+        wait_at_gate = (os.POSIX_SPAWN_OPEN, 9, "gate", 0, 0)
+        os.posix_spawn("/bin/true", ["true"], {}, file_actions=[wait_at_gate])
+    """
+    # The warning at 80% comes from a reading.
+    job = start("--max-rss=290M", script(source))
+    job.marked("ready.0")
+    job.until(lambda: "has reached" in job.err)
+    touch("go")
+    assert job.code == 0
+
+
+def test_there_is_a_warning_first_and_warn_only_reports():
+    source = "data = hold(210); wait_for('more'); more = hold(100); wait_for('go')"
+    job = start("--max-rss=256M", "--on-budget=warn", script(source))
+    job.until(lambda: re.search(r"has reached 8\d% of its memory budget", job.err))
+    touch("more")
+    job.until(lambda: "went over" in job.err)
+    touch("go")
+    assert job.code == 0 and job.err.count("rankrun:") == 2
+
+
+def test_a_percentage_is_of_the_ranks_share():
+    total = int(Path("/proc/meminfo").read_text().split()[1]) / 1024
+    flags = ["--nproc=2", f"--max-rss={100 * 200 / total}%"]
+    budget = re.search(r"of ([\d.]+) MiB", run(*flags, script("grow()"), expect=137).err)
+    assert 0 < float(budget[1]) <= 100.5  # less in a limited cgroup
+
+
+def test_a_breach_spends_a_restart():
+    run("--max-rss=100M", "--max-restarts=1", REPORT, script("ATTEMPT or grow()"))
+    assert report()["restarts"] == 1
+
+
+def test_the_guard_leaves_a_job_that_is_not_the_main_user():
+    outsider("data = hold(400); mark('hog'); idle()").marked("hog")
+    job = start("--min-free-mem=100%", script("wait_for('go')"))
+    job.until(lambda: "memory that others are using" in job.err)
+    touch("go")
+    assert job.code == 0
+
+
+RECYCLED = """
+    signal.signal(signal.SIGUSR2, lambda *_: (mark("saved"), os._exit(RANK + 5)))
+    mark(f"ready.{RANK}.{os.environ['RANKRUN_ATTEMPT']}")
+    wait_for(f"ready.0.{os.environ['RANKRUN_ATTEMPT']}")
+    assert ATTEMPT == 0
+    if int(os.environ["RANKRUN_ATTEMPT"]) < int(sys.argv[1]):
+        data = hold(130 * RANK); idle()
+"""
+RECYCLE = ["--nproc=2", "--max-rss=200M", "--recycle-at=50%", "--checkpoint-signal=usr2", REPORT]
+
+
+def test_a_recycle_signals_every_rank_and_spends_no_restart():
+    run(*RECYCLE, script(RECYCLED), 2)
+    assert len(lines_of("saved")) == 4
+    assert [report()[key] for key in ("attempts", "recycles", "restarts")] == [3, 2, 0]
+
+
+def test_a_job_that_is_back_at_once_is_not_recycled_for_ever():
+    job = run(*RECYCLE, "--max-restarts=9", script(RECYCLED), 99, expect=137)
+    assert "straight after each restart" in job.err and report()["attempts"] <= 11
+
+
+def test_ranks_that_do_not_save_in_time_are_stopped():
+    source = """
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        if os.environ["RANKRUN_ATTEMPT"] == "0": data = hold(130); idle()
+    """
+    assert "--checkpoint-timeout" in run(*RECYCLE, "--checkpoint-timeout=0.1", script(source)).err
+
+
+def test_a_plain_sigkill_is_not_called_an_oom_kill():
+    job = run(REPORT, script("os.kill(os.getpid(), 9)"), expect=128 + signal.SIGKILL)
+    assert report()["root_cause"]["kind"] == "signal" and "OOM" not in job.err
+
+
+def test_ddp_that_leaks_three_budgets_finishes_with_the_same_weights():
+    line = ["--nproc=2", "--max-rss=600M", "--recycle-at=90%", REPORT, EXAMPLES / "recycle_ddp.py"]
+    healthy = run(*line, "a.pt").out.splitlines()
+    leaky = run(*line, "b.pt", "--leak-mib=8").out.splitlines()
+    assert report()["recycles"] >= 3
+    assert leaky[-1] == healthy[-1] and "240 of 240" in leaky[-1]
+
+
+@pytest.mark.parametrize(
+    ("story", "kind"),
+    [
+        ("leak_in_rank.py", "the rank's own heap"),
+        ("leak_in_loaders.py", "heaps of its loaders"),
+        ("leak_by_copy_on_write.py", "copy-on-write"),
+    ],
+)
+def test_each_story_is_forecast_and_then_stopped(story, kind):
+    job = run("--max-rss=1200M", EXAMPLES / story, expect=137)
+    blocks = job.err.split("rankrun: ")
+    assert kind in blocks[-1]
+    assert any("seems to be leaking" in block and kind in block for block in blocks)

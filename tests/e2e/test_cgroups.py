@@ -1,0 +1,65 @@
+"""Cgroups and the OOM killer, in a qemu guest, since no test may touch the host's."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import BUILD, JOBS, RANKRUN, ROOT
+
+GUEST = ROOT / ".deps/guest"
+
+
+def boot(cgroups):
+    """Runs jobs/guest_init, and returns each scenario's output."""
+    kernel = next(GUEST.glob("boot/vmlinuz-*"), None)
+    if not (kernel and shutil.which("qemu-system-x86_64")):
+        assert not os.environ.get("CI"), "the guest is not installed"
+        pytest.skip("the guest needs qemu and Debian's kernel package; see scripts/common.sh")
+    for folder in ("bin", "proc", "sys", "dev", "tmp", "etc"):
+        os.makedirs(f"root/{folder}")
+    for program in (GUEST / "bin/busybox", RANKRUN, BUILD / "tests/hog"):
+        shutil.copy(program, "root/bin")
+    shutil.copy(JOBS / "guest_init", "root/init")
+    shutil.copytree(BUILD / "lib", "root/lib")
+    needed = subprocess.check_output(["ldd", RANKRUN, *BUILD.glob("lib/*/*.so")], text=True)
+    subprocess.run(
+        ["cp", "-L", "--parents", *set(re.findall(r"\s(/\S+) \(", needed)), "root"], check=True
+    )
+    subprocess.run("cd root; find . | cpio -o -H newc --quiet >../initrd", shell=True, check=True)
+    machine = "-accel tcg -m 768 -nodefaults -display none -nic none -no-reboot -initrd initrd"
+    arguments = f"console=ttyS0 quiet loglevel=1 panic=-1 cgroups={cgroups}"
+    command = ["qemu-system-x86_64", *machine.split(), "-serial", "file:guest.stdout"]
+    subprocess.run([*command, "-kernel", kernel, "-append", arguments], check=True, timeout=400)
+    parts = Path("guest.stdout").read_text(errors="replace").split("=== ")[1:]
+    return dict(part.split("\n", 1) for part in parts)
+
+
+def expect(output, status, kind, *texts):
+    for text in (f"status {status}\n", "left []", f'"{kind}"' if kind else "", *texts):
+        assert text in output, output
+
+
+def check_limits(seen):
+    expect(seen["guard"], 137, "node_memory", "the cgroup /guard has", "of 200 MiB")
+    expect(seen["oom"], 137, "oom", "OOM killer", "peak ", "100 MiB for the cgroup /oom")
+    expect(seen["helper_oom"], 137, "oom", "lost a helper")
+    expect(seen["plain_kill"], 137, "signal")
+    expect(seen["percent"], 137, "rss_budget", "of 50.0 MiB")
+
+
+def test_cgroup_v1():
+    check_limits(boot("v1"))
+
+
+def test_cgroup_v2():
+    seen = boot("v2")
+    check_limits(seen)
+    expect(seen["delegated"], 0, None, "0::/delegated/rankrun-", "/rank-0", "/rank-1", "capped")
+    expect(seen["not_delegated"], 0, None, "0::/not_delegated\n")
+    expect(seen["breach"], 137, "rss_budget", "of 64.0 MiB")
+    expect(seen["backstop"], 137, "rss_budget", "killed by its cgroup")
+    expect(seen["killed"], 137, "interrupted")
+    expect(seen["machine"], 137, "node_memory", "the machine has")
