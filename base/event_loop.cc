@@ -44,6 +44,7 @@ struct Timer::Impl {
 Timer::Timer(EventLoop& loop, std::function<void()> on_expiry)
     : impl_(std::make_shared<Impl>(loop.impl_->context, std::move(on_expiry))) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): cancelling a timer cannot fail
 Timer::~Timer() { Cancel(); }
 
 void Timer::SetAt(Instant when) {

@@ -30,7 +30,7 @@ class Timer {
  public:
   Timer(EventLoop& loop, std::function<void()> on_expiry);
   Timer(const Timer&) = delete;
-  ~Timer();
+  ~Timer();  // NOLINT(bugprone-exception-escape)
 
   void SetAt(Instant when);
   void SetAfter(Duration delay) { SetAt(Clock::now() + delay); }

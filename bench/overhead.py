@@ -7,6 +7,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -95,14 +96,21 @@ def idle() -> None:
 
 
 def training() -> None:
+    """The loader holds about 180 MiB, and its summed RSS is far over this budget."""
+    budget = "--max-rss=205M"
     loader = [HERE / "loader_throughput.py", 2]
-    unwatched: list[object] = ["--min-free-mem=0", "--no-journal", *loader]
-    budget = os.environ.get("TIGHT_BUDGET", "260M")
-    compare(
-        f"DataLoader throughput under --max-rss {budget}",
-        unwatched,
-        [f"--max-rss={budget}", *loader],
-    )
+    compare(f"DataLoader throughput, {budget}", ["--min-free-mem=0", *loader], [budget, *loader])
+    command = [str(word) for word in (RANKRUN, budget, loader[0], 20)]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as job:
+        time.sleep(6)
+        before = cpu_seconds(job.pid)
+        time.sleep(12)
+        print(f"launcher's CPU meanwhile: {(cpu_seconds(job.pid) - before) / 0.12:.2f}% of a core")
+
+
+def cpu_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
 SECTIONS: dict[str, Callable[[], None]] = {

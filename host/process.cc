@@ -62,7 +62,8 @@ std::optional<Process> ParseStat(std::string_view line) {
                  .resident_pages = field(24),
                  .virtual_size = field(23),
                  .forked_without_exec = (field(9) & kForkedWithoutExec) != 0,
-                 .dying = (field(9) & kExiting) != 0 || ((field(31) >> (SIGKILL - 1)) & 1) != 0,
+                 .dying = ((field(9) & kExiting) != 0 && field(20) <= 1) ||
+                          ((field(31) >> (SIGKILL - 1)) & 1) != 0,
                  .is_thread = words.size() + kFirstField > 38 && words[38 - kFirstField] == "-1"};
 }
 
@@ -96,6 +97,15 @@ bool IsAtRest(const Process& process) {
     const auto reading = ReadStatAt(AT_FDCWD, fmt::format("{}/{}/stat", tasks, thread));
     return !reading || CannotRun(reading->state);
   });
+}
+
+pid_t LivingThreadOf(const Process& process) {
+  if (process.state != 'Z') return process.id.pid;
+  for (const std::string& name : ListFolder(ProcPath(process.id.pid, "task"))) {
+    if (const auto thread = ToNumber<pid_t>(name); thread && thread != process.id.pid)
+      return *thread;
+  }
+  return process.id.pid;
 }
 
 std::vector<pid_t> AllPids() {

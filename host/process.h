@@ -48,6 +48,9 @@ Duration AgeOf(ProcessId id);
 // Whether no thread of the process can run until it is continued.
 bool IsAtRest(const Process& process);
 
+// The pid under which /proc shows its memory and files: another thread's, if the first has exited.
+pid_t LivingThreadOf(const Process& process);
+
 std::vector<pid_t> AllPids();
 // "python train.py (pid 12)".
 std::string DescribeProcess(const Process& process);

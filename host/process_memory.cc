@@ -1,5 +1,8 @@
 #include "host/process_memory.h"
 
+#include <fcntl.h>
+
+#include "base/fd.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "host/ipc/object.h"
@@ -79,6 +82,22 @@ std::optional<ProportionalMemory> ReadProportionalMemory(pid_t pid, bool maps_sh
   if (in_full) return ParseSmaps(text);
   const auto field = [&](std::string_view key) { return FindAmount(text, key).value_or(0); };
   return ProportionalMemory{field("Pss_Anon:") + field("SwapPss:"), field("Private_Dirty:")};
+}
+
+JobStart JobStart::Now() {
+  JobStart start;
+  start.time_ = static_cast<uint64_t>((UnixTime() - 0.02) * 1e9);  // files are stamped in ticks
+  // A mapping shows no birth time, but a tmpfs that keeps those also numbers its files in order.
+  const Result<Fd> probe = Open(SHM_FOLDER, O_TMPFILE | O_RDWR, 0600);
+  const auto file =
+      probe ? LookAt(fmt::format("/proc/self/fd/{}", probe->get()), true) : std::nullopt;
+  if (file && file->birth != 0) start.next_in_shm_ = {file->device, file->inode};
+  return start;
+}
+
+bool JobStart::Predates(const FileKey& key, uint64_t birth) const {
+  if (key.first == next_in_shm_.first) return key.second < next_in_shm_.second;
+  return birth != 0 && birth < time_;
 }
 
 std::map<FileKey, NamelessFile> OpenNamelessFiles(pid_t pid) {

@@ -43,6 +43,17 @@ struct NamelessFile {
   Bytes allocated = 0;
   uint64_t birth = 0;  // 0 if unknown
 };
+// Tells shared memory that is older than the job, and so not its own, even once it has no name.
+class JobStart {
+ public:
+  static JobStart Now();
+  bool Predates(const FileKey& key, uint64_t birth) const;
+
+ private:
+  uint64_t time_ = 0;
+  FileKey next_in_shm_;
+};
+
 // Those that the process has open.
 std::map<FileKey, NamelessFile> OpenNamelessFiles(pid_t pid);
 

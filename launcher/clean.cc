@@ -81,7 +81,8 @@ int RunClean(const std::vector<std::string>& arguments) {
   }
 
   CleanResult result{.dry_run = options->dry_run};
-  result.runs = FinishDeadRuns(environment, kKillPatience, options->dry_run);
+  result.runs =
+      FinishDeadRuns(environment, options->keep_patterns, kKillPatience, options->dry_run);
   result.stray_processes = FindStrayProcesses({}, result.runs);
   if (!result.stray_processes.empty()) {  // only their sizes need the driver
     result.stray_processes = FindStrayProcesses(SnapshotGpus(kDriverPatience), result.runs);

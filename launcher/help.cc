@@ -94,7 +94,8 @@ Result<CleanOptions> ParseCleanOptions(const std::vector<std::string>& arguments
   app.add_flag("--dry-run,--dry_run", options.dry_run, "Show what would be done, and do nothing");
   app.add_flag("--json", options.json, "Print JSON, and ask nothing");
   app.add_flag("-y,--yes", options.yes, "Also remove what other launchers left, without asking");
-  app.add_option("--keep-shm,--keep_shm", options.keep_patterns, "Leave these out of that list")
+  app.add_option("--keep-shm,--keep_shm", options.keep_patterns,
+                 "Shared memory and semaphores to leave")
       ->option_text("GLOB");
   app.add_option_function<std::string>(
          "--uid", [&](const std::string& uid) { options.uid = uid; },

@@ -11,7 +11,10 @@ add_library(rankrun_supervisor STATIC
   cleanup/strays.cc
   cleanup/survivors.cc
   watch/gpu_watch.cc
+  watch/leak_watch.cc
   watch/memory_watch.cc
+  watch/node_guard.cc
+  watch/watched_ranks.cc
   watch/rank_meter.cc
   watch/sampler.cc
   watch/vram_watch.cc

@@ -339,7 +339,7 @@ class Supervisor {
 
 Result<int> PrepareAndRun(const JobSpec& spec) {
   RANKRUN_TRY(CheckProcIsOurs());
-  for (const std::string& message : FinishDeadRunsBeforeStart(spec.environment)) SayNow(message);
+  for (const std::string& message : FinishDeadRunsBeforeStart(spec)) SayNow(message);
   const RunScope scope = CurrentScope();  // where a later sweeper will be: outside any isolation
   if (spec.isolate) {
     if (const Status isolated = Isolate(spec.stop_signals, kKeeperRole); !isolated) {

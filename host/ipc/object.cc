@@ -25,7 +25,9 @@ uint64_t Nanoseconds(const Time& time) {
 
 // An id comes round again only after tens of thousands of others, and then with its own key.
 bool IsSameSysvObject(const IpcObject& object, const ipc_perm& owner, time_t changed) {
-  const bool same_key = std::to_string(static_cast<uint32_t>(owner.__key)) == object.path;
+  const bool lost_its_key = (owner.mode & SHM_DEST) != 0;  // removed, but still attached
+  const bool same_key =
+      lost_its_key || std::to_string(static_cast<uint32_t>(owner.__key)) == object.path;
   return same_key && owner.cuid == geteuid() && object.device == OwnIpcNamespace() &&
          static_cast<uint64_t>(changed + 2) * kSecond >= object.birth;
 }

@@ -13,17 +13,18 @@
 #include <sys/sem.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "host/preload/recorder.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
-#define FOR_EACH_HOOK(DO)                                                                        \
-  DO(shm_open)                                                                                   \
-  DO(sem_open)                                                                                   \
-  DO(shmget)                                                                                     \
-  DO(semget) DO(open) DO(open64) DO(mkstemp) DO(mkstemp64) DO(mkostemp) DO(mkostemp64) DO(mkdir) \
-      DO(mkdtemp)
+#define FOR_EACH_HOOK(DO) \
+  DO(shm_open)            \
+  DO(sem_open)            \
+  DO(shmget)              \
+  DO(semget)              \
+  DO(open) DO(open64) DO(mkstemp) DO(mkstemp64) DO(mkostemp) DO(mkostemp64) DO(mkdir) DO(mkdtemp)
 
 #define DECLARE_NEXT(name) static void* next_##name;
 FOR_EACH_HOOK(DECLARE_NEXT)
@@ -59,6 +60,16 @@ static const char* WithoutSlashes(const char* name) { return name + strspn(name,
 static const char* NameInShm(const char* path) {
   const size_t length = sizeof SHM_FOLDER - 1;
   return IsGiven(path) && strncmp(path, SHM_FOLDER, length) == 0 ? path + length : "";
+}
+
+// A checkpoint may be called torch_0_1000.
+static bool BearsOwnPid(const char* name) {
+  if (!BearsPid(name)) return false;
+  unsigned long pid = 0;  // not by strtol, which can set errno
+  for (name += strcspn(name, "0123456789"); *name >= '0' && *name <= '9'; ++name) {
+    pid = 10 * pid + (unsigned long)(*name - '0');
+  }
+  return pid == (unsigned long)getpid();
 }
 
 static bool IsTempFolder(const char* path) {
@@ -123,7 +134,7 @@ static int OpenFile(__typeof__(&open) next, const char* path, int flags, va_list
   const mode_t mode = creates || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
   const char* name = creates && (flags & O_PATH) == 0 ? NameInShm(path) : "";
   struct Creation creation;
-  if (*name != '\0' && (BearsPid(name) || (IsNcclSegment(name) && (mode & 077) == 0)) &&
+  if (*name != '\0' && (BearsOwnPid(name) || (IsNcclSegment(name) && (mode & 077) == 0)) &&
       BeginCreation(&creation, kIpcSharedMemory, "", path)) {
     const int saved_errno = errno;
     const int fd = next(path, flags | O_EXCL, mode);

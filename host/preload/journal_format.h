@@ -38,7 +38,7 @@ static inline bool FitsPattern(const char* name, const char* pattern) {
     if (length == 0) return false;
     name += length;
   }
-  return strchr(name, '/') == 0;  // NOLINT(modernize-use-nullptr)
+  return strchr(name, '/') == 0;
 }
 
 // Names whose first number is their creator's pid.

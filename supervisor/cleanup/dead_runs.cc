@@ -72,9 +72,12 @@ Duration AgeOfFolder(const std::string& folder) {
 }
 
 // Locks do not reach across hosts, so only this one's runs can be known to be dead.
-void Examine(FoundRun& run, const RunScope& here, Duration patience, bool dry_run) {
+void Examine(FoundRun& run, const RunScope& here, const std::vector<std::string>& keep_patterns,
+             Duration patience, bool dry_run) {
   const Result<RunRecord> record = ReadRunRecord(run.folder);
   if (record) run.record = *record;
+  run.record.keep_patterns.insert(run.record.keep_patterns.end(), keep_patterns.begin(),
+                                  keep_patterns.end());
   const RunScope& there = run.record.scope;
   const bool same_boot = there.boot_id == here.boot_id;
   const bool rebooted =
@@ -118,8 +121,9 @@ Cleanup FinishRun(const RunFolder& folder, const RunRecord& record, Duration pat
   return cleanup;
 }
 
-std::vector<FoundRun> FinishDeadRuns(const Environment& environment, Duration patience,
-                                     bool dry_run) {
+std::vector<FoundRun> FinishDeadRuns(const Environment& environment,
+                                     const std::vector<std::string>& keep_patterns,
+                                     Duration patience, bool dry_run) {
   std::vector<FoundRun> runs;
   std::optional<RunScope> here;
   for (const std::string& parent : StateFolderCandidates(environment, geteuid())) {
@@ -128,7 +132,7 @@ std::vector<FoundRun> FinishDeadRuns(const Environment& environment, Duration pa
       FoundRun run{.folder = fmt::format("{}/{}", parent, name)};
       if (!FitsPattern(name.c_str(), kRunFolderPattern) || !IsPrivateFolder(run.folder)) continue;
       if (!here) here = CurrentScope();
-      Examine(run, *here, patience, dry_run);
+      Examine(run, *here, keep_patterns, patience, dry_run);
       runs.push_back(std::move(run));
     }
   }

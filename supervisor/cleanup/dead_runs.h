@@ -26,7 +26,8 @@ Cleanup FinishRun(const RunFolder& folder, const RunRecord& record, Duration pat
                   bool dry_run = false);
 
 // Finishes each of this user's runs that is provably dead, and touches no other.
-std::vector<FoundRun> FinishDeadRuns(const Environment& environment, Duration patience,
-                                     bool dry_run = false);
+std::vector<FoundRun> FinishDeadRuns(const Environment& environment,
+                                     const std::vector<std::string>& keep_patterns,
+                                     Duration patience, bool dry_run = false);
 
 }  // namespace rankrun

@@ -97,9 +97,10 @@ void Janitor::Sweep(std::function<void(SweepResult)> then) {
       });
 }
 
-std::vector<std::string> FinishDeadRunsBeforeStart(const Environment& environment) {
+std::vector<std::string> FinishDeadRunsBeforeStart(const JobSpec& spec) {
   std::vector<std::string> messages;
-  for (const FoundRun& run : FinishDeadRuns(environment, kPatienceWithDeadRuns)) {
+  for (const FoundRun& run :
+       FinishDeadRuns(spec.environment, spec.keep_patterns, kPatienceWithDeadRuns)) {
     const std::string lines = CleanupLines(run.cleanup);
     if (lines.empty()) continue;
     messages.push_back(fmt::format("an earlier run of {} was killed before it could clean up{}",

@@ -56,6 +56,6 @@ class Janitor {
 };
 
 // Finishes this user's dead runs before a new one starts. Returns what is worth saying of it.
-std::vector<std::string> FinishDeadRunsBeforeStart(const Environment& environment);
+std::vector<std::string> FinishDeadRunsBeforeStart(const JobSpec& spec);
 
 }  // namespace rankrun

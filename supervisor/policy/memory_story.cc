@@ -74,8 +74,7 @@ std::vector<Detail> Diagnose(const MemoryScene& scene) {
     details.push_back(
         {"trend", fmt::format("{}, {}", FormatRate(scene.trend->bytes_per_second), kind.place)});
     details.push_back(
-        {"try", std::string(kind.remedy) +
-                    (scene.recycles ? "" : ", or set a budget with --recycle-at 90%")});
+        {"try", std::string(kind.remedy) + (scene.recycles ? "" : ", or add --recycle-at 90%")});
   } else if (&kind == &kOwnHeap || &kind == &kGpu) {
     details.push_back(
         {"try", "it came at one go: use a smaller batch or model, or allow more memory"});

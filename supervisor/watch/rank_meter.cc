@@ -30,7 +30,8 @@ void RankMeter::Add(const Process& process) {
   if (members_.contains(pid) || process.dead()) return;
   Result<Fd> stat = Open(ProcPath(pid, "stat"), O_RDONLY);
   if (!stat) return;
-  Member member{process, std::move(*stat), ReadResidentMemory(pid).value_or(ResidentMemory())};
+  Member member{process, std::move(*stat),
+                ReadResidentMemory(LivingThreadOf(process)).value_or(ResidentMemory())};
   if (process.forked_without_exec) {
     // What an orphan inherited is unknown; a reading will tell.
     const auto parent = members_.find(process.parent);
@@ -57,7 +58,7 @@ bool RankMeter::Refresh(Member& member) {
   }
   if (before.faults != member.process.faults ||
       before.resident_pages != member.process.resident_pages) {
-    member.resident = ReadResidentMemory(before.id.pid).value_or(ResidentMemory());
+    member.resident = ReadResidentMemory(LivingThreadOf(member.process)).value_or(ResidentMemory());
     changed_ = true;
   }
   return true;
@@ -159,19 +160,17 @@ bool RankMeter::IsSimple() const {
 Bytes RankMeter::CountNameless(const std::map<FileKey, NamelessUse>& mapped,
                                const OtherHolders& other_holders) const {
   std::map<FileKey, NamelessFile> open;
-  for (const auto& [pid, member] : members_) open.merge(OpenNamelessFiles(pid));
-  const auto predates_rank = [&](const NamelessFile& file) {
-    return file.birth != 0 && file.birth < began_;
-  };
+  for (const auto& [pid, member] : members_)
+    open.merge(OpenNamelessFiles(LivingThreadOf(member.process)));
   Bytes total = 0;
   for (const auto& [key, use] : mapped) {
     const auto file = open.find(key);
-    if (file == open.end() || !predates_rank(file->second)) total += use.share;
+    if (!start_.Predates(key, file == open.end() ? 0 : file->second.birth)) total += use.share;
   }
   for (const auto& [key, file] : open) {
     const auto use = mapped.find(key);
     const Bytes unmapped = file.allocated - (use == mapped.end() ? 0 : use->second.resident);
-    if (unmapped <= 0 || predates_rank(file)) continue;
+    if (unmapped <= 0 || start_.Predates(key, file.birth)) continue;
     total += unmapped < kNoticeableShared ? unmapped : unmapped / (1 + other_holders(key));
   }
   return total;
@@ -188,7 +187,7 @@ std::optional<Usage> RankMeter::ReadExactly(const OtherHolders& other_holders) {
     const bool maps_shared = member.resident.shared >= kNoticeableShared;
     // A process that has made itself undumpable shows only its counters.
     const ProportionalMemory memory =
-        ReadProportionalMemory(pid, maps_shared)
+        ReadProportionalMemory(LivingThreadOf(member.process), maps_shared)
             .value_or(ProportionalMemory{
                 .anonymous = std::max<Bytes>(member.resident.anonymous - member.inherited, 0)});
     anonymous += memory.anonymous;

@@ -20,7 +20,8 @@ class RankMeter {
   // How many other ranks have a nameless file open.
   using OtherHolders = std::function<int(const FileKey&)>;
 
-  RankMeter(pid_t keeper, pid_t leader) : keeper_(keeper), leader_(leader) {}
+  RankMeter(pid_t keeper, pid_t leader, JobStart start)
+      : keeper_(keeper), leader_(leader), start_(start) {}
 
   // Lists the whole tree anew.
   void Walk();
@@ -69,7 +70,7 @@ class RankMeter {
 
   pid_t keeper_;
   pid_t leader_;
-  uint64_t began_ = static_cast<uint64_t>((UnixTime() - 1) * 1e9);
+  JobStart start_;
   std::map<pid_t, Member> members_;
   bool changed_ = true;
   bool saw_death_ = false;

@@ -47,8 +47,10 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
   Worker(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal, MemoryPools pools,
          std::optional<RankCgroups> groups, std::function<void(Event)> on_event)
       : cgroups(std::move(groups)),
-        watch(spec.memory, spec.ranks, std::move(pools), cgroups,
-              [this](Event event) { Post(std::move(event)); }),
+        watch(
+            spec.memory, spec.ranks, std::move(pools), cgroups,
+            [this] { return journal_ ? journal_->objects() : OwnedObjects(); },
+            [this](Event event) { Post(std::move(event)); }),
         loop_(loop),
         on_event_(std::move(on_event)),
         journal_(std::move(journal)) {}
@@ -159,8 +161,7 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
     // Read before the trees: a rank that is well after this was not among those kills.
     const bool publishes = Clock::now() - published_at_ >= 200ms;
     const int64_t oom_kills = publishes ? watch.pools().OomKills() : 0;
-    Instant next = watch.Tick([&] { return journal_ ? journal_->objects() : OwnedObjects(); },
-                              new_records > 0);
+    Instant next = watch.Tick(new_records > 0);
     if (publishes) Publish(oom_kills);
     if (new_records > 64 * kKiB) next = std::min(next, Clock::now() + kIntervalOfBusyJournal);
     return std::min(next, walk_at_);

@@ -30,6 +30,11 @@ def segment(mib):
     libc.shmat.restype = ctypes.c_void_p
     address = libc.shmat(sysv_segment(0, mib * MIB), None, 0)
     ctypes.memset(address, 1, mib * MIB); libc.shmdt(ctypes.c_void_p(address))
+def removed_segment(mib):
+    libc.shmat.restype = ctypes.c_void_p
+    made = sysv_segment(time.time_ns() % 999999 + 1, mib * MIB)
+    address = libc.shmat(made, None, 0); libc.shmctl(made, 0, None)
+    ctypes.memset(address, 1, mib * MIB)
 def copy_in_children():
     data = hold(120)
     def copy(): data[::4096] = bytes(120 * 256); idle()
@@ -48,8 +53,20 @@ def copy_in_children():
         ("grow(lambda mib: touched(-1, mib))", "is shared memory"),
         ("grow(memfd)", "is shared memory"),
         ("grow(segment)", "is shared memory"),
+        ("grow(removed_segment)", "is shared memory"),
+        ("in_thread(grow); libc.pthread_exit(0)", "the rank itself holds"),
     ],
-    ids=["heap", "daemon", "copy-on-write", "unmapped", "anonymous map", "memfd", "system v"],
+    ids=[
+        "heap",
+        "daemon",
+        "copy-on-write",
+        "unmapped",
+        "anonymous map",
+        "memfd",
+        "system v",
+        "removed",
+        "thread",
+    ],
 )
 def test_a_rank_over_its_budget_is_stopped_and_explained(leak, place):
     source = f"""{PRELUDE}
@@ -102,6 +119,29 @@ def test_a_vfork_child_that_is_slow_to_exec_is_not_counted_twice():
     assert job.code == 0
 
 
+@pytest.mark.parametrize(
+    "mapping",
+    [
+        "view = touched(shm('x', 200 * MIB), 200)",
+        "libc.mmap(None, 200 * MIB, 1, 0x8001, fd := os.open('/dev/shm/x', 0), 0); os.close(fd)\n"
+        "more = hold(200)",
+    ],
+    ids=["its own", "staged"],
+)
+def test_unlinking_a_mapped_segment_adds_nothing(mapping):
+    if "touched" not in mapping:
+        assert outsider(PRELUDE + "shm('x', 200 * MIB)").code == 0
+    source = f"""{PRELUDE}{mapping}
+child(lambda: wait_for("go")); ready(); wait_for("unlinked"); last = hold(90); wait_for("go")"""
+    job = start("--max-rss=350M", script(source))
+    job.marked("ready.0")
+    Path("/dev/shm/x").unlink()
+    touch("unlinked")
+    job.until(lambda: "has reached 8" in job.err)
+    touch("go")
+    assert job.code == 0
+
+
 def test_there_is_a_warning_first_and_warn_only_reports():
     source = "data = hold(210); wait_for('more'); more = hold(100); wait_for('go')"
     job = start("--max-rss=256M", "--on-budget=warn", script(source))
@@ -124,9 +164,13 @@ def test_a_breach_spends_a_restart():
     assert report()["restarts"] == 1
 
 
-def test_the_guard_leaves_a_job_that_is_not_the_main_user():
-    outsider("data = hold(400); mark('hog'); idle()").marked("hog")
-    job = start("--min-free-mem=100%", script("wait_for('go')"))
+@pytest.mark.parametrize(
+    ("hog", "flags"),
+    [("hold(900)", []), ("hold(900)", ["--isolate"]), ("shm('x', 900 * MIB)", [])],
+)
+def test_the_guard_leaves_a_job_that_is_not_the_main_user(hog, flags):
+    outsider(f"{PRELUDE}data = {hog}; mark('hog'); idle()").marked("hog")
+    job = start("--min-free-mem=100%", *flags, script("data = hold(600); wait_for('go')"))
     job.until(lambda: "memory that others are using" in job.err)
     touch("go")
     assert job.code == 0
@@ -147,6 +191,17 @@ def test_a_recycle_signals_every_rank_and_spends_no_restart():
     run(*RECYCLE, script(RECYCLED), 2)
     assert len(lines_of("saved")) == 4
     assert [report()[key] for key in ("attempts", "recycles", "restarts")] == [3, 2, 0]
+
+
+def test_short_lived_children_do_not_hide_the_mark():
+    source = """
+        signal.signal(signal.SIGUSR2, lambda *_: os._exit(0))
+        if os.environ["RANKRUN_ATTEMPT"] == "0":
+            subprocess.Popen(["sh", "-c", "while :; do /bin/true; done"])
+            grow(up_to=136)
+    """
+    run(*RECYCLE, script(source))
+    assert report()["recycles"] == 1
 
 
 def test_a_job_that_is_back_at_once_is_not_recycled_for_ever():

@@ -79,6 +79,12 @@ def test_the_next_launch_does_it_before_its_ranks_start():
     assert (leftovers(), run_folders()) == ([], [])
 
 
+def test_keep_shm_holds_for_a_dead_runs_objects_too():
+    dead_run()
+    run("clean", "--keep-shm", "nccl-shm-*")
+    assert [name[:8] for name in leftovers()] == ["nccl-shm"]
+
+
 def test_a_reused_pid_is_not_the_runs():
     daemon = dead_run()
     os.kill(daemon, signal.SIGKILL)

@@ -86,14 +86,14 @@ def test_what_the_job_only_opened_or_saved_stays():
         closed_shm("staged", os.O_CREAT); closed_sem("theirs", os.O_CREAT)
         sysv_segment(7); sysv_semaphores(8)
         os.mkdir("/dev/shm/run"); open("/dev/shm/run/nccl-abcdef", "w")
-        for name in ("torch_model.pt", "nccl-report", "sem.txt"):
+        for name in ("torch_model.pt", "torch_0_1000", "nccl-report", "sem.txt"):
             open(f"/dev/shm/{name}", "w")
         closed_shm("renamed"); os.rename("/dev/shm/renamed", "/dev/shm/kept")
     """
     assert run(script(source)).err == ""
     assert leftovers() == [
         *("kept", "nccl-report", "run", "sem.theirs", "sem.txt", "staged"),
-        *("sysv 0x7", "sysv 0x8", "torch_model.pt"),
+        *("sysv 0x7", "sysv 0x8", "torch_0_1000", "torch_model.pt"),
     ]
     assert os.listdir("/dev/shm/run") == ["nccl-abcdef"]
 
@@ -171,7 +171,7 @@ def test_hooked_calls_keep_their_results_and_errno():
             for name in (b"/a", b"/b/c", b"", b"/" + b"n" * 2000):
                 show("shm_open", name, flags | os.O_RDWR, 0o600)
                 show("sem_open", name, flags, 0o600, 1)
-            show("open", b"/dev/shm/torch_1_2", flags, 0o600)
+            show("open", b"/dev/shm/torch_%d_2" % os.getpid(), flags, 0o600)
             show("open", None, flags, 0o600)
             show("mkdir", b"/tmp/pymp-12345678", 0o700)
         for flags, size in [(0, 9), *((0o1600, size) for size in (0, 9, 9, 99999)), (0o3600, 9)]:

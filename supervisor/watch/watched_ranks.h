@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "supervisor/policy/memory_story.h"
+#include "supervisor/watch/rank_meter.h"
+
+namespace rankrun {
+
+// One rank's meter, and what has been made of its readings in this attempt.
+struct WatchedRank {
+  int number = 0;
+  RankMeter meter;
+  Bytes budget = 0;
+  BudgetGauge gauge;
+  bool recycles = false;
+  History history;
+  Instant poll_at;
+  Instant read_at;
+  Duration reading_cost{};
+  Bytes last_total = 0;
+  int false_alarms = 0;
+  bool condemned = false;
+
+  // Whether this multiple of the last reading's cost has passed since.
+  bool MayRead(int cost_multiple) const;
+  MemoryScene Scene(const Usage& usage) const;
+};
+
+using WatchedRanks = std::map<int, WatchedRank>;
+
+// An exact reading of one of the ranks.
+std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all);
+
+// How soon `room` could be used up.
+inline constexpr Duration kShortestInterval = 30ms;
+inline constexpr Duration kLongestInterval = 1s;
+Duration TimeToUse(Bytes room, Duration shortest = kShortestInterval);
+
+}  // namespace rankrun
