@@ -4,13 +4,15 @@ writes to its reference count. Memory steps up each epoch, and summed RSS does n
 rankrun --max-rss 1G leak_by_copy_on_write.py   # add --fixed to keep them in an array instead
 """
 
+import itertools
 import sys
 import time
+from collections.abc import Iterator
 
 import torch
 from torch.utils.data import DataLoader
 
-IMAGES, BOXES, EPOCHS, STEPS = 10_000, 1000, 60, 25
+IMAGES, BOXES, EPOCHS, STEPS = 10_000, 1000, 80, 20
 
 
 class Annotations:
@@ -25,11 +27,20 @@ class Annotations:
         return torch.as_tensor(self.boxes[index])
 
 
+class ShortEpochs:
+    """Each epoch goes on through the shuffled images from where the last one stopped."""
+
+    def __init__(self) -> None:
+        self.order = itertools.cycle(torch.randperm(IMAGES).tolist())
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.islice(self.order, STEPS * 24)
+
+
 if __name__ == "__main__":
     dataset = Annotations("--fixed" in sys.argv)
-    sampler = torch.utils.data.RandomSampler(dataset, num_samples=STEPS * 24)
     workers = {"num_workers": 4, "persistent_workers": True, "multiprocessing_context": "fork"}
-    loader = DataLoader(dataset, 24, sampler=sampler, **workers)
+    loader = DataLoader(dataset, 24, sampler=ShortEpochs(), **workers)
     model = torch.nn.Linear(BOXES, 1)
     for _ in range(EPOCHS):
         for batch in loader:

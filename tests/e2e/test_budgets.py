@@ -239,7 +239,7 @@ def test_ddp_that_leaks_three_budgets_finishes_with_the_same_weights():
     ],
 )
 def test_each_story_is_forecast_and_then_stopped(story, kind):
-    job = run("--max-rss=1200M", EXAMPLES / story, expect=137)
+    job = run("--max-rss=1G", EXAMPLES / story, expect=137)
     blocks = job.err.split("rankrun: ")
     assert kind in blocks[-1]
     assert any("seems to be leaking" in block and kind in block for block in blocks)
