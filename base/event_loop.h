@@ -25,6 +25,12 @@ class EventLoop {
   std::unique_ptr<Impl> impl_;
 };
 
+// For calling a callback that may destroy its owner.
+template <typename Callback>
+Callback Copy(const Callback& callback) {
+  return callback;
+}
+
 // Calls back once per setting. Nothing is called after Cancel or destruction.
 class Timer {
  public:

@@ -48,6 +48,8 @@ Json& Json::operator=(const Json& other) = default;
 Json& Json::operator=(Json&& other) noexcept = default;
 Json::~Json() = default;
 
+bool Json::operator==(const Json& other) const { return value_ == other.value_; }
+
 Result<Json> Json::Parse(std::string_view text) {
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   boost::system::error_code error;
@@ -147,6 +149,12 @@ const Json::Array& Json::items() const {
   static const Array kNone;
   const auto* array = std::get_if<Array>(&value_);
   return array != nullptr ? *array : kNone;
+}
+
+const Json::Object& Json::members() const {
+  static const Object kNone;
+  const auto* object = std::get_if<Object>(&value_);
+  return object != nullptr ? *object : kNone;
 }
 
 std::vector<std::string> Json::texts() const {

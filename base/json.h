@@ -48,12 +48,15 @@ class Json {
   // Adds or replaces a member, and makes this value an object if it is not one.
   void Set(const std::string& key, Json value);
 
+  bool operator==(const Json& other) const;
+
   bool is_null() const { return value_.index() == 0; }
   std::optional<bool> boolean() const;
   std::optional<int64_t> integer() const;
   std::optional<double> number() const;
   std::optional<std::string> text() const;
   const Array& items() const;
+  const Object& members() const;
   std::vector<std::string> texts() const;
 
  private:

@@ -115,6 +115,41 @@ std::string JoinSome(const std::vector<std::string>& names, size_t total, size_t
   return total > shown.size() ? fmt::format("{} and {} more", list, total - shown.size()) : list;
 }
 
+std::string FormatRanges(const std::set<int>& numbers, size_t most) {
+  std::vector<std::string> ranges;
+  auto at = numbers.begin();
+  while (at != numbers.end() && ranges.size() < most) {
+    const int first = *at;
+    int last = first;
+    while (++at != numbers.end() && *at == last + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
+  }
+  const auto rest = std::distance(at, numbers.end());
+  return Join(ranges, ",") + (rest > 0 ? fmt::format(" and {} more", rest) : "");
+}
+
+bool NaturalLess(std::string_view a, std::string_view b) {
+  const auto take_number = [](std::string_view& text) {
+    std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+    text.remove_prefix(digits.size());
+    while (digits.starts_with('0')) digits.remove_prefix(1);
+    return std::pair(digits.size(), digits);
+  };
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  while (!a.empty() && !b.empty()) {
+    if (is_digit(a[0]) && is_digit(b[0])) {
+      const auto first = take_number(a);
+      if (const auto second = take_number(b); first != second) return first < second;
+    } else if (a[0] != b[0]) {
+      return a[0] < b[0];
+    } else {
+      a.remove_prefix(1);
+      b.remove_prefix(1);
+    }
+  }
+  return a.size() < b.size();
+}
+
 std::string Counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
 }

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,11 @@ std::vector<std::string_view> Words(std::string_view text);
 std::string Join(const std::vector<std::string>& parts, std::string_view separator);
 // "a, b, c and 5 more", where `total` counts those that are not in `names` too.
 std::string JoinSome(const std::vector<std::string>& names, size_t total, size_t most = 4);
+
+// "0-3,8". Past `most` ranges, the rest is only counted.
+std::string FormatRanges(const std::set<int>& numbers, size_t most = SIZE_MAX);
+// Compares runs of digits as numbers, so that node7 comes before node66.
+bool NaturalLess(std::string_view a, std::string_view b);
 
 // The whole of `text` as a number, or nothing.
 template <typename Number>

@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "base/fd.h"
+#include "base/units.h"
 
 namespace rankrun {
 
@@ -32,13 +35,41 @@ class Address {
   socklen_t length_ = 0;
 };
 
-std::string HostName();
+// "node7:29400", "[::1]:29400".
+std::string FormatEndpoint(const std::string& host, uint16_t port);
+bool IsLoopback(const std::string& numeric_host);
 
-// A non-blocking listening socket. "::" takes IPv4 too. A busy port's error names its owner.
-Result<Fd> Listen(const Address& address);
-// On every address of this machine, with or without IPv6.
-Result<Fd> ListenEverywhere(uint16_t port);
+std::string HostName();
+// Waits for the name service.
+Result<std::vector<Address>> LookUpHost(const std::string& host, uint16_t port);
+// Those of the interfaces that are up, IPv4 first, without loopback and link-local ones.
+std::vector<std::string> OutwardAddresses();
+bool BelongsToThisMachine(const Address& address);
+
+// Finding out who has a port reads every process's descriptors.
+enum class BusyPort { kNameItsOwner, kIsExpected };
+
+struct Listeners {
+  std::vector<Fd> sockets;
+  uint16_t port = 0;
+  bool everywhere = false;
+};
+
+// A non-blocking listening socket. "::" takes IPv4 too.
+Result<Fd> Listen(const Address& address, BusyPort busy = BusyPort::kNameItsOwner);
+// For clients that will connect to `host`; port 0 picks a free one. No name is looked up: any host
+// but loopback is served on every address.
+Result<Listeners> ListenFor(const std::string& host, uint16_t port,
+                            BusyPort busy = BusyPort::kNameItsOwner);
 // A non-blocking connection without Nagle's delay. Error::number is EAGAIN if none is waiting.
 Result<Fd> Accept(int listener_fd);
+// Such a connection to `address`. Finish it once it is writable.
+Result<Fd> BeginConnecting(const Address& address);
+Status FinishConnecting(int socket_fd);
+// Makes a connection whose peer has vanished fail after about this long, even if it is idle.
+void DetectSilence(int socket_fd, Duration patience);
+
+// The inodes of this network namespace's TCP connections to a port.
+std::set<std::string> SocketsConnectedTo(uint16_t port);
 
 }  // namespace rankrun

@@ -107,17 +107,6 @@ CpuSet ParseCpuList(std::string_view text) {
   return cpus;
 }
 
-std::string FormatCpuList(const CpuSet& cpus) {
-  std::vector<std::string> ranges;
-  for (auto at = cpus.begin(); at != cpus.end();) {
-    const int first = *at;
-    int last = first;
-    while (++at != cpus.end() && *at == last + 1) ++last;
-    ranges.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
-  }
-  return Join(ranges, ",");
-}
-
 CpuSet AllowedCpus() {
   CpuMask mask;
   sched_getaffinity(0, sizeof mask, mask.words);
@@ -143,7 +132,7 @@ Result<CpuSet> CpusNearGpu(NumaBinding binding, const std::vector<std::string>& 
   std::erase_if(cpus, [&](int cpu) { return !allowed.contains(cpu); });
   if (cpus.empty()) {
     return Fail("GPU {} is on NUMA node {}, where this process may use no CPU (it has {})", gpu,
-                node, FormatCpuList(allowed));
+                node, FormatRanges(allowed));
   }
   if (binding == NumaBinding::kNode || binding == NumaBinding::kSocket) return cpus;
 

@@ -15,7 +15,6 @@ enum class NumaBinding { kNode, kSocket, kExclusive, kCoreComplex };
 
 // The kernel's list form, "0-3,8".
 CpuSet ParseCpuList(std::string_view text);
-std::string FormatCpuList(const CpuSet& cpus);
 
 CpuSet AllowedCpus();
 // Binds the calling process and the children that it starts later.

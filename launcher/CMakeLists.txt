@@ -1,6 +1,7 @@
 add_library(rankrun_launcher STATIC
   clean.cc clean_report.cc
-  command_line.cc completion.cc devices.cc dry_run.cc help.cc options.cc resolve.cc settings.cc
+  command_line.cc completion.cc devices.cc dry_run.cc help.cc options.cc resolve.cc resolve_nodes.cc
+  settings.cc
   values.cc)
 target_link_libraries(rankrun_launcher PUBLIC rankrun_supervisor PRIVATE CLI11::CLI11)
 

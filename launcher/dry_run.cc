@@ -8,6 +8,9 @@
 namespace rankrun {
 namespace {
 
+constexpr std::string_view kSeatVariables[] = {"RANK",       "ROLE_RANK",       "GROUP_RANK",
+                                               "WORLD_SIZE", "ROLE_WORLD_SIZE", "GROUP_WORLD_SIZE"};
+
 std::string Shown(std::string_view word) { return Printable(ShellQuoted(word)); }
 
 std::string DescribeSettings(const Settings& settings, const ResolvedJob& job) {
@@ -35,20 +38,28 @@ std::string DescribeRank(const JobSpec& spec, int rank) {
   const Result<RankCommand> command = MakeRankCommand(
       spec,
       {.local_rank = rank,
+       .seat = SeatAlone(spec.ranks),
+       .max_restarts = spec.rules.max_restarts,
+       .store_address = spec.store.host.empty() ? "<node 0>" : spec.store.host,
        .store_port = spec.store.port == 0 ? "<a free port>" : std::to_string(spec.store.port),
        .error_file = spec.logs.disabled ? ""
                                         : fmt::format("{}/{}_<random>/attempt_0/{}/error.json",
                                                       logs, spec.run_id, rank)});
-  std::string text = spec.has_ranks ? fmt::format("\nrank {}\n", rank) : "\ncommand\n";
+  std::string text = spec.has_ranks
+                         ? fmt::format("\n{}rank {}\n", spec.is_alone() ? "" : "local ", rank)
+                         : "\ncommand\n";
   if (!command) return fmt::format("{}  {}\n", text, command.error().message);
   std::vector<std::string> words;
   for (const std::string& word : command->argv) words.push_back(Shown(word));
   text += fmt::format("  {}\n", Join(words, " "));
-  if (!command->cpus.empty()) text += fmt::format("  # on CPUs {}\n", FormatCpuList(command->cpus));
+  if (!command->cpus.empty()) text += fmt::format("  # on CPUs {}\n", FormatRanges(command->cpus));
   // Inherited variables stay unprinted: they may hold secrets.
   for (const auto& [name, value] : command->environment) {
-    if (Lookup(spec.environment, name) != value)
+    if (!spec.is_alone() && std::ranges::count(kSeatVariables, name) > 0) {
+      text += fmt::format("  {}=<once the nodes have met>\n", name);
+    } else if (Lookup(spec.environment, name) != value) {
       text += fmt::format("  {}={}\n", name, Shown(value));
+    }
   }
   return text;
 }

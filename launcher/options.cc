@@ -124,15 +124,15 @@ constexpr Option kOptions[] = {
        return Set(s.numa_binding, ParseEnum<NumaBinding>(v, {"node", "socket", "exclusive", "core-complex"}));
      }},
 
-    {kMeeting, "nnodes", "N", "Number of nodes, or MIN:MAX (default 1)", kRanks,
+    {kMeeting, "nnodes", "N", "Number of nodes, or MIN:MAX for a job that goes on as they come and go (default 1)", kRanks,
      [](Settings& s, Text v) { return Set(s.nodes, ParseNodeRange(v)); }},
     {kMeeting, "standalone", "", "One node, on a free port; the default without an endpoint or port", kRanks,
      [](Settings& s, Text v) { return Set(s.standalone, ParseSwitch(v)); }},
-    {kMeeting, "node-rank", "N", "This node's number (default 0)", kRanks,
+    {kMeeting, "node-rank", "N", "This node's number; needed with static rendezvous, and honoured with the others", kRanks,
      [](Settings& s, Text v) { return Set(s.node_rank, ParseInteger(v, 0, 65535)); }},
     {kMeeting, "master-addr", "HOST", "Address of node 0 (default 127.0.0.1)", kRanks,
      [](Settings& s, Text v) { return Set(s.master_addr, ParseHost(v)); }},
-    {kMeeting, "master-port", "PORT", "Port of the ranks' store on node 0", kRanks,
+    {kMeeting, "master-port", "PORT", "The one port that static rendezvous uses, on node 0 (default 29500)", kRanks,
      [](Settings& s, Text v) { return Set(s.master_port, ParseInteger(v, 0, 65535)); }},
     {kMeeting, "local-addr", "HOST", "The address by which this node is reached", kRanks,
      [](Settings& s, Text v) { return Set(s.local_addr, ParseHost(v)); }},
@@ -147,6 +147,8 @@ constexpr Option kOptions[] = {
     {kMeeting, "store-host", "launcher|rank0", "Who serves the ranks' store; use rank0 if the script sets its own port",
      Option::kRanksOnly,
      [](Settings& s, Text v) { return Set(s.store_on_rank0, ParseEnum<bool>(v, {"launcher", "rank0"})); }},
+    {kMeeting, "arrival-warning", "DURATION", "Name the ranks that keep others waiting this long to start (default 30s; 0: never)",
+     Option::kRanksOnly, [](Settings& s, Text v) { return Set(s.spec.arrival_warning, ParseDuration(v)); }},
 
     {kStopping, "max-restarts", "N", "Restart all ranks after a failure, this many times (default 0)", kShared,
      [](Settings& s, Text v) { return Set(s.spec.rules.max_restarts, ParseInteger(v, 0, kMostRestarts)); }},
@@ -207,7 +209,7 @@ constexpr Option kOptions[] = {
      kShared | kOrEmpty, [](Settings& s, Text v) { return Set(s.spec.logs.duplicate_filters.out, ParseSubstrings(v)); }},
     {kOutput, "duplicate-stderr-filters", "TEXTS", "The same for filtered_stderr.log", kShared | kOrEmpty,
      [](Settings& s, Text v) { return Set(s.spec.logs.duplicate_filters.err, ParseSubstrings(v)); }},
-    {kOutput, "event-log-handler", "null|console", "With console, print a JSON line at each start and at the end", kShared,
+    {kOutput, "event-log-handler", "null|console", "With console, print a JSON line at each start and stop, and at the end", kShared,
      [](Settings& s, Text v) -> Status {
        RANKRUN_ASSIGN(const std::string handler, ParseBuiltIn(v, {"null", "console"}));
        return Set(s.spec.logs.prints_events, handler == "console");

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "host/installation.h"
 #include "launcher/devices.h"
+#include "launcher/resolve_nodes.h"
 #include "supervisor/rank_command.h"
 
 namespace rankrun {
@@ -14,7 +15,6 @@ namespace {
 
 constexpr const char* kRunPath =
     "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')";
-constexpr int kDefaultMasterPort = 29500;
 
 Status CheckHasCommand(const Settings& settings) {
   if (!settings.command.empty() && !settings.command[0].empty()) return kOk;
@@ -29,43 +29,6 @@ Status CheckHasCommand(const Settings& settings) {
   if (!settings.command.empty())
     return Fail("the script's name is empty; is a shell variable unset?");
   return Fail("no script given; use rankrun [FLAGS] SCRIPT [ARGS], or see rankrun --help");
-}
-
-Status ResolveStore(const Settings& settings, JobSpec& spec) {
-  if (settings.nodes.max > 1) {
-    return Fail("--nnodes: this version of rankrun runs on one node only; use --nnodes 1");
-  }
-  const bool is_static = settings.backend == "static" && !settings.standalone;
-  if (settings.node_rank >= settings.nodes.max && !settings.standalone) {
-    return Fail("--node-rank {} is impossible with {}; ranks start at 0, or raise --nnodes",
-                settings.node_rank, Counted(settings.nodes.max, "node"));
-  }
-  std::optional<Endpoint> endpoint;
-  const auto store_type = settings.rendezvous_conf.find("store_type");
-  const bool is_file = store_type != settings.rendezvous_conf.end() && store_type->second == "file";
-  if (settings.endpoint_text && !is_file && !settings.standalone) {
-    Result<Endpoint> parsed = ParseEndpoint(*settings.endpoint_text);
-    if (!parsed) return Fail("--rdzv-endpoint: {}", parsed.error().message);
-    endpoint = std::move(*parsed);
-  }
-  if (is_static && endpoint && !endpoint->port) {
-    return Fail("--rdzv-endpoint: static rendezvous needs a port; write {}:{}", endpoint->host,
-                kDefaultMasterPort);
-  }
-  if (is_static && !endpoint && settings.master_port) {
-    endpoint = Endpoint{settings.master_addr, settings.master_port};
-  }
-
-  const bool standalone = settings.standalone || (is_static && !endpoint);
-  spec.run_id = standalone ? RandomUuid() : settings.rendezvous_id;
-  if (is_static && endpoint) {
-    spec.store = {endpoint->host, static_cast<uint16_t>(endpoint->port.value_or(0))};
-  } else if (settings.local_addr) {
-    spec.store.host = *settings.local_addr;
-  }
-  spec.store.hosted_by_rank0 = settings.store_on_rank0.value_or(
-      Lookup(spec.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1");
-  return kOk;
 }
 
 Status CheckScriptExists(const std::string& script, int ranks) {
@@ -121,11 +84,11 @@ Status ResolveCommand(const Settings& settings, ResolvedJob& job) {
 
 Status ResolveRanks(const Settings& settings, ResolvedJob& job) {
   JobSpec& spec = job.spec;
-  RANKRUN_TRY(ResolveStore(settings, spec));
+  RANKRUN_TRY(ResolveNodes(settings, spec));
   Devices devices(spec.environment);
   RANKRUN_ASSIGN(spec.ranks, devices.CountRanks(settings.ranks));
   if (const std::set<int>& shown = spec.logs.shown_ranks;
-      !shown.empty() && *shown.begin() >= spec.ranks) {
+      !shown.empty() && *shown.begin() >= spec.ranks && spec.is_alone()) {
     return Fail("--local-ranks-filter would hide every rank; use local ranks from 0 to {}",
                 spec.ranks - 1);
   }
@@ -160,7 +123,9 @@ Status CheckMemory(const JobSpec& spec) {
   if (memory.recycle_share >= 1) return Fail("--recycle-at 100% leaves no room to save; use 90%");
   for (const auto& [flag, budgets] :
        {std::pair("--max-rss", &memory.max_rss), std::pair("--max-vram", &memory.max_vram)}) {
-    if (!budgets->exceptions.empty() && budgets->exceptions.rbegin()->first >= spec.ranks) {
+    // Another node may have more ranks.
+    if (spec.is_alone() && !budgets->exceptions.empty() &&
+        budgets->exceptions.rbegin()->first >= spec.ranks) {
       return Fail("{} names local rank {}; use local ranks from 0 to {}", flag,
                   budgets->exceptions.rbegin()->first, spec.ranks - 1);
     }

@@ -33,7 +33,7 @@ struct Settings {
   std::string rendezvous_id = "none";
   std::map<std::string, std::string> rendezvous_conf;
   bool standalone = false;
-  int node_rank = 0;
+  std::optional<int> node_rank;
   std::string master_addr = "127.0.0.1";
   std::optional<int> master_port;
   std::optional<std::string> local_addr;

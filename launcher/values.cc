@@ -10,8 +10,6 @@
 namespace rankrun {
 namespace {
 
-constexpr int kMostNodes = 65536;
-
 // What follows "is not ...": the likely slip, or else `otherwise`.
 std::string Hint(std::string_view text, const std::vector<std::string>& choices,
                  const std::string& otherwise) {
@@ -29,6 +27,8 @@ Status CheckRendezvousValue(const std::string& key, std::string_view value) {
                                     "cert",     "key",          "rank",     "use_libuv"};
   known.insert(known.end(), numbers.begin(), numbers.end());
   if (std::ranges::count(numbers, key) > 0) RANKRUN_TRY(ParseDuration(value));
+  if (key == "keep_alive_max_attempt") RANKRUN_TRY(ParseInteger(value, 1, 1'000'000));
+  if (key == "protocol") RANKRUN_TRY(ParseChoice(value, {"http", "https"}));
   if (key == "is_host") RANKRUN_TRY(ParseSwitch(value));
   if (key == "store_type") RANKRUN_TRY(ParseChoice(value, {"tcp", "file"}));
   // torchrun ignores keys that it does not know, so only a near miss is refused.

@@ -14,8 +14,6 @@
 
 namespace rankrun {
 
-inline constexpr int kMostLocalRanks = 4096;
-
 struct NodeRange {
   int min = 1;
   int max = 1;

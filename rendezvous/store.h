@@ -30,6 +30,7 @@ class Store {
   Status Handle(Client client, const StoreRequest& request);
   // Ends the client's wait, if it has one.
   void Forget(Client client);
+  bool has_waiting_clients() const { return !waits_.empty(); }
 
  private:
   // A client waits on one key at a time: the last of `keys`, then the one before it.

@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include "base/text.h"
-#include "host/net.h"
 
 namespace rankrun {
 namespace {
@@ -44,37 +43,7 @@ class Buffer {
   size_t start_ = 0;
 };
 
-bool ComesFromThisMachine(int fd) {
-  const Address peer = Address::PeerOf(fd);
-  return peer.is_loopback() || peer.host() == Address::LocalOf(fd).host();
-}
-
-Result<StoreListeners> Alone(Result<Fd> socket, bool local_peers_only) {
-  if (!socket) return socket.error();
-  StoreListeners listeners{.port = Address::LocalOf(socket->get()).port(),
-                           .local_peers_only = local_peers_only};
-  listeners.sockets.push_back(std::move(*socket));
-  return listeners;
-}
-
 }  // namespace
-
-Result<StoreListeners> ListenForLocalRanks(const std::string& host, uint16_t port) {
-  const bool is_localhost = ToLower(host) == "localhost";
-  const bool means_here = is_localhost || host == "0.0.0.0";
-  const std::optional<Address> address = Address::Parse(means_here ? "127.0.0.1" : host, port);
-  if (!address || !address->is_loopback()) return Alone(ListenEverywhere(port), true);
-
-  for (int tries = 0;; ++tries) {
-    RANKRUN_ASSIGN(StoreListeners listeners, Alone(Listen(*address), false));
-    if (!is_localhost) return listeners;
-    // Clients try ::1 first, so whoever had that port there would get our ranks.
-    Result<Fd> second = Listen(*Address::Parse("::1", listeners.port));
-    if (second) listeners.sockets.push_back(std::move(*second));
-    if (second || second.error().number != EADDRINUSE) return listeners;
-    if (port != 0 || tries == 16) return second.error();
-  }
-}
 
 struct StoreServer::Connection {
   Connection(StoreServer& server, Store::Client client, Fd accepted)
@@ -99,16 +68,8 @@ struct StoreServer::Connection {
   std::unique_ptr<Timer> silence;
 };
 
-StoreServer::StoreServer(EventLoop& loop, StoreListeners listeners,
-                         std::function<void(const std::string&)> on_trouble)
-    : loop_(loop),
-      listeners_(std::move(listeners)),
-      on_trouble_(std::move(on_trouble)),
-      resume_accepting_(loop, [this] { WantConnections(true); }) {
-  for (const Fd& socket : listeners_.sockets) {
-    accepting_.push_back(
-        std::make_unique<Watch>(loop, socket.get(), [this, fd = socket.get()] { AcceptFrom(fd); }));
-  }
+StoreServer::StoreServer(EventLoop& loop, std::function<void(const std::string&)> on_trouble)
+    : loop_(loop), on_trouble_(std::move(on_trouble)) {
   Reset();
 }
 
@@ -116,31 +77,14 @@ StoreServer::~StoreServer() { connections_.clear(); }
 
 void StoreServer::Reset() {
   connections_.clear();
-  for (const Fd& socket : listeners_.sockets) {
-    for (int dropped = 0; dropped < 1 << 16 && Accept(socket.get());) ++dropped;
-  }
+  arrivals_ = 0;
   store_ = std::make_unique<Store>(
       [this](Store::Client client, std::string_view bytes) { Queue(client, bytes); });
 }
 
-void StoreServer::WantConnections(bool wanted) {
-  for (const auto& watch : accepting_) watch->WantInput(wanted);
-}
-
-void StoreServer::AcceptFrom(int listener_fd) {
-  for (int batch = 0; batch < 64; ++batch) {
-    Result<Fd> fd = Accept(listener_fd);
-    if (!fd) {
-      if (fd.error().number == EAGAIN || fd.error().number == ECONNABORTED) return;
-      on_trouble_("the store " + fd.error().message + "; raise ulimit -Hn");
-      WantConnections(false);  // out of descriptors: the listener would stay ready, and spin
-      resume_accepting_.SetAfter(100ms);
-      return;
-    }
-    if (listeners_.local_peers_only && !ComesFromThisMachine(fd->get())) continue;
-    const Store::Client client = next_client_++;
-    connections_[client] = std::make_unique<Connection>(*this, client, std::move(*fd));
-  }
+void StoreServer::Adopt(Fd connection) {
+  const Store::Client client = next_client_++;
+  connections_[client] = std::make_unique<Connection>(*this, client, std::move(connection));
 }
 
 void StoreServer::Receive(Store::Client client) {
@@ -167,7 +111,7 @@ void StoreServer::Serve(Store::Client client) {
     error = parsed.error;
     connection.needed = parsed.request ? 1 : parsed.length;
     if (parsed.request) {
-      connection.is_pytorch = true;
+      if (!std::exchange(connection.is_pytorch, true)) ++arrivals_;
       if (const Status handled = store_->Handle(client, *parsed.request); !handled) {
         error = handled.error().message;
       }

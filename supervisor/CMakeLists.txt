@@ -2,10 +2,17 @@ add_library(rankrun_supervisor STATIC
   policy/attempt.cc
   policy/budget.cc
   policy/cause.cc
+  policy/coordinator.cc
   policy/forecast.cc
   policy/memory_story.cc
   policy/job.cc
   policy/root_cause.cc
+  policy/roster.cc
+  policy/sequel.cc
+  nodes/cluster.cc
+  nodes/rank_store.cc
+  nodes/roll_call.cc
+  nodes/survey.cc
   cleanup/dead_runs.cc
   cleanup/janitor.cc
   cleanup/strays.cc

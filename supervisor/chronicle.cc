@@ -1,7 +1,6 @@
 #include "supervisor/chronicle.h"
 
 #include "base/files.h"
-#include "host/net.h"
 #include "supervisor/closing_block.h"
 #include "supervisor/evidence.h"
 #include "supervisor/report.h"
@@ -13,52 +12,89 @@ constexpr size_t kAttemptsRemembered = 100;
 
 }  // namespace
 
-void Chronicle::AttemptStarted() {
+void Chronicle::AttemptStarted(int number) {
+  attempt_number_ = number;
   attempt_started_ = UnixTime();
+  stopping_ = false;
   PrintEvent("attempt_started");
+}
+
+void Chronicle::AttemptStopping() {
+  if (!std::exchange(stopping_, true)) PrintEvent("attempt_stopping");
 }
 
 void Chronicle::AttemptEnded(Cleanup cleanup) {
   outcome_.cleanup.Add(cleanup);
   untold_cleanup_ = std::move(cleanup);
 
-  const Attempt& attempt = job_.attempt();
-  std::optional<Cause> cause = attempt.failure();
-  const bool recycled = !cause && attempt.recycle();
-  if (recycled) cause = attempt.recycle()->cause;
-  if (cause) cause->traceback = std::string();
+  const Attempt& attempt = *job_.attempt();
   std::vector<AttemptRecord>& history = outcome_.history;
   if (history.size() == kAttemptsRemembered) history.erase(history.begin());
-  history.push_back({outcome_.attempts++, attempt_started_, Clock::now() - attempt.started_at(),
-                     recycled, std::move(cause)});
+  history.push_back({attempt_number_, attempt_started_, Clock::now() - attempt.started_at(),
+                     job_.seat().nodes, job_.seat().world_size});
   timed_out_ = attempt.timed_out();
+  awaits_cause_ = true;
+}
+
+// The cause is the whole job's, and so comes later than this node's end of the attempt.
+void Chronicle::RecordCause(std::optional<Cause> cause, bool recycled, bool reformed) {
+  if (!std::exchange(awaits_cause_, false)) return;
+  if (cause) cause->traceback = std::string();
+  AttemptRecord& record = outcome_.history.back();
+  record.recycled = recycled;
+  record.reformed = reformed;
+  record.cause = std::move(cause);
 }
 
 void Chronicle::Tell(const Cause& news) {
-  console_.Say(ClosingBlock(Headline(news, spec_.has_ranks, HostName()), news, {}));
+  console_.Say(ClosingBlock(Headline(news, spec_.has_ranks), news, {}));
 }
 
-void Chronicle::Restarting(const action::AnnounceRestart& restart) {
-  std::string text = fmt::format("{} of {}", restart.restart, spec_.rules.max_restarts);
-  if (restart.delay > 0s) {
-    text += fmt::format(", in {} as attempts are failing quickly", FormatDuration(restart.delay));
+void Chronicle::Announce(const Interlude& interlude) {
+  using Kind = Interlude::Kind;
+  RecordCause(interlude.cause, interlude.kind == Kind::kRecycle, interlude.kind == Kind::kReform);
+  if (interlude.kind != Kind::kRecycle && interlude.cause) {
+    Cause cause = *interlude.cause;
+    cause.details.push_back(
+        {interlude.kind == Kind::kRestart ? "restart" : "re-form", interlude.note});
+    Explain(std::move(cause));
+  } else if (!interlude.note.empty()) {
+    console_.Say(interlude.note);
   }
-  Cause cause = restart.cause;
-  cause.details.push_back({"restart", text});
+}
+
+void Chronicle::Rejoining(Cause cause) {
+  RecordCause(cause, false, true);
+  cause.details.push_back({"re-form", "no rank runs here now; this node tries to join again"});
   Explain(std::move(cause));
 }
 
 void Chronicle::JobEnded() {
-  outcome_.verdict = job_.verdict();
+  const Findings& findings = job_.plan().findings;
+  const Verdict& verdict = outcome_.verdict = job_.verdict();
+  const bool recycled = !findings.failure && findings.recycle;
+  const bool lost_node = verdict.cause && verdict.cause->kind == CauseKind::kNodeLost;
+  RecordCause(lost_node  ? verdict.cause
+              : recycled ? findings.recycle->cause
+                         : findings.failure,
+              recycled, false);
   outcome_.run_id = spec_.run_id;
-  outcome_.restarts = job_.attempts() - 1 - job_.recycles();
-  outcome_.recycles = job_.recycles();
-  outcome_.ranks = job_.attempt().ranks();
+  outcome_.ledger = job_.plan().ledger;
+  if (job_.attempt()) {
+    outcome_.seat = job_.seat();
+    outcome_.ranks = job_.attempt()->ranks();
+  }
   PrintEvent("job_ended");
   WriteReports();
-  if (outcome_.verdict.cause) return Explain(*outcome_.verdict.cause);
+  if (!verdict.error.empty()) return console_.Say(verdict.error);
+  if (verdict.cause) return Explain(*verdict.cause);
   const std::string notice = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
   if (!notice.empty()) console_.Say(notice);
+}
+
+bool Chronicle::IsOfThisNode(const Cause& cause) const {
+  return job_.attempt() && cause.local_rank &&
+         cause.rank == job_.seat().first_rank + *cause.local_rank;
 }
 
 void Chronicle::Explain(Cause cause) {
@@ -67,10 +103,10 @@ void Chronicle::Explain(Cause cause) {
         {"forced", fmt::format("SIGKILL for what still ran after {} (--shutdown-timeout)",
                                FormatDuration(spec_.rules.shutdown_timeout))});
   }
-  const std::string logs = cause.local_rank ? logs_.KeptFolder(*cause.local_rank) : "";
+  const std::string logs = IsOfThisNode(cause) ? logs_.KeptFolder(*cause.local_rank) : "";
   if (!logs.empty()) cause.details.push_back({"logs", logs});
-  console_.Say(ClosingBlock(Headline(cause, spec_.has_ranks, HostName()), cause,
-                            std::exchange(untold_cleanup_, {})));
+  console_.Say(
+      ClosingBlock(Headline(cause, spec_.has_ranks), cause, std::exchange(untold_cleanup_, {})));
 }
 
 void Chronicle::WriteReports() {
@@ -84,8 +120,8 @@ void Chronicle::WriteReports() {
   const std::optional<Cause>& cause = outcome_.verdict.cause;
   const auto error_file = LookupNonEmpty(spec_.environment, "TORCHELASTIC_ERROR_FILE");
   if (error_file && spec_.has_ranks && cause && cause->local_rank) {
-    warn_if_failed(WriteErrorFile(*error_file, *cause, Headline(*cause, true, HostName()),
-                                  logs_.ErrorFile(*cause->local_rank)));
+    warn_if_failed(WriteErrorFile(*error_file, *cause, Headline(*cause, true),
+                                  IsOfThisNode(*cause) ? logs_.ErrorFile(*cause->local_rank) : ""));
   }
 }
 
@@ -94,7 +130,7 @@ void Chronicle::PrintEvent(const char* name) {
   const Json event = Json::Object{{"event", name},
                                   {"time", UnixTime()},
                                   {"run_id", spec_.run_id},
-                                  {"attempt", job_.attempts() - 1}};
+                                  {"attempt", attempt_number_}};
   console_.Say(event.Compact());
 }
 

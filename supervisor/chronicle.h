@@ -14,13 +14,18 @@ class Chronicle {
   Chronicle(const JobSpec& spec, const Job& job, const RankLogs& logs, Console& console)
       : spec_(spec), job_(job), logs_(logs), console_(console) {}
 
-  void AttemptStarted();
+  void AttemptStarted(int number);
+  // Once an attempt, when its ranks are first told to end.
+  void AttemptStopping();
   void AttemptEnded(Cleanup cleanup);
   void Tell(const Cause& news);
-  void Restarting(const action::AnnounceRestart& restart);
+  void Announce(const Interlude& interlude);
+  void Rejoining(Cause cause);
   void JobEnded();
 
  private:
+  void RecordCause(std::optional<Cause> cause, bool recycled, bool reformed);
+  bool IsOfThisNode(const Cause& cause) const;
   void Explain(Cause cause);
   void WriteReports();
   void PrintEvent(const char* name);
@@ -29,8 +34,11 @@ class Chronicle {
   const Job& job_;
   const RankLogs& logs_;
   Console& console_;
+  int attempt_number_ = 0;
   double attempt_started_ = 0;
+  bool stopping_ = false;
   bool timed_out_ = false;
+  bool awaits_cause_ = false;
   Cleanup untold_cleanup_;
   Outcome outcome_;
 };

@@ -40,12 +40,12 @@ std::string CleanupLines(const Cleanup& cleanup) {
   return (summary.empty() ? "" : DetailLine("cleaned", summary)) + LeftLines(cleanup);
 }
 
-std::string Headline(const Cause& cause, bool has_ranks, const std::string& host) {
+std::string Headline(const Cause& cause, bool has_ranks) {
   std::string subject = "the job";
-  if (cause.local_rank) {
+  if (cause.rank) {
     subject = fmt::format(
-        "{} ({}{})", has_ranks ? fmt::format("rank {}", *cause.local_rank) : "the command",
-        Printable(host), cause.pid != 0 ? fmt::format(", pid {}", cause.pid) : "");
+        "{} ({}{})", has_ranks ? fmt::format("rank {}", *cause.rank) : "the command",
+        Printable(cause.host), cause.pid != 0 ? fmt::format(", pid {}", cause.pid) : "");
   }
   return fmt::format("{} {}{}", subject, cause.what,
                      cause.after ? " after " + FormatDuration(*cause.after) : "");

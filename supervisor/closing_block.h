@@ -7,7 +7,7 @@
 namespace rankrun {
 
 // "rank 2 (node7, pid 718784) exited with status 1 after 3 h 12 min".
-std::string Headline(const Cause& cause, bool has_ranks, const std::string& host);
+std::string Headline(const Cause& cause, bool has_ranks);
 
 // The headline, the details, what was cleaned and, last, the rank's own traceback.
 std::string ClosingBlock(const std::string& headline, const Cause& cause, const Cleanup& cleanup);

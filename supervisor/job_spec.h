@@ -10,6 +10,7 @@
 #include "base/console.h"
 #include "host/environment.h"
 #include "host/numa.h"
+#include "rendezvous/meeting.h"
 #include "supervisor/policy/budget.h"
 #include "supervisor/policy/rules.h"
 
@@ -50,8 +51,8 @@ struct MemorySpec {
 };
 
 struct StoreSpec {
-  std::string host = "127.0.0.1";
-  uint16_t port = 0;  // 0: any free one
+  std::string host = "127.0.0.1";  // empty: the nodes work it out when they meet
+  uint16_t port = 0;               // 0: any free one
   bool hosted_by_rank0 = false;
 };
 
@@ -67,7 +68,9 @@ struct JobSpec {
 
   std::string run_id;
   std::string role = "default";
+  MeetingSpec meeting;
   StoreSpec store;
+  Duration arrival_warning = 30s;
   std::vector<std::string> virtual_devices;  // --virtual-local-rank: each rank's one GPU
   std::vector<CpuSet> cpus;                  // --numa-binding: each rank's
 
@@ -83,6 +86,8 @@ struct JobSpec {
   LogSpec logs;
   bool python_hook = true;
   std::optional<std::string> report_path;
+
+  bool is_alone() const { return meeting.backend == Backend::kNone; }
 };
 
 }  // namespace rankrun

@@ -34,18 +34,19 @@ struct AttemptRecord {
   int number = 0;
   double started = 0;  // Unix time
   Duration lasted{};
+  int nodes = 1;
+  int world_size = 0;
   bool recycled = false;
+  bool reformed = false;
   std::optional<Cause> cause;  // without its traceback
 };
 
 // All that the report tells.
 struct Outcome {
   Verdict verdict;
-  std::string error;  // why rankrun could not run the job
   std::string run_id;
-  int attempts = 0;
-  int restarts = 0;
-  int recycles = 0;
+  Ledger ledger;
+  std::optional<Seat> seat;            // in the last attempt
   std::vector<AttemptRecord> history;  // the latest attempts
   std::vector<RankHistory> ranks;      // of the last attempt
   Cleanup cleanup;                     // of all attempts

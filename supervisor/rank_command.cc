@@ -19,23 +19,22 @@ size_t MacroLength(std::string_view text, const std::string& name) {
 }
 
 void AddRankVariables(const JobSpec& spec, const RankSetting& setting, Environment& environment) {
-  const std::string rank = std::to_string(setting.local_rank);
-  const std::string size = std::to_string(spec.ranks);
+  const Seat& seat = setting.seat;
   const Environment variables = {
-      {"RANK", rank},
-      {"LOCAL_RANK", spec.virtual_devices.empty() ? rank : "0"},
-      {"ROLE_RANK", rank},
-      {"GROUP_RANK", "0"},
-      {"WORLD_SIZE", size},
-      {"LOCAL_WORLD_SIZE", size},
-      {"ROLE_WORLD_SIZE", size},
-      {"GROUP_WORLD_SIZE", "1"},
+      {"RANK", std::to_string(seat.first_rank + setting.local_rank)},
+      {"LOCAL_RANK", std::to_string(spec.virtual_devices.empty() ? setting.local_rank : 0)},
+      {"ROLE_RANK", std::to_string(seat.first_role_rank + setting.local_rank)},
+      {"GROUP_RANK", std::to_string(seat.node_rank)},
+      {"WORLD_SIZE", std::to_string(seat.world_size)},
+      {"LOCAL_WORLD_SIZE", std::to_string(spec.ranks)},
+      {"ROLE_WORLD_SIZE", std::to_string(seat.role_size)},
+      {"GROUP_WORLD_SIZE", std::to_string(seat.nodes)},
       {"ROLE_NAME", spec.role},
-      {"MASTER_ADDR", spec.store.host},
+      {"MASTER_ADDR", setting.store_address},
       {"MASTER_PORT", setting.store_port},
       {"TORCHELASTIC_RUN_ID", spec.run_id},
       {"TORCHELASTIC_RESTART_COUNT", std::to_string(setting.restarts)},
-      {"TORCHELASTIC_MAX_RESTARTS", std::to_string(spec.rules.max_restarts)},
+      {"TORCHELASTIC_MAX_RESTARTS", std::to_string(setting.max_restarts)},
       {"TORCHELASTIC_USE_AGENT_STORE", spec.store.hosted_by_rank0 ? "False" : "True"},
       {"TORCHELASTIC_ERROR_FILE", setting.error_file},
       {"TORCHELASTIC_SIGNALS_TO_HANDLE", spec.signals_to_handle_text}};
@@ -98,7 +97,7 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
   }
   if (!setting.timer_file.empty())
     command.environment["TORCHELASTIC_TIMER_FILE"] = setting.timer_file;
-  if (spec.memory.recycle_share > 0)
+  if (spec.memory.recycle_share > 0 || spec.meeting.quorum.elastic())
     command.environment["RANKRUN_ATTEMPT"] = std::to_string(setting.attempt);
   if (!setting.hook_folder.empty()) AddPythonHook(setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);

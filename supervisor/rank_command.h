@@ -19,8 +19,11 @@ struct RankCommand {
 // What is known only once an attempt starts. An empty path switches its feature off.
 struct RankSetting {
   int local_rank = 0;
+  Seat seat;
   int attempt = 0;
   int restarts = 0;
+  int max_restarts = 0;
+  std::string store_address;
   std::string store_port;
   std::string error_file;
   std::string timer_file;

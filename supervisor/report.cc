@@ -19,18 +19,18 @@ Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(t
 
 Json PidOrNull(pid_t pid) { return pid == 0 ? Json() : Json(pid); }
 
-Json CauseJson(const std::optional<Cause>& cause, bool has_ranks, const std::string& host) {
+Json CauseJson(const std::optional<Cause>& cause, bool has_ranks) {
   if (!cause) return {};
   Json::Array details;
   for (const Detail& detail : cause->details) {
     details.emplace_back(Json::Object{{"label", detail.label}, {"text", detail.text}});
   }
-  std::string message = Headline(*cause, has_ranks, host);
+  std::string message = Headline(*cause, has_ranks);
   if (!cause->traceback.empty()) message.append(": ").append(Split(cause->traceback, '\n').back());
   return Json::Object{{"kind", std::string(NameOf(cause->kind))},
-                      {"rank", cause->local_rank},
+                      {"rank", cause->rank},
                       {"local_rank", cause->local_rank},
-                      {"host", host},
+                      {"host", cause->host},
                       {"pid", PidOrNull(cause->pid)},
                       {"exit_code", cause->exit_code},
                       {"message", message},
@@ -38,10 +38,10 @@ Json CauseJson(const std::optional<Cause>& cause, bool has_ranks, const std::str
                       {"traceback", TextOrNull(cause->traceback)}};
 }
 
-Json RankJson(const RankHistory& history, int rank, const std::string& host) {
+Json RankJson(const RankHistory& history, const Seat& seat, int rank, const std::string& host) {
   const int signal = history.end ? history.end->status.signal : 0;
   return Json::Object{
-      {"rank", rank},
+      {"rank", seat.first_rank + rank},
       {"local_rank", rank},
       {"host", host},
       {"pid", PidOrNull(history.pid)},
@@ -60,21 +60,26 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
     history.emplace_back(Json::Object{{"attempt", attempt.number},
                                       {"started", attempt.started},
                                       {"seconds", ToSeconds(attempt.lasted)},
+                                      {"nodes", attempt.nodes},
+                                      {"world_size", attempt.world_size},
                                       {"recycled", attempt.recycled},
-                                      {"cause", CauseJson(attempt.cause, has_ranks, host)}});
+                                      {"reformed", attempt.reformed},
+                                      {"cause", CauseJson(attempt.cause, has_ranks)}});
   }
   Json::Array ranks;
   for (int rank = 0; rank < std::ssize(outcome.ranks); ++rank) {
-    ranks.push_back(RankJson(outcome.ranks[rank], rank, host));
+    ranks.push_back(RankJson(outcome.ranks[rank], outcome.seat.value_or(Seat()), rank, host));
   }
   return Json::Object{{"version", kReportVersion},
                       {"exit_code", outcome.verdict.exit_code},
-                      {"root_cause", CauseJson(outcome.verdict.cause, has_ranks, host)},
-                      {"error", TextOrNull(outcome.error)},
+                      {"root_cause", CauseJson(outcome.verdict.cause, has_ranks)},
+                      {"error", TextOrNull(outcome.verdict.error)},
                       {"run_id", TextOrNull(outcome.run_id)},
-                      {"attempts", outcome.attempts},
-                      {"restarts", outcome.restarts},
-                      {"recycles", outcome.recycles},
+                      {"attempts", outcome.ledger.attempts},
+                      {"restarts", outcome.ledger.restarts},
+                      {"recycles", outcome.ledger.recycles},
+                      {"reforms", outcome.ledger.reforms},
+                      {"node_rank", outcome.seat ? Json(outcome.seat->node_rank) : Json()},
                       {"history", std::move(history)},
                       {"ranks", std::move(ranks)},
                       {"cleanup", CleanupJson(outcome.cleanup)}};
@@ -105,12 +110,13 @@ Status CheckReportPath(const std::string& path) {
 }
 
 void WriteReportOfError(const std::string& path, int exit_code, const std::string& error) {
-  const Outcome outcome{.verdict = {.exit_code = exit_code}, .error = error};
+  const Outcome outcome{.verdict = {.exit_code = exit_code, .error = error}};
   (void)WriteFileAtomically(path, MakeReport(outcome, true).Pretty());
 }
 
 void WriteReportOfKilledLauncher(const std::string& path, const Cleanup& cleanup) {
   Cause cause = InterruptedBy(SIGKILL, std::nullopt);
+  cause.host = HostName();
   cause.what = "was ended because its launcher was killed";
   const Outcome outcome{.verdict = {cause.exit_code, cause}, .cleanup = cleanup};
   (void)WriteFileAtomically(path, MakeReport(outcome, true).Pretty());

@@ -10,7 +10,6 @@
 #include "base/exit_codes.h"
 #include "base/text.h"
 #include "host/spawn.h"
-#include "rendezvous/store_server.h"
 #include "signals/isolation.h"
 #include "signals/names.h"
 #include "signals/router.h"
@@ -21,6 +20,7 @@
 #include "supervisor/file_timer.h"
 #include "supervisor/keeper/keeper.h"
 #include "supervisor/keeper/keeper_pool.h"
+#include "supervisor/nodes/roll_call.h"
 #include "supervisor/report.h"
 #include "supervisor/shm_advice.h"
 #include "supervisor/watch/gpu_watch.h"
@@ -46,11 +46,12 @@ int64_t RaiseOpenFileLimit() {
 // Carries events to the policy and its actions to the world.
 class Supervisor {
  public:
-  explicit Supervisor(const JobSpec& spec) : spec_(spec), job_(spec.rules, spec.ranks) {}
+  explicit Supervisor(const JobSpec& spec)
+      : spec_(spec), job_(spec.rules, spec.meeting.quorum, DescribeThisNode(spec)) {}
 
   Result<int> Run(const RunScope& scope) {
     RANKRUN_TRY(Prepare(scope));
-    Perform(job_.Start(Clock::now()));
+    cluster_.Start();
     loop_.Run();
     gpus_.reset();
     sampler_.reset();
@@ -67,7 +68,7 @@ class Supervisor {
     std::vector<int> fds_for_ranks = spec_.has_ranks ? std::vector<int>() : InheritedFds();
     const int64_t open_files = RaiseOpenFileLimit();
     RANKRUN_TRY(TakeSignals());
-    if (spec_.has_ranks) RANKRUN_TRY(OpenStore());
+    RANKRUN_TRY(store_.Reserve());
     MemoryPools pools;  // before the janitor moves this process into a cgroup of its own
     janitor_.emplace(loop_, spec_, scope, console_);
     RANKRUN_TRY(OpenFileTimer());
@@ -93,7 +94,17 @@ class Supervisor {
     gpus_.emplace(
         loop_, spec_, console_, [this] { return JobPids(); },
         VramWatch(spec_, console_, rank_of, handle));
+    roll_call_.emplace(loop_, spec_, job_, store_, *keepers_, survey_, console_);
     return kOk;
+  }
+
+  Cluster::Handlers ClusterHandlers() {
+    Cluster::Handlers handlers;
+    handlers.event = [this](Event event) { Handle(std::move(event)); };
+    handlers.lease = [this](std::optional<Instant> until) { keepers_->SetLease(until); };
+    handlers.mail = [this](const NodeId& from, const Json& body) { survey_.OnMail(from, body); };
+    handlers.stranger = [this](Fd& connection) { return store_.Adopt(connection); };
+    return handlers;
   }
 
   std::set<pid_t> JobPids() const {
@@ -109,7 +120,7 @@ class Supervisor {
     SignalRouter::Handlers handlers;
     handlers.stop = [this](int signal) {
       Handle(event::StopRequested{signal});
-      if (job_.attempt().over()) console_.Hurry(kOutputGrace);
+      if (!job_.has_ranks_running()) console_.Hurry(kOutputGrace);
       if (gpus_) gpus_->Hurry(kOutputGrace);
     };
     handlers.notify = [this](int signal) {
@@ -123,20 +134,6 @@ class Supervisor {
     };
     handlers.reap = [this] { keepers_->Reap(); };
     signals_.emplace(loop_, std::move(inbox), spec_.stop_signals, std::move(handlers));
-    return kOk;
-  }
-
-  Status OpenStore() {
-    Result<StoreListeners> listeners = ListenForLocalRanks(spec_.store.host, spec_.store.port);
-    if (!listeners) {
-      return Fail("{}; choose another port, or give none to get a free one",
-                  listeners.error().message);
-    }
-    store_port_ = listeners->port;
-    if (spec_.store.hosted_by_rank0) return kOk;
-    store_.emplace(loop_, std::move(*listeners), [this](const std::string& why) {
-      if (!std::exchange(reported_store_trouble_, true)) console_.Say(why);
-    });
     return kOk;
   }
 
@@ -173,7 +170,7 @@ class Supervisor {
       signals_->Poll();  // a stop that was sent to the whole job is the cause, not this rank
       const int rank = exited->rank;
       GatherEvidence({TracebackFile(rank), logs_->ErrorFile(rank), logs_->HiddenStderr(rank)},
-                     job_.attempt().ranks()[rank].pid, *exited);
+                     job_.attempt()->ranks()[rank].pid, *exited);
       ExplainBusError(sampler_->TightestShm(), *exited);
       if (expired_timers_.contains(rank)) {
         exited->evidence.details.push_back({"why", expired_timers_[rank]});
@@ -196,34 +193,55 @@ class Supervisor {
     deadline ? deadline_.SetAt(*deadline) : deadline_.Cancel();
   }
 
+  void Do(const action::Post& post) { cluster_.Post(post.state); }
+
+  void Do(const action::Rejoin& rejoin) {
+    chronicle_->Rejoining(rejoin.cause);
+    cluster_.Rejoin();
+  }
+
+  void Do(const action::PrepareStore& prepare) {
+    LendPortToRank0(true);
+    const Result<uint16_t> port = store_.Prepare(prepare.address);
+    Handle(event::StoreReady{port.value_or(0), port ? "" : port.error().message});
+  }
+
+  void LendPortToRank0(bool lent) {
+    if (store_.shares_port_with_meeting() && spec_.store.hosted_by_rank0) cluster_.LendPort(lent);
+  }
+
   void Do(const action::StartAttempt& start) {
     expired_timers_.clear();
     sampler_->BeginAttempt();
     gpus_->BeginAttempt();
-    if (store_) store_->Reset();
+    roll_call_->BeginAttempt();
     if (file_timer_) file_timer_->ForgetTimers();
-    // Rank 0 binds the port itself, and another program may have taken the old one by now.
-    if (spec_.has_ranks && !store_ && start.number > 0) (void)OpenStore();
-    chronicle_->AttemptStarted();
+    chronicle_->AttemptStarted(start.number);
 
-    Result<std::vector<PerStream<Fd>>> streams = logs_->BeginAttempt(start.number);
+    Result<std::vector<PerStream<Fd>>> streams =
+        logs_->BeginAttempt(start.number, start.seat.first_rank);
     for (int rank = 0; rank < spec_.ranks; ++rank) {
       if (!streams) {
         keepers_->FailToStart({rank, kExitLauncherFailed, streams.error().message});
         continue;
       }
       if (start.number > 0) unlink(TracebackFile(rank).c_str());
-      const Result<RankCommand> command =
-          MakeRankCommand(spec_, {.local_rank = rank,
-                                  .attempt = start.number,
-                                  .restarts = start.restarts,
-                                  .store_port = std::to_string(store_port_),
-                                  .error_file = logs_->ErrorFile(rank),
-                                  .timer_file = file_timer_ ? file_timer_->path() : "",
-                                  .hook_folder = janitor_->hook_folder(),
-                                  .traceback_file = TracebackFile(rank),
-                                  .journal_library = janitor_->journal_library(),
-                                  .journal = JournalPath(janitor_->path())});
+      const Result<RankCommand> command = MakeRankCommand(
+          spec_,
+          {.local_rank = rank,
+           .seat = start.seat,
+           .attempt = start.number,
+           .restarts = start.restarts,
+           .max_restarts = start.max_restarts,
+           .store_address = spec_.store.host.empty() ? start.master_address : spec_.store.host,
+           .store_port =
+               std::to_string(spec_.store.port != 0 ? spec_.store.port : start.master_port),
+           .error_file = logs_->ErrorFile(rank),
+           .timer_file = file_timer_ ? file_timer_->path() : "",
+           .hook_folder = janitor_->hook_folder(),
+           .traceback_file = TracebackFile(rank),
+           .journal_library = janitor_->journal_library(),
+           .journal = JournalPath(janitor_->path())});
       if (command) {
         keepers_->StartRank(rank, *command, std::move((*streams)[rank]));
       } else {
@@ -234,6 +252,7 @@ class Supervisor {
   }
 
   void Do(const action::Signal& signal) {
+    if (signal.recipients != Recipients::kHandlers) chronicle_->AttemptStopping();
     keepers_->Order(signal.rank,
                     signal.recipients == Recipients::kTree     ? KeeperMessage::kSignalTree
                     : signal.recipients == Recipients::kLeader ? KeeperMessage::kSignalLeader
@@ -251,10 +270,11 @@ class Supervisor {
   void Do(const action::CleanUp& /*unused*/) {
     EndedProcesses ended = keepers_->TakeEnded();
     cleanup_ = {.processes = ended.count};
-    if (job_.attempt().ended_stragglers()) cleanup_.stragglers = std::move(ended.names);
+    if (job_.attempt()->ended_stragglers()) cleanup_.stragglers = std::move(ended.names);
     for (int rank = 0; rank < spec_.ranks; ++rank) {
       for (const Process& process : keepers_->ProcessesOf(rank)) {
-        cleanup_.survivors.push_back(fmt::format("rank {}: {}", rank, DescribeSurvivor(process)));
+        cleanup_.survivors.push_back(
+            fmt::format("rank {}: {}", job_.seat().first_rank + rank, DescribeSurvivor(process)));
       }
     }
     logs_->EndAttempt();
@@ -278,20 +298,25 @@ class Supervisor {
 
   void FinishCleanup() {
     std::string obstacle = cleanup_.survivors.empty() ? "" : "its GPU memory was not released";
-    if (!std::ranges::all_of(job_.attempt().ranks(), &RankHistory::tree_empty)) {
+    if (!std::ranges::all_of(job_.attempt()->ranks(), &RankHistory::tree_empty)) {
       obstacle = "processes of this attempt are still alive";
       janitor_->KeepRecord();
     }
+    LendPortToRank0(false);
     chronicle_->AttemptEnded(std::move(cleanup_));
     signals_->Poll();
     Handle(event::CleanupFinished{obstacle});
   }
 
-  void Do(const action::AnnounceRestart& restart) { chronicle_->Restarting(restart); }
+  void Do(const action::Announce& announce) { chronicle_->Announce(announce.interlude); }
 
   void Do(const action::Exit& /*unused*/) {
     chronicle_->JobEnded();
     janitor_->Close();
+    cluster_.Close([this] { StopAfterOutput(); });
+  }
+
+  void StopAfterOutput() {
     AfterOutput([this] {
       if (const Bytes lost = console_.undelivered(); lost > 0) {
         console_.Say(FormatSize(lost) + " of output was not shown, because nothing was reading it");
@@ -323,9 +348,9 @@ class Supervisor {
   Awaiter awaiter_{loop_};
   std::optional<SignalRouter> signals_;
 
-  std::optional<StoreServer> store_;
-  uint16_t store_port_ = 0;
-  bool reported_store_trouble_ = false;
+  RankStore store_{loop_, spec_, console_};
+  Cluster cluster_{loop_, spec_, console_, ClusterHandlers()};
+  Survey survey_{loop_, cluster_, job_, console_};
   std::optional<Janitor> janitor_;
   std::unique_ptr<FileTimer> file_timer_;
   std::map<int, std::string> expired_timers_;
@@ -333,6 +358,7 @@ class Supervisor {
   std::optional<KeeperPool> keepers_;
   std::optional<Sampler> sampler_;
   std::optional<GpuWatch> gpus_;
+  std::optional<RollCall> roll_call_;
   std::optional<Chronicle> chronicle_;
   Cleanup cleanup_;
 };

@@ -23,6 +23,7 @@ enum class KeeperMessage {
   kKill,
   kPause,
   kResume,
+  kLease,  // the tree must not outlive this instant, even if the launcher is frozen
   kQuit,
   // From a keeper.
   kStarted,

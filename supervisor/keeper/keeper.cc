@@ -12,6 +12,7 @@
 #include "base/console.h"
 #include "base/exit_codes.h"
 #include "base/files.h"
+#include "base/json_fields.h"
 #include "base/text.h"
 #include "host/ipc/claims.h"
 #include "host/numa.h"
@@ -31,8 +32,6 @@ namespace {
 
 constexpr size_t kMostNamed = 8;
 constexpr Duration kKillAgainAfter = 50ms;
-
-int IntOf(const Json& json) { return static_cast<int>(json.integer().value_or(0)); }
 
 // Has the kernel kill a process group when this process dies, however it dies: closing either
 // end of the pipe signals the owner of the other.
@@ -56,6 +55,7 @@ class Keeper {
       Wait(true);
       Reap();
       while (std::optional<Envelope> order = channel_.Receive()) Obey(*order);
+      if (has_tree_ && !killing_ && lease_ && Clock::now() >= *lease_) Kill();
     }
     // After kQuit the launcher has already waited for, and named, whatever would not die.
     if (told_to_quit_) return;
@@ -78,8 +78,12 @@ class Keeper {
   void Wait(bool for_orders) {
     pollfd sources[] = {{.fd = inbox_.fd(), .events = POLLIN},
                         {.fd = channel_.fd(), .events = POLLIN}};
-    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(kKillAgainAfter);
-    poll(sources, for_orders ? 2 : 1, killing_ ? static_cast<int>(timeout.count()) : -1);
+    std::optional<Duration> timeout;
+    if (has_tree_ && lease_) timeout = std::clamp<Duration>(*lease_ - Clock::now(), 0s, 1h);
+    if (killing_) timeout = kKillAgainAfter;
+    poll(sources, for_orders ? 2 : 1,
+         timeout ? static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(*timeout).count())
+                 : -1);
     while (inbox_.Take()) {
     }
   }
@@ -110,7 +114,7 @@ class Keeper {
   }
 
   void Obey(Envelope& order) {
-    const int signal = IntOf(order.body["signal"]);
+    const int signal = Decoded<int>(order.body["signal"]);
     switch (order.type) {
       case KeeperMessage::kAdoptRun:
         run_ = order.body;
@@ -126,7 +130,7 @@ class Keeper {
         break;
       case KeeperMessage::kSignalMember:
         for (const Process& process : WithDescendants(Roots())) {
-          if (process.id.pid == IntOf(order.body["pid"])) SignalProcess(process.id, signal);
+          if (process.id.pid == Decoded<int>(order.body["pid"])) SignalProcess(process.id, signal);
         }
         break;
       case KeeperMessage::kNotify:
@@ -141,12 +145,21 @@ class Keeper {
       case KeeperMessage::kResume:
         Thaw(std::exchange(paused_, {}));
         break;
+      case KeeperMessage::kLease:
+        TakeLease(order.body);
+        break;
       default:
         told_to_quit_ = true;
     }
   }
 
+  void TakeLease(const Json& body) {
+    const std::optional<int64_t> until = body["lease"].integer();
+    lease_ = until ? std::optional(Instant(Duration(*until))) : std::nullopt;
+  }
+
   void Start(const Envelope& order) {
+    TakeLease(order.body);
     has_tree_ = true;  // a failed start is reaped, and reported empty, like any other
     const Result<pid_t> pid = SpawnRank(order);
     if (!pid) {
@@ -216,7 +229,8 @@ class Keeper {
   }
 
   void Claim(const std::vector<ProcessId>& creators) const {
-    if (run_lock_) ClaimObjectsOf(creators, JournalPath(run_paths_.at(0)), IntOf(run_["rank"]));
+    if (run_lock_)
+      ClaimObjectsOf(creators, JournalPath(run_paths_.at(0)), Decoded<int>(run_["rank"]));
   }
 
   // The last look at processes that are about to be ended.
@@ -262,6 +276,7 @@ class Keeper {
   ProcessId leader_id_;
   std::string program_;
   std::optional<Pipe> dead_mans_switch_;
+  std::optional<Instant> lease_;
   bool killing_ = false;
   Instant killed_at_;
   std::vector<Process> paused_;

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/exit_codes.h"
+#include "base/json_fields.h"
 #include "base/text.h"
 #include "host/gpu_probe.h"
 #include "host/spawn.h"
@@ -18,8 +19,6 @@
 
 namespace rankrun {
 namespace {
-
-int IntOf(const Json& json) { return static_cast<int>(json.integer().value_or(0)); }
 
 event::StartFailed ExecFailure(int rank, const std::string& program, int number) {
   const bool lacks_resources =
@@ -93,9 +92,9 @@ Status KeeperPool::SendStart(int rank, const RankCommand& command, const PerStre
   if (slot.keeper == 0) RANKRUN_TRY(SpawnKeeper(rank));
   RANKRUN_ASSIGN(const Fd words,
                  PackWordLists({{command.program}, command.argv, ToEntries(command.environment)}));
-  RANKRUN_TRY(slot.channel->Send(KeeperMessage::kStart,
-                                 Json::Object{{"cpus", FormatCpuList(command.cpus)}},
-                                 {words.get(), streams.out.get(), streams.err.get()}));
+  RANKRUN_TRY(slot.channel->Send(
+      KeeperMessage::kStart, Json::Object{{"cpus", FormatRanges(command.cpus)}, {"lease", lease_}},
+      {words.get(), streams.out.get(), streams.err.get()}));
   slot.program = command.program;
   slot.awaits_start = slot.has_tree = true;
   return kOk;
@@ -126,6 +125,11 @@ void KeeperPool::OrderAll(KeeperMessage order, const Json& body) {
   for (int rank = 0; rank < options_.ranks; ++rank) Order(rank, order, body);
 }
 
+void KeeperPool::SetLease(std::optional<Instant> until) {
+  lease_ = until ? Json(int64_t{until->time_since_epoch().count()}) : Json();
+  OrderAll(KeeperMessage::kLease, Json::Object{{"lease", lease_}});
+}
+
 void KeeperPool::Listen(int rank) {
   Slot& slot = slots_[rank];
   while (slot.channel) {
@@ -138,18 +142,18 @@ void KeeperPool::Listen(int rank) {
     if (news->type == KeeperMessage::kStarted) {
       slot.awaits_start = false;
       slot.awaits_exit = true;
-      on_event_(event::RankStarted{rank, IntOf(body["pid"])});
+      on_event_(event::RankStarted{rank, Decoded<int>(body["pid"])});
     } else if (news->type == KeeperMessage::kStartFailed) {
       slot.awaits_start = false;
-      on_event_(ExecFailure(rank, slot.program, IntOf(body["errno"])));
+      on_event_(ExecFailure(rank, slot.program, Decoded<int>(body["errno"])));
     } else if (news->type == KeeperMessage::kLeaderExited) {
       slot.awaits_exit = false;
       on_event_(event::RankExited{rank,
-                                  {IntOf(body["code"]), IntOf(body["signal"])},
+                                  {Decoded<int>(body["code"]), Decoded<int>(body["signal"])},
                                   Instant(Duration(body["at"].integer().value_or(0)))});
     } else {
       slot.has_tree = false;
-      ended_.count += IntOf(body["ended"]);
+      ended_.count += Decoded<int>(body["ended"]);
       for (std::string& name : body["names"].texts()) ended_.names.push_back(std::move(name));
       on_event_(event::TreeEmptied{rank});
     }

@@ -49,6 +49,8 @@ class KeeperPool {
   void FailToStart(event::StartFailed failure);
   void Order(int rank, KeeperMessage order, const Json& body = {});
   void OrderAll(KeeperMessage order, const Json& body = {});
+  // Keepers kill their trees at this instant, unless they are given a later one.
+  void SetLease(std::optional<Instant> until);
 
   // Call on SIGCHLD.
   void Reap();
@@ -87,6 +89,7 @@ class KeeperPool {
   bool all_orphans_are_ours_;
   Timer kill_adopted_again_;
   EndedProcesses ended_;
+  Json lease_;
 };
 
 }  // namespace rankrun

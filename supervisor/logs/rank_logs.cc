@@ -16,12 +16,12 @@ namespace {
 constexpr PerStream<const char*> kLogNames{"stdout.log", "stderr.log"};
 constexpr size_t kLongestIdInName = 128;
 
-std::string PrefixFor(const JobSpec& spec, int local_rank) {
+std::string PrefixFor(const JobSpec& spec, int first_rank, int local_rank) {
   const std::string number = std::to_string(local_rank);
   if (spec.logs.prefix_template.empty()) return fmt::format("[{}{}]:", spec.role, number);
   return ExpandMacros(spec.logs.prefix_template, {{"role_name", spec.role},
                                                   {"local_rank", number},
-                                                  {"rank", number},
+                                                  {"rank", std::to_string(first_rank + local_rank)},
                                                   {"hostname", HostName()}});
 }
 
@@ -40,7 +40,8 @@ Result<std::unique_ptr<RankLogs>> RankLogs::Create(const JobSpec& spec, Console&
   return std::unique_ptr<RankLogs>(new RankLogs(spec, console, folder));
 }
 
-Result<std::vector<PerStream<Fd>>> RankLogs::BeginAttempt(int attempt) {
+Result<std::vector<PerStream<Fd>>> RankLogs::BeginAttempt(int attempt, int first_rank) {
+  first_rank_ = first_rank;
   tee_.reset();
   if (!spec_.logs.folder && !attempt_folder_.empty()) RemoveTree(attempt_folder_);
   if (!run_folder_.empty()) attempt_folder_ = fmt::format("{}/attempt_{}", run_folder_, attempt);
@@ -70,7 +71,7 @@ Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream, std::vector<TeeSo
   if (IsTeed(local_rank, stream)) {
     RANKRUN_ASSIGN(Pipe pipe, MakePipe());
     // A copy that would be deleted at the end could only fill the disk.
-    teed.push_back({stream, std::move(pipe.read), PrefixFor(spec_, local_rank),
+    teed.push_back({stream, std::move(pipe.read), PrefixFor(spec_, first_rank_, local_rank),
                     spec_.logs.folder ? path : ""});
     return std::move(pipe.write);
   }

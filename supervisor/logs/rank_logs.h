@@ -20,7 +20,7 @@ class RankLogs {
                                                   const std::string& scratch_folder);
 
   // Each rank's stdout and stderr. A stream whose file cannot be made goes to the console.
-  Result<std::vector<PerStream<Fd>>> BeginAttempt(int attempt);
+  Result<std::vector<PerStream<Fd>>> BeginAttempt(int attempt, int first_rank);
   // Then poll `flushed`.
   void EndAttempt();
   bool flushed() const { return !tee_ || tee_->finished(); }
@@ -44,6 +44,7 @@ class RankLogs {
   Console& console_;
   std::string run_folder_;
   std::string attempt_folder_;
+  int first_rank_ = 0;
   std::unique_ptr<Tee> tee_;
 };
 

@@ -7,12 +7,13 @@
 
 namespace rankrun {
 
-Attempt::Attempt(Rules rules, int ranks, Instant now)
+Attempt::Attempt(Rules rules, Place place, Instant now)
     : rules_(std::move(rules)),
+      place_(std::move(place)),
       started_at_(now),
-      ranks_(ranks),
-      ranks_running_(ranks),
-      trees_left_(ranks) {}
+      ranks_(place_.ranks),
+      ranks_running_(place_.ranks),
+      trees_left_(place_.ranks) {}
 
 std::optional<Instant> Attempt::deadline() const {
   return explain_wait_at_ ? explain_wait_at_ : deadline_;
@@ -39,7 +40,7 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
           [&](const event::DeadlineReached&) { OnDeadline(now, actions); },
           [&](const event::Condemned& condemned) { OnCondemned(condemned.cause, now, actions); },
           [&](const event::RecycleRequested& request) {
-            OnRecycleRequested(request, now, actions);
+            Checkpoint({Placed(request.cause, now), request.climbed_steeply}, now, actions);
           },
           [&](const event::Noticed& noticed) {
             if (phase_ == Phase::kRunning)
@@ -70,6 +71,7 @@ void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions
     Stop(SIGTERM, now, actions);
   } else if (ranks_running_ == 0) {
     // Not before: one rank's helper, such as a server, may be serving the others.
+    succeeded_ = true;
     Enter(Phase::kLingering, now + rules_.linger);
   }
 }
@@ -77,6 +79,12 @@ void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions
 Cause Attempt::Placed(Cause cause, Instant now) const {
   if (cause.local_rank) cause.pid = ranks_.at(*cause.local_rank).pid;
   cause.after = now - started_at_;
+  return Located(std::move(cause));
+}
+
+Cause Attempt::Located(Cause cause) const {
+  cause.host = place_.host;
+  if (cause.local_rank) cause.rank = place_.first_rank + *cause.local_rank;
   return cause;
 }
 
@@ -90,15 +98,14 @@ void Attempt::OnCondemned(Cause cause, Instant now, Actions& actions) {
   if (history.condemned && phase_ < Phase::kStopping) Stop(SIGTERM, now, actions);
 }
 
-void Attempt::OnRecycleRequested(event::RecycleRequested request, Instant now, Actions& actions) {
+void Attempt::Checkpoint(Recycle recycle, Instant now, Actions& actions) {
   if (phase_ != Phase::kRunning) return;
-  request.cause = Placed(std::move(request.cause), now);
-  recycle_ = request;
-  request.cause.details.push_back(
+  recycle_ = recycle;
+  recycle.cause.details.push_back(
       {"recycle", fmt::format("every rank gets {} and {} to save and exit; then the job restarts",
                               SignalName(rules_.checkpoint_signal),
                               FormatDuration(rules_.checkpoint_timeout))});
-  actions.emplace_back(action::Tell{std::move(request.cause)});
+  actions.emplace_back(action::Tell{std::move(recycle.cause)});
   Enter(Phase::kCheckpointing, now + rules_.checkpoint_timeout);
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (ranks_[rank].running())
@@ -107,7 +114,10 @@ void Attempt::OnRecycleRequested(event::RecycleRequested request, Instant now, A
 }
 
 std::optional<Cause> Attempt::failure() const {
-  if (!recycle_) return FindRootCause(ranks_, started_at_);
+  if (!recycle_) {
+    const std::optional<Cause> cause = FindRootCause(ranks_, started_at_);
+    return cause ? std::optional(Located(*cause)) : std::nullopt;
+  }
   for (const RankHistory& rank : ranks_) {
     if (rank.condemned) return rank.condemned;
   }

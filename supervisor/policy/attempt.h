@@ -17,18 +17,30 @@ class Attempt {
   static constexpr Duration kWaitForCulprit = 5s;
   static constexpr Duration kQuietGrace = 2s;
 
-  Attempt(Rules rules, int ranks, Instant now);
+  struct Place {
+    std::string host;
+    int first_rank = 0;
+    int ranks = 1;
+  };
+
+  Attempt(Rules rules, Place place, Instant now);
 
   void Step(const Event& event, Instant now, Actions& actions);
   // Sends each signal once, however often it is asked for, and SIGKILL after the grace.
   void Stop(int signal, Instant now, Actions& actions);
   void Force(Instant now, Actions& actions);
+  // Tells the ranks to save and exit, unless they are ending already.
+  void Checkpoint(Recycle recycle, Instant now, Actions& actions);
 
   std::optional<Instant> deadline() const;
   bool over() const { return phase_ == Phase::kOver; }
+  bool is_stopping() const { return phase_ >= Phase::kStopping; }
+  bool is_forced() const { return phase_ >= Phase::kKilling; }
+  // Whether every rank exited 0 without being asked to.
+  bool succeeded() const { return succeeded_; }
   // During a recycle, only a rank that had to be killed for its memory is a failure.
   std::optional<Cause> failure() const;
-  const std::optional<event::RecycleRequested>& recycle() const { return recycle_; }
+  const std::optional<Recycle>& recycle() const { return recycle_; }
   const std::vector<RankHistory>& ranks() const { return ranks_; }
   Instant started_at() const { return started_at_; }
   // Whether all ranks exited 0 but left processes that had to be ended.
@@ -49,13 +61,14 @@ class Attempt {
 
   void OnRankExited(const event::RankExited& exited, Instant now, Actions& actions);
   void OnCondemned(Cause cause, Instant now, Actions& actions);
-  void OnRecycleRequested(event::RecycleRequested request, Instant now, Actions& actions);
+  Cause Located(Cause cause) const;
   Cause Placed(Cause cause, Instant now) const;
   void OnDeadline(Instant now, Actions& actions);
   void Send(int rank, int signal, Recipients recipients, Instant now, Actions& actions);
   void Enter(Phase phase, std::optional<Instant> deadline);
 
   Rules rules_;
+  Place place_;
   Instant started_at_;
   std::vector<RankHistory> ranks_;
   size_t ranks_running_;
@@ -64,7 +77,8 @@ class Attempt {
   std::optional<Instant> deadline_;
   std::optional<Instant> explain_wait_at_;
   std::vector<int> stop_signals_;
-  std::optional<event::RecycleRequested> recycle_;
+  std::optional<Recycle> recycle_;
+  bool succeeded_ = false;
   bool ended_stragglers_ = false;
   bool timed_out_ = false;
 };

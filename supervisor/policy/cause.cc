@@ -21,8 +21,15 @@ std::string_view NameOf(CauseKind kind) {
       return "node_memory";
     case CauseKind::kInterrupted:
       return "interrupted";
+    case CauseKind::kNodeLost:
+      return "node_lost";
   }
   return {};
+}
+
+bool IsMemoryKill(CauseKind kind) {
+  return kind == CauseKind::kRssBudget || kind == CauseKind::kVramBudget ||
+         kind == CauseKind::kNodeMemory;
 }
 
 Cause InterruptedBy(int signal, std::optional<Duration> after) {

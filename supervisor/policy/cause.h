@@ -11,28 +11,46 @@
 
 namespace rankrun {
 
-enum class CauseKind { kExit, kSignal, kOom, kRssBudget, kVramBudget, kNodeMemory, kInterrupted };
+enum class CauseKind {
+  kExit,
+  kSignal,
+  kOom,
+  kRssBudget,
+  kVramBudget,
+  kNodeMemory,
+  kInterrupted,
+  kNodeLost
+};
 
 // The name in reports.
 std::string_view NameOf(CauseKind kind);
+// Whether rankrun itself ends a rank for this.
+bool IsMemoryKill(CauseKind kind);
 
 // One labelled line of the closing block.
 struct Detail {
   std::string label;
   std::string text;
+
+  bool operator==(const Detail&) const = default;
 };
 
 // Why an attempt ended.
 struct Cause {
   CauseKind kind = CauseKind::kExit;
   int exit_code = 1;  // the launcher's, if the job ends on this
+  std::optional<int> rank;
   std::optional<int> local_rank;
+  std::string host;
   pid_t pid = 0;
   std::string what;  // completes "rank 2 ...", or "the job ..." if there is no rank
   std::optional<Duration> after;
   std::vector<Detail> details;
   std::string traceback;
   bool retry_is_futile = false;
+  bool blames_peer = false;  // so it is probably a victim
+
+  bool operator==(const Cause&) const = default;
 };
 
 Cause InterruptedBy(int signal, std::optional<Duration> after);

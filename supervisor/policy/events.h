@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "signals/reaper.h"
-#include "supervisor/policy/cause.h"
+#include "supervisor/policy/plan.h"
 
 namespace rankrun {
 
@@ -59,13 +59,31 @@ struct DeadlineReached {};
 struct Condemned {
   Cause cause;
 };
-struct RecycleRequested {
-  Cause cause;
-  bool climbed_steeply = false;
-};
+using RecycleRequested = Recycle;
 // Something to tell the user, that changes nothing.
 struct Noticed {
   Cause cause;
+};
+
+// This node has reached the rendezvous, and nothing that it posted before was heard.
+struct Joined {
+  Location location;
+};
+struct WordArrived {
+  Plan plan;
+  Standing standing;
+};
+// No more word will come.
+struct Severed {
+  std::string why;
+  std::string chair_host;  // if it is the coordinator that has gone, and with it the job
+};
+struct MeetingFailed {
+  std::string message;
+};
+struct StoreReady {
+  int port = 0;
+  std::string error;
 };
 
 }  // namespace event
@@ -73,15 +91,31 @@ struct Noticed {
 using Event =
     std::variant<event::RankStarted, event::StartFailed, event::RankExited, event::TreeEmptied,
                  event::StopRequested, event::Resumed, event::CleanupFinished,
-                 event::DeadlineReached, event::Condemned, event::RecycleRequested, event::Noticed>;
+                 event::DeadlineReached, event::Condemned, event::RecycleRequested, event::Noticed,
+                 event::Joined, event::WordArrived, event::Severed, event::MeetingFailed,
+                 event::StoreReady>;
 
 enum class Recipients { kTree, kLeader, kHandlers };
 
 namespace action {
 
+struct Post {
+  NodeState state;
+};
+struct Rejoin {
+  Cause cause;
+};
+// Answered by StoreReady.
+struct PrepareStore {
+  std::string address;
+};
 struct StartAttempt {
   int number;
   int restarts;
+  int max_restarts;
+  Seat seat;
+  std::string master_address;
+  int master_port;
 };
 struct Signal {
   int rank;
@@ -100,17 +134,16 @@ struct Tell {
 };
 // Every tree is empty or given up on. Answered by CleanupFinished.
 struct CleanUp {};
-struct AnnounceRestart {
-  Cause cause;
-  int restart;
-  Duration delay;
+struct Announce {
+  Interlude interlude;
 };
 struct Exit {};
 
 }  // namespace action
 
 using Action = std::variant<action::StartAttempt, action::Signal, action::Kill, action::Say,
-                            action::Tell, action::CleanUp, action::AnnounceRestart, action::Exit>;
+                            action::Tell, action::CleanUp, action::Announce, action::Exit,
+                            action::Post, action::Rejoin, action::PrepareStore>;
 using Actions = std::vector<Action>;
 
 template <typename... Handlers>

@@ -4,146 +4,231 @@
 #include <csignal>
 
 #include "base/exit_codes.h"
+#include "base/text.h"
 #include "signals/names.h"
+#include "supervisor/policy/sequel.h"
 
 namespace rankrun {
-namespace {
 
-// A scheduler signals ranks and launcher one after another, so a rank may die of the stop first.
-constexpr Duration kSameStop = 250ms;
-
-}  // namespace
-
-Actions Job::Start(Instant now) {
-  first_started_at_ = now;
-  Actions actions;
-  StartAttempt(now, actions);
-  return actions;
-}
+Job::Job(Rules rules, const Quorum& quorum, NodeInfo info)
+    : rules_(std::move(rules)), quorum_(quorum), state_{.info = std::move(info)} {}
 
 std::optional<Instant> Job::deadline() const {
-  if (phase_ == Phase::kBackoff) return restart_at_;
-  return phase_ == Phase::kAttempt ? attempt().deadline() : std::nullopt;
+  if (phase_ == Phase::kAttempt) return attempt_->deadline();
+  return phase_ == Phase::kWaiting ? leave_at_ : std::nullopt;
 }
 
 Actions Job::Step(const Event& event, Instant now) {
   Actions actions;
   if (phase_ == Phase::kOver) return actions;
-  if (const auto* stop = std::get_if<event::StopRequested>(&event)) {
-    OnStopRequested(stop->signal, now, actions);
-  } else if (phase_ == Phase::kAttempt) {
-    attempt_->Step(event, now, actions);
-    if (attempt_->over()) {
-      phase_ = Phase::kCleaning;
-      actions.emplace_back(action::CleanUp{});
-    }
-  } else if (const auto* cleaned = std::get_if<event::CleanupFinished>(&event)) {
-    OnCleanupFinished(cleaned->obstacle, now, actions);
-  } else if (phase_ == Phase::kBackoff && now >= restart_at_) {
-    StartAttempt(now, actions);
+  std::visit(
+      Overloaded{
+          [&](const event::Joined& joined) {
+            state_.info.location = joined.location;
+            posted_.reset();
+          },
+          [&](const event::WordArrived& word) { OnWord(word, actions); },
+          [&](const event::Severed& severed) { severed_ = severed; },
+          [&](const event::MeetingFailed& failed) { error_ = failed.message; },
+          [&](const event::StoreReady& ready) {
+            state_.store_round = prepared_round_;
+            state_.store_port = ready.port;
+            state_.store_error = ready.error;
+          },
+          [&](const event::StopRequested& stop) { OnStopRequested(stop.signal, now, actions); },
+          [&](const event::CleanupFinished& cleaned) { OnCleanupFinished(cleaned.obstacle, now); },
+          [&](const auto& /*of_the_attempt*/) {
+            if (phase_ == Phase::kAttempt) attempt_->Step(event, now, actions);
+          },
+      },
+      event);
+  if (phase_ == Phase::kAttempt) {
+    Obey(now, actions);
+    Observe(event, actions);
   }
+  if (phase_ == Phase::kWaiting) Await(now, actions);
+  // First, so that the other nodes hear of a failure while this one signals its ranks.
+  if (state_ != posted_ && !severed_)
+    actions.insert(actions.begin(), action::Post{*(posted_ = state_)});
   return actions;
 }
 
-void Job::StartAttempt(Instant now, Actions& actions) {
-  phase_ = Phase::kAttempt;
-  attempt_.emplace(rules_, ranks_, now);
-  actions.emplace_back(action::StartAttempt{.number = attempts_++, .restarts = restarts_});
+void Job::OnWord(const event::WordArrived& word, Actions& actions) {
+  if (severed_) return;
+  if (word.plan.waiting != plan_.waiting && !word.plan.waiting.empty() &&
+      word.standing.refusal.empty()) {
+    actions.emplace_back(action::Say{word.plan.waiting});
+  }
+  if (word.standing.is_spare && !standing_.is_spare) {
+    actions.emplace_back(action::Say{fmt::format(
+        "the job has its {} nodes, so this one waits as a spare until it is needed", quorum_.max)});
+  }
+  plan_ = word.plan;
+  standing_ = word.standing;
+  rules_.max_restarts = plan_.max_restarts;
+  if (plan_.ledger.rounds >= state_.ledger.rounds) state_.ledger = plan_.ledger;
 }
 
 void Job::OnStopRequested(int signal, Instant now, Actions& actions) {
-  // A failure that had already ended the job stays its cause.
-  const std::optional<Cause> failure = attempt().failure();
-  const bool already_failed =
-      phase_ != Phase::kBackoff && failure && !WouldRetry(*failure) &&
-      failure->exit_code != ExitCodeForSignal(signal) &&
-      now - attempt().started_at() - failure->after.value_or(0s) > kSameStop;
-  if (!interruption_ && !already_failed)
-    interruption_ = InterruptedBy(signal, now - first_started_at_);
-
-  if (phase_ == Phase::kBackoff) {
-    Finish(interruption_, actions);
-  } else if (signal == SIGINT && ++interrupts_ > 1) {
-    attempt_->Force(now, actions);
-  } else {
-    attempt_->Stop(signal, now, actions);
+  if (!state_.leaving) {
+    Cause cause = InterruptedBy(
+        signal, first_started_at_ ? std::optional(now - *first_started_at_) : std::nullopt);
+    cause.host = state_.info.host;
+    if (quorum_.max > 1) cause.what += " on " + Printable(cause.host);
+    state_.leaving = {signal, std::move(cause), attempt_ ? now - attempt_->started_at() : 0s};
+    grace_ends_at_ = now + rules_.shutdown_timeout;
   }
+  const bool is_second_interrupt = signal == SIGINT && ++interrupts_ > 1;
+  if (phase_ != Phase::kAttempt) return;
+  is_second_interrupt ? attempt_->Force(now, actions) : attempt_->Stop(signal, now, actions);
+}
+
+// Brings the attempt into line with the plan.
+void Job::Obey(Instant now, Actions& actions) {
+  if (severed_ && severed_->chair_host.empty()) {  // the others may be about to go on without it
+    if (!attempt_->is_forced()) attempt_->Force(now, actions);
+    return;
+  }
+  const Findings& findings = plan_.findings;
+  const bool is_current = plan_.ledger.rounds == state_.round && standing_.seat && !severed_;
+  if (is_current && plan_.phase == Plan::Phase::kRunning) return;
+  if (is_current && plan_.phase == Plan::Phase::kCheckpointing && findings.recycle) {
+    return attempt_->Checkpoint(*findings.recycle, now, actions);
+  }
+  if (!attempt_->is_stopping()) {
+    attempt_->Stop(findings.interruption ? findings.interruption->signal : SIGTERM, now, actions);
+  }
+}
+
+void Job::Observe(const Event& event, Actions& actions) {
+  if (std::holds_alternative<event::RankExited>(event) ||
+      std::holds_alternative<event::StartFailed>(event) ||
+      std::holds_alternative<event::Condemned>(event)) {
+    state_.failure = attempt_->failure();
+    state_.succeeded = attempt_->succeeded();
+  }
+  state_.recycle = attempt_->recycle();
+  if (!attempt_->over()) return;
+  state_.failure = attempt_->failure();
+  phase_ = Phase::kCleaning;
+  actions.emplace_back(action::CleanUp{});
+}
+
+void Job::OnCleanupFinished(const std::string& obstacle, Instant now) {
+  if (phase_ != Phase::kCleaning) return;
+  phase_ = Phase::kWaiting;
+  state_.done = true;
+  state_.obstacle = obstacle;
+  state_.lasted = now - attempt_->started_at();
+  state_.none_saved = std::ranges::all_of(attempt_->ranks(), [&](const RankHistory& rank) {
+    return rank.end && rank.end->status.signal == rules_.checkpoint_signal;
+  });
+}
+
+// With no rank running here: goes on to whatever the plan has next.
+void Job::Await(Instant now, Actions& actions) {
+  if (!error_.empty()) return Finish({kExitLauncherFailed, {}, error_}, actions);
+  if (!standing_.refusal.empty()) {
+    return Finish({kExitLauncherFailed, {}, "the job refused this node: " + standing_.refusal},
+                  actions);
+  }
+  if (state_.leaving && standing_.has_left) {
+    Cause cause = state_.leaving->cause;
+    if (plan_.ledger.rounds > 0) {
+      cause.what =
+          "goes on without this node, which was stopped by " + SignalName(state_.leaving->signal);
+    }
+    return Finish(VerdictOn(std::move(cause)), actions);
+  }
+  const std::optional<Interlude>& interlude = plan_.interlude;
+  if (interlude && interlude->round == state_.round && interlude->round > announced_round_) {
+    announced_round_ = interlude->round;
+    actions.emplace_back(action::Announce{*interlude});
+  }
+  if (plan_.phase == Plan::Phase::kOver) return Finish(plan_.verdict, actions);
+  if (severed_) {
+    const bool may_wait =
+        quorum_.elastic() || plan_.ledger.restarts < rules_.max_restarts || !standing_.seat;
+    if (state_.leaving || !severed_->chair_host.empty() || !quorum_.replaceable || !may_wait ||
+        !state_.obstacle.empty()) {
+      return Finish(OwnVerdict(), actions);
+    }
+    actions.emplace_back(action::Rejoin{*OwnVerdict().cause});
+    severed_.reset();
+    plan_ = {.ledger = plan_.ledger, .max_restarts = plan_.max_restarts};
+    standing_ = {};
+    return;
+  }
+  if (standing_.seat && plan_.ledger.rounds > state_.round) TakeSeat(now, actions);
+  if (!state_.leaving) return;
+  if (!leave_at_) leave_at_ = now + kPatienceWithVerdict;
+  // Peers that heard of the stop have the same grace, and a host must outlast them.
+  if (plan_.findings.interruption || state_.info.location.hosts) {
+    leave_at_ = std::max(*leave_at_, grace_ends_at_ + kPatienceWithVerdict);
+  }
+  const bool is_awaited = plan_.ledger.rounds > 0 && (standing_.seat || state_.info.location.hosts);
+  if (!is_awaited || (interrupts_ > 1 && quorum_.max > 1) || now >= *leave_at_) {
+    Finish(OwnVerdict(), actions);
+  }
+}
+
+void Job::TakeSeat(Instant now, Actions& actions) {
+  const int round = plan_.ledger.rounds;
+  if (plan_.phase == Plan::Phase::kPreparing) {
+    if (standing_.seat->node_rank == 0 && std::exchange(prepared_round_, round) != round) {
+      actions.emplace_back(action::PrepareStore{plan_.master_address});
+    }
+    return;
+  }
+  state_ = {
+      .info = state_.info, .ledger = state_.ledger, .leaving = state_.leaving, .round = round};
+  if (plan_.phase != Plan::Phase::kRunning || state_.leaving) return;  // over before it began here
+  state_.done = false;
+  phase_ = Phase::kAttempt;
+  seat_ = *standing_.seat;
+  attempt_.emplace(rules_, Attempt::Place{state_.info.host, seat_.first_rank, state_.info.ranks},
+                   now);
+  if (!first_started_at_) first_started_at_ = now;
+  actions.emplace_back(action::StartAttempt{.number = plan_.ledger.attempts - 1,
+                                            .restarts = plan_.ledger.restarts,
+                                            .max_restarts = plan_.max_restarts,
+                                            .seat = seat_,
+                                            .master_address = plan_.master_address,
+                                            .master_port = plan_.master_port});
+}
+
+// For when the coordinator's will not come: the best that this node knows.
+Verdict Job::OwnVerdict() const {
+  const Findings& findings = plan_.findings;
+  const std::optional<Cause>& failure = findings.failure ? findings.failure : state_.failure;
+  if (const auto& stop = findings.interruption ? findings.interruption : state_.leaving) {
+    return VerdictOn(FailureOutranks(rules_, plan_.ledger, failure, *stop) ? *failure
+                                                                           : stop->cause);
+  }
+  if (findings.failure && !findings.failure->blames_peer) return VerdictOn(*findings.failure);
+  const std::string& chair = severed_->chair_host;
+  return VerdictOn(
+      {.kind = CauseKind::kNodeLost,
+       .exit_code = kExitLauncherFailed,
+       .host = chair.empty() ? state_.info.host : chair,
+       .what = chair.empty()
+                   ? fmt::format("lost this node ({}), which was cut off from the rendezvous",
+                                 Printable(state_.info.host))
+                   : fmt::format("lost the node that hosted its rendezvous ({})", Printable(chair)),
+       .details = {{"why", chair.empty() ? severed_->why : "its launcher died"}}});
 }
 
 bool Job::expects_restart() const {
-  const std::optional<Cause> failure = attempt().failure();
-  return !interruption_ && (failure ? WouldRetry(*failure) : attempt().recycle().has_value());
+  if (state_.leaving || plan_.findings.interruption) return false;
+  const std::optional<Cause>& failure =
+      plan_.findings.failure ? plan_.findings.failure : state_.failure;
+  if (plan_.findings.departure || !plan_.findings.newcomer.empty()) return true;
+  return failure ? WouldRetry(rules_, plan_.ledger, *failure) : state_.recycle.has_value();
 }
 
-bool Job::WouldRetry(const Cause& cause) const {
-  return restarts_ < rules_.max_restarts && !cause.retry_is_futile &&
-         !rules_.no_retry_codes.contains(cause.exit_code);
-}
-
-void Job::OnCleanupFinished(const std::string& obstacle, Instant now, Actions& actions) {
-  std::optional<Cause> cause = interruption_ ? interruption_ : attempt().failure();
-  if (!cause && attempt().recycle()) return Recycle(obstacle, now, actions);
-  if (!cause || interruption_) return Finish(std::move(cause), actions);
-
-  if (WouldRetry(*cause) && obstacle.empty()) {
-    const Duration delay = NextBackoff(now);
-    actions.emplace_back(action::AnnounceRestart{*cause, ++restarts_, delay});
-    phase_ = Phase::kBackoff;
-    restart_at_ = now + delay;
-    if (delay == 0s) StartAttempt(now, actions);
-    return;
-  }
-  if (WouldRetry(*cause)) {
-    cause->details.push_back({"restart", "not tried, because " + obstacle});
-  } else if (restarts_ < rules_.max_restarts && !cause->retry_is_futile) {
-    cause->details.push_back(
-        {"restart", fmt::format("not tried, because {} is in --no-retry-codes", cause->exit_code)});
-  } else if (restarts_ > 0 && restarts_ == rules_.max_restarts) {
-    cause->details.push_back(
-        {"restart", fmt::format("none left of {} (--max-restarts)", restarts_)});
-  }
-  Finish(std::move(cause), actions);
-}
-
-void Job::Recycle(const std::string& obstacle, Instant now, Actions& actions) {
-  const event::RecycleRequested& request = *attempt().recycle();
-  const bool unhandled = std::ranges::all_of(attempt().ranks(), [&](const RankHistory& rank) {
-    return rank.end && rank.end->status.signal == rules_.checkpoint_signal;
-  });
-  const bool early = request.cause.after < rules_.recycle_min_uptime;
-  early_recycles_ = early ? early_recycles_ + 1 : 0;
-  futile_recycles_ = unhandled || (early && request.climbed_steeply) ? futile_recycles_ + 1 : 0;
-  const std::string no_handler =
-      fmt::format("no rank handles {}, so none saved", SignalName(rules_.checkpoint_signal));
-
-  const bool loops = rules_.recycle_min_uptime > 0s && (futile_recycles_ > kMostFutileRecycles ||
-                                                        early_recycles_ > kMostEarlyRecycles);
-  if (!loops && obstacle.empty()) {
-    if (unhandled) actions.emplace_back(action::Say{no_handler + "; restarting all the same"});
-    ++recycles_;
-    return StartAttempt(now, actions);
-  }
-  Cause cause = request.cause;
-  cause.details.push_back(
-      {"recycle",
-       !loops      ? "not tried, because " + obstacle
-       : unhandled ? "given up: " + no_handler + "; add a handler"
-                   : "given up: the job is back at --recycle-at straight after each restart; "
-                     "raise the budget, or lower --recycle-min-uptime if it does make progress"});
-  Finish(std::move(cause), actions);
-}
-
-Duration Job::NextBackoff(Instant now) {
-  quick_failures_ = now - attempt().started_at() < kQuickFailure ? quick_failures_ + 1 : 0;
-  if (quick_failures_ < 2) return 0s;
-  return std::min<Duration>(kFirstBackoff * (1 << std::min(quick_failures_ - 2, 16)),
-                            kLongestBackoff);
-}
-
-void Job::Finish(std::optional<Cause> cause, Actions& actions) {
+void Job::Finish(Verdict verdict, Actions& actions) {
   phase_ = Phase::kOver;
-  verdict_.exit_code = cause ? cause->exit_code : 0;
-  verdict_.cause = std::move(cause);
+  verdict_ = std::move(verdict);
   actions.emplace_back(action::Exit{});
 }
 

@@ -4,68 +4,64 @@
 #include <string>
 
 #include "supervisor/policy/attempt.h"
+#include "supervisor/policy/plan.h"
 
 namespace rankrun {
 
-// How the job ended.
-struct Verdict {
-  int exit_code = 0;
-  std::optional<Cause> cause;
-};
-
-// Decides when attempts start and when the job is over. Pure: no clock, no I/O.
+// One node's part in a job: it does what the coordinator's plan says, and reports how that goes.
+// Pure: no clock, no I/O.
 class Job {
  public:
-  // An attempt shorter than this failed quickly, and a run of those is slowed down.
-  static constexpr Duration kQuickFailure = 10s;
-  static constexpr Duration kFirstBackoff = 250ms;
-  static constexpr Duration kLongestBackoff = 15s;
-  // How many recycles in a row may come within --recycle-min-uptime: a few if they look futile,
-  // since the memory came at one go or no rank took the signal, and otherwise more.
-  static constexpr int kMostFutileRecycles = 3;
-  static constexpr int kMostEarlyRecycles = 10;
+  // A node that was told to stop waits for the job's verdict, but only this long past its grace,
+  // or without a sign that it was heard.
+  static constexpr Duration kPatienceWithVerdict = 2s;
 
-  Job(Rules rules, int ranks) : rules_(std::move(rules)), ranks_(ranks) {}
+  Job(Rules rules, const Quorum& quorum, NodeInfo info);
 
-  Actions Start(Instant now);
   Actions Step(const Event& event, Instant now);
 
   // When to deliver DeadlineReached.
   std::optional<Instant> deadline() const;
-  // The latest attempt. There is one from Start on.
-  const Attempt& attempt() const { return attempt_.value(); }
-  // Whether a restart is to follow the attempt that is being cleaned up.
+  // The latest attempt on this node, if it has had one, and its place in that.
+  const std::optional<Attempt>& attempt() const { return attempt_; }
+  const Seat& seat() const { return seat_; }
+  bool has_ranks_running() const { return phase_ == Phase::kAttempt; }
+  // Whether another attempt is likely to follow the one that is being cleaned up.
   bool expects_restart() const;
-  int attempts() const { return attempts_; }
-  int recycles() const { return recycles_; }
-  int restarts() const { return restarts_; }
+  const NodeState& state() const { return state_; }
+  const Plan& plan() const { return plan_; }
   const Verdict& verdict() const { return verdict_; }
 
  private:
-  enum class Phase { kAttempt, kCleaning, kBackoff, kOver };
+  enum class Phase { kWaiting, kAttempt, kCleaning, kOver };
 
-  void StartAttempt(Instant now, Actions& actions);
+  void OnWord(const event::WordArrived& word, Actions& actions);
   void OnStopRequested(int signal, Instant now, Actions& actions);
-  void OnCleanupFinished(const std::string& obstacle, Instant now, Actions& actions);
-  void Recycle(const std::string& obstacle, Instant now, Actions& actions);
-  void Finish(std::optional<Cause> cause, Actions& actions);
-  bool WouldRetry(const Cause& cause) const;
-  Duration NextBackoff(Instant now);
+  void OnCleanupFinished(const std::string& obstacle, Instant now);
+  void Obey(Instant now, Actions& actions);
+  void Observe(const Event& event, Actions& actions);
+  void Await(Instant now, Actions& actions);
+  void TakeSeat(Instant now, Actions& actions);
+  void Finish(Verdict verdict, Actions& actions);
+  Verdict OwnVerdict() const;
 
   Rules rules_;
-  int ranks_;
-  Phase phase_ = Phase::kAttempt;
+  Quorum quorum_;
+  Phase phase_ = Phase::kWaiting;
+  NodeState state_;
+  std::optional<NodeState> posted_;
+  Plan plan_;
+  Standing standing_;
   std::optional<Attempt> attempt_;
-  int attempts_ = 0;
-  int restarts_ = 0;
-  int quick_failures_ = 0;
-  int recycles_ = 0;
-  int early_recycles_ = 0;
-  int futile_recycles_ = 0;
-  Instant first_started_at_;
-  Instant restart_at_;
-  std::optional<Cause> interruption_;
+  Seat seat_;
+  std::optional<Instant> first_started_at_;
+  int prepared_round_ = 0;
+  int announced_round_ = 0;
+  std::optional<event::Severed> severed_;
+  std::string error_;
   int interrupts_ = 0;
+  Instant grace_ends_at_;
+  std::optional<Instant> leave_at_;
   Verdict verdict_;
 };
 

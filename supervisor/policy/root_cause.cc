@@ -133,6 +133,7 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
   if (first->condemned) return first->condemned;
   const auto [blames_peer, failed_at] = first_order;
   Cause cause = Describe(*first, failed_at, started_at);
+  cause.blames_peer = blames_peer;
   if (blames_peer) ExplainLostPeer(ranks, failed_at, cause);
   return cause;
 }

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "host/gpu.h"
 #include "host/numa.h"
 #include "host/process.h"
@@ -88,7 +89,7 @@ TEST(Numa, EachBindingPicksTheCpusThatTorchrunDoes) {
   const auto cpus = [&](NumaBinding binding, size_t gpu, const char* allowed = "0-11") {
     const auto near =
         CpusNearGpu(binding, {"a", "far", "b", "c"}, gpu, ParseCpuList(allowed), sysfs.path());
-    return near ? FormatCpuList(*near) : "refused";
+    return near ? FormatRanges(*near) : "refused";
   };
   EXPECT_EQ(cpus(NumaBinding::kNode, 0), "0-3,8-11");
   EXPECT_EQ(cpus(NumaBinding::kNode, 1, "0-5"), "4-5");

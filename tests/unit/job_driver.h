@@ -1,23 +1,27 @@
 #pragma once
 
+#include <deque>
 #include <string>
 #include <vector>
 
 #include "base/text.h"
+#include "supervisor/policy/coordinator.h"
 #include "supervisor/policy/job.h"
 
 namespace rankrun {
 
-// Plays events to a Job on a fake clock, and gives its actions back as short words.
+// Plays events to the Job of a single node and its Coordinator, on a fake clock, and gives the
+// job's actions back as short words.
 class JobDriver {
  public:
-  explicit JobDriver(const Rules& rules, int ranks = 2) : job(rules, ranks), ranks_(ranks) {
-    job.Start(now);
+  explicit JobDriver(const Rules& rules, int ranks = 2)
+      : job(rules, {}, {.ranks = ranks}), coordinator(rules, {}, now), ranks_(ranks) {
+    Send(event::Joined{});
   }
 
   std::string Send(const Event& event) {
     std::vector<std::string> words;
-    for (const Action& action : job.Step(event, now)) {
+    for (const Action& action : StepUntilQuiet(event)) {
       std::string word = std::visit(
           Overloaded{[](const action::Signal& signal) {
                        return fmt::format("{}>{}{}", signal.signal, signal.rank,
@@ -50,8 +54,28 @@ class JobDriver {
 
   Instant now = Instant() + 1h;
   Job job;
+  Coordinator coordinator;
 
  private:
+  Actions StepUntilQuiet(const Event& event) {
+    Actions all;
+    for (std::deque<Event> events = {event}; !events.empty(); events.pop_front()) {
+      for (const Action& action : job.Step(events.front(), now)) {
+        all.push_back(action);
+        if (const auto* post = std::get_if<action::Post>(&action))
+          coordinator.Hear("", post->state, now);
+        if (std::holds_alternative<action::PrepareStore>(action))
+          events.emplace_back(event::StoreReady{});
+      }
+      const Plan before = coordinator.plan();
+      coordinator.Decide(now);
+      if (coordinator.plan() != before) {
+        events.emplace_back(event::WordArrived{coordinator.plan(), coordinator.standings().at("")});
+      }
+    }
+    return all;
+  }
+
   int ranks_;
 };
 

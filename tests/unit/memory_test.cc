@@ -54,7 +54,7 @@ TEST(Recycling, WaitsForEveryRankAndSpendsNoRestart) {
   EXPECT_EQ(run.Exits(0, {.code = 9}), "");
   EXPECT_EQ(run.After(60s), "15>0 15>1");
   EXPECT_EQ(run.CleansUp(), "start");
-  EXPECT_EQ(run.job.restarts(), 0);
+  EXPECT_EQ(run.job.plan().ledger.restarts, 0);
 }
 
 TEST(Recycling, GivesUpOnAJobThatIsBackAtOnce) {
@@ -63,11 +63,11 @@ TEST(Recycling, GivesUpOnAJobThatIsBackAtOnce) {
     do {
       run.now += lasts;
       run.Send(event::RecycleRequested{kOverBudget, steep});
-    } while (run.CleansUp() == "start" && run.job.attempts() < 50);
-    return run.job.attempts();
+    } while (run.CleansUp() == "start" && run.job.plan().ledger.attempts < 50);
+    return run.job.plan().ledger.attempts;
   };
-  EXPECT_EQ(attempts(10s, true), Job::kMostFutileRecycles + 1);
-  EXPECT_EQ(attempts(10s, false), Job::kMostEarlyRecycles + 1);
+  EXPECT_EQ(attempts(10s, true), kMostFutileRecycles + 1);
+  EXPECT_EQ(attempts(10s, false), kMostEarlyRecycles + 1);
   EXPECT_EQ(attempts(1h, true), 50);
 }
 

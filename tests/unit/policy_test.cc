@@ -102,7 +102,7 @@ TEST(Policy, QuickFailuresBackOffAndALongAttemptResetsThat) {
     run.now += lasts;
     run.Exits(0, {.code = 1});
     run.CleansUp();
-    delays.push_back(run.job.deadline().value_or(run.now) - run.now);
+    delays.push_back(run.coordinator.deadline().value_or(run.now) - run.now);
     run.After(delays.back());
   }
   EXPECT_THAT(delays, testing::ElementsAre(0s, 250ms, 500ms, 1s, 0s, 0s));
@@ -162,7 +162,7 @@ TEST(Policy, AnyOrderOfEventsEndsAndSignalsNobodyTwice) {
         any_failed = false;
       }
     }
-    RC_ASSERT(run.job.attempts() <= rules.max_restarts + 1);
+    RC_ASSERT(run.job.plan().ledger.attempts <= rules.max_restarts + 1);
     RC_ASSERT((run.job.verdict().exit_code == 0) == (!told_to_stop && !any_failed));
   });
 }

@@ -1,0 +1,194 @@
+#include "launcher/resolve_nodes.h"
+
+#include <unistd.h>
+
+#include <climits>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace rankrun {
+namespace {
+
+constexpr int kDefaultMasterPort = 29500;
+constexpr int kDefaultC10dPort = 29400;
+constexpr int kDefaultEtcdPort = 2379;
+constexpr size_t kLongestRunId = 512;
+// torchrun's static nodes exchange no heartbeats, and so ride out a short outage. So do these.
+constexpr int kHeartbeatsOfStatic = 12;
+
+// --rdzv-conf, whose values have been checked.
+class Conf {
+ public:
+  explicit Conf(const Settings& settings) : values_(settings.rendezvous_conf) {}
+
+  // The first of the keys that is set.
+  std::optional<std::string> Text(std::initializer_list<const char*> keys) const {
+    for (const char* key : keys) {
+      if (const auto found = values_.find(key); found != values_.end()) return found->second;
+    }
+    return std::nullopt;
+  }
+
+  Duration Time(std::initializer_list<const char*> keys, Duration fallback) const {
+    return ParseDuration(Text(keys).value_or("")).value_or(fallback);
+  }
+
+ private:
+  const std::map<std::string, std::string>& values_;
+};
+
+Backend BackendOf(const Settings& settings) {
+  if (settings.backend == "static") return Backend::kStatic;
+  if (settings.backend != "c10d") return Backend::kEtcd;
+  const std::string store_type = Conf(settings).Text({"store_type"}).value_or("tcp");
+  return ToLower(store_type) == "file" ? Backend::kFile : Backend::kC10d;
+}
+
+Result<std::optional<Endpoint>> GivenEndpoint(const Settings& settings, Backend backend) {
+  if (backend == Backend::kFile || !settings.endpoint_text) return std::optional<Endpoint>();
+  Result<Endpoint> endpoint = ParseEndpoint(*settings.endpoint_text);
+  if (!endpoint) return Fail("--rdzv-endpoint: {}", endpoint.error().message);
+  if (backend == Backend::kStatic && !endpoint->port) {
+    return Fail("--rdzv-endpoint: static rendezvous needs a port; write {}:{}", endpoint->host,
+                kDefaultMasterPort);
+  }
+  return std::optional(std::move(*endpoint));
+}
+
+Status ResolveTimes(const Conf& conf, MeetingSpec& meeting) {
+  const bool is_static = meeting.backend == Backend::kStatic;
+  Quorum& quorum = meeting.quorum;
+  quorum.join_timeout = conf.Time({"join_timeout", "timeout"}, is_static ? 15min : 10min);
+  quorum.last_call = conf.Time({"last_call_timeout"}, quorum.last_call);
+  meeting.reach_timeout =
+      std::min(quorum.join_timeout, conf.Time({"read_timeout"}, Duration::max()));
+  meeting.close_timeout = conf.Time({"close_timeout"}, meeting.close_timeout);
+  meeting.heartbeat_timeout = conf.Time({"heartbeat_timeout"}, meeting.heartbeat_timeout);
+  meeting.heartbeat_interval = conf.Time({"keep_alive_interval"}, meeting.heartbeat_interval);
+  const int heartbeats =
+      ParseInteger(conf.Text({"keep_alive_max_attempt"}).value_or(""), 1, INT_MAX)
+          .value_or(is_static ? kHeartbeatsOfStatic : 3);
+  quorum.silence = FromSeconds(std::min(ToSeconds(meeting.heartbeat_interval) * heartbeats, 1e7));
+  if (quorum.silence >= 1s && meeting.heartbeat_timeout > 0s && meeting.heartbeat_interval >= 10ms)
+    return kOk;
+  return Fail(
+      "--rdzv-conf: healthy nodes would be lost; make keep_alive_interval times "
+      "keep_alive_max_attempt at least 1 s, and heartbeat_timeout more than 0");
+}
+
+Status ResolveEtcd(const Conf& conf, MeetingSpec& meeting) {
+  meeting.etcd_prefix = conf.Text({"etcd_prefix"}).value_or(meeting.etcd_prefix);
+  while (meeting.etcd_prefix.ends_with('/')) meeting.etcd_prefix.pop_back();
+  const TlsFiles files{conf.Text({"ca_cert", "cacert"}).value_or(""),
+                       conf.Text({"ssl_cert", "cert"}).value_or(""),
+                       conf.Text({"ssl_cert_key", "key"}).value_or("")};
+  const bool has_files = !files.authority.empty() || !files.certificate.empty();
+  if (ToLower(conf.Text({"protocol"}).value_or(has_files ? "https" : "http")) == "http") return kOk;
+  if (!files.key.empty() && files.certificate.empty()) {
+    return Fail("--rdzv-conf: a key needs its certificate; add ssl_cert");
+  }
+  for (const std::string& path : {files.authority, files.certificate, files.key}) {
+    if (!path.empty() && access(path.c_str(), R_OK) != 0) {
+      return Error{FailWithErrno("--rdzv-conf: cannot read {}", Quoted(path)).message};
+    }
+  }
+  if (const auto context = TlsClient::MakeContext(files); !context) {
+    return Fail("--rdzv-conf: {}", context.error().message);
+  }
+  meeting.tls = files;
+  return kOk;
+}
+
+Status ResolvePlace(const Settings& settings, const std::optional<Endpoint>& given,
+                    MeetingSpec& meeting) {
+  if (meeting.backend == Backend::kFile) {
+    meeting.host = AbsolutePath(settings.endpoint_text.value_or(""));
+    if (settings.endpoint_text && IsFolder(ParentOf(meeting.host))) return kOk;
+    return Fail(
+        "store_type=file needs --rdzv-endpoint to be a path in a folder that all nodes share");
+  }
+  const Endpoint endpoint = given.value_or(
+      meeting.backend == Backend::kStatic ? Endpoint{settings.master_addr, settings.master_port}
+                                          : Endpoint{"localhost"});
+  meeting.host = endpoint.host;
+  meeting.port = endpoint.port.value_or(meeting.backend == Backend::kStatic ? kDefaultMasterPort
+                                        : meeting.backend == Backend::kEtcd ? kDefaultEtcdPort
+                                                                            : kDefaultC10dPort);
+  if (meeting.port != 0) return kOk;
+  return Fail("other nodes cannot find port 0; give the same real port on every node");
+}
+
+Status ResolveMeeting(const Settings& settings, const std::optional<Endpoint>& endpoint,
+                      JobSpec& spec) {
+  const Conf conf(settings);
+  MeetingSpec& meeting = spec.meeting;
+  meeting.backend = BackendOf(settings);
+  const bool is_static = meeting.backend == Backend::kStatic;
+  meeting.quorum.min = is_static ? settings.nodes.max : settings.nodes.min;
+  meeting.quorum.max = settings.nodes.max;
+  meeting.job = spec.run_id;
+  if (meeting.job.size() > kLongestRunId) {
+    return Fail("--rdzv-id is too long; use at most {} bytes", kLongestRunId);
+  }
+  meeting.job = ToValidUtf8(meeting.job);
+  meeting.node_rank = is_static ? settings.node_rank.value_or(0) : settings.node_rank;
+  meeting.local_address = settings.local_addr.value_or("");
+  if (const auto is_host = conf.Text({"is_host"}))
+    meeting.is_host = ParseSwitch(*is_host).value_or(false);
+  if (is_static) meeting.is_host = meeting.node_rank == 0;
+  RANKRUN_TRY(ResolvePlace(settings, endpoint, meeting));
+  RANKRUN_TRY(ResolveTimes(conf, meeting));
+  if (meeting.backend == Backend::kEtcd) RANKRUN_TRY(ResolveEtcd(conf, meeting));
+  spec.store.host = is_static ? meeting.host : "";
+  spec.store.port = is_static ? meeting.port : 0;
+  return kOk;
+}
+
+// Ranks print their environment often enough that they must not have it.
+Status TakeToken(JobSpec& spec) {
+  const auto variable = spec.environment.find("RANKRUN_TOKEN");
+  if (variable == spec.environment.end()) return kOk;
+  spec.meeting.token = Trim(variable->second);
+  spec.environment.erase(variable);
+  if (!spec.meeting.token.empty()) return kOk;
+  return Fail("RANKRUN_TOKEN is empty, which would protect nothing; give it a value or unset it");
+}
+
+}  // namespace
+
+Status ResolveNodes(const Settings& settings, JobSpec& spec) {
+  const Status token = TakeToken(spec);
+  spec.store.hosted_by_rank0 = settings.store_on_rank0.value_or(
+      Lookup(spec.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1");
+  spec.store.host = settings.local_addr.value_or(spec.store.host);
+  if (settings.standalone) {
+    spec.run_id = RandomUuid();
+    if (settings.nodes.min == 1) return kOk;
+    return Fail("--standalone is for one node; leave it out, and give --rdzv-endpoint");
+  }
+  if (settings.node_rank >= settings.nodes.max) {
+    return Fail("--node-rank {} is impossible with {}; ranks start at 0, or raise --nnodes",
+                *settings.node_rank, Counted(settings.nodes.max, "node"));
+  }
+  const Backend backend = BackendOf(settings);
+  RANKRUN_ASSIGN(std::optional<Endpoint> endpoint, GivenEndpoint(settings, backend));
+  spec.run_id = settings.rendezvous_id;
+  const bool none_can_join = backend == Backend::kC10d && endpoint && endpoint->port == 0;
+  if (settings.nodes.max > 1 && !(none_can_join && settings.nodes.min == 1)) {
+    RANKRUN_TRY(token);
+    return ResolveMeeting(settings, endpoint, spec);
+  }
+  if (backend != Backend::kStatic) return kOk;
+  if (!endpoint && settings.master_port) endpoint = {settings.master_addr, settings.master_port};
+  if (endpoint) {
+    spec.store.host = endpoint->host;
+    spec.store.port = endpoint->port.value_or(0);
+  } else {
+    spec.run_id = RandomUuid();
+  }
+  return kOk;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,303 @@
+#include "rendezvous/builtin/builtin_meeting.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "rendezvous/builtin/listing.h"
+#include "rendezvous/builtin/signpost.h"
+#include "rendezvous/builtin/spoke.h"
+#include "rendezvous/persistence.h"
+
+namespace rankrun {
+namespace {
+
+// At an endpoint that another job holds, this job's launcher on that machine is the best host.
+constexpr Duration kWaitForBetterHost = 10s;
+// The last run's launcher may still be closing, or the port be some connection's for a moment.
+constexpr Duration kPatienceWithBusyPort = 1s;
+
+bool NamesThisMachine(const std::string& host, const Dialer::Lookup& addresses) {
+  const std::string given = ToLower(host);
+  const std::string own = ToLower(HostName());
+  if (given == own) return true;
+  if (addresses) return std::ranges::any_of(*addresses, BelongsToThisMachine);
+  return given.starts_with(own + ".") || own.starts_with(given + ".");
+}
+
+class BuiltInMeeting : public Meeting {
+ public:
+  BuiltInMeeting(EventLoop& loop, const MeetingSpec& spec, Listener& listener)
+      : loop_(loop),
+        spec_(spec),
+        listener_(listener),
+        dialer_(loop),
+        persistence_(
+            loop, spec, listener, [this] { Seek(); }, [this] { Disconnect(); }),
+        closing_(loop) {
+    persistence_.Begin(spec.reach_timeout);
+  }
+
+  void Post(const Json& state) override {
+    if (spoke_) spoke_->Send(Json::Object{{"state", state}});
+    if (hub_) Later([this, id = hub_->own_id(), state] { listener_.OnState(id, state); });
+  }
+
+  void Publish(const Minutes& minutes) override {
+    if (!hub_) return;
+    if (minutes.final) Unlist();
+    hub_->Publish(minutes);
+    const auto own = minutes.standings.find(hub_->own_id());
+    if (own == minutes.standings.end()) return;
+    Later(
+        [this, plan = minutes.plan, standing = own->second] { listener_.OnWord(plan, standing); });
+  }
+
+  void Mail(const std::optional<NodeId>& to, const Json& body) override {
+    if (spoke_) spoke_->Send(Json::Object{{"mail", body}, {"to", to}});
+    if (hub_) hub_->Deliver(hub_->own_id(), to, body);
+  }
+
+  void NoteJobBegun() override { job_has_begun_ = true; }
+
+  void Rejoin() override { persistence_.Begin(spec_.quorum.join_timeout); }
+
+  void LendPort(bool lent) override {
+    if (!hub_ || std::exchange(port_is_lent_, lent) == lent) return;
+    if (lent) {
+      Unlist();
+      hub_->StopListening();
+    } else if (Result<Listeners> endpoint = ListenFor(spec_.host, spec_.port)) {
+      hub_->Listen(std::move(*endpoint));
+    }
+  }
+
+  void Close(const std::optional<NodeId>& successor, std::function<void()> then) override {
+    persistence_.End();
+    Disconnect();
+    Unlist();
+    if (hub_ && successor) hub_->HandOver(*successor);
+    const bool lingers = hub_ && (successor || hub_->has_said_all());
+    closing_.Await(
+        [this, lingers, give_up_at = Clock::now() + spec_.close_timeout] {
+          return !lingers || !hub_->has_followers() || Clock::now() > give_up_at;
+        },
+        [this, then = std::move(then)] {
+          hub_.reset();
+          then();
+        });
+  }
+
+ private:
+  void Later(std::function<void()> task) {
+    loop_.Post([alive = std::weak_ptr(alive_), task = std::move(task)] {
+      if (!alive.expired()) task();
+    });
+  }
+
+  // One try at hosting or joining. A node that has been part of the job never starts a second hub.
+  void Seek() {
+    if (moved_to_) return Join({*moved_to_});
+    if (spec_.backend == Backend::kFile) return SeekByFile();
+    dialer_.Resolve(spec_.host, spec_.port, [this](const Dialer::Lookup& addresses) {
+      endpoint_is_here_ = NamesThisMachine(spec_.host, addresses);
+      if (!job_has_begun_ && spec_.is_host.value_or(endpoint_is_here_)) {
+        Result<Listeners> listeners = ListenFor(spec_.host, spec_.port, BusyPort::kIsExpected);
+        if (listeners) return HostAtEndpoint(std::move(*listeners));
+        if (listeners.error().number != EADDRINUSE) return GiveUp(listeners.error());
+        if (!port_busy_since_) port_busy_since_ = Clock::now();
+        if (!addresses) return Join({*Address::Parse("127.0.0.1", spec_.port)});
+      }
+      addresses ? Join(*addresses) : persistence_.Retry(addresses.error().message);
+    });
+  }
+
+  void SeekByFile() {
+    if (!job_has_begun_ && spec_.is_host.value_or(true)) {
+      const Status hosting = HostByFile();
+      if (hosting) return;
+      if (hosting.error().number != EWOULDBLOCK) return GiveUp(hosting.error());
+    }
+    Join(Signpost::Read(spec_));
+  }
+
+  Status HostByFile() {
+    RANKRUN_ASSIGN(Signpost signpost, Signpost::Claim(spec_));
+    RANKRUN_ASSIGN(Listeners listeners, ListenFor("::", 0));
+    RANKRUN_TRY(PointTo(std::move(signpost), listeners.port));
+    Host(std::move(listeners), {});
+    return kOk;
+  }
+
+  Status PointTo(Signpost signpost, uint16_t port) {
+    std::vector<std::string> hosts = OutwardAddresses();
+    if (Address::Parse(spec_.local_address, 0)) hosts = {spec_.local_address};
+    if (hosts.empty()) hosts = {"127.0.0.1"};
+    return signpost_.emplace(std::move(signpost)).Point(hosts, port);
+  }
+
+  void HostAtEndpoint(Listeners listeners) {
+    Host(std::move(listeners), {});
+    // Told to host at an address that is not visibly its own: it may be, or a rival's.
+    if (!endpoint_is_here_) List(spec_.port, false);
+  }
+
+  // Returns the port.
+  std::optional<uint16_t> HostElsewhere(const Minutes& minutes) {
+    Result<Listeners> listeners = ListenFor(spec_.backend == Backend::kFile ? "::" : spec_.host, 0);
+    if (!listeners) {
+      GiveUp(listeners.error());
+      return std::nullopt;
+    }
+    const uint16_t port = listeners->port;
+    Host(std::move(*listeners), minutes);
+    if (spec_.backend != Backend::kFile) {
+      List(port, endpoint_is_here_);
+    } else if (Result<Signpost> signpost = Signpost::Claim(spec_)) {
+      (void)PointTo(std::move(*signpost), port);
+    }
+    return port;
+  }
+
+  void Host(Listeners listeners, const Minutes& minutes) {
+    persistence_.End();
+    hub_.emplace(loop_, spec_, listener_).Listen(std::move(listeners));
+    listener_.OnLease(std::nullopt);
+    listener_.OnChair(minutes);
+    listener_.OnJoined({.hosts = true});
+  }
+
+  void List(uint16_t port, bool may_take_endpoint) {
+    listing_.emplace(loop_, spec_, *hub_, port, may_take_endpoint, [this] {
+      if (job_has_begun_ || hub_->has_followers()) return;
+      // Joining the other hub ends in its refusal if the two really clash.
+      listing_.reset();
+      hub_.reset();
+      spec_.is_host = false;
+      listener_.OnStartingOver();
+      persistence_.Begin(spec_.reach_timeout);
+    });
+  }
+
+  void Unlist() {
+    listing_.reset();
+    signpost_.reset();
+  }
+
+  void Join(const std::vector<Address>& addresses) {
+    dialer_.Connect(addresses, [this](Result<Fd> connection) {
+      if (!connection) return OnNoAnswer(connection.error());
+      Spoke::Endings endings;
+      endings.broken = [this](const Error& error) { OnBroken(error); };
+      endings.moved = [this](const std::string& host, uint16_t port) { OnMoved(host, port); };
+      endings.job_unknown = [this] { OnJobUnknown(); };
+      endings.take_over = [this](const Minutes& minutes) { TakeOver(minutes); };
+      spoke_.emplace(
+          loop_, spec_, listener_, std::move(*connection), [this] { OnIn(); }, std::move(endings));
+    });
+  }
+
+  void OnIn() {
+    persistence_.End();
+    port_busy_since_.reset();
+    is_in_ = true;
+  }
+
+  void OnNoAnswer(const Error& error) {
+    if (job_has_begun_ && error.number == ECONNREFUSED) {
+      return GiveUp(Fail("the job ended while this node was cut off from it"));
+    }
+    if (!job_has_begun_) moved_to_.reset();
+    if (port_busy_since_ && Clock::now() > *port_busy_since_ + kPatienceWithBusyPort) {
+      const Result<Listeners> busy = ListenFor(spec_.host, spec_.port);
+      if (!busy) return GiveUp(Fail("{}; choose another port", busy.error().message));
+    }
+    persistence_.Retry(error.message);
+  }
+
+  void OnBroken(const Error& error) {
+    const std::string hub_host = spoke_->hub_host();
+    const bool was_in = is_in_;
+    Disconnect();
+    if (!was_in) {
+      if (error.number == EACCES || error.number == EPROTONOSUPPORT) {
+        return GiveUp(Fail("the rendezvous refused this node: {}", error.message));
+      }
+      const bool hung_up = error.number == ESHUTDOWN || error.number == ECONNRESET;
+      return OnNoAnswer(hung_up ? Fail("it hangs up, as torchrun would; run rankrun on every node")
+                                : error);
+    }
+    if (job_has_begun_)
+      return listener_.OnSevered({error.message, error.number == ESHUTDOWN ? hub_host : ""});
+    moved_to_.reset();
+    listener_.OnStartingOver();
+    persistence_.Begin(spec_.reach_timeout);
+  }
+
+  void OnMoved(const std::string& host, uint16_t port) {
+    const bool was_in = is_in_;
+    Disconnect();
+    moved_to_ = Address::Parse(host, port);
+    port_busy_since_.reset();
+    was_in ? persistence_.Begin(spec_.quorum.silence) : persistence_.Retry("it sent this node on");
+  }
+
+  void OnJobUnknown() {
+    Disconnect();
+    port_busy_since_.reset();
+    if (job_has_begun_) return OnNoAnswer({.number = ECONNREFUSED});
+    if (!unknown_since_) unknown_since_ = Clock::now();
+    const bool is_time = endpoint_is_here_ || Clock::now() > *unknown_since_ + kWaitForBetterHost;
+    if (spec_.backend == Backend::kC10d && spec_.is_host.value_or(is_time)) {
+      HostElsewhere({});
+    } else {
+      persistence_.Retry("it is held by a job with another --rdzv-id");
+    }
+  }
+
+  void TakeOver(const Minutes& minutes) {
+    if (const std::optional<uint16_t> port = HostElsewhere(minutes)) {
+      spoke_->Send(Json::Object{{"hosting", *port}});
+    }
+    Disconnect();
+  }
+
+  void Disconnect() {
+    dialer_.Cancel();
+    spoke_.reset();
+    is_in_ = false;
+  }
+
+  void GiveUp(const Error& error) {
+    persistence_.End();
+    listener_.OnFailed(error);
+  }
+
+  EventLoop& loop_;
+  MeetingSpec spec_;
+  Listener& listener_;
+  Dialer dialer_;
+  Persistence persistence_;
+  Awaiter closing_;
+  std::optional<Spoke> spoke_;
+  std::optional<Hub> hub_;
+  std::optional<Listing> listing_;
+  std::optional<Signpost> signpost_;
+
+  bool endpoint_is_here_ = false;
+  bool is_in_ = false;
+  bool port_is_lent_ = false;
+  bool job_has_begun_ = false;
+  std::optional<Address> moved_to_;
+  std::optional<Instant> port_busy_since_;
+  std::optional<Instant> unknown_since_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+};
+
+}  // namespace
+
+std::unique_ptr<Meeting> OpenBuiltInMeeting(EventLoop& loop, const MeetingSpec& spec,
+                                            Meeting::Listener& listener) {
+  return std::make_unique<BuiltInMeeting>(loop, spec, listener);
+}
+
+}  // namespace rankrun

@@ -1,0 +1,240 @@
+#include "rendezvous/builtin/hub.h"
+
+#include <algorithm>
+
+#include "base/json_fields.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace rankrun {
+namespace {
+
+constexpr Duration kTimeToGreet = 10s;
+constexpr size_t kMostGuests = 256;
+constexpr size_t kMostComplaints = 16;
+constexpr int kMostSpares = 1024;
+// For a SIGKILL to take effect, and for two clocks to run at slightly different rates.
+constexpr Duration kMarginAfterClose = 200ms;
+constexpr Duration kMarginAfterSilence = 1s;
+
+// In the order in which a member goes through them.
+enum class Stage { kNew, kChallenged, kMember, kGuest, kSentAway };
+
+Json MoveTo(const std::string& host, int port) {
+  return Json::Object{{"move_to", Json::Object{{"host", host}, {"port", port}}}};
+}
+
+}  // namespace
+
+struct Hub::Peer {
+  Peer(Hub& hub, const NodeId& id, Fd connection)
+      : address(Address::PeerOf(connection.get())),
+        link(
+            hub.loop_, std::move(connection),
+            [&hub, id](const Json& message) { hub.OnMessage(id, message); },
+            [&hub, id](const Error& error) { hub.OnEnd(id, error); }),
+        silence(hub.loop_, [&hub, id] { hub.OnSilence(id); }) {}
+
+  // How others reach its machine. Empty if that is this one.
+  std::string host_for_others() const {
+    return BelongsToThisMachine(address) ? "" : address.host();
+  }
+
+  Address address;
+  Link link;
+  Timer silence;
+  int64_t number = 0;
+  Stage stage = Stage::kNew;
+  Duration lease{};  // how long after a heartbeat it lets its ranks run
+  Instant heard_at;
+  std::optional<Json> standing;  // as last sent
+};
+
+Hub::Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener)
+    : loop_(loop), spec_(spec), listener_(listener), name_(RandomName(8)) {}
+
+Hub::~Hub() = default;
+
+void Hub::Listen(Listeners listeners) {
+  lobbies_.push_back(std::make_unique<Lobby>(
+      loop_, std::move(listeners.sockets),
+      [this](Fd connection, char first_byte) { Admit(std::move(connection), first_byte); },
+      [this](const Error& error) {
+        TellOnce(fmt::format("the rendezvous {}; raise ulimit -Hn", error.message));
+      }));
+}
+
+void Hub::Admit(Fd connection, char first_byte) {
+  if (first_byte != kLauncherMagic[0]) {
+    if (listener_.OnStranger(connection)) return;
+    char start[5] = {};
+    recv(connection.get(), start, sizeof start, 0);
+    const std::string_view bytes(start, sizeof start);
+    // PyTorch's handshake or, before 2.2, the ADD to "init/" that it starts with.
+    if (bytes != std::string_view("\0\xce\xf7\x85\x3c", 5) &&
+        bytes != std::string_view("\3\5\0\0\0", 5)) {
+      return;
+    }
+    const std::string host = Address::PeerOf(connection.get()).host();
+    return TellOnce(
+        fmt::format("refused {}, which speaks PyTorch's own protocol as torchrun "
+                    "does; the two cannot be mixed, so run rankrun on every node",
+                    host));
+  }
+  if (strangers_.size() >= Lobby::MostStrangers()) Drop(strangers_.begin()->second);
+  const NodeId id = fmt::format("{}.{}", name_, ++connections_);
+  Peer& peer = *(peers_[id] = std::make_unique<Peer>(*this, id, std::move(connection)));
+  strangers_[peer.number = connections_] = id;
+  peer.silence.SetAfter(kTimeToGreet);
+}
+
+void Hub::OnMessage(const NodeId& id, const Json& message) {
+  Peer& peer = *peers_.at(id);
+  if (peer.stage == Stage::kNew) return Greet(id, message);
+  if (peer.stage == Stage::kChallenged) {  // its seal has been checked
+    if (members_ >= spec_.quorum.max + kMostSpares) return Drop(id);
+    peer.stage = Stage::kMember;
+    peer.lease = std::max<Duration>(Decoded<Duration>(message["lease"]), 100ms);
+    strangers_.erase(peer.number);
+    ++members_;
+  }
+  if (peer.stage == Stage::kMember) OnMemberMessage(id, message);
+}
+
+void Hub::Greet(const NodeId& id, const Json& hello) {
+  Peer& peer = *peers_.at(id);
+  peer.stage = Stage::kSentAway;  // unless it is taken below
+  const std::string job = hello["job"].text().value_or("");
+  if (!hello["hub"].is_null()) return ListGuest(id, hello);
+  if (job == spec_.job) {
+    const std::string nonce = RandomName(32);
+    peer.link.Send(Json::Object{{"nonce", nonce}, {"host", HostName()}});
+    peer.link.codec().Seal(spec_.token, hello["nonce"].text().value_or("") + nonce, true);
+    peer.stage = Stage::kChallenged;
+  } else if (const auto guest = guests_.find(job); guest != guests_.end()) {
+    peer.link.Send(MoveTo(guest->second.host, guest->second.port));
+  } else if (spec_.backend == Backend::kStatic) {
+    peer.link.Send(Json::Object{{"refusal",
+                                 "it is the node 0 of a job with another --rdzv-id; "
+                                 "give every node the same id, and each job its own port"}});
+  } else {
+    peer.link.Send(Json::Object{{"unknown", true}});
+  }
+}
+
+void Hub::ListGuest(const NodeId& id, const Json& hello) {
+  Peer& peer = *peers_.at(id);
+  const std::string job = hello["job"].text().value_or("");
+  if (hello["hub"] == Json(name_)) return peer.link.Send(Json::Object{{"listing", "self"}});
+  if (job == spec_.job || guests_.contains(job) || spec_.backend == Backend::kStatic) {
+    return peer.link.Send(Json::Object{{"listing", "taken"}});
+  }
+  if (guests_.size() >= kMostGuests) return Drop(id);
+  guests_[job] = {id, peer.host_for_others(), Decoded<int>(hello["port"])};
+  peer.stage = Stage::kGuest;
+  peer.silence.Cancel();
+  strangers_.erase(peer.number);
+  DetectSilence(peer.link.fd(), spec_.quorum.silence);
+  peer.link.Send(Json::Object{{"listing", "listed"}});
+}
+
+void Hub::OnMemberMessage(const NodeId& id, const Json& message) {
+  Peer& peer = *peers_.at(id);
+  peer.heard_at = Clock::now();
+  peer.silence.SetAfter(peer.lease);
+  if (!message["ping"].is_null()) peer.link.Send(Json::Object{{"pong", message["ping"]}});
+  if (!message["state"].is_null()) listener_.OnState(id, message["state"]);
+  if (!message["mail"].is_null()) Deliver(id, message["to"].text(), message["mail"]);
+  if (!message["hosting"].is_null() && id == successor_) {
+    const Json move = MoveTo(peer.host_for_others(), Decoded<int>(message["hosting"]));
+    for (const auto& [other_id, other] : peers_) {
+      if (other->stage == Stage::kMember && other_id != id) other->link.Send(move);
+    }
+  }
+}
+
+void Hub::OnEnd(const NodeId& id, const Error& error) {
+  Peer& peer = *peers_.at(id);
+  if (peer.stage == Stage::kMember) {
+    if (error.number == ESHUTDOWN) return Drop(id, {"its launcher died", 0s, kMarginAfterClose});
+    // Something in between may have reset the connection, without the node's knowing.
+    return Drop(
+        id, {error.message, 0s, peer.heard_at + peer.lease + kMarginAfterSilence - Clock::now()});
+  }
+  if (error.number == EACCES || error.number == EPROTONOSUPPORT) {
+    // It learns of the mismatch from the version or seal of any frame. A true seal would let it
+    // guess tokens at leisure.
+    if (peer.stage == Stage::kChallenged) peer.link.codec().Seal(RandomName(32), "", true);
+    peer.link.Send(Json::Object());
+    const std::string host = peer.address.host();
+    TellOnce(fmt::format("refused a launcher at {}: {}", host, error.message));
+  }
+  Drop(id);
+}
+
+void Hub::OnSilence(const NodeId& id) {
+  const Duration lease = peers_.at(id)->lease;
+  Drop(id, {"nothing was heard from it for " + FormatDuration(lease), lease, kMarginAfterSilence});
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the caller's id may go with the peer
+void Hub::Drop(NodeId id, const Absence& absence) {
+  const std::unique_ptr<Peer> peer = std::move(peers_.extract(id).mapped());
+  strangers_.erase(peer->number);
+  if (peer->stage == Stage::kGuest) {
+    std::erase_if(guests_, [&](const auto& guest) { return guest.second.peer == id; });
+  }
+  if (peer->stage != Stage::kMember) return;
+  --members_;
+  listener_.OnAbsent(id, absence);
+}
+
+void Hub::Publish(const Minutes& minutes) {
+  const bool plan_changed = minutes.plan != minutes_.plan;
+  minutes_ = minutes;
+  if (minutes.final) StopListening();  // the next run's nodes must wait for their own hub
+  const std::string plan = minutes.plan.Compact();
+  for (const auto& [id, standing] : minutes.standings) {
+    const auto found = peers_.find(id);
+    if (found == peers_.end() || (!plan_changed && found->second->standing == standing)) continue;
+    found->second->standing = standing;
+    found->second->link.SendText(
+        fmt::format(R"({{"plan":{},"standing":{}}})", plan, standing.Compact()));
+  }
+}
+
+bool Hub::has_followers() const {
+  return std::ranges::any_of(peers_,
+                             [](const auto& entry) { return entry.second->standing.has_value(); });
+}
+
+void Hub::Deliver(const NodeId& from, const std::optional<NodeId>& to, const Json& body) {
+  const std::string text = Json(Json::Object{{"from", from}, {"mail", body}}).Compact();
+  const auto send = [&](const auto& entry) {
+    if (entry.second->stage == Stage::kMember && entry.first != from) {
+      entry.second->link.SendText(text);
+    }
+  };
+  if (!to) {
+    std::ranges::for_each(peers_, send);
+  } else if (const auto found = peers_.find(*to); found != peers_.end()) {
+    send(*found);
+  }
+  if (from != own_id() && to.value_or(own_id()) == own_id()) listener_.OnMail(from, body);
+}
+
+void Hub::HandOver(const NodeId& successor) {
+  StopListening();
+  const auto found = peers_.find(successor);
+  if (found == peers_.end()) return;
+  successor_ = successor;
+  found->second->link.Send(Json::Object{{"take_over", ToJson(minutes_)}});
+}
+
+void Hub::TellOnce(const std::string& message) {
+  if (told_of_.size() < kMostComplaints && told_of_.insert(message).second) {
+    listener_.OnNotice(message);
+  }
+}
+
+}  // namespace rankrun

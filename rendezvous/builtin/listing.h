@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "host/dialer.h"
+#include "rendezvous/builtin/hub.h"
+
+namespace rankrun {
+
+// For a hub that is not known to be at the endpoint. Keeps it listed with whichever job's hub is,
+// and moves it there when the endpoint falls free.
+class Listing {
+ public:
+  // `on_rival` hears that the endpoint leads to another hub of this same job.
+  Listing(EventLoop& loop, const MeetingSpec& spec, Hub& hub, uint16_t hub_port,
+          bool endpoint_is_here, std::function<void()> on_rival);
+
+ private:
+  void Try();
+  void OnAnswer(const Json& answer);
+  void TryLater();
+
+  EventLoop& loop_;
+  const MeetingSpec& spec_;
+  Hub& hub_;
+  uint16_t hub_port_;
+  bool endpoint_is_here_;
+  std::function<void()> on_rival_;
+  Dialer dialer_;
+  Timer again_;
+  std::optional<Link> link_;
+  Duration pause_{};
+};
+
+}  // namespace rankrun

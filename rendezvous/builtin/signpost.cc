@@ -1,0 +1,62 @@
+#include "rendezvous/builtin/signpost.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/json_fields.h"
+#include "base/sha256.h"
+#include "base/text.h"
+
+namespace rankrun {
+namespace {
+
+std::string PathFor(const MeetingSpec& spec) {
+  return fmt::format("{}.rankrun-{}", spec.host, ToHex(Sha256(spec.job)).substr(0, 12));
+}
+
+}  // namespace
+
+Result<Signpost> Signpost::Claim(const MeetingSpec& spec) {
+  const std::string path = PathFor(spec);
+  RANKRUN_ASSIGN(Fd file, Open(path, O_RDWR | O_CREAT | O_NOFOLLOW, 0600));
+  if (flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+    return FailWithErrno("cannot lock {}", Printable(path));
+  }
+  // The last host may have removed it between the open and the lock.
+  struct stat opened {};
+  struct stat named {};
+  if (fstat(file.get(), &opened) != 0 || lstat(path.c_str(), &named) != 0 ||
+      opened.st_ino != named.st_ino) {
+    return Error{"its host has just left", EWOULDBLOCK};
+  }
+  return Signpost(path, std::move(file));
+}
+
+std::vector<Address> Signpost::Read(const MeetingSpec& spec) {
+  const Json sign = Json::Parse(ReadFile(PathFor(spec), 64 * kKiB).value_or("")).value_or({});
+  std::vector<Address> addresses;
+  for (const std::string& host : sign["hosts"].texts()) {
+    if (const auto address = Address::Parse(host, Decoded<uint16_t>(sign["port"]))) {
+      addresses.push_back(*address);
+    }
+  }
+  return addresses;
+}
+
+Signpost::~Signpost() {
+  if (file_) unlink(path_.c_str());
+}
+
+Status Signpost::Point(const std::vector<std::string>& hosts, uint16_t port) {
+  const Json sign = Json::Object{{"version", kProtocolVersion}, {"hosts", hosts}, {"port", port}};
+  if (ftruncate(file_.get(), 0) != 0 || !WriteAll(file_.get(), sign.Pretty()) ||
+      fsync(file_.get()) != 0) {
+    return FailWithErrno("cannot write {}", Printable(path_));
+  }
+  return kOk;
+}
+
+}  // namespace rankrun

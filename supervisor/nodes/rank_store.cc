@@ -1,0 +1,74 @@
+#include "supervisor/nodes/rank_store.h"
+
+#include "host/net.h"
+
+namespace rankrun {
+namespace {
+
+bool ComesFromThisMachine(int fd) {
+  const Address peer = Address::PeerOf(fd);
+  return peer.is_loopback() || peer.host() == Address::LocalOf(fd).host();
+}
+
+}  // namespace
+
+RankStore::RankStore(EventLoop& loop, const JobSpec& spec, Console& console)
+    : loop_(loop),
+      spec_(spec),
+      console_(console),
+      server_(loop, [this](const std::string& why) { Complain(why); }) {}
+
+Status RankStore::Reserve() {
+  return spec_.has_ranks && spec_.is_alone() ? Bind(spec_.store.host) : kOk;
+}
+
+Result<uint16_t> RankStore::Prepare(const std::string& address) {
+  if (!spec_.has_ranks) return uint16_t{0};
+  const bool is_first = !std::exchange(prepared_, true);
+  server_.Reset();
+  if (lobby_) lobby_->Clear();
+  if (shares_port_with_meeting()) return spec_.store.port;
+  if (spec_.is_alone()) {
+    // Rank 0 binds the port itself, and another program may have taken the old one by now.
+    if (!lobby_ && !is_first) (void)Bind(spec_.store.host);
+  } else if (!lobby_ || bound_for_ != address) {
+    RANKRUN_TRY(Bind(address));
+  }
+  return port_;
+}
+
+Status RankStore::Bind(const std::string& host) {
+  lobby_.reset();
+  Result<Listeners> listeners = ListenFor(host == "0.0.0.0" ? "127.0.0.1" : host, spec_.store.port);
+  if (!listeners) {
+    return Fail("{}; choose another port, or give none to get a free one",
+                listeners.error().message);
+  }
+  port_ = listeners->port;
+  bound_for_ = host;
+  if (spec_.store.hosted_by_rank0) return kOk;
+  const bool local_peers_only = listeners->everywhere && spec_.is_alone();
+  lobby_.emplace(
+      loop_, std::move(listeners->sockets),
+      [this, local_peers_only](Fd connection, char /*first_byte*/) {
+        if (!local_peers_only || ComesFromThisMachine(connection.get())) {
+          server_.Adopt(std::move(connection));
+        }
+      },
+      [this](const Error& error) {
+        Complain("the store " + error.message + "; raise ulimit -Hn");
+      });
+  return kOk;
+}
+
+bool RankStore::Adopt(Fd& connection) {
+  if (!shares_port_with_meeting() || !prepared_) return false;
+  if (server() != nullptr) server_.Adopt(std::move(connection));
+  return true;
+}
+
+void RankStore::Complain(const std::string& message) {
+  if (!std::exchange(complained_, true)) console_.Say(message);
+}
+
+}  // namespace rankrun

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/console.h"
+#include "host/lobby.h"
+#include "rendezvous/store_server.h"
+#include "supervisor/job_spec.h"
+
+namespace rankrun {
+
+// The store in which ranks meet, as node 0 provides it: its port, and an empty one each attempt.
+class RankStore {
+ public:
+  RankStore(EventLoop& loop, const JobSpec& spec, Console& console);
+
+  // Binds now what can be, so that a busy port fails before anything starts.
+  Status Reserve();
+  // Empties it for ranks that will connect to `address`, and returns its port.
+  Result<uint16_t> Prepare(const std::string& address);
+  // With static rendezvous, ranks' connections come in by the meeting's port.
+  bool Adopt(Fd& connection);
+
+  bool shares_port_with_meeting() const { return spec_.meeting.backend == Backend::kStatic; }
+  // Null unless this launcher serves it.
+  const StoreServer* server() const {
+    return prepared_ && !spec_.store.hosted_by_rank0 ? &server_ : nullptr;
+  }
+
+ private:
+  Status Bind(const std::string& host);
+  void Complain(const std::string& message);
+
+  EventLoop& loop_;
+  const JobSpec& spec_;
+  Console& console_;
+  StoreServer server_;
+  std::optional<Lobby> lobby_;
+  std::string bound_for_;
+  uint16_t port_ = 0;
+  bool prepared_ = false;
+  bool complained_ = false;
+};
+
+}  // namespace rankrun

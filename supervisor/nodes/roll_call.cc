@@ -1,0 +1,100 @@
+#include "supervisor/nodes/roll_call.h"
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "base/json_fields.h"
+#include "base/text.h"
+#include "host/net.h"
+
+namespace rankrun {
+namespace {
+
+bool HoldsOneOf(const Process& process, const std::set<std::string>& inodes) {
+  constexpr std::string_view kSocket = "socket:[";
+  const std::string folder = ProcPath(process.id.pid, "fd/");
+  return std::ranges::any_of(ListFolder(folder), [&](const std::string& fd) {
+    const std::string target = ReadLink(folder + fd).value_or("");
+    return target.starts_with(kSocket) &&
+           inodes.contains(target.substr(kSocket.size(), target.size() - kSocket.size() - 1));
+  });
+}
+
+}  // namespace
+
+RollCall::RollCall(EventLoop& loop, const JobSpec& spec, const Job& job, const RankStore& store,
+                   const KeeperPool& keepers, Survey& survey, Console& console)
+    : spec_(spec),
+      job_(job),
+      store_(store),
+      keepers_(keepers),
+      survey_(survey),
+      console_(console),
+      look_(loop, [this] { Look(); }) {
+  survey.Offer("absent", [this](const Survey::Reply& reply) { reply(ListAbsent()); });
+}
+
+void RollCall::BeginAttempt() {
+  first_arrival_at_.reset();
+  patience_ = spec_.arrival_warning;
+  const bool applies = store_.server() != nullptr && job_.seat().node_rank == 0 &&
+                       job_.seat().world_size > 1 && patience_ > 0s;
+  applies ? look_.SetAfter(patience_ / 8) : look_.Cancel();
+}
+
+void RollCall::Look() {
+  const StoreServer& store = *store_.server();
+  if (!job_.has_ranks_running() || job_.attempt()->is_stopping()) return;
+  // A rank may connect more than once, so the count alone does not show that all have.
+  if (store.arrivals() >= job_.seat().world_size && !store.has_waiting_clients()) return;
+  const Instant now = Clock::now();
+  if (store.arrivals() > 0 && !first_arrival_at_) first_arrival_at_ = now;
+  if (!first_arrival_at_ || now < *first_arrival_at_ + patience_) {
+    return look_.SetAfter(spec_.arrival_warning / 8);
+  }
+  survey_.Ask("absent", 5s, [this, round = job_.state().round](const Survey::Answers& answers) {
+    if (round == job_.state().round && job_.has_ranks_running()) Report(answers);
+  });
+}
+
+Json RollCall::ListAbsent() const {
+  const std::set<std::string> connections = SocketsConnectedTo(job_.plan().master_port);
+  std::vector<int> absent;
+  for (int rank = 0; rank < spec_.ranks; ++rank) {
+    const auto is_connected = [&](const Process& process) {
+      return HoldsOneOf(process, connections);
+    };
+    if (std::ranges::none_of(keepers_.ProcessesOf(rank), is_connected)) {
+      absent.push_back(job_.seat().first_rank + rank);
+    }
+  }
+  return Json::Object{{"host", HostName()}, {"ranks", Encode(absent)}};
+}
+
+void RollCall::Report(const Survey::Answers& answers) {
+  std::vector<std::string> groups;
+  int64_t absent = 0;
+  for (const auto& [node_rank, answer] : answers) {
+    const auto ranks = Decoded<std::vector<int>>(answer["ranks"]);
+    if (ranks.empty()) continue;
+    absent += std::ssize(ranks);
+    groups.push_back(fmt::format("rank{} {} ({})", ranks.size() > 1 ? "s" : "",
+                                 FormatRanges({ranks.begin(), ranks.end()}, 8),
+                                 Printable(answer["host"].text().value_or(""))));
+  }
+  const int world_size = job_.seat().world_size;
+  if (absent == 0 || absent >= world_size) return;
+  const std::string message = fmt::format(
+      "training has not started: {} of {} ranks reached init_process_group, the first {} ago"
+      "\n  missing  {}\n  try      see what they are doing, and that they can reach {}",
+      world_size - absent, world_size, FormatDuration(Clock::now() - *first_arrival_at_),
+      JoinSome(groups, groups.size(), 8),
+      FormatEndpoint(spec_.store.host.empty() ? job_.plan().master_address : spec_.store.host,
+                     job_.plan().master_port));
+  console_.Say(message);
+  survey_.Tell(message);
+  patience_ = std::min<Duration>(4 * patience_, 24h * 365);
+  look_.SetAt(*first_arrival_at_ + patience_);
+}
+
+}  // namespace rankrun

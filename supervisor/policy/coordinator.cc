@@ -1,0 +1,368 @@
+#include "supervisor/policy/coordinator.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/exit_codes.h"
+#include "base/text.h"
+#include "signals/names.h"
+#include "supervisor/policy/attempt.h"
+
+namespace rankrun {
+namespace {
+
+// A shorter wait for other nodes is not worth a message.
+constexpr Duration kQuietWait = 2s;
+
+Cause LossOf(const Standing& node, const std::string& why) {
+  return {.kind = CauseKind::kNodeLost,
+          .exit_code = kExitLauncherFailed,
+          .host = node.host,
+          .what = fmt::format("lost node {} ({})", node.seat->node_rank, Printable(node.host)),
+          .details = {{"why", why}}};
+}
+
+// Each node times its ranks from its own start of the attempt, so no clocks are compared.
+bool IsBetterCause(const Cause& one, const Cause& other) {
+  if (one.rank == other.rank) return true;  // its node knows more by now
+  return std::tuple(one.blames_peer, one.after, one.rank) <
+         std::tuple(other.blames_peer, other.after, other.rank);
+}
+
+}  // namespace
+
+Coordinator::Coordinator(Rules rules, const Quorum& quorum, Instant now, std::optional<Plan> plan,
+                         const Standings& standings)
+    : rules_(std::move(rules)),
+      quorum_(quorum),
+      plan_(std::move(plan).value_or(Plan{.max_restarts = rules_.max_restarts})),
+      roster_(quorum, standings),
+      gathering_since_(now),
+      told_missing_at_(now) {
+  rules_.max_restarts = plan_.max_restarts;
+}
+
+void Coordinator::Hear(const NodeId& id, NodeState state, Instant now) {
+  roster_.Hear(id, std::move(state), now);
+}
+
+void Coordinator::Lose(const NodeId& id, std::string why, Instant last_known_at,
+                       Instant harmless_at) {
+  const auto found = roster_.entries().find(id);
+  if (found != roster_.entries().end() && found->second.seated() && !IsDone(found->second)) {
+    start_not_before_ = std::max(start_not_before_, harmless_at);
+  }
+  // A node's last words may be why the round ends.
+  if (found != roster_.entries().end() && found->second.state && found->second.state->leaving &&
+      plan_.phase != Phase::kOver) {
+    NoteLeavers();
+  }
+  roster_.Lose(id, std::move(why), last_known_at);
+}
+
+void Coordinator::Decide(Instant now) {
+  deadline_.reset();
+  if (plan_.phase == Phase::kOver) return;
+  deadline_ = roster_.Review(plan_.ledger.rounds > 0, now);
+  CatchUpWithNodes();
+  NoteLeavers();
+  NoteLosses(now);
+  if (in_round()) {
+    NoteReports(now);
+    NoteNewcomers();
+    Steer(now);
+  }
+  if (in_round()) {
+    if (AftermathIfDone()) ExcuseObstructed();
+    if (const auto aftermath = AftermathIfDone()) Conclude(Judge(*aftermath), now);
+  }
+  if (plan_.phase == Phase::kGathering) Gather(now);
+  roster_.Prune();
+}
+
+// After an outage, or a change of coordinator, nodes may know of later rounds than the plan does.
+void Coordinator::CatchUpWithNodes() {
+  for (const auto& [id, entry] : roster_.entries()) {
+    if (!entry.admitted || !entry.state || entry.state->ledger.rounds <= plan_.ledger.rounds)
+      continue;
+    plan_ = {.ledger = entry.state->ledger, .max_restarts = plan_.max_restarts};
+  }
+}
+
+void Coordinator::NoteLeavers() {
+  Findings& findings = plan_.findings;
+  for (auto& [id, entry] : roster_.entries()) {
+    if (!entry.state || !entry.state->leaving || entry.standing.has_left) continue;
+    const Interruption& leaving = *entry.state->leaving;
+    const bool hosts = entry.state->info.location.hosts && plan_.ledger.rounds > 0;
+    if ((entry.standing.seat || hosts) && roster_.CountAvailable() < quorum_.min) {
+      if (!findings.interruption) findings.interruption = leaving;
+      continue;
+    }
+    if (entry.standing.seat && in_round() && !findings.departure) {
+      findings.departure =
+          LossOf(entry.standing, "it was stopped by " + SignalName(leaving.signal));
+    }
+    // The rendezvous can move to another host only between rounds.
+    if (!findings.interruption && entry.state->done && !(in_round() && (hosts || !IsDone(entry)))) {
+      entry.standing.has_left = true;
+    }
+  }
+}
+
+void Coordinator::NoteLosses(Instant now) {
+  Findings& findings = plan_.findings;
+  for (auto& [id, entry] : roster_.entries()) {
+    if (entry.state || !entry.seated()) continue;
+    entry.standing.has_left = true;
+    if (!in_round() || findings.departure) continue;
+    findings.departure = LossOf(entry.standing, entry.absence);
+    if (started_at_) findings.departure->after = now - *started_at_;
+    findings.failure_came_first = culprit_known_at_ && *culprit_known_at_ < entry.last_known_at;
+  }
+}
+
+void Coordinator::NoteReports(Instant now) {
+  Findings& findings = plan_.findings;
+  // Ranks fail as their peers are stopped, which says nothing of the job.
+  if (!findings.newcomer.empty()) return;
+  for (const auto& [id, entry] : roster_.entries()) {
+    if (!entry.standing.seat || !entry.state || entry.state->round != plan_.ledger.rounds) continue;
+    if (entry.state->recycle && plan_.phase == Phase::kRunning && findings == Findings()) {
+      findings.recycle = entry.state->recycle;
+    }
+  }
+  for (const auto& [id, entry] : roster_.entries()) {
+    if (!entry.standing.seat || !entry.state || entry.state->round != plan_.ledger.rounds) continue;
+    const std::optional<Cause>& failure = entry.state->failure;
+    if (!failure || (findings.recycle && !IsMemoryKill(failure->kind))) continue;
+    if (!findings.failure || IsBetterCause(*failure, *findings.failure)) findings.failure = failure;
+  }
+  if (!findings.failure) return;
+  if (!first_failure_at_) first_failure_at_ = now;
+  if (!culprit_known_at_ && !findings.failure->blames_peer) culprit_known_at_ = now;
+}
+
+void Coordinator::NoteNewcomers() {
+  int seated = 0;
+  bool is_ending = plan_.phase > Phase::kRunning || plan_.findings != Findings();
+  for (const auto& [id, entry] : roster_.entries()) {
+    seated += entry.seated() ? 1 : 0;
+    is_ending |=
+        entry.seated() && entry.state->round == plan_.ledger.rounds && entry.state->succeeded;
+  }
+  for (auto& [id, entry] : roster_.entries()) {
+    if (!entry.available() || entry.standing.seat) continue;
+    if (seated >= quorum_.max) {
+      entry.standing.is_spare = true;
+    } else if (!is_ending) {
+      plan_.findings.newcomer = entry.standing.host.empty() ? "a node" : entry.standing.host;
+      return;
+    }
+  }
+}
+
+void Coordinator::Steer(Instant now) {
+  const Findings& findings = plan_.findings;
+  if (findings.interruption || findings.departure || !findings.newcomer.empty() ||
+      (findings.failure &&
+       (culprit_known_at_ ||
+        Reached(first_failure_at_.value_or(now) + Attempt::kWaitForCulprit, now)))) {
+    plan_.phase = Phase::kStopping;
+  } else if (findings.recycle && plan_.phase == Phase::kRunning) {
+    plan_.phase = Phase::kCheckpointing;
+  }
+  if (plan_.phase != Phase::kPreparing) return;
+  for (const auto& [id, entry] : roster_.entries()) {
+    if (!entry.seated() || entry.standing.seat->node_rank != 0) continue;
+    const NodeState& first = *entry.state;
+    if (first.store_round != plan_.ledger.rounds) return;
+    if (!first.store_error.empty()) return Finish({kExitLauncherFailed, {}, first.store_error});
+    plan_.phase = Phase::kRunning;
+    plan_.master_port = first.store_port;
+    ++plan_.ledger.attempts;
+    started_at_ = now;
+  }
+}
+
+bool Coordinator::IsDone(const Roster::Entry& entry) const {
+  return entry.state && entry.state->done && entry.state->round >= plan_.ledger.rounds;
+}
+
+std::optional<Aftermath> Coordinator::AftermathIfDone() const {
+  Aftermath aftermath;
+  for (const auto& [id, entry] : roster_.entries()) {
+    if (!entry.seated()) continue;
+    if (!IsDone(entry)) return std::nullopt;
+    const NodeState& state = *entry.state;
+    aftermath.lasted = std::max(aftermath.lasted, state.lasted);
+    aftermath.succeeded &= state.succeeded;
+    aftermath.none_saved &= state.none_saved;
+    if (state.obstacle.empty()) continue;
+    aftermath.obstacle = quorum_.max == 1
+                             ? state.obstacle
+                             : fmt::format("on {}, {}", Printable(state.info.host), state.obstacle);
+  }
+  return aftermath;
+}
+
+// A node with a stuck process or GPU is left out, if the job can do without it.
+void Coordinator::ExcuseObstructed() {
+  if (plan_.findings == Findings()) return;
+  for (auto& [id, entry] : roster_.entries()) {
+    if (!entry.seated() || entry.state->obstacle.empty() || entry.state->info.location.hosts ||
+        roster_.CountAvailable() <= quorum_.min) {
+      continue;
+    }
+    entry.standing.refusal = "it cannot take part again, because " + entry.state->obstacle;
+    entry.standing.has_left = true;
+  }
+}
+
+Sequel Coordinator::Judge(const Aftermath& aftermath) {
+  const Findings& findings = plan_.findings;
+  Ledger& ledger = plan_.ledger;
+  if (findings.interruption) {
+    // What a victim lost may be the node that was stopped, or one whose loss is yet to be noticed.
+    const bool is_victim = findings.failure && findings.failure->blames_peer && quorum_.max > 1;
+    return !is_victim && FailureOutranks(rules_, ledger, findings.failure, *findings.interruption)
+               ? AfterFailure(rules_, ledger, *findings.failure, aftermath)
+               : Sequel{VerdictOn(findings.interruption->cause)};
+  }
+  if (findings.departure) return AfterChangeOfNodes(aftermath);
+  if (findings.failure) return AfterFailure(rules_, ledger, *findings.failure, aftermath);
+  if (findings.recycle) return AfterRecycle(rules_, ledger, *findings.recycle, aftermath);
+  return aftermath.succeeded ? Sequel{Verdict()} : AfterChangeOfNodes(aftermath);
+}
+
+Sequel Coordinator::AfterChangeOfNodes(const Aftermath& aftermath) {
+  const Findings& findings = plan_.findings;
+  const int nodes = std::min(roster_.CountAvailable(), quorum_.max);
+  const bool may_go_on = nodes >= quorum_.min || (quorum_.elastic() && quorum_.replaceable);
+  if (may_go_on && aftermath.obstacle.empty()) {
+    ++plan_.ledger.reforms;
+    std::string note = nodes >= quorum_.min
+                           ? fmt::format("with {}, which spends no restart", Counted(nodes, "node"))
+                           : fmt::format("once there are {} nodes again", quorum_.min);
+    if (!findings.departure) {
+      note = fmt::format("{} has joined; the job starts again {}",
+                         findings.newcomer.empty() ? "a node" : Printable(findings.newcomer), note);
+    }
+    return {Interlude{plan_.ledger.rounds, Interlude::Kind::kReform, findings.departure, note}};
+  }
+  if (!findings.departure) {
+    return {Verdict{
+        kExitLauncherFailed, {}, "the job cannot start again, because " + aftermath.obstacle}};
+  }
+  Aftermath limited = aftermath;
+  if (!may_go_on && !quorum_.replaceable) limited.obstacle = "no node can take its place";
+  const bool failure_is_cause = findings.failure_came_first && findings.failure;
+  return AfterFailure(rules_, plan_.ledger,
+                      failure_is_cause ? *findings.failure : *findings.departure, limited);
+}
+
+void Coordinator::Conclude(const Sequel& sequel, Instant now) {
+  if (const auto* verdict = std::get_if<Verdict>(&sequel.next)) return Finish(*verdict);
+  const int available = roster_.CountAvailable();
+  plan_ = {.ledger = plan_.ledger,
+           .max_restarts = plan_.max_restarts,
+           .interlude = std::get<Interlude>(sequel.next),
+           .expected_nodes = available >= quorum_.min ? available : kMostNodes};
+  start_not_before_ = std::max(start_not_before_, now + sequel.delay);
+  gathering_since_ = told_missing_at_ = now;
+  started_at_ = first_failure_at_ = culprit_known_at_ = last_call_ends_at_ = std::nullopt;
+  told_missing_.clear();
+  NoteLeavers();
+}
+
+void Coordinator::Gather(Instant now) {
+  if (plan_.findings.interruption) return Finish(VerdictOn(plan_.findings.interruption->cause));
+  if (HostIsLeaving()) return;
+  const int available = roster_.CountAvailable();
+  if (available < quorum_.min) {
+    last_call_ends_at_.reset();
+    const Instant give_up_at = gathering_since_ + quorum_.join_timeout;
+    return Reached(give_up_at, now) ? GiveUpGathering() : TellWhoIsMissing(give_up_at, now);
+  }
+  if (!last_call_ends_at_) last_call_ends_at_ = now + quorum_.last_call;
+  if (available < std::min(quorum_.max, plan_.expected_nodes) &&
+      !Reached(*last_call_ends_at_, now)) {
+    return TellWhoIsMissing(*last_call_ends_at_, now);
+  }
+  const bool one_is_busy = std::ranges::any_of(roster_.entries(), [](const auto& one) {
+    return one.second.state && !one.second.state->done;
+  });
+  if (one_is_busy || !Reached(start_not_before_, now)) return;
+  plan_.phase = Phase::kPreparing;
+  plan_.master_address = roster_.AssignSeats();
+  plan_.waiting.clear();
+  ++plan_.ledger.rounds;
+  NoteNewcomers();
+}
+
+void Coordinator::TellWhoIsMissing(Instant give_up_or_start_at, Instant now) {
+  // Every node hears this, so a large job hears it less often.
+  const int available = roster_.CountAvailable();
+  if (!Reached(told_missing_at_ + kQuietWait * (told_missing_.empty() ? 1 : 1 + available / 64),
+               now)) {
+    return;
+  }
+  const std::string attendance = DescribeAttendance(roster_.Candidates(), quorum_);
+  if (attendance == told_missing_ && !Reached(told_missing_at_ + 1min, now)) return;
+  told_missing_ = attendance;
+  told_missing_at_ = now;
+  Reached(now + 1min, now);
+  plan_.waiting = fmt::format("waiting for nodes: {}; {} in {}", attendance,
+                              available < quorum_.min ? "giving up" : "starting without more",
+                              FormatDuration(give_up_or_start_at - now));
+}
+
+void Coordinator::GiveUpGathering() {
+  const std::string story = fmt::format("after {}: {}", FormatDuration(quorum_.join_timeout),
+                                        DescribeAttendance(roster_.Candidates(), quorum_));
+  if (!plan_.interlude || !plan_.interlude->cause) {
+    return Finish({kExitLauncherFailed,
+                   {},
+                   fmt::format("gave up waiting for nodes {}; start them, or raise --rdzv-conf "
+                               "join_timeout",
+                               story)});
+  }
+  Cause cause = *plan_.interlude->cause;
+  cause.details.push_back({"restart", "given up " + story});
+  Finish(VerdictOn(std::move(cause)));
+}
+
+void Coordinator::Finish(Verdict verdict) {
+  if (plan_.phase == Phase::kGathering && plan_.interlude) {  // what it announced did not happen
+    using Kind = Interlude::Kind;
+    Ledger& ledger = plan_.ledger;
+    const Kind kind = plan_.interlude->kind;
+    --(kind == Kind::kRestart   ? ledger.restarts
+       : kind == Kind::kRecycle ? ledger.recycles
+                                : ledger.reforms);
+  }
+  plan_.phase = Phase::kOver;
+  plan_.verdict = std::move(verdict);
+  plan_.waiting.clear();
+  deadline_.reset();
+}
+
+bool Coordinator::HostIsLeaving() const {
+  return std::ranges::any_of(roster_.entries(), [](const auto& one) {
+    const std::optional<NodeState>& state = one.second.state;
+    return state && state->leaving && state->info.location.hosts;
+  });
+}
+
+std::optional<NodeId> Coordinator::Successor() const {
+  if (plan_.phase != Phase::kGathering || plan_.ledger.rounds == 0) return std::nullopt;
+  const std::vector<Candidate> lineup = LineUp(roster_.Candidates(), quorum_.max);
+  return lineup.empty() ? std::nullopt : std::optional(lineup[0].id);
+}
+
+bool Coordinator::Reached(Instant when, Instant now) {
+  if (now < when) deadline_ = std::min(deadline_.value_or(when), when);
+  return now >= when;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "supervisor/policy/roster.h"
+#include "supervisor/policy/sequel.h"
+
+namespace rankrun {
+
+// Makes the decisions that are the whole job's: who takes part, when attempts start and stop, and
+// the verdict. One launcher runs it; on a single node, that one. Pure: no clock, no I/O.
+class Coordinator {
+ public:
+  // A plan and standings are those of the coordinator before it.
+  Coordinator(Rules rules, const Quorum& quorum, Instant now, std::optional<Plan> plan = {},
+              const Standings& standings = {});
+
+  // These only take note. Decide acts on them, and on the time.
+  void Hear(const NodeId& id, NodeState state, Instant now);
+  void Lose(const NodeId& id, std::string why, Instant last_known_at, Instant harmless_at);
+  void Decide(Instant now);
+
+  // When to call Decide if nothing is heard.
+  std::optional<Instant> deadline() const { return deadline_; }
+  const Plan& plan() const { return plan_; }
+  Standings standings() const { return roster_.standings(); }
+  // Who should host the rendezvous, if its host is leaving a job that goes on.
+  std::optional<NodeId> Successor() const;
+
+ private:
+  using Phase = Plan::Phase;
+
+  void CatchUpWithNodes();
+  void NoteLeavers();
+  void NoteLosses(Instant now);
+  void NoteReports(Instant now);
+  void NoteNewcomers();
+  void Steer(Instant now);
+  std::optional<Aftermath> AftermathIfDone() const;
+  void ExcuseObstructed();
+  Sequel Judge(const Aftermath& aftermath);
+  Sequel AfterChangeOfNodes(const Aftermath& aftermath);
+  void Conclude(const Sequel& sequel, Instant now);
+  void Gather(Instant now);
+  void TellWhoIsMissing(Instant give_up_or_start_at, Instant now);
+  void GiveUpGathering();
+  void Finish(Verdict verdict);
+
+  bool in_round() const { return plan_.phase > Phase::kGathering && plan_.phase < Phase::kOver; }
+  bool IsDone(const Roster::Entry& entry) const;
+  bool HostIsLeaving() const;
+  // Whether `when` has come. If not, Decide is due then.
+  bool Reached(Instant when, Instant now);
+
+  Rules rules_;
+  Quorum quorum_;
+  Plan plan_;
+  Roster roster_;
+  std::optional<Instant> deadline_;
+  Instant start_not_before_;
+  Instant gathering_since_;
+  std::optional<Instant> last_call_ends_at_;
+  std::optional<Instant> started_at_;
+  std::optional<Instant> first_failure_at_;
+  std::optional<Instant> culprit_known_at_;
+  Instant told_missing_at_;
+  std::string told_missing_;
+};
+
+}  // namespace rankrun

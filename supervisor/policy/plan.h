@@ -1,0 +1,133 @@
+#pragma once
+
+// What a job's nodes and its coordinator tell each other. Each says how things stand rather than
+// what has changed, so a message that is skipped or repeated does no harm, and any node can take
+// over as the coordinator from the last plan.
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "rendezvous/membership.h"
+#include "supervisor/policy/cause.h"
+
+namespace rankrun {
+
+// The job's counts.
+struct Ledger {
+  int rounds = 0;  // line-ups that were called; one that fell apart at once made no attempt
+  int attempts = 0;
+  int restarts = 0;
+  int recycles = 0;
+  int reforms = 0;
+  // In a row.
+  int quick_failures = 0;
+  int early_recycles = 0;
+  int futile_recycles = 0;
+
+  bool operator==(const Ledger&) const = default;
+};
+
+struct Recycle {
+  Cause cause;
+  bool climbed_steeply = false;
+
+  bool operator==(const Recycle&) const = default;
+};
+
+// A launcher's being told to stop.
+struct Interruption {
+  int signal = 0;
+  Cause cause;
+  Duration into_attempt{};
+
+  bool operator==(const Interruption&) const = default;
+};
+
+struct NodeState {
+  NodeInfo info;
+  Ledger ledger;  // as last heard
+  std::optional<Interruption> leaving;
+
+  // Of the last round in which it had a seat.
+  int round = 0;
+  bool done = true;  // none of its ranks runs, and it has cleaned up
+  bool succeeded = false;
+  bool none_saved = false;  // every rank died of the checkpoint signal
+  Duration lasted{};
+  std::optional<Cause> failure;
+  std::optional<Recycle> recycle;
+  std::string obstacle;  // why it must not start another attempt
+
+  // From node 0.
+  int store_round = 0;
+  int store_port = 0;
+  std::string store_error;
+
+  bool operator==(const NodeState&) const = default;
+};
+
+// What is known of why a round ends.
+struct Findings {
+  std::optional<Cause> failure;
+  std::optional<Recycle> recycle;
+  std::optional<Interruption> interruption;  // of a node that the job cannot do without
+  std::optional<Cause> departure;            // of a node that was lost, or that it can do without
+  bool failure_came_first = false;           // before the departure
+  std::string newcomer;
+
+  bool operator==(const Findings&) const = default;
+};
+
+// Why a round is followed by another.
+struct Interlude {
+  enum class Kind { kRestart, kRecycle, kReform };
+
+  int round = 0;
+  Kind kind = Kind::kRestart;
+  std::optional<Cause> cause;
+  std::string note;
+
+  bool operator==(const Interlude&) const = default;
+};
+
+// How the job ended.
+struct Verdict {
+  int exit_code = 0;
+  std::optional<Cause> cause;
+  std::string error;  // why rankrun could not run it
+
+  bool operator==(const Verdict&) const = default;
+};
+
+struct Plan {
+  enum class Phase { kGathering, kPreparing, kRunning, kCheckpointing, kStopping, kOver };
+
+  Phase phase = Phase::kGathering;
+  Ledger ledger;
+  int max_restarts = 0;
+  std::string master_address;
+  int master_port = 0;
+  Findings findings;
+  std::optional<Interlude> interlude;  // the latest
+  int expected_nodes = kMostNodes;     // so many make a last call needless
+  std::string waiting;                 // who is missing, once that is worth saying
+  Verdict verdict;
+
+  bool operator==(const Plan&) const = default;
+};
+
+// The coordinator's word on one node.
+struct Standing {
+  std::string host;
+  std::optional<Seat> seat;  // in the latest round
+  bool is_spare = false;
+  bool has_left = false;  // nothing more is expected of it
+  std::string refusal;
+
+  bool operator==(const Standing&) const = default;
+};
+
+using Standings = std::map<NodeId, Standing>;
+
+}  // namespace rankrun

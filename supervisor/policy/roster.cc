@@ -1,0 +1,107 @@
+#include "supervisor/policy/roster.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace rankrun {
+
+Roster::Roster(const Quorum& quorum, const Standings& inherited) : quorum_(quorum) {
+  for (const auto& [id, standing] : inherited) {
+    entries_[id] = {.standing = standing, .admitted = standing.seat && standing.refusal.empty()};
+  }
+}
+
+void Roster::Hear(const NodeId& id, NodeState state, Instant now) {
+  Entry& entry = entries_[id];
+  if (!entry.state) {
+    entry.arrival = ++arrivals_;
+    entry.arrived_at = now;
+  }
+  entry.standing.host = state.info.host;
+  entry.state = std::move(state);
+}
+
+void Roster::Lose(const NodeId& id, std::string why, Instant last_known_at) {
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return;
+  found->second.state.reset();
+  found->second.absence = std::move(why);
+  found->second.last_known_at = last_known_at;
+}
+
+std::optional<Instant> Roster::Review(bool job_has_begun, Instant now) {
+  std::map<int64_t, Entry*> newcomers;
+  for (auto& [id, entry] : entries_) {
+    if (entry.state && !entry.admitted && entry.standing.refusal.empty()) {
+      newcomers[entry.arrival] = &entry;
+    }
+  }
+  if (newcomers.empty()) return std::nullopt;
+  std::map<int, const Entry*> by_node_rank;
+  for (const auto& [id, entry] : entries_) {
+    if (entry.available() && entry.state->info.node_rank) {
+      by_node_rank[*entry.state->info.node_rank] = &entry;
+    }
+  }
+
+  std::optional<Instant> again_at;
+  for (const auto& [arrival, entry] : newcomers) {
+    const NodeInfo& info = entry->state->info;
+    std::string& refusal = entry->standing.refusal = ObjectionTo(info, quorum_);
+    if (!refusal.empty()) continue;
+    const Entry* holder =
+        info.node_rank ? by_node_rank.try_emplace(*info.node_rank, entry).first->second : entry;
+    const Instant patience_ends_at = entry->arrived_at + quorum_.silence + 3s;
+    if (holder == entry) {
+      entry->admitted = true;
+    } else if (job_has_begun && now < patience_ends_at) {
+      again_at = std::min(again_at.value_or(patience_ends_at), patience_ends_at);
+    } else {
+      refusal = fmt::format("node rank {} is taken by {}; give each node its own --node-rank",
+                            *info.node_rank, Printable(holder->standing.host));
+    }
+  }
+  return again_at;
+}
+
+void Roster::Prune() {
+  std::erase_if(entries_,
+                [](const auto& one) { return !one.second.state && !one.second.seated(); });
+}
+
+std::vector<Candidate> Roster::Candidates() const {
+  std::vector<Candidate> candidates;
+  for (const auto& [id, entry] : entries_) {
+    if (!entry.available()) continue;
+    const std::optional<Seat>& seat = entry.standing.seat;
+    candidates.push_back({id, &entry.state->info, entry.arrival,
+                          seat ? std::optional(seat->node_rank) : std::nullopt});
+  }
+  return candidates;
+}
+
+int Roster::CountAvailable() const {
+  return static_cast<int>(
+      std::ranges::count_if(entries_, [](const auto& one) { return one.second.available(); }));
+}
+
+std::string Roster::AssignSeats() {
+  const std::vector<Candidate> lineup = LineUp(Candidates(), quorum_.max);
+  for (auto& [id, entry] : entries_) entry.standing.seat.reset();
+  for (const Seat& seat : SeatsFor(lineup)) {
+    Standing& standing = entries_.at(lineup[seat.node_rank].id).standing;
+    standing.seat = seat;
+    standing.is_spare = false;
+  }
+  return AddressOfFirst(lineup);
+}
+
+Standings Roster::standings() const {
+  Standings standings;
+  for (const auto& [id, entry] : entries_)
+    standings.emplace_hint(standings.end(), id, entry.standing);
+  return standings;
+}
+
+}  // namespace rankrun

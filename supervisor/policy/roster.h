@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervisor/policy/plan.h"
+
+namespace rankrun {
+
+// The coordinator's list of nodes: what each last said, and where it stands. Pure.
+class Roster {
+ public:
+  struct Entry {
+    Standing standing;
+    std::optional<NodeState> state;  // none once it has gone
+    int64_t arrival = 0;
+    Instant arrived_at;
+    bool admitted = false;
+    std::string absence = "it has gone";
+    Instant last_known_at;
+
+    bool seated() const { return standing.seat && !standing.has_left; }
+    bool available() const { return admitted && state && !state->leaving && !standing.has_left; }
+  };
+
+  Roster(const Quorum& quorum, const Standings& inherited);
+
+  void Hear(const NodeId& id, NodeState state, Instant now);
+  void Lose(const NodeId& id, std::string why, Instant last_known_at);
+  // Admits or refuses newcomers. In a job that has begun, one whose node rank is taken may be that
+  // node's replacement, and waits until the old one is due to be lost. Returns when that is.
+  std::optional<Instant> Review(bool job_has_begun, Instant now);
+  // Forgets nodes that have gone and of which nothing is expected.
+  void Prune();
+
+  std::vector<Candidate> Candidates() const;
+  int CountAvailable() const;
+  // Returns the address of node 0.
+  std::string AssignSeats();
+  Standings standings() const;
+
+  std::map<NodeId, Entry>& entries() { return entries_; }
+  const std::map<NodeId, Entry>& entries() const { return entries_; }
+
+ private:
+  Quorum quorum_;
+  std::map<NodeId, Entry> entries_;
+  int64_t arrivals_ = 0;
+};
+
+}  // namespace rankrun
