@@ -11,6 +11,7 @@ namespace {
 constexpr size_t kReplyBacklog = 1 * kMiB;
 // Past this total, connections that hold more than a small buffer are dropped.
 constexpr Bytes kMostBuffered = 1 * kGiB;
+constexpr int kReadsInOneTurn = 16;
 constexpr Duration kSilenceOfTorch20 = 300ms;
 
 // A byte queue that gives its memory back when it empties.
@@ -88,16 +89,20 @@ void StoreServer::Adopt(Fd connection) {
 }
 
 void StoreServer::Receive(Store::Client client) {
-  Connection& connection = *connections_.at(client);
   char chunk[64 * kKiB];
-  const ssize_t got = recv(connection.fd.get(), chunk, sizeof chunk, 0);
-  if (got > 0) {
+  // A client's next request is often there by the time one is served, and reading it at once saves
+  // a turn of the loop.
+  for (int reads = 0; reads < kReadsInOneTurn; ++reads) {
+    const auto found = connections_.find(client);
+    if (found == connections_.end() || (reads > 0 && found->second->held_back)) return;
+    Connection& connection = *found->second;
+    const ssize_t got = recv(connection.fd.get(), chunk, sizeof chunk, 0);
+    if (got < 0 && errno == EAGAIN) return;
+    if (got <= 0) return Drop(client);
     connection.input.Append({chunk, static_cast<size_t>(got)});
     connection.silence.reset();
     Serve(client);
     FlushQueued();
-  } else if (got == 0 || errno != EAGAIN) {
-    Drop(client);
   }
 }
 

@@ -51,6 +51,7 @@ class Supervisor {
 
   Result<int> Run(const RunScope& scope) {
     RANKRUN_TRY(Prepare(scope));
+    if (!spec_.is_alone()) keepers_->SpawnKeepersEarly();
     cluster_.Start();
     loop_.Run();
     gpus_.reset();

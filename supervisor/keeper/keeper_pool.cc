@@ -87,6 +87,10 @@ Status KeeperPool::SpawnKeeper(int rank) {
   return kOk;
 }
 
+void KeeperPool::SpawnKeepersEarly() {
+  for (int rank = 0; rank < options_.ranks && SpawnKeeper(rank);) ++rank;
+}
+
 Status KeeperPool::SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams) {
   Slot& slot = slots_[rank];
   if (slot.keeper == 0) RANKRUN_TRY(SpawnKeeper(rank));

@@ -44,6 +44,8 @@ class KeeperPool {
   KeeperPool(EventLoop& loop, Options options, std::function<void(Event)> on_event);
   ~KeeperPool();
 
+  // Makes use of a wait for other nodes. A keeper that fails is tried again by StartRank.
+  void SpawnKeepersEarly();
   void StartRank(int rank, const RankCommand& command, PerStream<Fd> streams);
   // Reports a start that failed before it got here, in the same way as one that fails later.
   void FailToStart(event::StartFailed failure);

@@ -22,6 +22,7 @@ constexpr Duration kFirstWalkInterval = 10ms;
 constexpr Duration kWalkInterval = 1s;
 constexpr int kWalkSpacing = 1000;
 constexpr pid_t kMostNewPids = 512;
+constexpr Duration kCostOfNewPid = 10us;
 constexpr Duration kIntervalOfBusyJournal = 100ms;
 constexpr Duration kPidsRemembered = 1min;
 constexpr Duration kShmRemembered = 5s;
@@ -114,7 +115,7 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
     });
   }
 
-  // False if they cannot be told, or are too many.
+  // False if they cannot be told, or a walk is cheaper, as on a machine where others fork a lot.
   bool AdoptNewProcesses() {
     char text[16];
     const ssize_t length = pread(last_pid_file_.get(), text, sizeof text, 0);
@@ -122,7 +123,7 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
         ToNumber<pid_t>(Trim({text, static_cast<size_t>(std::max<ssize_t>(length, 0))}))
             .value_or(0);
     const pid_t first = std::exchange(last_pid_, last);
-    if (last == 0 || last < first || last - first > kMostNewPids) return false;
+    if (last == 0 || last < first || last - first > std::clamp<int64_t>(walk_cost_ / kCostOfNewPid, 8, kMostNewPids)) return false;
     // The one that was last before is looked at again: it may have been only half made.
     for (pid_t pid = std::exchange(saw_new_pids_, last > first) ? first : first + 1; pid <= last;
          ++pid) {
@@ -143,10 +144,10 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
         ClaimObjectsOf(WithoutJournal(rank.meter.Processes()), journal_->path(), number);
     }
     walk_interval_ = std::min(2 * walk_interval_, kWalkInterval);
-    const Duration cost = Clock::now() - began;
+    walk_cost_ = Clock::now() - began;
     walk_at_ = began + (walk_interval_ < kWalkInterval
                             ? walk_interval_
-                            : std::clamp<Duration>(cost * kWalkSpacing, kWalkInterval, 10s));
+                            : std::clamp<Duration>(walk_cost_ * kWalkSpacing, kWalkInterval, 10s));
   }
 
   Instant Sample() {
@@ -194,6 +195,7 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
   std::shared_ptr<Journal> journal_;
   int attempt_ = 0;
   Duration walk_interval_{};
+  Duration walk_cost_{};
   Instant walk_at_;
   Instant published_at_;
   Fd last_pid_file_{open("/proc/sys/kernel/ns_last_pid", O_RDONLY | O_CLOEXEC)};
