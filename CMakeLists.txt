@@ -33,6 +33,8 @@ if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
 endif()
 find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
+find_path(YAML_CPP_INCLUDE_DIR yaml-cpp/parser.h REQUIRED)
+find_library(YAML_CPP_LIBRARY NAMES libyaml-cpp.a yaml-cpp REQUIRED)
 
 # What rankrun loads into ranks. The build tree mirrors an installation's lib/rankrun.
 set(RANKRUN_SUPPORT_DIR "${PROJECT_BINARY_DIR}/lib/rankrun")
@@ -44,9 +46,11 @@ add_subdirectory(signals)
 add_subdirectory(rendezvous)
 add_subdirectory(supervisor)
 add_subdirectory(launcher)
+add_subdirectory(gpucheck)
 
 install(TARGETS rankrun RUNTIME DESTINATION bin)
-install(DIRECTORY "${RANKRUN_SUPPORT_DIR}" DESTINATION lib PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY "${RANKRUN_SUPPORT_DIR}" DESTINATION lib USE_SOURCE_PERMISSIONS
+  PATTERN __pycache__ EXCLUDE)
 
 if(RANKRUN_TESTS)
   add_subdirectory(tests)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/json_fields.h"
 #include "base/text.h"
 
 namespace rankrun {
@@ -26,48 +27,15 @@ const Gpu* FindGpu(const std::vector<Gpu>& all, std::string_view entry) {
 
 }  // namespace
 
-Json ToJson(const GpuSnapshot& snapshot) {
-  Json::Array gpus;
-  for (const Gpu& gpu : snapshot.gpus) {
-    Json::Array processes;
-    for (const GpuProcess& process : gpu.processes) {
-      processes.emplace_back(Json::Object{{"pid", process.pid}, {"used", process.used}});
-    }
-    gpus.emplace_back(Json::Object{{"index", gpu.index},
-                                   {"uuid", gpu.uuid},
-                                   {"pci_address", gpu.pci_address},
-                                   {"minor", gpu.minor},
-                                   {"total", gpu.total},
-                                   {"used", gpu.used},
-                                   {"mig_uuids", gpu.mig_uuids},
-                                   {"processes", std::move(processes)},
-                                   {"listing_problem", gpu.listing_problem}});
-  }
-  return Json::Object{{"gpus", std::move(gpus)},
-                      {"problem", snapshot.problem},
-                      {"driver_failed", snapshot.driver_failed}};
-}
+RANKRUN_FIELDS(GpuProcess, pid, used)
+RANKRUN_FIELDS(Gpu, index, uuid, pci_address, minor, total, used, mig_uuids, processes,
+               listing_problem)
+RANKRUN_FIELDS(XidEvent, gpu, number)
+RANKRUN_FIELDS(GpuSnapshot, gpus, problem, driver_failed, xids)
 
-GpuSnapshot GpuSnapshotFromJson(const Json& json) {
-  GpuSnapshot snapshot{.problem = json["problem"].text().value_or(""),
-                       .driver_failed = json["driver_failed"].boolean().value_or(false)};
-  for (const Json& item : json["gpus"].items()) {
-    Gpu gpu{.index = static_cast<int>(item["index"].integer().value_or(0)),
-            .uuid = item["uuid"].text().value_or(""),
-            .pci_address = item["pci_address"].text().value_or(""),
-            .minor = item["minor"].integer(),
-            .total = item["total"].integer(),
-            .used = item["used"].integer(),
-            .mig_uuids = item["mig_uuids"].texts(),
-            .listing_problem = item["listing_problem"].text().value_or("")};
-    for (const Json& process : item["processes"].items()) {
-      gpu.processes.push_back(
-          {static_cast<pid_t>(process["pid"].integer().value_or(0)), process["used"].integer()});
-    }
-    snapshot.gpus.push_back(std::move(gpu));
-  }
-  return snapshot;
-}
+Json ToJson(const GpuSnapshot& snapshot) { return Encode(snapshot); }
+
+GpuSnapshot GpuSnapshotFromJson(const Json& json) { return Decoded<GpuSnapshot>(json); }
 
 std::vector<Gpu> VisibleGpus(const std::vector<Gpu>& all,
                              const std::optional<std::string>& visible_devices) {

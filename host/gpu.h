@@ -29,11 +29,17 @@ struct Gpu {
   std::string listing_problem;  // why `processes` may lack some
 };
 
+struct XidEvent {
+  int gpu = 0;
+  int number = 0;
+};
+
 // What the driver said at one moment.
 struct GpuSnapshot {
   std::vector<Gpu> gpus;
   std::string problem;         // why there are none
   bool driver_failed = false;  // there is a driver, but it gives no answer
+  std::vector<XidEvent> xids;  // since the snapshot before
 };
 
 Json ToJson(const GpuSnapshot& snapshot);

@@ -13,19 +13,18 @@ namespace {
 
 std::string ProgramFolder() { return ParentOf(ReadLink("/proc/self/exe").value_or("/")); }
 
-// A link to rankrun in an environment's bin counts as installed there.
-std::string FolderAsInvoked() {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto* invoked = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
-  return invoked == nullptr ? ProgramFolder() : ParentOf(AbsolutePath(invoked));
-}
-
 // /usr/bin has a Python too, but a rankrun there must not override an activated environment.
 bool IsSystemFolder(const std::string& folder) {
   return folder == "/bin" || folder == "/usr/bin" || folder == "/usr/local/bin";
 }
 
 }  // namespace
+
+std::string PathAsInvoked() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* invoked = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  return invoked == nullptr ? ReadLink("/proc/self/exe").value_or("/") : AbsolutePath(invoked);
+}
 
 std::optional<std::string> FindSupportFile(const std::string& name) {
   const std::string folder = ProgramFolder();
@@ -41,7 +40,7 @@ Result<Interpreter> FindPython(const Environment& environment) {
     return Interpreter{*chosen, "PYTHON_EXEC"};
   }
   const std::vector<std::string> names = {"python", "python3"};
-  for (const std::string& folder : {FolderAsInvoked(), ProgramFolder()}) {
+  for (const std::string& folder : {ParentOf(PathAsInvoked()), ProgramFolder()}) {
     if (IsSystemFolder(folder)) continue;
     for (const std::string& name : names) {
       if (const auto path = FindProgram(fmt::format("{}/{}", folder, name), environment)) {
@@ -50,7 +49,7 @@ Result<Interpreter> FindPython(const Environment& environment) {
     }
   }
   // Folder by folder, so that an early python3 wins over a late python.
-  const std::string folders = Lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin");
+  const std::string folders = SearchPath(environment);
   for (const std::string_view folder : Split(folders, ':')) {
     for (const std::string& name : names) {
       if (const auto path = FindProgram(name, {{"PATH", std::string(folder)}})) {

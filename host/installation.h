@@ -8,6 +8,9 @@
 
 namespace rankrun {
 
+// Not through links: one in an environment's bin counts as an installation there.
+std::string PathAsInvoked();
+
 // A file that rankrun loads into ranks, in lib/rankrun of its installation or build tree.
 std::optional<std::string> FindSupportFile(const std::string& name);
 

@@ -97,10 +97,12 @@ std::optional<MemoryPool> MemoryPools::ReadCgroup(const std::string& folder,
   const auto field = [&](const std::string& key) {
     return FindAmount(stat, v2 ? key : "total_" + key).value_or(0);
   };
-  MemoryPool pool{.cgroup = folder == place_->mount ? "/" : folder.substr(place_->mount.size()),
-                  .limit = *limit,
-                  .anonymous = field(v2 ? "anon" : "rss"),
-                  .shared = field("shmem")};
+  MemoryPool pool{
+      .name = "the cgroup " + (folder == place_->mount ? "/" : folder.substr(place_->mount.size())),
+      .is_machine = false,
+      .limit = *limit,
+      .anonymous = field(v2 ? "anon" : "rss"),
+      .shared = field("shmem")};
   // Summed from what cannot be reclaimed. Usage less cache would count cache that is between lists.
   const Bytes used = pool.anonymous + pool.shared + field("kernel_stack") + field("pagetables") +
                      field("slab_unreclaimable") + field("sock");

@@ -10,14 +10,12 @@ namespace rankrun {
 
 // Memory that can run out: the machine's, or that of a cgroup above this process.
 struct MemoryPool {
-  std::string cgroup;  // empty for the machine
+  std::string name = "the machine";  // or "the cgroup /slurm/job_7"
+  bool is_machine = true;
   Bytes limit = 0;
   Bytes available = 0;  // page cache and free swap are available
   Bytes anonymous = 0;
   Bytes shared = 0;
-
-  // "the machine", "the cgroup /slurm/job_7".
-  std::string name() const { return cgroup.empty() ? "the machine" : "the cgroup " + cgroup; }
 };
 
 struct CgroupPlace {

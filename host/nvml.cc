@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "base/text.h"
 #include "host/nvml_abi.h"
@@ -58,10 +59,12 @@ class Driver {
     } else if (const int code = CallNewest("nvmlInit", {"_v2", ""}); code != nvml::kSuccess) {
       problem_ = "the NVIDIA driver cannot be used: " + Meaning(code);
       failed_ = code != nvml::kDriverNotLoaded;
+    } else if (Call("nvmlEventSetCreate", &events_) != nvml::kSuccess) {
+      events_ = nullptr;
     }
   }
 
-  GpuSnapshot Snapshot() const {
+  GpuSnapshot Snapshot() {
     if (!problem_.empty()) return {.problem = problem_, .driver_failed = failed_};
     GpuSnapshot snapshot;
     unsigned count = 0;
@@ -71,13 +74,28 @@ class Driver {
       // The count includes GPUs that this user may not open.
       if (CallNewest("nvmlDeviceGetHandleByIndex", {"_v2", ""}, index, &device) == nvml::kSuccess) {
         snapshot.gpus.push_back(Describe(device, static_cast<int>(index)));
+        if (events_ != nullptr && watched_.emplace(device, index).second) {
+          Call("nvmlDeviceRegisterEvents", device, nvml::kXidEvents, events_);
+        }
       }
     }
     if (snapshot.gpus.empty()) snapshot.problem = "the NVIDIA driver shows no GPU";
+    snapshot.xids = TakeXids();
     return snapshot;
   }
 
  private:
+  std::vector<XidEvent> TakeXids() const {
+    std::vector<XidEvent> xids;
+    for (unsigned taken = 0; events_ != nullptr && taken < kMostDevices; ++taken) {
+      nvml::Event event{};
+      if (CallNewest("nvmlEventSetWait", {"_v2", ""}, events_, &event, 0U) != nvml::kSuccess) break;
+      const auto gpu = watched_.find(event.device);
+      if (gpu != watched_.end()) xids.push_back({gpu->second, static_cast<int>(event.data)});
+    }
+    return xids;
+  }
+
   template <typename... Args>
   int Call(const std::string& name, Args... args) const {
     void* function = dlsym(library_, name.c_str());
@@ -189,6 +207,8 @@ class Driver {
   }
 
   void* library_;
+  void* events_ = nullptr;
+  std::map<nvml::Device, int> watched_;
   std::string problem_;
   bool failed_ = false;
 };
@@ -196,8 +216,8 @@ class Driver {
 }  // namespace
 
 GpuSnapshot QueryNvml() {
-  static const Driver kDriver;  // initialised once: doing so for each sample stalls the GPU
-  return kDriver.Snapshot();
+  static Driver driver;  // initialised once: doing so for each sample stalls the GPU
+  return driver.Snapshot();
 }
 
 }  // namespace rankrun

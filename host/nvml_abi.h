@@ -37,6 +37,16 @@ struct PciInfo {
   char bus_id[32];
 };
 
+inline constexpr uint64_t kXidEvents = 8;
+
+struct Event {
+  Device device;
+  uint64_t type;
+  uint64_t data;
+  uint32_t gpu_instance;
+  uint32_t compute_instance;
+};
+
 // Every version of the process record starts like this; they differ in length.
 struct ProcessHead {
   uint32_t pid;

@@ -44,10 +44,15 @@ std::vector<std::string> GroupsIn(const std::string& folder) {
 
 }  // namespace
 
-std::optional<RankCgroups> RankCgroups::Create(int ranks) {
+std::optional<std::string> RankCgroups::FindDelegated() {
   const std::optional<CgroupPlace> place = FindMemoryCgroup();
   if (!place || !place->v2 || !IsDelegated(place->folder)) return std::nullopt;
-  const std::string& own = place->folder;
+  return place->folder;
+}
+
+std::optional<RankCgroups> RankCgroups::Create(int ranks) {
+  const std::string own = FindDelegated().value_or("");
+  if (own.empty()) return std::nullopt;
   RankCgroups groups{fmt::format("{}/rankrun-{}", own, RandomName(8))};
   bool made = MakeFolders(groups.folder + "/launcher") &&
               Write(groups.folder, "launcher/cgroup.procs", "0");

@@ -17,6 +17,8 @@ struct RankCgroups {
   std::string folder;
   bool enabled_memory = false;  // in `own`, which is to be undone
 
+  // `own`, if it is delegated.
+  static std::optional<std::string> FindDelegated();
   // Moves the calling process.
   static std::optional<RankCgroups> Create(int ranks);
   // Kills what is in the ranks' groups, and puts `own` back as it was.

@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -147,6 +148,10 @@ SpawnRequest HelperRequest(const std::string& role, int socket_fd) {
           .unblocks_signals = false};
 }
 
+std::string SearchPath(const Environment& environment) {
+  return Lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin");
+}
+
 Result<std::string> FindProgram(const std::string& name, const Environment& environment) {
   if (Contains(name, "/")) {
     RANKRUN_TRY(CheckExecutable(name));
@@ -155,7 +160,7 @@ Result<std::string> FindProgram(const std::string& name, const Environment& envi
   Error error{"it is not on PATH", ENOENT};
   if (Exists(name) && !IsFolder(name))
     error.message += "; write ./" + Printable(name) + " for the file here";
-  const std::string folders = Lookup(environment, "PATH").value_or("/usr/local/bin:/usr/bin:/bin");
+  const std::string folders = SearchPath(environment);
   for (const std::string_view folder : Split(folders, ':')) {
     const std::string path = fmt::format("{}/{}", folder.empty() ? "." : folder, name);
     const Status usable = CheckExecutable(path);
@@ -163,6 +168,14 @@ Result<std::string> FindProgram(const std::string& name, const Environment& envi
     if (usable.error().number == EACCES && Exists(path)) error = usable.error();
   }
   return error;
+}
+
+int64_t RaiseOpenFileLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const auto inherited = static_cast<int64_t>(std::exchange(limit.rlim_cur, limit.rlim_max));
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return inherited;
 }
 
 std::vector<int> InheritedFds() {

@@ -1,9 +1,13 @@
 add_library(rankrun_launcher STATIC
-  clean.cc clean_report.cc
+  job_file/job_file.cc job_file/schema.cc job_file/yaml.cc
+  slurm/defaults.cc slurm/node_list.cc slurm/requeue.cc slurm/srun_line.cc slurm/step.cc
+  slurm/wrapper.cc slurm/wrapper_link.cc
+  clean.cc clean_report.cc doctor.cc subcommand.cc
   command_line.cc completion.cc devices.cc dry_run.cc help.cc options.cc resolve.cc resolve_nodes.cc
   settings.cc
   values.cc)
-target_link_libraries(rankrun_launcher PUBLIC rankrun_supervisor PRIVATE CLI11::CLI11)
+target_link_libraries(rankrun_launcher PUBLIC rankrun_supervisor PRIVATE CLI11::CLI11 "${YAML_CPP_LIBRARY}")
+target_include_directories(rankrun_launcher SYSTEM PRIVATE "${YAML_CPP_INCLUDE_DIR}")
 
 add_executable(rankrun main.cc)
 target_compile_definitions(rankrun PRIVATE RANKRUN_VERSION="${PROJECT_VERSION}")

@@ -12,7 +12,6 @@
 #include "base/text.h"
 #include "host/gpu_probe.h"
 #include "launcher/clean_report.h"
-#include "launcher/help.h"
 
 namespace rankrun {
 namespace {
@@ -63,48 +62,60 @@ void RemoveStrays(CleanResult& result) {
   result.stray_cleanup.ipc = Sweep(listed, {});
 }
 
-}  // namespace
-
-int RunClean(const std::vector<std::string>& arguments) {
+Result<int> RunClean(const Arguments& arguments) {
   const Environment environment = CurrentEnvironment();
-  const Result<CleanOptions> options = ParseCleanOptions(arguments);
-  const Status ready = !options ? options.error() : BecomeUser(options->uid, environment);
-  if (!ready) {
-    SayNow(ready.error().message);
-    return kExitUsage;
-  }
-  if (!options->help.empty())
-    return WriteAll(STDOUT_FILENO, options->help) ? 0 : kExitLauncherFailed;
+  RANKRUN_TRY(BecomeUser(arguments.Last("uid"), environment));
+  const bool dry_run = arguments.Has("dry-run");
+  const bool json = arguments.Has("json");
+  const std::vector<std::string> keep_patterns = arguments.All("keep-shm");
   if (const Status usable = CheckProcIsOurs(); !usable) {
     SayNow(usable.error().message);
     return kExitLauncherFailed;
   }
 
-  CleanResult result{.dry_run = options->dry_run};
-  result.runs =
-      FinishDeadRuns(environment, options->keep_patterns, kKillPatience, options->dry_run);
+  CleanResult result{.dry_run = dry_run};
+  result.runs = FinishDeadRuns(environment, keep_patterns, kKillPatience, dry_run);
   result.stray_processes = FindStrayProcesses({}, result.runs);
   if (!result.stray_processes.empty()) {  // only their sizes need the driver
     result.stray_processes = FindStrayProcesses(SnapshotGpus(kDriverPatience), result.runs);
   }
-  result.stray_objects = FindStrayObjects(result.runs, options->keep_patterns);
+  result.stray_objects = FindStrayObjects(result.runs, keep_patterns);
 
   const auto print = [&](const std::string& text) {
-    if (!options->json) (void)WriteAll(STDOUT_FILENO, text);
+    if (!json) (void)WriteAll(STDOUT_FILENO, text);
   };
   print(DescribeFindings(result));
   if (!result.stray_processes.empty() || !result.stray_objects.empty()) {
-    const bool can_ask = !options->json && isatty(STDIN_FILENO) == 1 && isatty(STDOUT_FILENO) == 1;
-    if (!options->dry_run && (options->yes || (can_ask && Confirm()))) RemoveStrays(result);
+    const bool can_ask = !json && isatty(STDIN_FILENO) == 1 && isatty(STDOUT_FILENO) == 1;
+    if (!dry_run && (arguments.Has("yes") || (can_ask && Confirm()))) RemoveStrays(result);
     print(DescribeStrayOutcome(result));
   }
-  if (options->json) (void)WriteAll(STDOUT_FILENO, ToJson(result).Pretty());
+  if (json) (void)WriteAll(STDOUT_FILENO, ToJson(result).Pretty());
 
   const bool survived = !result.stray_cleanup.survivors.empty() ||
                         std::ranges::any_of(result.runs, [](const FoundRun& run) {
                           return !run.cleanup.survivors.empty();
                         });
   return survived ? kExitSomethingSurvived : 0;
+}
+
+}  // namespace
+
+Subcommand CleanSubcommand() {
+  return {"clean",
+          "[FLAGS]",
+          "clean up after dead runs",
+          "Ends the processes and removes the shared memory of your runs whose launcher was "
+          "killed. It also\n"
+          "lists GPU holders and /dev/shm files that other launchers left, and asks before it "
+          "removes those.",
+          {{"dry-run", "", "Show what would be done, and do nothing"},
+           {"json", "", "Print JSON, and ask nothing"},
+           {"yes", "", "Also remove what other launchers left, without asking", 'y'},
+           {"keep-shm", "GLOB", "Shared memory and semaphores to leave"},
+           {"uid", "UID", "As root, clean for this user (default: SLURM_JOB_UID)"}},
+          0,
+          RunClean};
 }
 
 }  // namespace rankrun

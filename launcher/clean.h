@@ -1,11 +1,9 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include "launcher/subcommand.h"
 
 namespace rankrun {
 
-// `rankrun clean`, given the arguments after that word. Returns the exit status.
-int RunClean(const std::vector<std::string>& arguments);
+Subcommand CleanSubcommand();
 
 }  // namespace rankrun

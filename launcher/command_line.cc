@@ -80,7 +80,8 @@ class Parser {
     const size_t equals = word.find('=');
     RANKRUN_ASSIGN(const Option* option, FindLongOption(word.substr(0, equals), line_.mode));
     if (equals == std::string_view::npos) return Add(*option, std::nullopt);
-    if (option->is_switch()) return Fail("{0} takes no value; write just {0}", option->flag());
+    if (option->is_switch() && !option->Has(Option::kMayHaveValue))
+      return Fail("{0} takes no value; write just {0}", option->flag());
     return Add(*option, word.substr(equals + 1));
   }
 
@@ -105,12 +106,9 @@ class Parser {
 
   Status Add(const Option& option, std::optional<std::string_view> value) {
     if (!option.AppliesTo(line_.mode)) {
-      return Fail("{} {}", option.flag(),
-                  option.Has(Option::kLaunchOnly)
-                      ? "belongs to `rankrun launch`; leave it out, or put launch first"
-                      : "is not for `rankrun exec`, which starts no ranks; leave out one of them");
+      return Fail("{} {}", option.flag(), option.WhyNotHere());
     }
-    if (option.is_switch()) value = "1";
+    if (option.is_switch() && !value) value = "1";
     if (!value && (next_ == end_ || LooksLikeFlag(*next_))) {
       return Fail("{} needs a value ({}); is a shell variable unset?", option.flag(),
                   option.value_name);

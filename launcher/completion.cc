@@ -2,12 +2,11 @@
 
 #include "base/text.h"
 #include "launcher/options.h"
+#include "launcher/subcommand.h"
 #include "launcher/values.h"
 
 namespace rankrun {
 namespace {
-
-constexpr const char* kSubcommands = "launch exec clean";
 
 std::string ForBash() {
   std::string flags;
@@ -30,7 +29,7 @@ std::string ForBash() {
 }}
 complete -o default -F _rankrun rankrun
 )sh",
-                     cases, Trim(flags), kSubcommands);
+                     cases, Trim(flags), Join(SubcommandNames(), " "));
 }
 
 std::string ForZsh() {

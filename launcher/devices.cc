@@ -1,13 +1,10 @@
 #include "launcher/devices.h"
 
-#include <sys/wait.h>
-
-#include "base/fd.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "host/command.h"
 #include "host/gpu_probe.h"
 #include "host/installation.h"
-#include "host/spawn.h"
 
 namespace rankrun {
 namespace {
@@ -33,21 +30,9 @@ const GpuSnapshot& Devices::Visible() {
 // Other makers' accelerators are counted by the job's own PyTorch, in a process of its own.
 int Devices::AskTorch(const std::string& module) const {
   const Result<Interpreter> python = FindPython(environment_);
-  const Result<std::string> program =
-      python ? FindProgram(python->name, environment_) : python.error();
-  Result<Pipe> answer = MakePipe();
-  if (!program || !answer) return 0;
-  const Result<pid_t> pid =
-      Spawn({.program = *program,
-             .argv = {python->name, "-c",
-                      fmt::format("import torch; print(torch.{}.device_count())", module)},
-             .environment = ToEntries(environment_),
-             .streams = {kInheritStream, answer->write.get(), kInheritStream},
-             .dies_with_parent = true});
-  if (!pid) return 0;
-  answer->write.Reset();
-  const std::string printed = ReadAll(answer->read.get(), kMiB).value_or("");
-  waitpid(*pid, nullptr, 0);
+  if (!python) return 0;
+  const std::string code = fmt::format("import torch; print(torch.{}.device_count())", module);
+  const std::string printed = OutputOf({python->name, "-c", code}, environment_, 5min).value_or("");
   return ToNumber<int>(Split(Trim(printed), '\n').back()).value_or(0);
 }
 

@@ -54,10 +54,12 @@ std::string DescribeRank(const JobSpec& spec, int rank) {
   text += fmt::format("  {}\n", Join(words, " "));
   if (!command->cpus.empty()) text += fmt::format("  # on CPUs {}\n", FormatRanges(command->cpus));
   // Inherited variables stay unprinted: they may hold secrets.
+  const Environment inherited = CurrentEnvironment();
   for (const auto& [name, value] : command->environment) {
+    if (name == "RANKRUN_TOKEN") continue;
     if (!spec.is_alone() && std::ranges::count(kSeatVariables, name) > 0) {
       text += fmt::format("  {}=<once the nodes have met>\n", name);
-    } else if (Lookup(spec.environment, name) != value) {
+    } else if (Lookup(inherited, name) != value) {
       text += fmt::format("  {}={}\n", name, Shown(value));
     }
   }

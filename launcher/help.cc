@@ -16,7 +16,7 @@ constexpr const char* kUsage = R"(Usage:
   rankrun [FLAGS] SCRIPT [ARGS]         run a PyTorch job, as torchrun does
   rankrun launch [FLAGS] SCRIPT [ARGS]  the same, as python -m torch.distributed.launch does
   rankrun exec [FLAGS] -- COMMAND       supervise one command that starts its own ranks
-  rankrun clean [--dry-run] [--json]    clean up after dead runs; see rankrun clean --help
+  rankrun slurm [SRUN FLAGS] -- ...     run it on the nodes of a Slurm job
 )";
 
 constexpr const char* kFooter = R"(
@@ -27,12 +27,6 @@ Exit status: the failed rank's own; 128+N for signal N; 2 for bad usage; 125 if 
 126 or 127 if the program cannot be run; 137 if a memory budget or the node guard ended the job.
 
 Example: rankrun --nproc-per-node gpu --max-restarts 3 train.py --lr 3e-4
-)";
-
-constexpr const char* kCleanUsage = R"(Usage: rankrun clean [FLAGS]
-
-Ends the processes and removes the shared memory of your runs whose launcher was killed. It also
-lists GPU holders and /dev/shm files that other launchers left, and asks before it removes those.
 )";
 
 // CLI11's own layout differs from version to version, so this one is spelled out.
@@ -74,7 +68,12 @@ class Layout : public CLI::Formatter {
 std::string HelpText(Mode mode) {
   CLI::App app;
   app.set_help_flag();
-  app.formatter(std::make_shared<Layout>(kUsage, kFooter));
+  std::string usage = kUsage;
+  for (const Subcommand& subcommand : AllSubcommands()) {
+    usage += fmt::format("  rankrun {:<30}{}\n", subcommand.name + " " + subcommand.synopsis,
+                         subcommand.summary);
+  }
+  app.formatter(std::make_shared<Layout>(usage, kFooter));
   for (const Option& option : AllOptions()) {
     if (!option.AppliesTo(mode)) continue;
     const std::string letter = option.letter != 0 ? fmt::format("-{},", option.letter) : "";
@@ -86,36 +85,47 @@ std::string HelpText(Mode mode) {
   return app.help();
 }
 
-Result<CleanOptions> ParseCleanOptions(const std::vector<std::string>& arguments) {
-  CleanOptions options;
+Result<int> RunSubcommand(const Subcommand& subcommand, const std::vector<std::string>& words) {
+  const std::string& name = subcommand.name;
+  Arguments arguments;
   CLI::App app;
-  app.formatter(std::make_shared<Layout>(kCleanUsage, ""));
+  app.formatter(std::make_shared<Layout>(fmt::format("Usage: rankrun {} {}\n\n{}\n", name,
+                                                     subcommand.synopsis, subcommand.description),
+                                         ""));
   app.allow_extras();
-  app.add_flag("--dry-run,--dry_run", options.dry_run, "Show what would be done, and do nothing");
-  app.add_flag("--json", options.json, "Print JSON, and ask nothing");
-  app.add_flag("-y,--yes", options.yes, "Also remove what other launchers left, without asking");
-  app.add_option("--keep-shm,--keep_shm", options.keep_patterns,
-                 "Shared memory and semaphores to leave")
-      ->option_text("GLOB");
-  app.add_option_function<std::string>(
-         "--uid", [&](const std::string& uid) { options.uid = uid; },
-         "As root, clean for this user (default: SLURM_JOB_UID)")
-      ->option_text("UID");
-  try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::CallForHelp&) {
-    options.help = app.help();
-  } catch (const CLI::ParseError& error) {
-    return Fail("clean: {}; see rankrun clean --help", Printable(error.what()));
+  std::vector<std::string> known;
+  for (const SubcommandFlag& flag : subcommand.flags) {
+    std::string names = known.emplace_back("--" + flag.name);
+    if (Contains(flag.name, "-")) names += ",--" + ReplaceAll(flag.name, "-", "_");
+    if (flag.letter != 0) names += fmt::format(",-{}", flag.letter);
+    if (flag.value_name.empty()) {
+      app.add_flag_callback(
+          names, [&] { arguments.flags[flag.name] = {"1"}; }, flag.help);
+    } else {
+      app.add_option_function<std::vector<std::string>>(
+             names, [&](const auto& values) { arguments.flags[flag.name] = values; }, flag.help)
+          ->allow_extra_args(subcommand.most_operands == 0)
+          ->option_text(flag.value_name);
+    }
   }
-  if (app.remaining().empty()) return options;
-  std::vector<std::string> flags;
-  for (const CLI::Option* option : app.get_options())
-    flags.push_back("--" + option->get_lnames().front());
-  const std::string extra = app.remaining().front();
-  const std::optional<std::string> close = ClosestMatch(extra, flags);
-  return Fail("clean does not take {}; {}", Quoted(extra),
-              close ? fmt::format("did you mean {}?", *close) : "see rankrun clean --help");
+  try {
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+  } catch (const CLI::CallForHelp&) {
+    return Print(app.help());
+  } catch (const CLI::ParseError& error) {
+    return Fail("{0}: {1}; see rankrun {0} --help", name, Printable(error.what()));
+  }
+  for (const std::string& word : app.remaining()) {
+    if (!word.starts_with('-') && arguments.operands.size() < subcommand.most_operands) {
+      arguments.operands.push_back(word);
+      continue;
+    }
+    const std::optional<std::string> close = ClosestMatch(word, known);
+    return Fail("{} does not take {}; {}", name, Quoted(word),
+                close ? fmt::format("did you mean {}?", *close)
+                      : fmt::format("see rankrun {} --help", name));
+  }
+  return subcommand.run(arguments);
 }
 
 }  // namespace rankrun

@@ -4,14 +4,17 @@
 
 #include "base/console.h"
 #include "base/exit_codes.h"
-#include "base/fd.h"
 #include "base/text.h"
 #include "host/gpu_probe.h"
-#include "launcher/clean.h"
 #include "launcher/completion.h"
 #include "launcher/dry_run.h"
 #include "launcher/help.h"
+#include "launcher/job_file/job_file.h"
 #include "launcher/resolve.h"
+#include "launcher/slurm/defaults.h"
+#include "launcher/slurm/requeue.h"
+#include "launcher/slurm/wrapper.h"
+#include "launcher/slurm/wrapper_link.h"
 #include "supervisor/keeper/keeper.h"
 #include "supervisor/rank_command.h"
 #include "supervisor/report.h"
@@ -34,25 +37,43 @@ int Refuse(const Error& error, const std::optional<std::string>& report_path = {
   return exit_code;
 }
 
-int Print(const Result<std::string>& text) {
-  if (!text) return Refuse(text.error());
-  return WriteAll(STDOUT_FILENO, *text) ? 0 : kExitLauncherFailed;
+int PrintOrRefuse(const Result<std::string>& text) {
+  return text ? Print(*text) : Refuse(text.error());
+}
+
+Result<ResolvedJob> Configure(const CommandLine& line, const Environment& environment,
+                              Settings& settings) {
+  RANKRUN_TRY(ApplySettings(line, environment, settings));
+  RANKRUN_TRY(ApplySlurmDefaults(settings));
+  return Resolve(settings);
 }
 
 int Launch(const std::vector<std::string>& arguments) {
   const Result<CommandLine> line = ParseCommandLine(arguments);
   if (!line) return Refuse(line.error());
   if (line->Find("help") != nullptr) return Print(HelpText(line->mode));
-  if (line->Find("version") != nullptr) return Print(std::string("rankrun " RANKRUN_VERSION "\n"));
+  if (line->Find("version") != nullptr) return Print("rankrun " RANKRUN_VERSION "\n");
+  if (line->Find("print-schema") != nullptr) return Print(JobFileSchema());
   if (const Flag* shell = line->Find("print-completion"))
-    return Print(CompletionScript(shell->value));
+    return PrintOrRefuse(CompletionScript(shell->value));
 
+  Environment environment = CurrentEnvironment();
+  const Fd wrapper = ConnectToWrapper(environment);
   Settings settings;
-  const Status applied = ApplySettings(*line, CurrentEnvironment(), settings);
-  const Result<ResolvedJob> job = applied ? Resolve(settings) : applied.error();
-  if (!job) return Refuse(job.error(), settings.dry_run ? std::nullopt : settings.spec.report_path);
+  const Result<ResolvedJob> job = Configure(*line, environment, settings);
+  if (!job) {
+    const int exit_code = Refuse(
+        job.error(), settings.dry_run == DryRun::kNo ? settings.spec.report_path : std::nullopt);
+    TellWrapper(wrapper, {exit_code});
+    return exit_code;
+  }
   for (const std::string& warning : job->warnings) SayNow(warning);
-  return settings.dry_run ? Print(DescribeDryRun(settings, *job)) : Supervise(job->spec);
+  if (settings.dry_run == DryRun::kSettings) return Print(DescribeDryRun(settings, *job));
+  if (settings.dry_run == DryRun::kJobFile) return PrintOrRefuse(FormatJobFile(settings));
+  const RunResult result = Supervise(job->spec, wrapper.get());
+  TellWrapper(wrapper, result.verdict);
+  RequeueIfWarned(settings, result);
+  return result.verdict.exit_code;
 }
 
 int Main(const std::vector<std::string>& argv) {
@@ -62,7 +83,12 @@ int Main(const std::vector<std::string>& argv) {
     return argv[0] == kKeeperRole ? RunKeeper(socket_fd) : RunGpuProbe(socket_fd);
   }
   FillClosedStreams();
-  if (argv.size() > 1 && argv[1] == "clean") return RunClean({argv.begin() + 2, argv.end()});
+  if (argv.size() > 1 && argv[1] == "slurm") return RunSlurmWrapper({argv.begin() + 2, argv.end()});
+  for (const Subcommand& subcommand : AllSubcommands()) {
+    if (argv.size() < 2 || argv[1] != subcommand.name) continue;
+    const Result<int> exit_code = RunSubcommand(subcommand, {argv.begin() + 2, argv.end()});
+    return exit_code ? *exit_code : Refuse({exit_code.error().message});
+  }
   return Launch({argv.begin() + (argv.empty() ? 0 : 1), argv.end()});
 }
 

@@ -84,11 +84,27 @@ Status SetCheckpointSignal(Settings& settings, Text text) {
   return Set(settings.spec.rules.checkpoint_signal, signal);
 }
 
+Result<Duration> ParsePositiveDuration(Text text) {
+  RANKRUN_ASSIGN(const Duration duration, ParseDuration(text));
+  if (duration <= 0s) return Fail("{} is not valid; use more than 0", Quoted(text));
+  return duration;
+}
+
+Status SetDryRun(Settings& settings, Text text) {
+  if (ToLower(Trim(text)) == "yaml") return Set(settings.dry_run, DryRun::kJobFile);
+  const Result<bool> on = ParseSwitch(text);
+  if (!on) return Fail("{} is not a choice; write --dry-run or --dry-run=yaml", Quoted(text));
+  return Set(settings.dry_run, *on ? DryRun::kSettings : DryRun::kNo);
+}
+
 Status Ignore(Settings& /*settings*/, Text /*text*/) { return kOk; }
 
 constexpr unsigned kShared = Option::kTorchrun | Option::kPet;
 constexpr unsigned kRanks = kShared | Option::kRanksOnly;
 constexpr unsigned kOrEmpty = Option::kMayBeEmpty;
+constexpr unsigned kList = Option::kList;
+constexpr unsigned kMap = Option::kMap;
+constexpr unsigned kAction = Option::kNoVariable | Option::kNotInFiles;
 constexpr int kMostRestarts = 1'000'000'000;
 
 constexpr Text kWhat = "What to run";
@@ -97,6 +113,8 @@ constexpr Text kStopping = "Stopping and restarting";
 constexpr Text kMemory = "Memory";
 constexpr Text kCleanup = "Cleaning up";
 constexpr Text kOutput = "Output";
+constexpr Text kChecks = "Checking nodes";
+constexpr Text kSlurm = "Slurm";
 constexpr Text kGeneral = "General";
 constexpr Text kCompatible = "Accepted for torchrun's sake";
 
@@ -142,7 +160,7 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.endpoint_text, v); }},
     {kMeeting, "rdzv-id", "ID", "The job's name, and its TORCHELASTIC_RUN_ID", kRanks,
      [](Settings& s, Text v) { return Set(s.rendezvous_id, v); }},
-    {kMeeting, "rdzv-conf", "KEY=VALUE,...", "Rendezvous settings", kRanks | kOrEmpty,
+    {kMeeting, "rdzv-conf", "KEY=VALUE,...", "Rendezvous settings", kRanks | kOrEmpty | kMap,
      [](Settings& s, Text v) { return Set(s.rendezvous_conf, ParseRendezvousConf(v)); }},
     {kMeeting, "store-host", "launcher|rank0", "Who serves the ranks' store; use rank0 if the script sets its own port",
      Option::kRanksOnly,
@@ -152,7 +170,7 @@ constexpr Option kOptions[] = {
 
     {kStopping, "max-restarts", "N", "Restart all ranks after a failure, this many times (default 0)", kShared,
      [](Settings& s, Text v) { return Set(s.spec.rules.max_restarts, ParseInteger(v, 0, kMostRestarts)); }},
-    {kStopping, "no-retry-codes", "CODES", "Exit statuses that are not worth a restart, such as 2,64-78", 0,
+    {kStopping, "no-retry-codes", "CODES", "Exit statuses that are not worth a restart, such as 2,64-78", kList,
      [](Settings& s, Text v) { return Set(s.spec.rules.no_retry_codes, ParseIntegerSet(v, 1, 255)); }},
     {kStopping, "shutdown-timeout", "DURATION", "Time between a stop signal and SIGKILL (default 30s)", kShared,
      [](Settings& s, Text v) { return Set(s.spec.rules.shutdown_timeout, ParseDuration(v)); }, 0,
@@ -164,11 +182,11 @@ constexpr Option kOptions[] = {
     {kStopping, "linger", "DURATION", "Time for helpers to finish after all ranks exit 0 (default 5s)", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.linger, ParseDuration(v)); }},
     {kStopping, "signals-to-handle", "SIGNALS", "Signals that stop the job, besides TERM, INT, HUP and QUIT",
-     kShared | kOrEmpty, SetStopSignals},
+     kShared | kOrEmpty | kList, SetStopSignals},
 
-    {kMemory, "max-rss", "SIZE", "RAM for each rank's whole tree: 40G, 80% of its share, or per rank 0:60G,40G", 0,
+    {kMemory, "max-rss", "SIZE", "RAM for each rank's whole tree: 40G, 80% of its share, or per rank 0:60G,40G", kMap,
      [](Settings& s, Text v) { return Set(s.spec.memory.max_rss, ParseBudgets(v)); }},
-    {kMemory, "max-vram", "SIZE", "The same for GPU memory; a percentage is of the rank's GPU", 0,
+    {kMemory, "max-vram", "SIZE", "The same for GPU memory; a percentage is of the rank's GPU", kMap,
      [](Settings& s, Text v) { return Set(s.spec.memory.max_vram, ParseBudgets(v)); }},
     {kMemory, "on-budget", "stop|warn", "Stop a rank that goes over its budget (default), or only report it", 0,
      [](Settings& s, Text v) { return Set(s.spec.memory.enforces, ParseEnum<bool>(v, {"warn", "stop"})); }},
@@ -185,7 +203,7 @@ constexpr Option kOptions[] = {
     {kMemory, "no-cgroup", "", "Do not back --max-rss with a delegated cgroup", 0,
      [](Settings& s, Text v) { return Set(s.spec.memory.uses_cgroup, ParseNegatedSwitch(v)); }},
 
-    {kCleanup, "keep-shm", "GLOB", "Shared memory and semaphores to leave in place; may be repeated", Option::kRepeats,
+    {kCleanup, "keep-shm", "GLOB", "Shared memory and semaphores to leave in place; may be repeated", Option::kRepeats | kList,
      [](Settings& s, Text v) -> Status {
        for (const std::string& pattern : ParseSubstrings(v)) s.spec.keep_patterns.emplace_back(Trim(pattern));
        return kOk;
@@ -196,18 +214,18 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.spec.isolate, ParseSwitch(v)); }},
 
     {kOutput, "log-dir", "FOLDER", "Keep logs and error files here", kShared, SetLogFolder},
-    {kOutput, "redirects", "STREAMS", "Send to log files: 1 stdout, 2 stderr, 3 both, or per rank 0:1,1:3", kShared,
+    {kOutput, "redirects", "STREAMS", "Send to log files: 1 stdout, 2 stderr, 3 both, or per rank 0:1,1:3", kShared | kMap,
      [](Settings& s, Text v) { return Set(s.spec.logs.redirects, ParseStreamChoice(v)); }, 'r'},
-    {kOutput, "tee", "STREAMS", "Send to log files and, with a prefix, to the console", kShared,
+    {kOutput, "tee", "STREAMS", "Send to log files and, with a prefix, to the console", kShared | kMap,
      [](Settings& s, Text v) { return Set(s.spec.logs.tee, ParseStreamChoice(v)); }, 't'},
     {kOutput, "log-line-prefix-template", "TEXT", "Prefix, from ${rank} ${local_rank} ${role_name} ${hostname}",
      kShared | kOrEmpty, [](Settings& s, Text v) { return Set(s.spec.logs.prefix_template, v); }, 0,
      "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"},
-    {kOutput, "local-ranks-filter", "RANKS", "Show only these local ranks on the console", kRanks | kOrEmpty,
+    {kOutput, "local-ranks-filter", "RANKS", "Show only these local ranks on the console", kRanks | kOrEmpty | kList,
      [](Settings& s, Text v) { return Set(s.spec.logs.shown_ranks, ParseIntegerSet(v, 0, kMostLocalRanks - 1)); }},
     {kOutput, "duplicate-stdout-filters", "TEXTS", "Copy teed lines with any of these to filtered_stdout.log",
-     kShared | kOrEmpty, [](Settings& s, Text v) { return Set(s.spec.logs.duplicate_filters.out, ParseSubstrings(v)); }},
-    {kOutput, "duplicate-stderr-filters", "TEXTS", "The same for filtered_stderr.log", kShared | kOrEmpty,
+     kShared | kOrEmpty | kList, [](Settings& s, Text v) { return Set(s.spec.logs.duplicate_filters.out, ParseSubstrings(v)); }},
+    {kOutput, "duplicate-stderr-filters", "TEXTS", "The same for filtered_stderr.log", kShared | kOrEmpty | kList,
      [](Settings& s, Text v) { return Set(s.spec.logs.duplicate_filters.err, ParseSubstrings(v)); }},
     {kOutput, "event-log-handler", "null|console", "With console, print a JSON line at each start and stop, and at the end", kShared,
      [](Settings& s, Text v) -> Status {
@@ -218,17 +236,33 @@ constexpr Option kOptions[] = {
     {kOutput, "no-python-hook", "", "Leave PYTHONPATH alone; tracebacks then need @record", 0,
      [](Settings& s, Text v) { return Set(s.spec.python_hook, ParseNegatedSwitch(v)); }},
 
-    {kGeneral, "dry-run", "", "Show the commands, variables and settings, and start nothing", 0,
-     [](Settings& s, Text v) { return Set(s.dry_run, ParseSwitch(v)); }},
-    {kGeneral, "print-completion", "bash|zsh|tcsh", "Print a shell completion script",
-     Option::kTorchrun | Option::kNoVariable, Ignore},
-    {kGeneral, "version", "", "Print the version", Option::kNoVariable, Ignore},
-    {kGeneral, "help", "", "Print this help", Option::kTorchrun | Option::kNoVariable, Ignore, 'h'},
+    {kChecks, "preflight", "", "First test every rank's GPU memory, and an NCCL all-reduce across the job", Option::kRanksOnly,
+     [](Settings& s, Text v) { return Set(s.preflight, ParseSwitch(v)); }},
+    {kChecks, "preflight-command", "COMMAND", "First run this shell command as every rank; all must exit 0", 0,
+     [](Settings& s, Text v) { return Set(s.preflight_command, v); }},
+    {kChecks, "preflight-timeout", "DURATION", "Time for those checks (default 5min)", 0,
+     [](Settings& s, Text v) { return Set(s.spec.preflight_timeout, ParsePositiveDuration(v)); }},
+
+    {kSlurm, "requeue", "", "Requeue the batch job once its ranks have saved and exited after a warning signal", 0,
+     [](Settings& s, Text v) { return Set(s.requeue, ParseSwitch(v)); }},
+    {kSlurm, "max-requeues", "N", "At most this many times (default 10)", 0,
+     [](Settings& s, Text v) { return Set(s.max_requeues, ParseInteger(v, 0, kMostRestarts)); }},
+    {kSlurm, "slurm-ranks", "", "Set RANK, WORLD_SIZE, MASTER_ADDR and the like from the Slurm task", Option::kExecOnly,
+     [](Settings& s, Text v) { return Set(s.slurm_ranks, ParseSwitch(v)); }},
+    {kSlurm, "no-slurm", "", "Take no setting from Slurm's variables", 0,
+     [](Settings& s, Text v) { return Set(s.follows_slurm, ParseNegatedSwitch(v)); }},
+
+    {kGeneral, "config", "FILE", "Read flags, script, arguments and variables from this YAML file", Option::kNotInFiles, Ignore},
+    {kGeneral, "dry-run", "", "Show the commands, variables and settings, and start nothing; --dry-run=yaml prints a job file",
+     Option::kMayHaveValue, SetDryRun},
+    {kGeneral, "print-completion", "bash|zsh|tcsh", "Print a shell completion script", Option::kTorchrun | kAction, Ignore},
+    {kGeneral, "print-schema", "", "Print the JSON schema of job files", kAction, Ignore},
+    {kGeneral, "version", "", "Print the version", kAction, Ignore},
+    {kGeneral, "help", "", "Print this help", Option::kTorchrun | kAction, Ignore, 'h'},
 
     {kCompatible, "monitor-interval", "SECONDS", "No effect: rankrun sees an exit at once", kShared,
      [](Settings& /*s*/, Text v) -> Status {
-       RANKRUN_ASSIGN(const Duration interval, ParseDuration(v));
-       if (interval <= 0s) return Fail("{} is not valid; use more than 0", Quoted(v));
+       RANKRUN_TRY(ParsePositiveDuration(v));
        return kOk;
      }},
     {kCompatible, "start-method", "spawn|fork|forkserver", "No effect: every rank is a new process", kRanks,
@@ -249,7 +283,14 @@ constexpr Option kOptions[] = {
 
 bool Option::AppliesTo(Mode mode) const {
   if (Has(kLaunchOnly)) return mode == Mode::kLaunch;
+  if (Has(kExecOnly)) return mode == Mode::kExec;
   return !Has(kRanksOnly) || mode != Mode::kExec;
+}
+
+const char* Option::WhyNotHere() const {
+  if (Has(kLaunchOnly)) return "belongs to `rankrun launch`; leave it out, or put launch first";
+  if (Has(kExecOnly)) return "belongs to `rankrun exec`; leave it out, or put exec first";
+  return "is not for `rankrun exec`, which starts no ranks; leave out one of them";
 }
 
 std::vector<std::string> Option::Spellings() const {

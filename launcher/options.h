@@ -24,6 +24,11 @@ struct Option {
     kMayBeEmpty = 16,  // elsewhere an empty value is taken for an unset shell variable
     kRepeats = 32,     // each mention adds; elsewhere the last one wins
     kNoVariable = 64,  // not read from RANKRUN_NAME
+    kExecOnly = 128,
+    kNotInFiles = 256,
+    kList = 512,           // a job file may give its parts as a list
+    kMap = 1024,           // or as a map
+    kMayHaveValue = 2048,  // a switch that also takes --name=value
   };
 
   std::string_view group;
@@ -37,6 +42,8 @@ struct Option {
 
   bool Has(Traits trait) const { return (traits & trait) != 0; }
   bool AppliesTo(Mode mode) const;
+  // Completes "--name ...", for a mode that it does not apply to.
+  const char* WhyNotHere() const;
   bool is_switch() const { return value_name.empty(); }
   std::string flag() const { return "--" + std::string(name); }
   // With dashes, and with underscores if that differs.

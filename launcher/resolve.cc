@@ -8,6 +8,7 @@
 #include "host/installation.h"
 #include "launcher/devices.h"
 #include "launcher/resolve_nodes.h"
+#include "launcher/subcommand.h"
 #include "supervisor/rank_command.h"
 
 namespace rankrun {
@@ -38,7 +39,8 @@ Status CheckScriptExists(const std::string& script, int ranks) {
     if (Exists(path) || path.starts_with('-') || Contains(path, ".zip/")) continue;
     const std::string folder = Contains(path, "/") ? ParentOf(path) + "/" : "";
     std::vector<std::string> known = ListFolder(ParentOf(path));
-    if (folder.empty()) known.insert(known.end(), {"launch", "exec", "clean"});
+    for (const std::string& name : folder.empty() ? SubcommandNames() : std::vector<std::string>())
+      known.push_back(name);
     if (const auto close = ClosestMatch(BaseName(path), known)) {
       return Fail("there is no script {}; did you mean {}{}?", Quoted(path), Printable(folder),
                   Printable(*close));
@@ -133,6 +135,25 @@ Status CheckMemory(const JobSpec& spec) {
   return kOk;
 }
 
+Status ResolvePreflight(const Settings& settings, JobSpec& spec) {
+  const std::optional<std::string> gpucheck = FindSupportFile("gpucheck");
+  if (settings.preflight && !gpucheck) {
+    return Fail(
+        "--preflight needs gpucheck, which is built only where the CUDA runtime and NCCL are "
+        "found; "
+        "rebuild with CUDA_HOME set, or use --preflight-command");
+  }
+  const std::string& command = settings.preflight_command;
+  if (settings.preflight) spec.preflight_command = {*gpucheck};
+  if (!command.empty()) {
+    spec.preflight_command = {
+        "/bin/sh", "-c",
+        (settings.preflight ? ShellQuoted(*gpucheck) + " || exit\n" : "") + command};
+  }
+  spec.meeting.quorum.preflight = !spec.preflight_command.empty();
+  return kOk;
+}
+
 void WarnOfLostOutput(ResolvedJob& job) {
   const LogSpec& logs = job.spec.logs;
   if (logs.folder || logs.disabled) return;
@@ -152,7 +173,7 @@ void WarnOfLostOutput(ResolvedJob& job) {
 
 Result<ResolvedJob> Resolve(const Settings& settings) {
   RANKRUN_TRY(CheckHasCommand(settings));
-  ResolvedJob job{settings.spec};
+  ResolvedJob job{.spec = settings.spec, .warnings = settings.warnings};
   job.spec.command = settings.command;
   job.spec.title = Join(settings.command, " ");
   RANKRUN_TRY(CheckIsolation(job.spec));
@@ -163,6 +184,8 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
     job.spec.run_id = RandomUuid();
   }
   RANKRUN_TRY(CheckMemory(job.spec));
+  if (settings.preflight || !settings.preflight_command.empty())
+    RANKRUN_TRY(ResolvePreflight(settings, job.spec));
   RANKRUN_TRY(MakeRankCommand(job.spec, {}));
   WarnOfLostOutput(job);
   return job;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "base/files.h"
@@ -62,6 +63,9 @@ Status ResolveTimes(const Conf& conf, MeetingSpec& meeting) {
   Quorum& quorum = meeting.quorum;
   quorum.join_timeout = conf.Time({"join_timeout", "timeout"}, is_static ? 15min : 10min);
   quorum.last_call = conf.Time({"last_call_timeout"}, quorum.last_call);
+  // A job that was handed to another host must have time to find the endpoint taken again.
+  if (meeting.backend == Backend::kC10d)
+    quorum.last_call = std::max<Duration>(quorum.last_call, 1s);
   meeting.reach_timeout =
       std::min(quorum.join_timeout, conf.Time({"read_timeout"}, Duration::max()));
   meeting.close_timeout = conf.Time({"close_timeout"}, meeting.close_timeout);
@@ -185,7 +189,7 @@ Status ResolveNodes(const Settings& settings, JobSpec& spec) {
   if (endpoint) {
     spec.store.host = endpoint->host;
     spec.store.port = endpoint->port.value_or(0);
-  } else {
+  } else if (std::ranges::count(settings.given, Given{"rdzv-id", spec.run_id, kFromSlurm}) == 0) {
     spec.run_id = RandomUuid();
   }
   return kOk;

@@ -1,18 +1,29 @@
 #include "launcher/settings.h"
 
+#include <algorithm>
+
 #include "base/text.h"
+#include "launcher/job_file/job_file.h"
 
 namespace rankrun {
 namespace {
 
 constexpr const char* kCommandLine = "command line";
 
+const Option& OptionNamed(std::string_view name) {
+  return *std::ranges::find(AllOptions(), name, &Option::name);
+}
+
 Status Apply(const Option& option, const Given& given, Settings& settings) {
-  const std::string label = given.source == kCommandLine ? option.flag() : given.source;
+  const bool is_variable = std::ranges::count(option.Variables(settings.mode), given.source) > 0;
+  const std::string label = given.source == kCommandLine ? option.flag()
+                            : is_variable                ? given.source
+                                          : fmt::format("{}: {}", given.source, option.name);
   if (Trim(given.value).empty() && !option.Has(Option::kMayBeEmpty)) {
     return Fail("{} is empty; {}", label,
                 given.source == kCommandLine ? "is a shell variable unset?"
-                                             : "give it a value or unset it");
+                : is_variable                ? "give it a value or unset it"
+                                             : "give it a value or remove it");
   }
   if (const Status applied = option.apply(settings, given.value); !applied) {
     // With `--nnodes $UNSET train.py`, the script is taken for the value.
@@ -25,7 +36,7 @@ Status Apply(const Option& option, const Given& given, Settings& settings) {
 }
 
 std::vector<Given> Mentions(const Option& option, const CommandLine& line,
-                            const Environment& environment) {
+                            const Environment& environment, const JobFile& file) {
   std::vector<Given> mentions;
   for (const Flag& flag : line.flags) {
     if (flag.option != &option) continue;
@@ -38,20 +49,50 @@ std::vector<Given> Mentions(const Option& option, const CommandLine& line,
       return {{std::string(option.name), std::move(*value), variable}};
     }
   }
-  return {};
+  const auto in_file = std::ranges::find(file.settings, option.name, &Given::name);
+  return in_file == file.settings.end() ? mentions : std::vector{*in_file};
+}
+
+Result<JobFile> JobFileOf(const CommandLine& line, const Environment& environment) {
+  const std::vector<Given> paths = Mentions(OptionNamed("config"), line, environment, {});
+  if (paths.empty() || Trim(paths[0].value).empty()) return JobFile();
+  if (paths[0].value.ends_with(".py"))
+    return Fail("--config: {} is a script; is a shell variable unset?", Quoted(paths[0].value));
+  RANKRUN_ASSIGN(JobFile file, LoadJobFile(paths[0].value, line.mode));
+  // A mistake in the file is one even while something else overrides it.
+  for (const Given& given : file.settings) {
+    Settings scratch;
+    if (given.name != "report" && given.name != "log-dir")
+      RANKRUN_TRY(Apply(OptionNamed(given.name), given, scratch));
+  }
+  return file;
 }
 
 }  // namespace
 
+bool Settings::Has(std::string_view option) const {
+  return std::ranges::count(given, option, &Given::name) > 0;
+}
+
+Status ApplyOption(std::string_view name, const std::string& value, const std::string& source,
+                   Settings& settings) {
+  return Apply(OptionNamed(name), {std::string(name), value, source}, settings);
+}
+
 Status ApplySettings(const CommandLine& line, const Environment& environment, Settings& settings) {
   settings.mode = line.mode;
-  settings.command = line.command;
-  settings.spec.environment = environment;
+  const Result<JobFile> loaded = JobFileOf(line, environment);
+  const JobFile file = loaded.value_or({});
+  settings.command = line.command.empty() ? file.command : line.command;
+  settings.spec.environment = settings.variables_of_file = file.environment;
+  settings.spec.environment.insert(environment.begin(), environment.end());
+  settings.spec.environment.erase(
+      "RANKRUN_CONFIG");  // a launcher inside the job would run the job again
   // It goes on after an error, so that --report is known and can tell of that error.
-  Status first_error = kOk;
+  Status first_error = loaded ? Status(kOk) : loaded.error();
   for (const Option& option : AllOptions()) {
     if (!option.AppliesTo(line.mode)) continue;
-    for (const Given& given : Mentions(option, line, environment)) {
+    for (const Given& given : Mentions(option, line, environment, file)) {
       Status applied = Apply(option, given, settings);
       if (first_error) first_error = std::move(applied);
     }

@@ -12,11 +12,17 @@
 
 namespace rankrun {
 
+inline constexpr const char* kFromSlurm = "Slurm";
+
+enum class DryRun { kNo, kSettings, kJobFile };
+
 // An option that was set, and by what.
 struct Given {
   std::string name;
   std::string value;
   std::string source;
+
+  bool operator==(const Given&) const = default;
 };
 
 // What the user asked for, each value valid by itself.
@@ -24,6 +30,8 @@ struct Settings {
   Mode mode = Mode::kRun;
   std::vector<std::string> command;  // the script or program, and its arguments
   std::vector<Given> given;
+  Environment variables_of_file;
+  std::vector<std::string> warnings;
   JobSpec spec;  // holds the options that need no resolving
 
   NodeRange nodes;
@@ -46,10 +54,21 @@ struct Settings {
   bool underscore_local_rank = false;
   bool virtual_local_rank = false;
   std::optional<NumaBinding> numa_binding;
-  bool dry_run = false;
+  DryRun dry_run = DryRun::kNo;
+
+  bool preflight = false;
+  std::string preflight_command;
+  bool follows_slurm = true;
+  bool slurm_ranks = false;
+  bool requeue = false;
+  int max_requeues = 10;
+
+  bool Has(std::string_view option) const;
 };
 
-// Applies the command line and then, for what it leaves open, the environment.
+// Applies the command line and then, for what it leaves open, the environment and the job file.
 Status ApplySettings(const CommandLine& line, const Environment& environment, Settings& settings);
+Status ApplyOption(std::string_view name, const std::string& value, const std::string& source,
+                   Settings& settings);
 
 }  // namespace rankrun

@@ -109,7 +109,7 @@ class Meeting {
   // Lets rank 0 have the endpoint's port, or takes it back.
   virtual void LendPort(bool /*lent*/) {}
   // Leaves, in bounded time. A chair first sees its last minutes delivered, or passes the chair on.
-  virtual void Close(const std::optional<NodeId>& successor, std::function<void()> then) = 0;
+  virtual void Close(const std::vector<NodeId>& successors, std::function<void()> then) = 0;
 };
 
 }  // namespace rankrun

@@ -35,6 +35,8 @@ std::string ObjectionTo(const NodeInfo& node, const Quorum& quorum) {
                        FormatRange(node.min_nodes, node.max_nodes),
                        FormatRange(quorum.min, quorum.max));
   }
+  if (node.preflight != quorum.preflight)
+    return "only some nodes have a preflight; give it to all or none";
   const int node_rank = node.node_rank.value_or(0);
   if (node_rank < 0 || node_rank >= quorum.max) {
     return fmt::format("--node-rank {} is impossible; use 0 to {}", node_rank, quorum.max - 1);

@@ -24,6 +24,7 @@ struct Quorum {
   // A node that cannot be heard for this long has killed its ranks, and is lost.
   Duration silence = 15s;
   bool replaceable = true;  // a lost node may come back, or another in its place
+  bool preflight = false;   // nodes are checked before they first run the job
 
   bool elastic() const { return min < max; }
 };
@@ -47,6 +48,7 @@ struct NodeInfo {
   int max_nodes = 1;
   std::string given_address;  // --local-addr
   Location location;
+  bool preflight = false;
 
   bool operator==(const NodeInfo&) const = default;
 };

@@ -5,8 +5,6 @@
 namespace rankrun {
 namespace {
 
-constexpr std::string_view kHandshake("\x00\xce\xf7\x85\x3c", 5);
-
 // Reads fields until one is missing or too large; all later reads then give nothing.
 class FieldReader {
  public:
@@ -114,11 +112,12 @@ ParsedRequest ParseStoreRequest(std::string_view bytes, StoreDialect& dialect) {
   if (bytes.empty()) return {.length = 1};
   if (dialect == StoreDialect::kUnknown) {
     // Opcode 0 is also an old SET, but the magic number is far too large for a key's length.
-    if (bytes[0] == 0 && bytes.size() < kHandshake.size()) return {.length = kHandshake.size()};
-    if (bytes[0] == 0 && !bytes.starts_with(kHandshake) && (bytes[3] != 0 || bytes[4] != 0)) {
+    if (bytes[0] == 0 && bytes.size() < kStoreHandshake.size())
+      return {.length = kStoreHandshake.size()};
+    if (bytes[0] == 0 && !bytes.starts_with(kStoreHandshake) && (bytes[3] != 0 || bytes[4] != 0)) {
       return {.error = "the handshake is wrong"};
     }
-    dialect = bytes.starts_with(kHandshake) ? StoreDialect::kCurrent : StoreDialect::kOld;
+    dialect = bytes.starts_with(kStoreHandshake) ? StoreDialect::kCurrent : StoreDialect::kOld;
   }
   FieldReader reader(bytes);
   const auto opcode = reader.Take<uint8_t>();

@@ -18,6 +18,8 @@ inline constexpr size_t kMaxStoreValue = 8 * kMiB;
 inline constexpr size_t kMaxKeysPerRequest = 131072;
 inline constexpr size_t kMaxStoreMessage = 128 * kMiB;
 
+inline constexpr std::string_view kStoreHandshake("\x00\xce\xf7\x85\x3c", 5);
+
 // Numbered as torch 2.2 and later do.
 enum class StoreOp : uint8_t {
   kValidate,

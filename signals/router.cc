@@ -32,6 +32,16 @@ SignalRouter::SignalRouter(EventLoop& loop, SignalInbox inbox, std::set<int> sto
       watch_(loop, inbox_.fd(), [this] { Poll(); }),
       reap_soon_(loop, handlers_.reap) {}
 
+void SignalRouter::AlsoTakeFrom(EventLoop& loop, int socket_fd) {
+  feed_.emplace(loop, socket_fd, [this, socket_fd] {
+    char number = 0;
+    const ssize_t got = read(socket_fd, &number, 1);
+    if (got == 0 || (got < 0 && errno != EAGAIN)) return feed_.reset();
+    if (stop_signals_.contains(number)) return Stop({number});
+    if (number == SIGUSR1 || number == SIGUSR2) handlers_.notify(number);
+  });
+}
+
 void SignalRouter::Poll() {
   while (const std::optional<ReceivedSignal> signal = inbox_.Take()) {
     if (signal->number == SIGCHLD) {

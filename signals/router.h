@@ -24,6 +24,8 @@ class SignalRouter {
   static Result<SignalInbox> OpenInbox(std::set<int> stop_signals);
   SignalRouter(EventLoop& loop, SignalInbox inbox, std::set<int> stop_signals, Handlers handlers);
 
+  // Takes each byte that comes on this socket as that signal.
+  void AlsoTakeFrom(EventLoop& loop, int socket_fd);
   // Handles the signals that have arrived, without waiting for the loop to come round.
   void Poll();
   const std::optional<Instant>& told_to_stop_at() const { return told_to_stop_at_; }
@@ -37,6 +39,7 @@ class SignalRouter {
   std::set<int> stop_signals_;
   Handlers handlers_;
   Watch watch_;
+  std::optional<Watch> feed_;
   Timer reap_soon_;
   Instant echoes_until_;
   std::optional<Instant> told_to_stop_at_;

@@ -25,6 +25,7 @@ add_library(rankrun_supervisor STATIC
   watch/rank_meter.cc
   watch/sampler.cc
   watch/vram_watch.cc
+  watch/xid.cc
   keeper/channel.cc
   keeper/keeper.cc
   keeper/keeper_pool.cc
@@ -35,6 +36,7 @@ add_library(rankrun_supervisor STATIC
   closing_block.cc
   evidence.cc
   file_timer.cc
+  preflight.cc
   rank_command.cc
   report.cc
   shm_advice.cc

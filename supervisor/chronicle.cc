@@ -27,6 +27,7 @@ void Chronicle::AttemptEnded(Cleanup cleanup) {
   outcome_.cleanup.Add(cleanup);
   untold_cleanup_ = std::move(cleanup);
 
+  if (job_.is_preflight()) return;
   const Attempt& attempt = *job_.attempt();
   std::vector<AttemptRecord>& history = outcome_.history;
   if (history.size() == kAttemptsRemembered) history.erase(history.begin());
@@ -126,7 +127,7 @@ void Chronicle::WriteReports() {
 }
 
 void Chronicle::PrintEvent(const char* name) {
-  if (!spec_.logs.prints_events) return;
+  if (!spec_.logs.prints_events || (job_.is_preflight() && job_.has_ranks_running())) return;
   const Json event = Json::Object{{"event", name},
                                   {"time", UnixTime()},
                                   {"run_id", spec_.run_id},

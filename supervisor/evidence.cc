@@ -85,6 +85,12 @@ void GatherEvidence(const EvidenceFiles& files, pid_t leader, event::RankExited&
   if (exited.evidence.traceback.empty()) exited.evidence.traceback = LastLines(files.hidden_stderr);
 }
 
+std::string ReadErrorText(const std::string& error_file) {
+  event::RankExited unfinished{};
+  UseErrorFile(ReadErrorFile(error_file), unfinished);
+  return unfinished.evidence.traceback;
+}
+
 Status WriteErrorFile(const std::string& path, const Cause& cause, const std::string& message,
                       const std::string& rank_error_file) {
   Json error = ReadErrorFile(rank_error_file);

@@ -16,6 +16,9 @@ struct EvidenceFiles {
 // Adds what the files say to the event's evidence.
 void GatherEvidence(const EvidenceFiles& files, pid_t leader, event::RankExited& exited);
 
+// What a rank has written to its error file, as text.
+std::string ReadErrorText(const std::string& error_file);
+
 // Passes the root cause up to whoever gave the launcher itself a TORCHELASTIC_ERROR_FILE.
 Status WriteErrorFile(const std::string& path, const Cause& cause, const std::string& message,
                       const std::string& rank_error_file);

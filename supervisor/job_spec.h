@@ -45,6 +45,10 @@ struct MemorySpec {
   bool uses_cgroup = true;
   double recycle_share = 0;  // 0: never
   std::optional<Amount> min_free;
+  // What a scheduler has given the job on this node, whether or not it enforces that; 0 if none.
+  Bytes allocation = 0;
+  int allocation_sharers = 1;  // launchers
+  bool guards_allocation = false;
 
   bool has_rss_budget() const { return max_rss.others || !max_rss.exceptions.empty(); }
   bool has_vram_budget() const { return max_vram.others || !max_vram.exceptions.empty(); }
@@ -73,6 +77,10 @@ struct JobSpec {
   Duration arrival_warning = 30s;
   std::vector<std::string> virtual_devices;  // --virtual-local-rank: each rank's one GPU
   std::vector<CpuSet> cpus;                  // --numa-binding: each rank's
+
+  // Run by every rank before the job, with the same variables. Empty: there is no preflight.
+  std::vector<std::string> preflight_command;
+  Duration preflight_timeout = 5min;
 
   Rules rules;
   std::string signals_to_handle_text = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";

@@ -95,6 +95,7 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     }
     AddRankVariables(spec, setting, command.environment);
   }
+  if (setting.is_preflight) command.argv = spec.preflight_command;
   if (!setting.timer_file.empty())
     command.environment["TORCHELASTIC_TIMER_FILE"] = setting.timer_file;
   if (spec.memory.recycle_share > 0 || spec.meeting.quorum.elastic())

@@ -23,6 +23,7 @@ struct RankSetting {
   int attempt = 0;
   int restarts = 0;
   int max_restarts = 0;
+  bool is_preflight = false;
   std::string store_address;
   std::string store_port;
   std::string error_file;

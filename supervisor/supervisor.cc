@@ -1,6 +1,5 @@
 #include "supervisor/supervisor.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,6 +20,7 @@
 #include "supervisor/keeper/keeper.h"
 #include "supervisor/keeper/keeper_pool.h"
 #include "supervisor/nodes/roll_call.h"
+#include "supervisor/preflight.h"
 #include "supervisor/report.h"
 #include "supervisor/shm_advice.h"
 #include "supervisor/watch/gpu_watch.h"
@@ -33,24 +33,15 @@ namespace {
 constexpr Duration kOutputGrace = 2s;
 constexpr Duration kLongestGpuRelease = 10s;
 
-// The launcher holds descriptors for each rank and each client of the store. Returns the limit
-// that it came with, which is the one that ranks get.
-int64_t RaiseOpenFileLimit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const auto inherited = static_cast<int64_t>(std::exchange(limit.rlim_cur, limit.rlim_max));
-  setrlimit(RLIMIT_NOFILE, &limit);
-  return inherited;
-}
-
 // Carries events to the policy and its actions to the world.
 class Supervisor {
  public:
   explicit Supervisor(const JobSpec& spec)
       : spec_(spec), job_(spec.rules, spec.meeting.quorum, DescribeThisNode(spec)) {}
 
-  Result<int> Run(const RunScope& scope) {
+  Result<RunResult> Run(const RunScope& scope, int signal_feed) {
     RANKRUN_TRY(Prepare(scope));
+    if (signal_feed >= 0) signals_->AlsoTakeFrom(loop_, signal_feed);
     if (!spec_.is_alone()) keepers_->SpawnKeepersEarly();
     cluster_.Start();
     loop_.Run();
@@ -60,7 +51,7 @@ class Supervisor {
     keepers_.reset();
     // A thread that is stuck on a dead disk cannot be joined.
     if (!logs_->flushed()) _exit(job_.verdict().exit_code);
-    return job_.verdict().exit_code;
+    return RunResult{job_.verdict(), job_.seat().node_rank, was_warned_};
   }
 
  private:
@@ -125,6 +116,7 @@ class Supervisor {
       if (gpus_) gpus_->Hurry(kOutputGrace);
     };
     handlers.notify = [this](int signal) {
+      was_warned_ = true;
       keepers_->OrderAll(KeeperMessage::kNotify, Json::Object{{"signal", signal}});
     };
     handlers.pause = [this] { keepers_->OrderAll(KeeperMessage::kPause); };
@@ -160,6 +152,15 @@ class Supervisor {
                         Json::Object{{"pid", expiry.pid}, {"signal", expiry.signal}});
       }
     }
+  }
+
+  void OnPreflightOverdue() {
+    std::vector<std::pair<int, std::string>> notes;
+    for (int rank = 0; rank < spec_.ranks; ++rank) {
+      if (job_.attempt()->ranks()[rank].running())
+        notes.emplace_back(rank, ReadErrorText(logs_->ErrorFile(rank)));
+    }
+    if (!notes.empty()) Handle(BlameForSlowPreflight(notes, spec_.preflight_timeout));
   }
 
   void OnKeeperEvent(Event event) {
@@ -213,6 +214,9 @@ class Supervisor {
 
   void Do(const action::StartAttempt& start) {
     expired_timers_.clear();
+    was_warned_ = false;
+    start.is_preflight ? preflight_overdue_.SetAfter(spec_.preflight_timeout)
+                       : preflight_overdue_.Cancel();
     sampler_->BeginAttempt();
     gpus_->BeginAttempt();
     roll_call_->BeginAttempt();
@@ -220,13 +224,15 @@ class Supervisor {
     chronicle_->AttemptStarted(start.number);
 
     Result<std::vector<PerStream<Fd>>> streams =
-        logs_->BeginAttempt(start.number, start.seat.first_rank);
+        logs_->BeginAttempt(start.is_preflight ? fmt::format("preflight_{}", job_.state().round)
+                                               : fmt::format("attempt_{}", start.number),
+                            start.seat.first_rank);
     for (int rank = 0; rank < spec_.ranks; ++rank) {
       if (!streams) {
         keepers_->FailToStart({rank, kExitLauncherFailed, streams.error().message});
         continue;
       }
-      if (start.number > 0) unlink(TracebackFile(rank).c_str());
+      if (job_.state().round > 1) unlink(TracebackFile(rank).c_str());
       const Result<RankCommand> command = MakeRankCommand(
           spec_,
           {.local_rank = rank,
@@ -234,6 +240,7 @@ class Supervisor {
            .attempt = start.number,
            .restarts = start.restarts,
            .max_restarts = start.max_restarts,
+           .is_preflight = start.is_preflight,
            .store_address = spec_.store.host.empty() ? start.master_address : spec_.store.host,
            .store_port =
                std::to_string(spec_.store.port != 0 ? spec_.store.port : start.master_port),
@@ -306,7 +313,7 @@ class Supervisor {
     LendPortToRank0(false);
     chronicle_->AttemptEnded(std::move(cleanup_));
     signals_->Poll();
-    Handle(event::CleanupFinished{obstacle});
+    Handle(event::CleanupFinished{obstacle, gpus_->xids()});
   }
 
   void Do(const action::Announce& announce) { chronicle_->Announce(announce.interlude); }
@@ -345,6 +352,8 @@ class Supervisor {
   Job job_;
   std::deque<Event> events_;
   Timer deadline_{loop_, [this] { Handle(event::DeadlineReached{}); }};
+  Timer preflight_overdue_{loop_, [this] { OnPreflightOverdue(); }};
+  bool was_warned_ = false;
 
   Awaiter awaiter_{loop_};
   std::optional<SignalRouter> signals_;
@@ -364,7 +373,7 @@ class Supervisor {
   Cleanup cleanup_;
 };
 
-Result<int> PrepareAndRun(const JobSpec& spec) {
+Result<RunResult> PrepareAndRun(const JobSpec& spec, int signal_feed) {
   RANKRUN_TRY(CheckProcIsOurs());
   for (const std::string& message : FinishDeadRunsBeforeStart(spec)) SayNow(message);
   const RunScope scope = CurrentScope();  // where a later sweeper will be: outside any isolation
@@ -376,19 +385,18 @@ Result<int> PrepareAndRun(const JobSpec& spec) {
           isolated.error().message);
     }
   }
-  return Supervisor(spec).Run(scope);
+  return Supervisor(spec).Run(scope, signal_feed);
 }
 
 }  // namespace
 
-int Supervise(const JobSpec& spec) {
-  const Result<int> exit_code = PrepareAndRun(spec);
-  if (exit_code) return *exit_code;
-  SayNow(exit_code.error().message);
-  if (spec.report_path) {
-    WriteReportOfError(*spec.report_path, kExitLauncherFailed, exit_code.error().message);
-  }
-  return kExitLauncherFailed;
+RunResult Supervise(const JobSpec& spec, int signal_feed) {
+  const Result<RunResult> result = PrepareAndRun(spec, signal_feed);
+  if (result) return *result;
+  const std::string& error = result.error().message;
+  SayNow(error);
+  if (spec.report_path) WriteReportOfError(*spec.report_path, kExitLauncherFailed, error);
+  return {{kExitLauncherFailed, {}, error}};
 }
 
 }  // namespace rankrun

@@ -1,10 +1,17 @@
 #pragma once
 
 #include "supervisor/job_spec.h"
+#include "supervisor/policy/plan.h"
 
 namespace rankrun {
 
-// Runs the job to its end, explains that end, and returns the launcher's exit status.
-int Supervise(const JobSpec& spec);
+struct RunResult {
+  Verdict verdict;
+  int node_rank = 0;
+  bool was_warned = false;  // a notice was passed on to the ranks of the last attempt
+};
+
+// Runs the job to its end. Each byte read from `signal_feed` is taken as that signal.
+RunResult Supervise(const JobSpec& spec, int signal_feed = -1);
 
 }  // namespace rankrun

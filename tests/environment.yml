@@ -8,6 +8,8 @@ dependencies:
   - numpy
   - lightning
   - cuda-nvml-dev
+  - jsonschema
+  - pyyaml
   - pytest
   - pytest-xdist
   - ruff

@@ -11,6 +11,8 @@
 namespace rankrun {
 namespace {
 
+// Even for an endpoint on loopback: the other nodes may have been given a real address.
+constexpr const char* kEverywhere = "::";
 // At an endpoint that another job holds, this job's launcher on that machine is the best host.
 constexpr Duration kWaitForBetterHost = 10s;
 // The last run's launcher may still be closing, or the port be some connection's for a moment.
@@ -57,7 +59,10 @@ class BuiltInMeeting : public Meeting {
     if (hub_) hub_->Deliver(hub_->own_id(), to, body);
   }
 
-  void NoteJobBegun() override { job_has_begun_ = true; }
+  void NoteJobBegun() override {
+    job_has_begun_ = true;
+    if (hub_) hub_->NoteJobBegun();
+  }
 
   void Rejoin() override { persistence_.Begin(spec_.quorum.join_timeout); }
 
@@ -66,19 +71,21 @@ class BuiltInMeeting : public Meeting {
     if (lent) {
       Unlist();
       hub_->StopListening();
-    } else if (Result<Listeners> endpoint = ListenFor(spec_.host, spec_.port)) {
+    } else if (Result<Listeners> endpoint = ListenFor(kEverywhere, spec_.port)) {
       hub_->Listen(std::move(*endpoint));
     }
   }
 
-  void Close(const std::optional<NodeId>& successor, std::function<void()> then) override {
+  void Close(const std::vector<NodeId>& successors, std::function<void()> then) override {
     persistence_.End();
     Disconnect();
     Unlist();
-    if (hub_ && successor) hub_->HandOver(*successor);
-    const bool lingers = hub_ && (successor || hub_->has_said_all());
+    pointer_.reset();
+    if (hub_ && !successors.empty()) hub_->HandOver(successors);
+    const bool lingers = hub_ && (!successors.empty() || hub_->has_said_all());
     closing_.Await(
-        [this, lingers, give_up_at = Clock::now() + spec_.close_timeout] {
+        [this, lingers,
+         give_up_at = Clock::now() + std::min(spec_.close_timeout, spec_.quorum.silence)] {
           return !lingers || !hub_->has_followers() || Clock::now() > give_up_at;
         },
         [this, then = std::move(then)] {
@@ -101,7 +108,7 @@ class BuiltInMeeting : public Meeting {
     dialer_.Resolve(spec_.host, spec_.port, [this](const Dialer::Lookup& addresses) {
       endpoint_is_here_ = NamesThisMachine(spec_.host, addresses);
       if (!job_has_begun_ && spec_.is_host.value_or(endpoint_is_here_)) {
-        Result<Listeners> listeners = ListenFor(spec_.host, spec_.port, BusyPort::kIsExpected);
+        Result<Listeners> listeners = ListenFor(kEverywhere, spec_.port, BusyPort::kIsExpected);
         if (listeners) return HostAtEndpoint(std::move(*listeners));
         if (listeners.error().number != EADDRINUSE) return GiveUp(listeners.error());
         if (!port_busy_since_) port_busy_since_ = Clock::now();
@@ -122,7 +129,7 @@ class BuiltInMeeting : public Meeting {
 
   Status HostByFile() {
     RANKRUN_ASSIGN(Signpost signpost, Signpost::Claim(spec_));
-    RANKRUN_ASSIGN(Listeners listeners, ListenFor("::", 0));
+    RANKRUN_ASSIGN(Listeners listeners, ListenFor(kEverywhere, 0));
     RANKRUN_TRY(PointTo(std::move(signpost), listeners.port));
     Host(std::move(listeners), {});
     return kOk;
@@ -141,26 +148,36 @@ class BuiltInMeeting : public Meeting {
     if (!endpoint_is_here_) List(spec_.port, false);
   }
 
-  // Returns the port.
-  std::optional<uint16_t> HostElsewhere(const Minutes& minutes) {
-    Result<Listeners> listeners = ListenFor(spec_.backend == Backend::kFile ? "::" : spec_.host, 0);
-    if (!listeners) {
-      GiveUp(listeners.error());
-      return std::nullopt;
-    }
-    const uint16_t port = listeners->port;
-    Host(std::move(*listeners), minutes);
+  std::optional<int> OfferPort() {
+    Result<Listeners> listeners = ListenFor(kEverywhere, 0);
+    if (!listeners) return std::nullopt;
+    return offered_.emplace(std::move(*listeners)).port;
+  }
+
+  void HostElsewhere(const Minutes& minutes) {
+    if (!offered_ && !OfferPort()) return GiveUp(Fail("cannot open a port for the rendezvous"));
+    const uint16_t port = offered_->port;
+    Host(*std::exchange(offered_, std::nullopt), minutes);
     if (spec_.backend != Backend::kFile) {
       List(port, endpoint_is_here_);
     } else if (Result<Signpost> signpost = Signpost::Claim(spec_)) {
       (void)PointTo(std::move(*signpost), port);
     }
-    return port;
   }
 
   void Host(Listeners listeners, const Minutes& minutes) {
     persistence_.End();
-    hub_.emplace(loop_, spec_, listener_).Listen(std::move(listeners));
+    hub_ = std::make_unique<Hub>(loop_, spec_, listener_,
+                                 [this](const std::string& host, uint16_t port) {
+                                   listing_.reset();
+                                   pointer_ = std::move(hub_);
+                                   spec_.is_host = false;
+                                   moved_to_ = Address::Parse(host, port);
+                                   listener_.OnStartingOver();
+                                   persistence_.Begin(spec_.reach_timeout);
+                                 });
+    if (job_has_begun_) hub_->NoteJobBegun();
+    hub_->Listen(std::move(listeners));
     listener_.OnLease(std::nullopt);
     listener_.OnChair(minutes);
     listener_.OnJoined({.hosts = true});
@@ -168,6 +185,10 @@ class BuiltInMeeting : public Meeting {
 
   void List(uint16_t port, bool may_take_endpoint) {
     listing_.emplace(loop_, spec_, *hub_, port, may_take_endpoint, [this] {
+      if (job_has_begun_ && !std::exchange(told_of_rival_, true)) {
+        listener_.OnNotice(
+            "another job with this --rdzv-id runs at the endpoint; stop one of the two");
+      }
       if (job_has_begun_ || hub_->has_followers()) return;
       // Joining the other hub ends in its refusal if the two really clash.
       listing_.reset();
@@ -190,7 +211,11 @@ class BuiltInMeeting : public Meeting {
       endings.broken = [this](const Error& error) { OnBroken(error); };
       endings.moved = [this](const std::string& host, uint16_t port) { OnMoved(host, port); };
       endings.job_unknown = [this] { OnJobUnknown(); };
-      endings.take_over = [this](const Minutes& minutes) { TakeOver(minutes); };
+      endings.offer_port = [this] { return OfferPort(); };
+      endings.take_over = [this](const Minutes& minutes) {
+        Disconnect();
+        HostElsewhere(minutes);
+      };
       spoke_.emplace(
           loop_, spec_, listener_, std::move(*connection), [this] { OnIn(); }, std::move(endings));
     });
@@ -208,7 +233,7 @@ class BuiltInMeeting : public Meeting {
     }
     if (!job_has_begun_) moved_to_.reset();
     if (port_busy_since_ && Clock::now() > *port_busy_since_ + kPatienceWithBusyPort) {
-      const Result<Listeners> busy = ListenFor(spec_.host, spec_.port);
+      const Result<Listeners> busy = ListenFor(kEverywhere, spec_.port);
       if (!busy) return GiveUp(Fail("{}; choose another port", busy.error().message));
     }
     persistence_.Retry(error.message);
@@ -254,13 +279,6 @@ class BuiltInMeeting : public Meeting {
     }
   }
 
-  void TakeOver(const Minutes& minutes) {
-    if (const std::optional<uint16_t> port = HostElsewhere(minutes)) {
-      spoke_->Send(Json::Object{{"hosting", *port}});
-    }
-    Disconnect();
-  }
-
   void Disconnect() {
     dialer_.Cancel();
     spoke_.reset();
@@ -279,12 +297,15 @@ class BuiltInMeeting : public Meeting {
   Persistence persistence_;
   Awaiter closing_;
   std::optional<Spoke> spoke_;
-  std::optional<Hub> hub_;
+  std::unique_ptr<Hub> hub_;
+  std::unique_ptr<Hub> pointer_;  // at the endpoint, for a job that is hosted elsewhere by now
+  std::optional<Listeners> offered_;
   std::optional<Listing> listing_;
   std::optional<Signpost> signpost_;
 
   bool endpoint_is_here_ = false;
   bool is_in_ = false;
+  bool told_of_rival_ = false;
   bool port_is_lent_ = false;
   bool job_has_begun_ = false;
   std::optional<Address> moved_to_;

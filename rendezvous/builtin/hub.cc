@@ -4,12 +4,15 @@
 
 #include "base/json_fields.h"
 #include "base/random.h"
+#include "base/sha256.h"
 #include "base/text.h"
+#include "rendezvous/store_protocol.h"
 
 namespace rankrun {
 namespace {
 
 constexpr Duration kTimeToGreet = 10s;
+constexpr Duration kTimeToTakeOver = 2s;
 constexpr size_t kMostGuests = 256;
 constexpr size_t kMostComplaints = 16;
 constexpr int kMostSpares = 1024;
@@ -50,8 +53,17 @@ struct Hub::Peer {
   std::optional<Json> standing;  // as last sent
 };
 
-Hub::Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener)
-    : loop_(loop), spec_(spec), listener_(listener), name_(RandomName(8)) {}
+Hub::Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener,
+         std::function<void(const std::string&, uint16_t)> on_superseded)
+    : loop_(loop),
+      spec_(spec),
+      listener_(listener),
+      name_(RandomName(8)),
+      on_superseded_(std::move(on_superseded)),
+      successor_overdue_(loop, [this] {
+        successors_.erase(successors_.begin());
+        AskNextSuccessor();
+      }) {}
 
 Hub::~Hub() = default;
 
@@ -71,8 +83,7 @@ void Hub::Admit(Fd connection, char first_byte) {
     recv(connection.get(), start, sizeof start, 0);
     const std::string_view bytes(start, sizeof start);
     // PyTorch's handshake or, before 2.2, the ADD to "init/" that it starts with.
-    if (bytes != std::string_view("\0\xce\xf7\x85\x3c", 5) &&
-        bytes != std::string_view("\3\5\0\0\0", 5)) {
+    if (bytes != kStoreHandshake && bytes != std::string_view("\3\5\0\0\0", 5)) {
       return;
     }
     const std::string host = Address::PeerOf(connection.get()).host();
@@ -106,7 +117,8 @@ void Hub::Greet(const NodeId& id, const Json& hello) {
   peer.stage = Stage::kSentAway;  // unless it is taken below
   const std::string job = hello["job"].text().value_or("");
   if (!hello["hub"].is_null()) return ListGuest(id, hello);
-  if (job == spec_.job) {
+  if (job == spec_.job && superseded_ && !guests_.contains(job)) return Drop(id);  // it is moving
+  if (job == spec_.job && !superseded_) {
     const std::string nonce = RandomName(32);
     peer.link.Send(Json::Object{{"nonce", nonce}, {"host", HostName()}});
     peer.link.codec().Seal(spec_.token, hello["nonce"].text().value_or("") + nonce, true);
@@ -126,16 +138,41 @@ void Hub::ListGuest(const NodeId& id, const Json& hello) {
   Peer& peer = *peers_.at(id);
   const std::string job = hello["job"].text().value_or("");
   if (hello["hub"] == Json(name_)) return peer.link.Send(Json::Object{{"listing", "self"}});
-  if (job == spec_.job || guests_.contains(job) || spec_.backend == Backend::kStatic) {
+  const int port = Decoded<int>(hello["port"]);
+  const bool is_senior = job == spec_.job && !job_has_begun_ &&
+                         SameSecret(hello["begun"].text().value_or(""),
+                                    ProofOfSeniority(hello["hub"].text().value_or(""), port));
+  if ((job == spec_.job && !is_senior) || guests_.contains(job) ||
+      spec_.backend == Backend::kStatic) {
     return peer.link.Send(Json::Object{{"listing", "taken"}});
   }
   if (guests_.size() >= kMostGuests) return Drop(id);
-  guests_[job] = {id, peer.host_for_others(), Decoded<int>(hello["port"])};
+  guests_[job] = {id, peer.host_for_others(), port};
   peer.stage = Stage::kGuest;
   peer.silence.Cancel();
   strangers_.erase(peer.number);
   DetectSilence(peer.link.fd(), spec_.quorum.silence);
   peer.link.Send(Json::Object{{"listing", "listed"}});
+  if (!is_senior || std::exchange(superseded_, true)) return;
+  SendMembersTo(peer.host_for_others(), port);
+  on_superseded_(peer.address.host(), port);
+}
+
+std::string Hub::ProofOfSeniority(const std::string& hub, int port) const {
+  return ToHex(HmacSha256(spec_.token, fmt::format("begun {} {} {}", hub, port, spec_.job)));
+}
+
+Json Hub::ListingRequest(uint16_t port) const {
+  return Json::Object{{"job", spec_.job},
+                      {"hub", name_},
+                      {"port", port},
+                      {"begun", job_has_begun_ ? ProofOfSeniority(name_, port) : ""}};
+}
+
+void Hub::SendMembersTo(const std::string& host, int port) {
+  for (const auto& [id, peer] : peers_) {
+    if (peer->stage == Stage::kMember) peer->link.Send(MoveTo(host, port));
+  }
 }
 
 void Hub::OnMemberMessage(const NodeId& id, const Json& message) {
@@ -145,17 +182,19 @@ void Hub::OnMemberMessage(const NodeId& id, const Json& message) {
   if (!message["ping"].is_null()) peer.link.Send(Json::Object{{"pong", message["ping"]}});
   if (!message["state"].is_null()) listener_.OnState(id, message["state"]);
   if (!message["mail"].is_null()) Deliver(id, message["to"].text(), message["mail"]);
-  if (!message["hosting"].is_null() && id == successor_) {
-    const Json move = MoveTo(peer.host_for_others(), Decoded<int>(message["hosting"]));
-    for (const auto& [other_id, other] : peers_) {
-      if (other->stage == Stage::kMember && other_id != id) other->link.Send(move);
-    }
+  // A successor starts only on this word, so that one that answers late makes no second hub.
+  if (!message["hosting"].is_null() && !successors_.empty() && id == successors_[0]) {
+    successors_.clear();
+    successor_overdue_.Cancel();
+    peer.link.Send(Json::Object{{"take_over", ToJson(minutes_)}});
+    SendMembersTo(peer.host_for_others(), Decoded<int>(message["hosting"]));
   }
 }
 
 void Hub::OnEnd(const NodeId& id, const Error& error) {
   Peer& peer = *peers_.at(id);
   if (peer.stage == Stage::kMember) {
+    if (Clock::now() >= peer.heard_at + peer.lease) return OnSilence(id);
     if (error.number == ESHUTDOWN) return Drop(id, {"its launcher died", 0s, kMarginAfterClose});
     // Something in between may have reset the connection, without the node's knowing.
     return Drop(
@@ -173,8 +212,11 @@ void Hub::OnEnd(const NodeId& id, const Error& error) {
 }
 
 void Hub::OnSilence(const NodeId& id) {
-  const Duration lease = peers_.at(id)->lease;
-  Drop(id, {"nothing was heard from it for " + FormatDuration(lease), lease, kMarginAfterSilence});
+  const Peer& peer = *peers_.at(id);
+  const bool stood_still = Clock::now() > peer.heard_at + peer.lease + kMarginAfterSilence;
+  Drop(id, {stood_still ? "the rendezvous' own launcher stood still, and missed its heartbeats"
+                        : "nothing was heard from it for " + FormatDuration(peer.lease),
+            peer.lease, kMarginAfterSilence});
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the caller's id may go with the peer
@@ -223,12 +265,17 @@ void Hub::Deliver(const NodeId& from, const std::optional<NodeId>& to, const Jso
   if (from != own_id() && to.value_or(own_id()) == own_id()) listener_.OnMail(from, body);
 }
 
-void Hub::HandOver(const NodeId& successor) {
+void Hub::HandOver(std::vector<NodeId> successors) {
   StopListening();
-  const auto found = peers_.find(successor);
-  if (found == peers_.end()) return;
-  successor_ = successor;
-  found->second->link.Send(Json::Object{{"take_over", ToJson(minutes_)}});
+  successors_ = std::move(successors);
+  AskNextSuccessor();
+}
+
+void Hub::AskNextSuccessor() {
+  std::erase_if(successors_, [&](const NodeId& id) { return !peers_.contains(id); });
+  if (successors_.empty()) return;
+  peers_.at(successors_[0])->link.Send(Json::Object{{"offer_port", true}});
+  successor_overdue_.SetAfter(kTimeToTakeOver);
 }
 
 void Hub::TellOnce(const std::string& message) {

@@ -19,11 +19,15 @@ namespace rankrun {
 // here. Its nodes are sent on, so they lose nothing when this job ends.
 class Hub {
  public:
-  Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener);
+  // `on_superseded` hears of a hub that this job was handed to while this one's host was away. All
+  // of the job's nodes are sent there from then on.
+  Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener,
+      std::function<void(const std::string& host, uint16_t port)> on_superseded);
   ~Hub();
 
-  // Tells this hub from another of the same job.
-  const std::string& name() const { return name_; }
+  // What it says to the endpoint's hub, to be listed there.
+  Json ListingRequest(uint16_t port) const;
+  void NoteJobBegun() { job_has_begun_ = true; }
   NodeId own_id() const { return name_ + ".0"; }
 
   void Listen(Listeners listeners);
@@ -31,8 +35,8 @@ class Hub {
 
   void Publish(const Minutes& minutes);
   void Deliver(const NodeId& from, const std::optional<NodeId>& to, const Json& body);
-  // Has `successor` open a hub, and sends all others there.
-  void HandOver(const NodeId& successor);
+  // Has the first of these that answers open a hub, and sends all others there.
+  void HandOver(std::vector<NodeId> successors);
   // Whether any node that has been sent a plan is still connected.
   bool has_followers() const;
   bool has_said_all() const { return minutes_.final; }
@@ -49,6 +53,9 @@ class Hub {
   void OnMessage(const NodeId& id, const Json& message);
   void Greet(const NodeId& id, const Json& hello);
   void ListGuest(const NodeId& id, const Json& hello);
+  std::string ProofOfSeniority(const std::string& hub, int port) const;
+  void SendMembersTo(const std::string& host, int port);
+  void AskNextSuccessor();
   void OnMemberMessage(const NodeId& id, const Json& message);
   void OnEnd(const NodeId& id, const Error& error);
   void OnSilence(const NodeId& id);
@@ -58,7 +65,7 @@ class Hub {
   EventLoop& loop_;
   const MeetingSpec& spec_;
   Meeting::Listener& listener_;
-  std::string name_;
+  std::string name_;  // tells it from another hub of the same job
   std::vector<std::unique_ptr<Lobby>> lobbies_;
   std::map<NodeId, std::unique_ptr<Peer>> peers_;
   std::map<int64_t, NodeId> strangers_;  // peers that have proved nothing, oldest first
@@ -66,7 +73,11 @@ class Hub {
   int64_t connections_ = 0;
   int members_ = 0;
   Minutes minutes_;
-  std::optional<NodeId> successor_;
+  std::function<void(const std::string&, uint16_t)> on_superseded_;
+  bool job_has_begun_ = false;
+  bool superseded_ = false;
+  std::vector<NodeId> successors_;  // the first is being asked
+  Timer successor_overdue_;
   std::set<std::string> told_of_;
 };
 

@@ -20,7 +20,7 @@ Listing::Listing(EventLoop& loop, const MeetingSpec& spec, Hub& hub, uint16_t hu
 void Listing::Try() {
   link_.reset();
   if (endpoint_is_here_) {
-    Result<Listeners> endpoint = ListenFor(spec_.host, spec_.port, BusyPort::kIsExpected);
+    Result<Listeners> endpoint = ListenFor("::", spec_.port, BusyPort::kIsExpected);
     if (endpoint) return hub_.Listen(std::move(*endpoint));
   }
   dialer_.Dial(spec_.host, spec_.port, [this](Result<Fd> connection) {
@@ -29,7 +29,7 @@ void Listing::Try() {
     link_.emplace(
         loop_, std::move(*connection), [this](const Json& answer) { OnAnswer(answer); },
         [this](const Error& /*error*/) { TryLater(); });
-    link_->Send(Json::Object{{"job", spec_.job}, {"hub", hub_.name()}, {"port", hub_port_}});
+    link_->Send(hub_.ListingRequest(hub_port_));
     again_.SetAfter(spec_.heartbeat_timeout);
   });
 }
@@ -49,7 +49,7 @@ void Listing::OnAnswer(const Json& answer) {
 
 void Listing::TryLater() {
   again_.SetAfter(pause_);
-  pause_ = std::clamp<Duration>(2 * pause_, 5ms, 5s);
+  pause_ = std::clamp<Duration>(2 * pause_, 5ms, kLongestListingPause);
 }
 
 }  // namespace rankrun

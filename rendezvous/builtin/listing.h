@@ -8,6 +8,8 @@
 
 namespace rankrun {
 
+inline constexpr Duration kLongestListingPause = 400ms;
+
 // For a hub that is not known to be at the endpoint. Keeps it listed with whichever job's hub is,
 // and moves it there when the endpoint falls free.
 class Listing {

@@ -36,6 +36,8 @@ void Spoke::OnMessage(const Json& message) {
         host.empty() ? Address::PeerOf(link_.fd()).host() : host, Decoded<uint16_t>(place["port"]));
   }
   if (!sealed_) return OnAnswerToHello(message);
+  if (!message["offer_port"].is_null())
+    return Send(Json::Object{{"hosting", endings_.offer_port()}});
   if (!message["take_over"].is_null()) {
     return std::exchange(endings_.take_over, {})(MinutesFromJson(message["take_over"]));
   }
@@ -70,7 +72,8 @@ void Spoke::Ping() {
 }
 
 void Spoke::OnSilence() {
-  Break(Fail("nothing was heard from it for {}", FormatDuration(spec_.quorum.silence)));
+  Break(Fail("the rendezvous on {} did not answer for {}", Printable(hub_host_),
+             FormatDuration(spec_.quorum.silence)));
 }
 
 void Spoke::Break(const Error& error) {

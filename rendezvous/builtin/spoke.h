@@ -12,8 +12,9 @@ namespace rankrun {
 // A node's connection to its job's hub: the handshake, the heartbeats, and the hub's word.
 class Spoke {
  public:
-  // Each of them is the last call, and may destroy the spoke.
+  // Each of them but the first is the last call, and may destroy the spoke.
   struct Endings {
+    std::function<std::optional<int>()> offer_port;  // on which this node could take over
     std::function<void(const Error&)> broken;
     std::function<void(const std::string& host, uint16_t port)> moved;
     std::function<void()> job_unknown;

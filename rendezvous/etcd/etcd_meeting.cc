@@ -53,7 +53,7 @@ class EtcdMeeting : public Meeting {
 
   // The next chair takes over by itself. After the last minutes there must be none, until the
   // nodes that they are for have gone.
-  void Close(const std::optional<NodeId>& /*successor*/, std::function<void()> then) override {
+  void Close(const std::vector<NodeId>& /*successors*/, std::function<void()> then) override {
     persistence_.End();
     on_closed_ = std::move(then);
     if (!session_ || !stay_.granted) return out_of_time_.SetAfter(0s);
@@ -186,6 +186,7 @@ class EtcdMeeting : public Meeting {
     }
     if (!std::exchange(stay_.is_in, true)) {
       persistence_.End();
+      unheard_.SetAfter(3s);
       if (came_at_ == 0) came_at_ = own->second.created;
       if (!oldest->state && !job_has_begun_) {
         return GiveUp(Fail("the job in etcd refused this node: {}", oldest->state.error().message));
@@ -202,13 +203,24 @@ class EtcdMeeting : public Meeting {
 
   void TakeChair() {
     stay_.is_chair = true;
-    if (stay_.minutes.final) stay_.minutes = {};
+    // Minutes that speak of nobody who is here are those of a run that was killed.
+    const bool is_ours = HasFollowers() || stay_.minutes.standings.contains(stay_.id);
+    if (stay_.minutes.final || !is_ours) stay_.minutes = {};
     listener_.OnChair(stay_.minutes);
     std::map<int64_t, NodeId> by_age;
     for (const auto& [id, node] : stay_.nodes) {
       if (node.state) by_age[node.created] = id;
     }
     for (const auto& [created, id] : by_age) listener_.OnState(id, *stay_.nodes.at(id).state);
+  }
+
+  void ExplainSilence() {
+    if (!session_ || on_closed_ || stay_.is_chair || stay_.minutes.standings.contains(stay_.id))
+      return;
+    listener_.OnNotice(
+        fmt::format("waiting for older nodes with this --rdzv-id; if they were killed, their "
+                    "leases end within {}",
+                    FormatDuration(spec_.quorum.silence + 1s)));
   }
 
   bool HasFollowers() const {
@@ -248,6 +260,7 @@ class EtcdMeeting : public Meeting {
   Persistence persistence_;
   Awaiter closing_;
   Timer out_of_time_;
+  Timer unheard_{loop_, [this] { ExplainSilence(); }};
   std::optional<EtcdSession> session_;
   Stay stay_;
   int64_t came_at_ = 0;  // the revision of this launcher's first state

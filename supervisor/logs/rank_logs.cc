@@ -40,11 +40,11 @@ Result<std::unique_ptr<RankLogs>> RankLogs::Create(const JobSpec& spec, Console&
   return std::unique_ptr<RankLogs>(new RankLogs(spec, console, folder));
 }
 
-Result<std::vector<PerStream<Fd>>> RankLogs::BeginAttempt(int attempt, int first_rank) {
+Result<std::vector<PerStream<Fd>>> RankLogs::BeginAttempt(const std::string& name, int first_rank) {
   first_rank_ = first_rank;
   tee_.reset();
   if (!spec_.logs.folder && !attempt_folder_.empty()) RemoveTree(attempt_folder_);
-  if (!run_folder_.empty()) attempt_folder_ = fmt::format("{}/attempt_{}", run_folder_, attempt);
+  if (!run_folder_.empty()) attempt_folder_ = run_folder_ + "/" + name;
 
   std::vector<PerStream<Fd>> streams(spec_.ranks);
   std::vector<TeeSource> teed;

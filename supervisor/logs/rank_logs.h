@@ -20,7 +20,7 @@ class RankLogs {
                                                   const std::string& scratch_folder);
 
   // Each rank's stdout and stderr. A stream whose file cannot be made goes to the console.
-  Result<std::vector<PerStream<Fd>>> BeginAttempt(int attempt, int first_rank);
+  Result<std::vector<PerStream<Fd>>> BeginAttempt(const std::string& name, int first_rank);
   // Then poll `flushed`.
   void EndAttempt();
   bool flushed() const { return !tee_ || tee_->finished(); }

@@ -18,7 +18,8 @@ NodeInfo DescribeThisNode(const JobSpec& spec) {
           .node_rank = spec.meeting.node_rank,
           .min_nodes = spec.meeting.quorum.min,
           .max_nodes = spec.meeting.quorum.max,
-          .given_address = spec.meeting.local_address};
+          .given_address = spec.meeting.local_address,
+          .preflight = spec.meeting.quorum.preflight};
 }
 
 Cluster::Cluster(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)
@@ -57,7 +58,7 @@ void Cluster::Close(std::function<void()> then) {
   loop_.Post([this, then = std::move(then)] {
     Decide();
     closing_ = true;
-    meeting_->Close(coordinator_ ? coordinator_->Successor() : std::nullopt, then);
+    meeting_->Close(coordinator_ ? coordinator_->Successors() : std::vector<NodeId>(), then);
   });
 }
 

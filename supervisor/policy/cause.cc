@@ -23,6 +23,8 @@ std::string_view NameOf(CauseKind kind) {
       return "interrupted";
     case CauseKind::kNodeLost:
       return "node_lost";
+    case CauseKind::kHang:
+      return "hang";
   }
   return {};
 }

@@ -19,7 +19,8 @@ enum class CauseKind {
   kVramBudget,
   kNodeMemory,
   kInterrupted,
-  kNodeLost
+  kNodeLost,
+  kHang
 };
 
 // The name in reports.

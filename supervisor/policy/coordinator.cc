@@ -1,6 +1,7 @@
 #include "supervisor/policy/coordinator.h"
 
 #include <algorithm>
+#include <csignal>
 #include <tuple>
 
 #include "base/exit_codes.h"
@@ -40,6 +41,7 @@ Coordinator::Coordinator(Rules rules, const Quorum& quorum, Instant now, std::op
       gathering_since_(now),
       told_missing_at_(now) {
   rules_.max_restarts = plan_.max_restarts;
+  if (plan_.ledger.rounds > 0) heirs_expected_until_ = now + kQuietWait;
 }
 
 void Coordinator::Hear(const NodeId& id, NodeState state, Instant now) {
@@ -49,14 +51,13 @@ void Coordinator::Hear(const NodeId& id, NodeState state, Instant now) {
 void Coordinator::Lose(const NodeId& id, std::string why, Instant last_known_at,
                        Instant harmless_at) {
   const auto found = roster_.entries().find(id);
-  if (found != roster_.entries().end() && found->second.seated() && !IsDone(found->second)) {
+  if (found == roster_.entries().end() || plan_.phase == Phase::kOver) return;
+  Roster::Entry& entry = found->second;
+  if (entry.seated() && !IsDone(entry))
     start_not_before_ = std::max(start_not_before_, harmless_at);
-  }
+  if (HasFinishedItsPart(entry)) plan_.is_finishing = entry.standing.has_left = true;
   // A node's last words may be why the round ends.
-  if (found != roster_.entries().end() && found->second.state && found->second.state->leaving &&
-      plan_.phase != Phase::kOver) {
-    NoteLeavers();
-  }
+  if (entry.state && entry.state->leaving) NoteLeavers(last_known_at);
   roster_.Lose(id, std::move(why), last_known_at);
 }
 
@@ -65,14 +66,14 @@ void Coordinator::Decide(Instant now) {
   if (plan_.phase == Phase::kOver) return;
   deadline_ = roster_.Review(plan_.ledger.rounds > 0, now);
   CatchUpWithNodes();
-  NoteLeavers();
+  NoteLeavers(now);
   NoteLosses(now);
   if (in_round()) {
     NoteReports(now);
     NoteNewcomers();
     Steer(now);
   }
-  if (in_round()) {
+  if (in_round() && (plan_.findings.interruption || Reached(more_stops_expected_until_, now))) {
     if (AftermathIfDone()) ExcuseObstructed();
     if (const auto aftermath = AftermathIfDone()) Conclude(Judge(*aftermath), now);
   }
@@ -89,12 +90,18 @@ void Coordinator::CatchUpWithNodes() {
   }
 }
 
-void Coordinator::NoteLeavers() {
+void Coordinator::NoteLeavers(Instant now) {
   Findings& findings = plan_.findings;
   for (auto& [id, entry] : roster_.entries()) {
     if (!entry.state || !entry.state->leaving || entry.standing.has_left) continue;
     const Interruption& leaving = *entry.state->leaving;
     const bool hosts = entry.state->info.location.hosts && plan_.ledger.rounds > 0;
+    if (!hosts && HasFinishedItsPart(entry)) {
+      plan_.is_finishing = entry.standing.has_left = true;
+      continue;
+    }
+    // A host that has just taken over cannot count the nodes until they have followed.
+    if (hosts && !in_round() && !Reached(heirs_expected_until_, now)) continue;
     if ((entry.standing.seat || hosts) && roster_.CountAvailable() < quorum_.min) {
       if (!findings.interruption) findings.interruption = leaving;
       continue;
@@ -102,12 +109,19 @@ void Coordinator::NoteLeavers() {
     if (entry.standing.seat && in_round() && !findings.departure) {
       findings.departure =
           LossOf(entry.standing, "it was stopped by " + SignalName(leaving.signal));
+      more_stops_expected_until_ = now + kSameStop;
     }
-    // The rendezvous can move to another host only between rounds.
-    if (!findings.interruption && entry.state->done && !(in_round() && (hosts || !IsDone(entry)))) {
-      entry.standing.has_left = true;
-    }
+    if (findings.interruption || !entry.state->done) continue;
+    // The rendezvous moves only between rounds, and once no lost node can still be running.
+    entry.standing.has_left =
+        in_round() ? !hosts && IsDone(entry) && Reached(more_stops_expected_until_, now)
+                   : !hosts || Reached(start_not_before_, now);
   }
+}
+
+bool Coordinator::HasFinishedItsPart(const Roster::Entry& entry) const {
+  return plan_.phase == Phase::kRunning && !plan_.is_preflight && entry.seated() && IsDone(entry) &&
+         entry.state->succeeded;
 }
 
 void Coordinator::NoteLosses(Instant now) {
@@ -139,18 +153,23 @@ void Coordinator::NoteReports(Instant now) {
     if (!findings.failure || IsBetterCause(*failure, *findings.failure)) findings.failure = failure;
   }
   if (!findings.failure) return;
+  const bool may_be_part_of_a_stop =
+      findings.failure->exit_code == ExitCodeForSignal(SIGTERM) && quorum_.max > 1;
+  if (!first_failure_at_ && may_be_part_of_a_stop) more_stops_expected_until_ = now + kSameStop;
   if (!first_failure_at_) first_failure_at_ = now;
   if (!culprit_known_at_ && !findings.failure->blames_peer) culprit_known_at_ = now;
 }
 
 void Coordinator::NoteNewcomers() {
   int seated = 0;
-  bool is_ending = plan_.phase > Phase::kRunning || plan_.findings != Findings();
+
   for (const auto& [id, entry] : roster_.entries()) {
     seated += entry.seated() ? 1 : 0;
-    is_ending |=
-        entry.seated() && entry.state->round == plan_.ledger.rounds && entry.state->succeeded;
+    plan_.is_finishing |= !plan_.is_preflight && entry.seated() &&
+                          entry.state->round == plan_.ledger.rounds && entry.state->succeeded;
   }
+  const bool is_ending =
+      plan_.is_finishing || plan_.phase > Phase::kRunning || plan_.findings != Findings();
   for (auto& [id, entry] : roster_.entries()) {
     if (!entry.available() || entry.standing.seat) continue;
     if (seated >= quorum_.max) {
@@ -180,7 +199,7 @@ void Coordinator::Steer(Instant now) {
     if (!first.store_error.empty()) return Finish({kExitLauncherFailed, {}, first.store_error});
     plan_.phase = Phase::kRunning;
     plan_.master_port = first.store_port;
-    ++plan_.ledger.attempts;
+    if (!plan_.is_preflight) ++plan_.ledger.attempts;
     started_at_ = now;
   }
 }
@@ -198,6 +217,7 @@ std::optional<Aftermath> Coordinator::AftermathIfDone() const {
     aftermath.lasted = std::max(aftermath.lasted, state.lasted);
     aftermath.succeeded &= state.succeeded;
     aftermath.none_saved &= state.none_saved;
+    aftermath.xids.insert(aftermath.xids.end(), state.xids.begin(), state.xids.end());
     if (state.obstacle.empty()) continue;
     aftermath.obstacle = quorum_.max == 1
                              ? state.obstacle
@@ -230,6 +250,8 @@ Sequel Coordinator::Judge(const Aftermath& aftermath) {
                : Sequel{VerdictOn(findings.interruption->cause)};
   }
   if (findings.departure) return AfterChangeOfNodes(aftermath);
+  if (plan_.is_preflight && (findings.failure || aftermath.succeeded))
+    return AfterPreflight(ledger, findings.failure, aftermath);
   if (findings.failure) return AfterFailure(rules_, ledger, *findings.failure, aftermath);
   if (findings.recycle) return AfterRecycle(rules_, ledger, *findings.recycle, aftermath);
   return aftermath.succeeded ? Sequel{Verdict()} : AfterChangeOfNodes(aftermath);
@@ -272,7 +294,7 @@ void Coordinator::Conclude(const Sequel& sequel, Instant now) {
   gathering_since_ = told_missing_at_ = now;
   started_at_ = first_failure_at_ = culprit_known_at_ = last_call_ends_at_ = std::nullopt;
   told_missing_.clear();
-  NoteLeavers();
+  NoteLeavers(now);
 }
 
 void Coordinator::Gather(Instant now) {
@@ -296,6 +318,10 @@ void Coordinator::Gather(Instant now) {
   plan_.phase = Phase::kPreparing;
   plan_.master_address = roster_.AssignSeats();
   plan_.waiting.clear();
+  plan_.is_preflight =
+      quorum_.preflight && std::ranges::any_of(roster_.entries(), [](const auto& one) {
+        return one.second.seated() && !one.second.state->passed_preflight;
+      });
   ++plan_.ledger.rounds;
   NoteNewcomers();
 }
@@ -337,9 +363,9 @@ void Coordinator::Finish(Verdict verdict) {
     using Kind = Interlude::Kind;
     Ledger& ledger = plan_.ledger;
     const Kind kind = plan_.interlude->kind;
-    --(kind == Kind::kRestart   ? ledger.restarts
-       : kind == Kind::kRecycle ? ledger.recycles
-                                : ledger.reforms);
+    if (kind == Kind::kRestart) --ledger.restarts;
+    if (kind == Kind::kRecycle) --ledger.recycles;
+    if (kind == Kind::kReform) --ledger.reforms;
   }
   plan_.phase = Phase::kOver;
   plan_.verdict = std::move(verdict);
@@ -354,10 +380,11 @@ bool Coordinator::HostIsLeaving() const {
   });
 }
 
-std::optional<NodeId> Coordinator::Successor() const {
-  if (plan_.phase != Phase::kGathering || plan_.ledger.rounds == 0) return std::nullopt;
-  const std::vector<Candidate> lineup = LineUp(roster_.Candidates(), quorum_.max);
-  return lineup.empty() ? std::nullopt : std::optional(lineup[0].id);
+std::vector<NodeId> Coordinator::Successors() const {
+  std::vector<NodeId> ids;
+  if (plan_.phase != Phase::kGathering || plan_.ledger.rounds == 0) return ids;
+  for (const Candidate& node : LineUp(roster_.Candidates(), kMostNodes)) ids.push_back(node.id);
+  return ids;
 }
 
 bool Coordinator::Reached(Instant when, Instant now) {

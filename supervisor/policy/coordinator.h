@@ -25,14 +25,14 @@ class Coordinator {
   std::optional<Instant> deadline() const { return deadline_; }
   const Plan& plan() const { return plan_; }
   Standings standings() const { return roster_.standings(); }
-  // Who should host the rendezvous, if its host is leaving a job that goes on.
-  std::optional<NodeId> Successor() const;
+  // Who could host the rendezvous, best first, if its host is leaving a job that goes on.
+  std::vector<NodeId> Successors() const;
 
  private:
   using Phase = Plan::Phase;
 
   void CatchUpWithNodes();
-  void NoteLeavers();
+  void NoteLeavers(Instant now);
   void NoteLosses(Instant now);
   void NoteReports(Instant now);
   void NoteNewcomers();
@@ -49,6 +49,7 @@ class Coordinator {
 
   bool in_round() const { return plan_.phase > Phase::kGathering && plan_.phase < Phase::kOver; }
   bool IsDone(const Roster::Entry& entry) const;
+  bool HasFinishedItsPart(const Roster::Entry& entry) const;
   bool HostIsLeaving() const;
   // Whether `when` has come. If not, Decide is due then.
   bool Reached(Instant when, Instant now);
@@ -60,6 +61,8 @@ class Coordinator {
   std::optional<Instant> deadline_;
   Instant start_not_before_;
   Instant gathering_since_;
+  Instant heirs_expected_until_;
+  Instant more_stops_expected_until_;
   std::optional<Instant> last_call_ends_at_;
   std::optional<Instant> started_at_;
   std::optional<Instant> first_failure_at_;

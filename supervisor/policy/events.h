@@ -53,6 +53,7 @@ struct Resumed {
 };
 struct CleanupFinished {
   std::string obstacle;  // why another attempt must not start, if so
+  std::vector<std::string> xids;
 };
 struct DeadlineReached {};
 // The cause's rank must be killed now.
@@ -116,6 +117,7 @@ struct StartAttempt {
   Seat seat;
   std::string master_address;
   int master_port;
+  bool is_preflight;
 };
 struct Signal {
   int rank;

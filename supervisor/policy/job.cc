@@ -36,7 +36,7 @@ Actions Job::Step(const Event& event, Instant now) {
             state_.store_error = ready.error;
           },
           [&](const event::StopRequested& stop) { OnStopRequested(stop.signal, now, actions); },
-          [&](const event::CleanupFinished& cleaned) { OnCleanupFinished(cleaned.obstacle, now); },
+          [&](const event::CleanupFinished& cleaned) { OnCleanupFinished(cleaned, now); },
           [&](const auto& /*of_the_attempt*/) {
             if (phase_ == Phase::kAttempt) attempt_->Step(event, now, actions);
           },
@@ -114,11 +114,13 @@ void Job::Observe(const Event& event, Actions& actions) {
   actions.emplace_back(action::CleanUp{});
 }
 
-void Job::OnCleanupFinished(const std::string& obstacle, Instant now) {
+void Job::OnCleanupFinished(const event::CleanupFinished& cleaned, Instant now) {
   if (phase_ != Phase::kCleaning) return;
   phase_ = Phase::kWaiting;
   state_.done = true;
-  state_.obstacle = obstacle;
+  state_.obstacle = cleaned.obstacle;
+  state_.xids = cleaned.xids;
+  state_.passed_preflight |= is_preflight_ && state_.succeeded;
   state_.lasted = now - attempt_->started_at();
   state_.none_saved = std::ranges::all_of(attempt_->ranks(), [&](const RankHistory& rank) {
     return rank.end && rank.end->status.signal == rules_.checkpoint_signal;
@@ -127,7 +129,9 @@ void Job::OnCleanupFinished(const std::string& obstacle, Instant now) {
 
 // With no rank running here: goes on to whatever the plan has next.
 void Job::Await(Instant now, Actions& actions) {
-  if (!error_.empty()) return Finish({kExitLauncherFailed, {}, error_}, actions);
+  if (!error_.empty())
+    return Finish(state_.leaving ? OwnVerdict() : Verdict{kExitLauncherFailed, {}, error_},
+                  actions);
   if (!standing_.refusal.empty()) {
     return Finish({kExitLauncherFailed, {}, "the job refused this node: " + standing_.refusal},
                   actions);
@@ -161,11 +165,16 @@ void Job::Await(Instant now, Actions& actions) {
   }
   if (standing_.seat && plan_.ledger.rounds > state_.round) TakeSeat(now, actions);
   if (!state_.leaving) return;
-  if (!leave_at_) leave_at_ = now + kPatienceWithVerdict;
-  // Peers that heard of the stop have the same grace, and a host must outlast them.
-  if (plan_.findings.interruption || state_.info.location.hosts) {
-    leave_at_ = std::max(*leave_at_, grace_ends_at_ + kPatienceWithVerdict);
+  if (!idle_since_) idle_since_ = now;
+  // Peers that heard of the stop have the same grace. A host whose job goes on must outlast even a
+  // slow or silent one, to hand the rendezvous over.
+  Instant peers_done_at = *idle_since_;
+  if (plan_.findings.interruption) {
+    peers_done_at = grace_ends_at_;
+  } else if (state_.info.location.hosts) {
+    peers_done_at = grace_ends_at_ + rules_.kill_timeout + quorum_.silence;
   }
+  leave_at_ = std::max(*idle_since_, peers_done_at) + kPatienceWithVerdict;
   const bool is_awaited = plan_.ledger.rounds > 0 && (standing_.seat || state_.info.location.hosts);
   if (!is_awaited || (interrupts_ > 1 && quorum_.max > 1) || now >= *leave_at_) {
     Finish(OwnVerdict(), actions);
@@ -180,12 +189,16 @@ void Job::TakeSeat(Instant now, Actions& actions) {
     }
     return;
   }
-  state_ = {
-      .info = state_.info, .ledger = state_.ledger, .leaving = state_.leaving, .round = round};
+  state_ = {.info = state_.info,
+            .ledger = state_.ledger,
+            .leaving = state_.leaving,
+            .passed_preflight = state_.passed_preflight,
+            .round = round};
   if (plan_.phase != Plan::Phase::kRunning || state_.leaving) return;  // over before it began here
   state_.done = false;
   phase_ = Phase::kAttempt;
   seat_ = *standing_.seat;
+  is_preflight_ = plan_.is_preflight;
   attempt_.emplace(rules_, Attempt::Place{state_.info.host, seat_.first_rank, state_.info.ranks},
                    now);
   if (!first_started_at_) first_started_at_ = now;
@@ -194,7 +207,8 @@ void Job::TakeSeat(Instant now, Actions& actions) {
                                             .max_restarts = plan_.max_restarts,
                                             .seat = seat_,
                                             .master_address = plan_.master_address,
-                                            .master_port = plan_.master_port});
+                                            .master_port = plan_.master_port,
+                                            .is_preflight = is_preflight_});
 }
 
 // For when the coordinator's will not come: the best that this node knows.
@@ -207,19 +221,26 @@ Verdict Job::OwnVerdict() const {
   }
   if (findings.failure && !findings.failure->blames_peer) return VerdictOn(*findings.failure);
   const std::string& chair = severed_->chair_host;
-  return VerdictOn(
-      {.kind = CauseKind::kNodeLost,
-       .exit_code = kExitLauncherFailed,
-       .host = chair.empty() ? state_.info.host : chair,
-       .what = chair.empty()
-                   ? fmt::format("lost this node ({}), which was cut off from the rendezvous",
-                                 Printable(state_.info.host))
-                   : fmt::format("lost the node that hosted its rendezvous ({})", Printable(chair)),
-       .details = {{"why", chair.empty() ? severed_->why : "its launcher died"}}});
+  Cause loss{
+      .kind = CauseKind::kNodeLost,
+      .exit_code = kExitLauncherFailed,
+      .host = chair.empty() ? state_.info.host : chair,
+      .what = chair.empty()
+                  ? fmt::format("lost this node ({}), which was cut off from the rendezvous",
+                                Printable(state_.info.host))
+                  : fmt::format("lost the node that hosted its rendezvous ({})", Printable(chair)),
+      .details = {{"why", chair.empty() ? severed_->why : "its launcher has gone"}}};
+  // A keeper's kill at the end of the lease is no failure.
+  if (failure && !failure->blames_peer && failure->exit_code != ExitCodeForSignal(SIGKILL)) {
+    loss.details.push_back(
+        {"also", fmt::format("rank {} {}", failure->rank.value_or(0), failure->what)});
+  }
+  return VerdictOn(std::move(loss));
 }
 
 bool Job::expects_restart() const {
   if (state_.leaving || plan_.findings.interruption) return false;
+  if (is_preflight_) return state_.succeeded;
   const std::optional<Cause>& failure =
       plan_.findings.failure ? plan_.findings.failure : state_.failure;
   if (plan_.findings.departure || !plan_.findings.newcomer.empty()) return true;

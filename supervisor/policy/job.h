@@ -25,6 +25,7 @@ class Job {
   // The latest attempt on this node, if it has had one, and its place in that.
   const std::optional<Attempt>& attempt() const { return attempt_; }
   const Seat& seat() const { return seat_; }
+  bool is_preflight() const { return is_preflight_; }
   bool has_ranks_running() const { return phase_ == Phase::kAttempt; }
   // Whether another attempt is likely to follow the one that is being cleaned up.
   bool expects_restart() const;
@@ -37,7 +38,7 @@ class Job {
 
   void OnWord(const event::WordArrived& word, Actions& actions);
   void OnStopRequested(int signal, Instant now, Actions& actions);
-  void OnCleanupFinished(const std::string& obstacle, Instant now);
+  void OnCleanupFinished(const event::CleanupFinished& cleaned, Instant now);
   void Obey(Instant now, Actions& actions);
   void Observe(const Event& event, Actions& actions);
   void Await(Instant now, Actions& actions);
@@ -54,6 +55,7 @@ class Job {
   Standing standing_;
   std::optional<Attempt> attempt_;
   Seat seat_;
+  bool is_preflight_ = false;
   std::optional<Instant> first_started_at_;
   int prepared_round_ = 0;
   int announced_round_ = 0;
@@ -61,6 +63,7 @@ class Job {
   std::string error_;
   int interrupts_ = 0;
   Instant grace_ends_at_;
+  std::optional<Instant> idle_since_;  // after it was told to stop
   std::optional<Instant> leave_at_;
   Verdict verdict_;
 };

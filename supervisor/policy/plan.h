@@ -48,6 +48,7 @@ struct NodeState {
   NodeInfo info;
   Ledger ledger;  // as last heard
   std::optional<Interruption> leaving;
+  bool passed_preflight = false;
 
   // Of the last round in which it had a seat.
   int round = 0;
@@ -58,6 +59,7 @@ struct NodeState {
   std::optional<Cause> failure;
   std::optional<Recycle> recycle;
   std::string obstacle;  // why it must not start another attempt
+  std::vector<std::string> xids;
 
   // From node 0.
   int store_round = 0;
@@ -81,7 +83,7 @@ struct Findings {
 
 // Why a round is followed by another.
 struct Interlude {
-  enum class Kind { kRestart, kRecycle, kReform };
+  enum class Kind { kRestart, kRecycle, kReform, kPreflightPassed };
 
   int round = 0;
   Kind kind = Kind::kRestart;
@@ -106,6 +108,8 @@ struct Plan {
   Phase phase = Phase::kGathering;
   Ledger ledger;
   int max_restarts = 0;
+  bool is_preflight = false;  // this round checks the nodes, and is no attempt
+  bool is_finishing = false;  // some node's ranks have all exited 0
   std::string master_address;
   int master_port = 0;
   Findings findings;

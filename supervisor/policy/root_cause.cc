@@ -123,7 +123,9 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
     const std::optional<Instant> failed_at =
         rank.condemned ? rank.first_signalled_at : FailedAt(rank);
     if (!failed_at) continue;
-    const std::tuple order(!rank.condemned && BlamesPeer(rank.end->evidence.traceback), *failed_at);
+    const std::tuple order(
+        rank.condemned ? rank.condemned->blames_peer : BlamesPeer(rank.end->evidence.traceback),
+        *failed_at);
     if (first == nullptr || order < first_order) {
       first = &rank;
       first_order = order;

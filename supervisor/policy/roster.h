@@ -18,7 +18,7 @@ class Roster {
     int64_t arrival = 0;
     Instant arrived_at;
     bool admitted = false;
-    std::string absence = "it has gone";
+    std::string absence = "it no longer keeps its place at the rendezvous";
     Instant last_known_at;
 
     bool seated() const { return standing.seat && !standing.has_left; }

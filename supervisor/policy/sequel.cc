@@ -2,19 +2,23 @@
 
 #include <algorithm>
 
+#include "base/exit_codes.h"
 #include "signals/names.h"
 
 namespace rankrun {
 namespace {
-
-// A scheduler signals ranks and launcher one after another, so a rank may die of the stop first.
-constexpr Duration kSameStop = 250ms;
 
 Duration NextBackoff(Ledger& ledger, Duration lasted) {
   ledger.quick_failures = lasted < kQuickFailure ? ledger.quick_failures + 1 : 0;
   if (ledger.quick_failures < 2) return 0s;
   return std::min<Duration>(kFirstBackoff * (1 << std::min(ledger.quick_failures - 2, 16)),
                             kLongestBackoff);
+}
+
+void AddXids(const Aftermath& aftermath, Cause& cause) {
+  for (size_t at = 0; at < std::min<size_t>(aftermath.xids.size(), 8); ++at) {
+    cause.details.push_back({"gpu", aftermath.xids[at]});
+  }
 }
 
 }  // namespace
@@ -34,6 +38,7 @@ bool FailureOutranks(const Rules& rules, const Ledger& ledger, const std::option
 }
 
 Sequel AfterFailure(const Rules& rules, Ledger& ledger, Cause cause, const Aftermath& aftermath) {
+  AddXids(aftermath, cause);
   const bool would_retry = WouldRetry(rules, ledger, cause);
   if (would_retry && aftermath.obstacle.empty()) {
     const Duration delay = NextBackoff(ledger, aftermath.lasted);
@@ -53,6 +58,19 @@ Sequel AfterFailure(const Rules& rules, Ledger& ledger, Cause cause, const After
         {"restart", fmt::format("none left of {} (--max-restarts)", ledger.restarts)});
   }
   return {VerdictOn(std::move(cause))};
+}
+
+Sequel AfterPreflight(const Ledger& ledger, std::optional<Cause> failure,
+                      const Aftermath& aftermath) {
+  if (!failure) {
+    if (aftermath.obstacle.empty())
+      return {Interlude{ledger.rounds, Interlude::Kind::kPreflightPassed}};
+    return {Verdict{kExitLauncherFailed, {}, "after the preflight, " + aftermath.obstacle}};
+  }
+  AddXids(aftermath, *failure);
+  failure->what = "failed the preflight: it " + failure->what;
+  failure->exit_code = kExitLauncherFailed;
+  return {VerdictOn(std::move(*failure))};
 }
 
 Sequel AfterRecycle(const Rules& rules, Ledger& ledger, const Recycle& recycle,

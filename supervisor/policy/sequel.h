@@ -10,6 +10,8 @@
 
 namespace rankrun {
 
+// A scheduler signals ranks and launchers one after another, so a rank may die of the stop first.
+inline constexpr Duration kSameStop = 250ms;
 // An attempt shorter than this failed quickly, and a run of those is slowed down.
 inline constexpr Duration kQuickFailure = 10s;
 inline constexpr Duration kFirstBackoff = 250ms;
@@ -30,12 +32,15 @@ struct Aftermath {
   bool succeeded = true;
   bool none_saved = true;
   std::string obstacle;
+  std::vector<std::string> xids;
 };
 
 bool WouldRetry(const Rules& rules, const Ledger& ledger, const Cause& cause);
 Sequel AfterFailure(const Rules& rules, Ledger& ledger, Cause cause, const Aftermath& aftermath);
 Sequel AfterRecycle(const Rules& rules, Ledger& ledger, const Recycle& recycle,
                     const Aftermath& aftermath);
+Sequel AfterPreflight(const Ledger& ledger, std::optional<Cause> failure,
+                      const Aftermath& aftermath);
 // A failure that had already ended the job stays its cause.
 bool FailureOutranks(const Rules& rules, const Ledger& ledger, const std::optional<Cause>& failure,
                      const Interruption& interruption);

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 #include "host/holders.h"
+#include "host/net.h"
+#include "supervisor/watch/xid.h"
 
 namespace rankrun {
 namespace {
@@ -16,6 +18,7 @@ constexpr Duration kPatienceWithUnattributed = 5s;
 // No rank has reached a GPU by then, so all that is in use is someone else's.
 constexpr Duration kBeforeRanksAllocate = 2s;
 constexpr double kMuchOfAGpu = 0.15;
+constexpr size_t kMostXids = 8;
 constexpr Bytes kNoise = 256 * kMiB;
 
 // Memory that no living process of this PID namespace accounts for.
@@ -72,6 +75,7 @@ GpuWatch::GpuWatch(EventLoop& loop, const JobSpec& spec, Console& console,
 
 void GpuWatch::BeginAttempt() {
   vram_.BeginAttempt();
+  xids_.clear();
   if (first_) Ask();
 }
 
@@ -89,6 +93,7 @@ void GpuWatch::OnAnswer() {
   const std::optional<GpuSnapshot> snapshot = probe_->Take();
   if (!snapshot) return;
   if (!first_) OnFirstSnapshot(*snapshot);
+  NoteXids(snapshot->xids);
   const Instant asked_at = std::exchange(asked_at_, std::nullopt).value_or(Instant());
   overdue_.Cancel();
   if (snapshot->gpus.empty()) {
@@ -100,6 +105,18 @@ void GpuWatch::OnAnswer() {
     asked_at >= release_->began ? CheckRelease(*snapshot) : Ask();
   } else {
     ask_again_.SetAfter(vram_.Judge(*snapshot, *first_));
+  }
+}
+
+void GpuWatch::NoteXids(const std::vector<XidEvent>& xids) {
+  for (const XidEvent& xid : xids) {
+    // By the first snapshot, since a GPU that has failed may be missing from later ones.
+    const bool is_ours = std::ranges::count(GpusOfJob(*first_), xid.gpu, &Gpu::index) > 0;
+    const std::optional<std::string> text = DescribeXid(xid.number, xid.gpu, HostName());
+    if (!is_ours || !text || xids_.size() >= kMostXids || std::ranges::count(xids_, *text) > 0)
+      continue;
+    xids_.push_back(*text);
+    if (!release_) console_.Say(*text);
   }
 }
 

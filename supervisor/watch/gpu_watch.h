@@ -31,6 +31,8 @@ class GpuWatch {
                     std::function<void(std::vector<std::string>)> then);
   // Shortens that wait.
   void Hurry(Duration patience);
+  // The driver's error events on the job's GPUs in this attempt.
+  const std::vector<std::string>& xids() const { return xids_; }
 
  private:
   struct Release {
@@ -43,6 +45,7 @@ class GpuWatch {
 
   void Ask();
   void OnAnswer();
+  void NoteXids(const std::vector<XidEvent>& xids);
   void OnFirstSnapshot(const GpuSnapshot& snapshot);
   void CheckRelease(const GpuSnapshot& snapshot);
   std::vector<std::string> HeldByJob(const GpuSnapshot& snapshot) const;
@@ -61,6 +64,7 @@ class GpuWatch {
   Timer overdue_;
   std::optional<GpuSnapshot> first_;  // without the job's own processes
   std::optional<Release> release_;
+  std::vector<std::string> xids_;
 };
 
 }  // namespace rankrun

@@ -34,7 +34,7 @@ void LeakWatch::Check(const MemoryPool& tightest, Bytes floor) {
     report_(LeakNotice(scene, *leak, BudgetName(Resource::kRam, rank.budget)));
   }
   ForecastForJob(job_history_, job.total() + tightest.available - floor,
-                 fmt::format("the limit of {} ({})", tightest.name(), FormatSize(tightest.limit)),
+                 fmt::format("the limit of {} ({})", tightest.name, FormatSize(tightest.limit)),
                  false);
   if (const std::optional<ShmSpace> space = job.shared > 0 ? ReadShmSpace() : std::nullopt) {
     ForecastForJob(shared_history_, job.shared + space->free,

@@ -27,7 +27,9 @@ MemoryWatch::MemoryWatch(MemorySpec spec, int ranks, MemoryPools pools,
       cgroups_(std::move(cgroups)),
       owned_(std::move(owned)),
       report_(std::move(report)),
-      share_of_node_(pools_.Smallest().limit / ranks),
+      share_of_node_(
+          std::min(pools_.Smallest().limit, spec_.allocation > 0 ? spec_.allocation : INT64_MAX) /
+          spec_.allocation_sharers / ranks),
       guard_(spec_.min_free, ranks_, report_),
       leaks_(ranks_, report_) {}
 
@@ -54,7 +56,7 @@ void MemoryWatch::Follow(int rank, pid_t keeper, pid_t leader) {
 Instant MemoryWatch::Tick(bool journal_changed) {
   const Instant now = Clock::now();
   const bool guard_is_due = now + (kShortestInterval / 2) >= guard_at_;
-  const std::vector<MemoryPool> pools =
+  std::vector<MemoryPool> pools =
       guard_is_due ? pools_.ReadAll() : std::vector{pools_.ReadMachine()};
   if (journal_changed || std::abs(pools[0].shared - shared_when_counted_) >= kMiB) {
     shared_when_counted_ = pools[0].shared;
@@ -84,6 +86,7 @@ Instant MemoryWatch::Tick(bool journal_changed) {
         now + TimeToUse(room, climbs ? kShortestIntervalWhileClimbing : kShortestInterval);
   }
   if (guard_is_due) {
+    if (spec_.guards_allocation) pools.push_back(Allocation());
     guard_at_ = now + guard_.Check(pools);
     const MemoryPool& tightest = *std::ranges::min_element(pools, {}, &MemoryPool::available);
     leaks_.Check(tightest, guard_.FloorOf(tightest));
@@ -91,6 +94,12 @@ Instant MemoryWatch::Tick(bool journal_changed) {
   Instant next = guard_at_;
   for (const auto& [number, rank] : ranks_) next = std::min(next, rank.poll_at);
   return next;
+}
+
+MemoryPool MemoryWatch::Allocation() const {
+  Bytes used = 0;
+  for (const auto& [number, rank] : ranks_) used += rank.meter.Solid().total();
+  return {"the Slurm step", false, spec_.allocation, spec_.allocation - used, used};
 }
 
 // An object counts in full for the rank that made it, mapped or not, and for no other.

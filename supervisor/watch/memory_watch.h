@@ -31,6 +31,7 @@ class MemoryWatch {
   const MemoryPools& pools() const { return pools_; }
 
  private:
+  MemoryPool Allocation() const;
   void CountNamedShared();
   std::optional<Usage> Read(WatchedRank& rank);
   void CheckBudget(WatchedRank& rank);

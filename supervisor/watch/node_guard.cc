@@ -10,8 +10,8 @@ namespace rankrun {
 Bytes NodeGuard::FloorOf(const MemoryPool& pool) const {
   if (min_free_) return min_free_->Of(pool.limit);
   // A machine freezes long before it is full. A cgroup does not, and jobs are sized to fill one.
-  return pool.cgroup.empty() ? std::clamp(pool.limit / 20, 32 * kMiB, 1 * kGiB)
-                             : std::clamp(pool.limit / 32, 16 * kMiB, 256 * kMiB);
+  return pool.is_machine ? std::clamp(pool.limit / 20, 32 * kMiB, 1 * kGiB)
+                         : std::clamp(pool.limit / 32, 16 * kMiB, 256 * kMiB);
 }
 
 Duration NodeGuard::Check(const std::vector<MemoryPool>& pools) {
@@ -60,7 +60,7 @@ void NodeGuard::ActOnShortage(const MemoryPool& pool) {
     }
   }
   const std::string shortage =
-      fmt::format("{} has {} available of {}; the floor is {} (--min-free-mem)", pool.name(),
+      fmt::format("{} has {} available of {}; the floor is {} (--min-free-mem)", pool.name,
                   FormatSize(std::max<Bytes>(pool.available, 0)), FormatSize(pool.limit),
                   FormatSize(FloorOf(pool)));
   const auto largest = std::ranges::max_element(ranks_, {}, [](const auto& entry) {

@@ -123,7 +123,9 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
         ToNumber<pid_t>(Trim({text, static_cast<size_t>(std::max<ssize_t>(length, 0))}))
             .value_or(0);
     const pid_t first = std::exchange(last_pid_, last);
-    if (last == 0 || last < first || last - first > std::clamp<int64_t>(walk_cost_ / kCostOfNewPid, 8, kMostNewPids)) return false;
+    if (last == 0 || last < first ||
+        last - first > std::clamp<int64_t>(walk_cost_ / kCostOfNewPid, 8, kMostNewPids))
+      return false;
     // The one that was last before is looked at again: it may have been only half made.
     for (pid_t pid = std::exchange(saw_new_pids_, last > first) ? first : first + 1; pid <= last;
          ++pid) {
@@ -283,7 +285,7 @@ void Sampler::ExplainOomKill(event::RankExited& exited) const {
   evidence.details = {
       {"peak", FormatSize(tree.peak) + " when last measured"},
       {"limit", by_budget ? BudgetName(Resource::kRam, tree.budget)
-                          : fmt::format("{} for {}", FormatSize(pool.limit), pool.name())}};
+                          : fmt::format("{} for {}", FormatSize(pool.limit), pool.name)}};
   for (Detail& detail : Diagnose(tree.scene)) evidence.details.push_back(std::move(detail));
 }
 

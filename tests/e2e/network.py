@@ -44,12 +44,12 @@ class Node:
         )
         self.tool("ip", "-batch", "-", input=inside, text=True)
 
-    def _enter(self):
+    def enter(self):
         for space in self._spaces:
             assert libc.setns(space, 0) == 0
 
     def _enter_as_user(self, hosts):
-        self._enter()
+        self.enter()
         if hosts:
             assert libc.unshare(CLONE_NEWNS) == 0
             mount(hosts, "/etc/hosts", flags=MS_BIND)
@@ -59,7 +59,7 @@ class Node:
             os.setuid(AS_USER["user"])
 
     def tool(self, *command, **options):
-        return tool(*command, preexec_fn=self._enter, **options)
+        return tool(*command, preexec_fn=self.enter, **options)
 
     def process(self, *command, env=None, hosts=None):
         env = {"GLOO_SOCKET_IFNAME": "eth0", "NODE": self.name, **(env or {})}

@@ -174,6 +174,51 @@ def test_a_node_that_comes_back_too_late_does_not_run_the_job_again(backend):
     assert len(lines_of("log.b")) == 1
 
 
+def test_a_host_that_was_stopped_can_come_back_to_its_job():
+    nodes = a, b, c, d = make_nodes("a", "b", "c", "d")
+    command = [*meeting_flags("c10d", a, "1:4", QUICK), script(MEMBER)]
+    jobs = [node.start(*command) for node in nodes[:3]]
+    await_world(jobs[0], 3, a, b, c)
+    jobs[0].signal(signal.SIGTERM)
+    assert jobs[0].code == 143
+    await_world(jobs[1], 2, b, c)
+    attempts_before = len(lines_of("log.a"))
+    jobs[0] = a.start(*command)
+    await_world(jobs[1], 3, a, b, c)
+    assert len(lines_of("log.a")) == attempts_before + 1
+    jobs.append(d.start(*command))
+    await_world(jobs[1], 4, *nodes)
+    touch("end")
+    assert [job.code for job in jobs] == [0] * 4
+
+
+def test_a_stopped_host_outlasts_a_peer_that_is_cut_off():
+    nodes = a, b, c = make_nodes("a", "b", "c")
+    command = [*meeting_flags("c10d", a, "1:3", QUICK), "--shutdown-timeout=1", script(MEMBER)]
+    jobs = [node.start(*command) for node in nodes]
+    await_world(jobs[0], 3, *nodes)
+    b.cut_off()
+    jobs[0].signal(signal.SIGTERM)
+    await_world(jobs[2], 1, c)
+    touch("end")
+    assert (jobs[0].code, jobs[2].code) == (143, 0)
+
+
+def test_a_new_run_in_etcd_owes_nothing_to_one_that_was_killed():
+    a, b = make_nodes("a", "b")
+    flags = meeting_flags("etcd", a, 2, QUICK)
+    killed = [
+        node.start(*flags, script("mark(f'up.{os.environ[\"RANK\"]}'); idle()")) for node in (a, b)
+    ]
+    killed[0].marked("up.0", "up.1")
+    for job in killed:
+        job.signal(signal.SIGKILL)
+    command = [*flags, "--max-restarts=1", script("sys.exit(1 - ATTEMPT)")]
+    first = a.start(*command)
+    first.until(lambda: "1 of 2 nodes" in first.err)
+    assert b.start(*command).code == first.code == 0
+
+
 def test_below_min_the_job_waits_and_then_ends_on_the_loss():
     a, b = make_nodes("a", "b")
     command = [*meeting_flags("c10d", a, "2:3", QUICK + ",join_timeout=5"), script(MEMBER)]

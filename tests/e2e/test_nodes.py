@@ -230,6 +230,23 @@ def test_misfits_are_refused_and_the_job_waits_for_the_right_node(backend):
     assert nodes[1].start(*flags, "--node-rank=1", job).code == first.code == 0
 
 
+@pytest.mark.parametrize("backend", ["static", "c10d"])
+def test_the_first_node_may_call_itself_localhost(backend):
+    jobs = [
+        node.start(
+            "--nnodes=2",
+            f"--node-rank={n}",
+            f"--rdzv-backend={backend}",
+            f"--rdzv-endpoint={host}:29500",
+            script(SHOW),
+        )
+        for n, (node, host) in enumerate(
+            zip(make_nodes("a", "b"), ["localhost", "10.7.0.1"], strict=True)
+        )
+    ]
+    assert variables(jobs[1])[0]["MASTER_ADDR"] == "10.7.0.1" and jobs[0].code == 0
+
+
 def test_a_second_node_0_on_the_same_machine_is_refused():
     flags = ["--nnodes=2", "--master-port=29777", script("")]
     first = start(*flags)

@@ -7,6 +7,7 @@
 //   hang init | hang list           those calls never return
 //   stride BYTES                    the size of the records that are written
 //   grow COUNT                      so many more entries are claimed than there is room for, once
+//   xid GPU*1000+NUMBER             an error event, given once
 //   mig                             processes are listed only by a GPU's one instance
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
@@ -45,6 +46,10 @@ static_assert(ours::kProcessSizeV1 == sizeof(nvmlProcessInfo_v1_t));
 static_assert(ours::kProcessSizeV2 == sizeof(nvmlProcessInfo_v2_t));
 static_assert(ours::kProcessSizeV2 == sizeof(nvmlProcessInfo_t));
 static_assert(offsetof(ours::ProcessHead, used) == offsetof(nvmlProcessInfo_t, usedGpuMemory));
+
+static_assert(ours::kXidEvents == nvmlEventTypeXidCriticalError);
+static_assert(sizeof(ours::Event) == sizeof(nvmlEventData_t));
+static_assert(offsetof(ours::Event, data) == offsetof(nvmlEventData_t, eventData));
 
 constexpr int kMiBShift = 20;
 constexpr int kInstance = 64;  // handles from here on are MIG instances
@@ -207,6 +212,27 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i
                                                  nvmlDevice_t* instance) {
   if (index != 1) return NVML_ERROR_NOT_FOUND;  // slots may be empty
   *instance = reinterpret_cast<nvmlDevice_t>(&handles[kInstance + IndexOf(device)]);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
+  *set = reinterpret_cast<nvmlEventSet_t>(handles);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types,
+                                      nvmlEventSet_t /*set*/) {
+  handles[NumberOf(device)] = types == nvmlEventTypeXidCriticalError ? 1 : 0;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t /*set*/, nvmlEventData_t* event,
+                                 unsigned /*timeout*/) {
+  static int given = 0;
+  const int xid = Read().facts["xid"];
+  if (std::exchange(given, xid) == xid || handles[xid / 1000] == 0) return NVML_ERROR_TIMEOUT;
+  *event = {reinterpret_cast<nvmlDevice_t>(&handles[xid / 1000]), nvmlEventTypeXidCriticalError,
+            static_cast<unsigned>(xid % 1000)};
   return NVML_SUCCESS;
 }
 #endif

@@ -126,11 +126,11 @@ class ClusterSimulation {
         if (coordinator_) coordinator_->Lose(id, "gone", left_at, now);
         return Decide();
       }
-      const std::optional<NodeId> successor = coordinator_->Successor();
+      const bool has_successor = !coordinator_->Successors().empty();
       chair_ = nullptr;
       coordinator_.reset();
       if (over_) return;
-      if (chair_moves_ || (successor && node.job.verdict().cause)) return ElectChair();
+      if (chair_moves_ || (has_successor && node.job.verdict().cause)) return ElectChair();
       for (Node& other : nodes) {
         if (other.joined == 0 || other.cut_off) continue;
         Send(other, plan_ && plan_->ledger.rounds > 0

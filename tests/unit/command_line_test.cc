@@ -16,8 +16,8 @@ using Words = std::vector<std::string>;
 TEST(CommandLine, EveryOptionParsesInEachSpelling) {
   for (const Option& option : AllOptions()) {
     for (const std::string& spelling : option.Spellings()) {
-      const auto line =
-          ParseCommandLine({"launch", spelling + (option.is_switch() ? "" : "=v"), "s"});
+      const auto line = ParseCommandLine({option.Has(Option::kExecOnly) ? "exec" : "launch",
+                                          spelling + (option.is_switch() ? "" : "=v"), "s"});
       ASSERT_TRUE(line) << spelling;
       EXPECT_EQ(line->flags.at(0).option, &option);
     }

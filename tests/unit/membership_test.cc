@@ -89,6 +89,35 @@ TEST(Frames, AFrameCannotBeReplayedOrForged) {
   EXPECT_THAT(other_hub.Next().error().message, HasSubstr("RANKRUN_TOKEN"));
 }
 
+void StartTwo(ClusterSimulation& world) {
+  world.Launch({"a"});
+  world.Launch({"b"});
+}
+
+TEST(Membership, ARankThatIsPreemptedJustBeforeItsLauncherIsNoFailure) {
+  ClusterSimulation world(1, {}, {.min = 1, .max = 2}, false);
+  StartTwo(world);
+  world.In(10s, [&] { world.EndRank(world.nodes[1], 0, {.signal = SIGTERM}); });
+  world.In(10s + 100ms, [&] { world.Send(world.nodes[1], event::StopRequested{SIGTERM}); });
+  world.Run();
+  EXPECT_EQ(world.nodes[0].job.verdict().exit_code, 0);
+}
+
+TEST(Membership, ANodeThatHasFinishedCanGo) {
+  for (const bool killed : {true, false}) {
+    ClusterSimulation world(1, {}, {.min = 2, .max = 2}, false);
+    StartTwo(world);
+    world.In(10s, [&] { world.EndRank(world.nodes[1], 0, {}); });
+    world.In(20s, [&] {
+      killed ? world.Kill(world.nodes[1])
+             : world.Send(world.nodes[1], event::StopRequested{SIGTERM});
+    });
+    world.Run();
+    EXPECT_EQ(world.nodes[0].job.verdict().exit_code, 0);
+    EXPECT_EQ(world.starts.size(), 1);
+  }
+}
+
 // Returns how many ranks were made to fail.
 std::shared_ptr<int> PlanFaults(ClusterSimulation& world, const Quorum& quorum) {
   const auto failures = std::make_shared<int>();

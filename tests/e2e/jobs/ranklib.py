@@ -95,10 +95,10 @@ def hold(mib):
     return bytearray(b"x") * (mib * MIB)
 
 
-def grow(allocate=hold, step=8, pause=0.005, up_to=2048):
+def grow(allocate=hold, step=8, pause=0.005, up_to=2048, then=idle):
     """Leaks, and then waits to be stopped."""
     held = []
     for _ in range(up_to // step):
         held.append(allocate(step))
         time.sleep(pause)
-    idle()
+    then()

@@ -1,0 +1,11 @@
+#!/bin/bash
+# sbatch --nodes=4 many-nodes.sbatch train.py [ARGS]
+# Nodes, ranks, master, port and run id all come from Slurm. Add --preflight to test the GPUs first.
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gres=gpu:2
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=4G
+#SBATCH --time=1-0
+
+exec rankrun slurm -- --max-rss 95% --max-restarts 3 --log-dir "logs/$SLURM_JOB_ID" --tee 3 "$@"

@@ -1,0 +1,150 @@
+"""The checks of scripts/gpu-check. Usage: on_hardware.py RANKRUN [CHECK...]"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+NCCL_STEP = """
+import os, torch, torch.distributed as dist
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+dist.init_process_group("nccl")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 1).cuda())
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+inputs, losses = torch.randn(32, 64).cuda(), []
+for _ in range(20):
+    optimizer.zero_grad()
+    (loss := model(inputs).square().mean()).backward()
+    optimizer.step()
+    losses.append(loss.item())
+assert losses[-1] < losses[0], losses
+dist.destroy_process_group()
+"""
+
+ALLOCATE = """
+import sys, time, torch
+step, pause, held = int(sys.argv[1]) << 20, float(sys.argv[2]), []
+while len(held) * step < 4 << 30:
+    held.append(torch.ones(step, dtype=torch.uint8, device="cuda"))
+    time.sleep(pause)
+"""
+
+LEAVE_A_HOLDER = """
+import subprocess, sys
+hold = "import time, torch; x = torch.ones(1 << 30, dtype=torch.uint8, device='cuda'); " \\
+       "print(flush=True); time.sleep(600)"
+command = [sys.executable, "-c", hold]
+holder = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
+holder.stdout.readline()
+print(holder.pid)
+sys.exit(3)
+"""
+
+
+class Failed(Exception):
+    pass
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+    report: dict[str, Any]
+
+    def expect(self, holds: object, what: str) -> None:
+        if not holds:
+            raise Failed(f"expected {what}, but the status is {self.status}:\n{self.err[-3000:]}")
+
+    def ended_on(self, kind: str) -> bool:
+        return bool((self.report["root_cause"] or {}).get("kind") == kind)
+
+
+def run(flags: list[str], source: str, *arguments: str) -> Run:
+    with tempfile.TemporaryDirectory() as folder:
+        job, report = Path(folder, "job.py"), Path(folder, "report.json")
+        job.write_text(source)
+        command = [sys.argv[1], "--no-slurm", f"--report={report}", *flags, str(job), *arguments]
+        environment = {**os.environ, "PYTHON_EXEC": sys.executable}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        return Run(done.returncode, done.stdout, done.stderr, json.loads(report.read_text()))
+
+
+def free_gpu_mib() -> int:
+    code = "import torch; print(torch.cuda.mem_get_info()[0] >> 20)"
+    return int(subprocess.check_output([sys.executable, "-c", code]))
+
+
+def gpucheck() -> str:
+    job = run(["--preflight", "--nproc-per-node=gpu"], "")
+    job.expect(job.status == 0 and "is correct" in job.out, "the preflight to pass")
+    return job.out.splitlines()[-1]
+
+
+def nccl_step() -> str:
+    job = run(["--nproc-per-node=gpu"], NCCL_STEP)
+    job.expect(job.status == 0, "training to succeed")
+    return f"{len(job.report['ranks'])} rank(s)"
+
+
+def vram_breach() -> str:
+    job = run(["--max-vram=2G"], ALLOCATE, "3072", "20")
+    job.expect(job.status == 137 and job.ended_on("vram_budget"), "a VRAM breach")
+    return str(job.report["root_cause"]["details"][0]["text"])
+
+
+def vram_leak() -> str:
+    job = run(["--max-vram=3G"], ALLOCATE, "16", "0.25")
+    job.expect("seems to be leaking" in job.err, "a forecast")
+    job.expect(job.ended_on("vram_budget"), "a VRAM breach after the forecast")
+    return "forecast, then stopped"
+
+
+def orphaned_holder() -> str:
+    before = free_gpu_mib()
+    job = run([], LEAVE_A_HOLDER)
+    job.expect(job.status == 3 and job.out.strip(), "the rank to fail beside its holder")
+    job.expect(not Path("/proc", job.out.strip()).exists(), "the holder to be gone")
+    job.expect(not job.report["cleanup"]["survivors"], "no memory to be reported as held")
+    after = free_gpu_mib()
+    job.expect(after > before - 256, f"{before} MiB to be free again, not {after}")
+    return f"{before} MiB free before, {after} after"
+
+
+CHECKS: list[Callable[[], str]] = [gpucheck, nccl_step, vram_breach, vram_leak, orphaned_holder]
+
+
+def has_gpu() -> bool:
+    code = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+    has_torch = importlib.util.find_spec("torch") is not None
+    return has_torch and subprocess.call([sys.executable, "-c", code]) == 0
+
+
+def main() -> int:
+    known = {check.__name__: check for check in CHECKS}
+    if unknown := set(sys.argv[2:]) - set(known):
+        print(f"there is no check {min(unknown)}; use {', '.join(known)}", file=sys.stderr)
+        return 2
+    if not has_gpu():
+        print(f"{sys.executable} has no PyTorch that sees a GPU; set PYTHON_EXEC", file=sys.stderr)
+        return 2
+    failures = 0
+    for name in sys.argv[2:] or known:
+        began = time.monotonic()
+        try:
+            print(f"pass  {name}: {known[name]()} ({time.monotonic() - began:.0f} s)", flush=True)
+        except Failed as failure:
+            print(f"FAIL  {name}: {failure}", flush=True)
+            failures += 1
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,184 @@
+#include "launcher/job_file/yaml.h"
+
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/mark.h>
+#include <yaml-cpp/parser.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include "base/json.h"
+#include "base/text.h"
+
+namespace rankrun {
+namespace {
+
+constexpr size_t kDeepest = 8;
+constexpr size_t kCostOfNode = 32;
+constexpr size_t kLargestExpanded = 4 * kLargestYaml;
+
+void AppendUtf8(std::string& text, uint32_t code) {
+  if (code < 0x80) return text.push_back(static_cast<char>(code));
+  int following = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text += static_cast<char>(0xff80 >> following | code >> (6 * following));
+  while (following-- > 0) text += static_cast<char>(0x80 | (code >> (6 * following) & 0x3f));
+}
+
+std::string FromUtf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](size_t at) -> uint32_t {
+    return static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
+           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
+  };
+  std::string text;
+  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    uint32_t code = unit(at);
+    if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
+      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at += 2) & 0x3ff));
+    }
+    AppendUtf8(text, code);
+  }
+  return text;
+}
+
+// UTF-8 with \n and no byte order mark.
+Result<std::string> Normalised(std::string_view bytes) {
+  const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
+  const bool little_endian =
+      bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0');
+  std::string text =
+      big_endian || little_endian ? FromUtf16(bytes, big_endian) : std::string(bytes);
+  while (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  text = ReplaceAll(ReplaceAll(text, "\r\n", "\n"), "\r", "\n");
+  if (text.ends_with('\x1a')) text.pop_back();
+  int number = 0;
+  for (const std::string_view line : Split(text, '\n')) {
+    ++number;
+    const std::string_view content = Trim(line);
+    if (content.empty() || content.starts_with('#')) continue;
+    if (line.starts_with('\t'))
+      return Error{"YAML cannot be indented with tabs; use spaces", number};
+    if (content.starts_with("\xc2\xa0"))
+      return Error{"this is indented with no-break spaces; use plain ones", number};
+    if (line.find('\0') != std::string_view::npos)
+      return Error{"this is not text; save the file as UTF-8", number};
+  }
+  return text;
+}
+
+class TreeBuilder : public YAML::EventHandler {
+ public:
+  YamlNode root;
+
+ private:
+  using Kind = YamlNode::Kind;
+  struct Open {
+    YamlNode node;
+    YAML::anchor_t anchor;
+    size_t size_before;
+  };
+
+  void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    Begin(mark, Kind::kNull, anchor);
+    End();
+  }
+
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& value) override {
+    if (tag != "?" && tag != "!" && !tag.starts_with("tag:yaml.org")) {
+      throw YAML::ParserException(mark, "a leading ! starts a YAML tag; put the value in quotes");
+    }
+    Begin(mark, Kind::kText, anchor).text = value;
+    Grow(mark, value.size());
+    End();
+  }
+
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchored_.find(anchor);
+    if (found == anchored_.end())
+      throw YAML::ParserException(mark, "an alias cannot be inside its own anchor");
+    Grow(mark, found->second.second);
+    Begin(mark, Kind::kNull, YAML::NullAnchor) = found->second.first;
+    End();
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    Begin(mark, Kind::kList, anchor);
+  }
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    Begin(mark, Kind::kMap, anchor);
+  }
+  void OnSequenceEnd() override { End(); }
+  void OnMapEnd() override { End(); }
+
+  void Grow(const YAML::Mark& mark, size_t bytes) {
+    if ((size_ += bytes) > kLargestExpanded) {
+      throw YAML::ParserException(
+          mark, "with its aliases expanded, the file is over 4 MiB or 130,000 values");
+    }
+  }
+
+  YamlNode& Begin(const YAML::Mark& mark, Kind kind, YAML::anchor_t anchor) {
+    if (open_.size() == kDeepest)
+      throw YAML::ParserException(mark, "this is nested more than 8 deep");
+    open_.push_back({{kind, mark.line + 1}, anchor, size_});
+    Grow(mark, kCostOfNode);
+    return open_.back().node;
+  }
+
+  void End() {
+    Open closed = std::move(open_.back());
+    open_.pop_back();
+    if (closed.anchor != YAML::NullAnchor)
+      anchored_[closed.anchor] = {closed.node, size_ - closed.size_before};
+    (open_.empty() ? root : open_.back().node.items.emplace_back()) = std::move(closed.node);
+  }
+
+  std::vector<Open> open_;
+  std::map<YAML::anchor_t, std::pair<YamlNode, size_t>> anchored_;
+  size_t size_ = 0;
+};
+
+}  // namespace
+
+Result<YamlNode> ParseYaml(std::string_view bytes) {
+  RANKRUN_ASSIGN(const std::string text, Normalised(bytes));
+  std::istringstream stream(text);
+  try {
+    YAML::Parser parser(stream);
+    TreeBuilder first;
+    parser.HandleNextDocument(first);
+    // Bounded, since yaml-cpp finds empty documents without end after some stray characters.
+    for (int extra = 0; extra < 16; ++extra) {
+      TreeBuilder next;
+      if (!parser.HandleNextDocument(next)) return std::move(first.root);
+      if (next.root.kind != YamlNode::Kind::kNull) {
+        return Error{"a second document starts here; keep one job to a file", next.root.line};
+      }
+    }
+    return Error{"there is stray text after the job", 1};
+  } catch (const YAML::Exception& error) {
+    const bool is_colon = Contains(error.msg, "illegal map value");
+    return Error{Printable(error.msg) +
+                     (is_colon ? "; check the indentation, and quote a value that has ': '" : ""),
+                 std::max(error.mark.line + 1, 1)};
+  }
+}
+
+std::string YamlScalar(std::string_view text) {
+  const bool is_plain =
+      !text.empty() && text != "-" && !text.starts_with("---") && !text.ends_with(':') &&
+      ToLower(text) != "null" && text[0] != ':' && text[0] != '%' && text[0] != ',' &&
+      std::ranges::all_of(text, [](char c) {
+        return std::isalnum(static_cast<unsigned char>(c)) != 0 || Contains("_-./=:%,+", {&c, 1});
+      });
+  return is_plain ? std::string(text) : Json(std::string(text)).Compact();
+}
+
+}  // namespace rankrun

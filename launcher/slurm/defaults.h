@@ -1,0 +1,10 @@
+#pragma once
+
+#include "launcher/settings.h"
+
+namespace rankrun {
+
+// Fills in from Slurm what the user left open, and refuses a step whose layout does not fit.
+Status ApplySlurmDefaults(Settings& settings);
+
+}  // namespace rankrun

@@ -1,0 +1,47 @@
+#include "launcher/slurm/requeue.h"
+
+#include "base/console.h"
+#include "base/text.h"
+#include "host/command.h"
+
+namespace rankrun {
+namespace {
+
+constexpr Duration kPatienceWithSlurm = 1min;
+
+Status Requeue(const Settings& settings) {
+  const Environment& environment = settings.spec.environment;
+  const std::string job = Lookup(environment, "SLURM_JOB_ID").value_or("");
+  const int done =
+      ToNumber<int>(Lookup(environment, "SLURM_RESTART_COUNT").value_or("")).value_or(0);
+  if (done >= settings.max_requeues)
+    return Fail("it has had its {} (--max-requeues)", Counted(done, "requeue"));
+  // scontrol would bring a cancelled job back to life, too.
+  RANKRUN_ASSIGN(const std::string states,
+                 OutputOf({"squeue", "--noheader", "--jobs", job, "--format", "%A %T"}, environment,
+                          kPatienceWithSlurm));
+  if (!Contains("\n" + states, fmt::format("\n{} RUNNING", job)))
+    return Fail("it is already being ended");
+  SayNow(fmt::format("the ranks have saved, so job {} is requeued ({} of {})", job, done + 1,
+                     settings.max_requeues));
+  // The first task of an array has the array's id, which would requeue them all.
+  const auto array = Lookup(environment, "SLURM_ARRAY_JOB_ID");
+  const auto index = Lookup(environment, "SLURM_ARRAY_TASK_ID");
+  RANKRUN_TRY(OutputOf({"scontrol", "requeue", array && index ? *array + "_" + *index : job},
+                       environment, kPatienceWithSlurm));
+  return kOk;
+}
+
+}  // namespace
+
+void RequeueIfWarned(const Settings& settings, const RunResult& result) {
+  // When ranks save and leave in different steps, the later ones fail as the victims of the first.
+  const std::optional<Cause>& cause = result.verdict.cause;
+  const bool saved = result.verdict.exit_code == 0 || (cause && cause->blames_peer);
+  if (!settings.requeue || !result.was_warned || !saved || result.node_rank != 0) return;
+  if (const Status requeued = Requeue(settings); !requeued) {
+    SayNow("the job is not requeued: " + requeued.error().message);
+  }
+}
+
+}  // namespace rankrun

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "launcher/settings.h"
+#include "supervisor/supervisor.h"
+
+namespace rankrun {
+
+// Under --requeue, on node 0: puts the batch job back in the queue if its ranks were warned, and
+// then saved and exited.
+void RequeueIfWarned(const Settings& settings, const RunResult& result);
+
+}  // namespace rankrun

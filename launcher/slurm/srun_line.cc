@@ -1,0 +1,112 @@
+#include "launcher/slurm/srun_line.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "launcher/settings.h"
+#include "launcher/slurm/node_list.h"
+
+namespace rankrun {
+namespace {
+
+using Argv = std::vector<std::string>;
+
+// Such as "-N2", "--nodes 2" or "--nodes=2".
+bool Mentions(const Argv& flags, std::string_view letter, const std::string& name) {
+  return std::ranges::any_of(flags, [&](const std::string& word) {
+    return word == name || word.starts_with(name + "=") ||
+           (!letter.empty() && word.starts_with(letter));
+  });
+}
+
+// Moves flags that are rankrun's from before the `--` to after it. srun has none of these.
+void MoveOwnFlags(Argv& srun_flags, Argv& launcher_words) {
+  auto place = launcher_words.begin();
+  if (place != launcher_words.end() && (*place == "exec" || *place == "launch")) ++place;
+  for (auto word = srun_flags.begin(); word != srun_flags.end();) {
+    const std::string flag = ReplaceAll(word->substr(0, word->find('=')), "_", "-");
+    const bool has_next_word =
+        flag == "--max-requeues" && !Contains(*word, "=") && word + 1 != srun_flags.end();
+    if (flag != "--requeue" && flag != "--max-requeues" && flag != "--dry-run") {
+      ++word;
+      continue;
+    }
+    const auto end = word + (has_next_word ? 2 : 1);
+    place = launcher_words.insert(place, word, end) + (end - word);
+    word = srun_flags.erase(word, end);
+  }
+}
+
+void AddLayout(const Argv& given, const Environment& environment, SrunLine& line) {
+  if (Mentions(given, "-n", "--ntasks") || Mentions(given, "", "--ntasks-per-node")) return;
+  line.argv.emplace_back("--ntasks-per-node=1");
+  for (const char* name :
+       {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_GPUS_PER_TASK",
+        "SLURM_TRES_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_CPUS_PER_TASK"}) {
+    if (Lookup(environment, name)) line.unset.emplace_back(name);
+  }
+  if (Mentions(given, "-w", "--nodelist") && !Mentions(given, "-N", "--nodes")) {
+    for (const char* name : {"SLURM_NNODES", "SLURM_JOB_NUM_NODES"}) {
+      if (Lookup(environment, name)) line.unset.emplace_back(name);
+    }
+  }
+  // The one task gets all of the job's CPUs on its node; srun does not take sbatch's -c by itself.
+  const auto cpus = ExpandCounts(Lookup(environment, "SLURM_JOB_CPUS_PER_NODE").value_or(""));
+  if (cpus && !Mentions(given, "-c", "--cpus-per-task") && !Mentions(given, "", "--cpus-per-gpu") &&
+      !Lookup(environment, "SLURM_CPUS_PER_GPU")) {
+    line.argv.push_back(fmt::format("--cpus-per-task={}", std::ranges::min(*cpus)));
+  }
+}
+
+}  // namespace
+
+Result<SrunLine> MakeSrunLine(const Argv& arguments, const Environment& environment,
+                              const std::string& own_path) {
+  const auto separator = std::ranges::find(arguments, "--");
+  Argv srun_flags(arguments.begin(), separator);
+  if (Mentions(srun_flags, "", "--help") || Mentions(srun_flags, "", "-h"))
+    return SrunLine{.help = true};
+  if (separator == arguments.end()) {
+    return Fail(
+        "put -- between srun's flags and rankrun's: rankrun slurm [SRUN FLAGS] -- [FLAGS] SCRIPT");
+  }
+  Argv words(separator + 1, arguments.end());
+  MoveOwnFlags(srun_flags, words);
+  RANKRUN_ASSIGN(const CommandLine command_line, ParseCommandLine(words));
+  if (command_line.Find("help") != nullptr) return SrunLine{.help = true};
+  Settings settings;
+  RANKRUN_TRY(ApplySettings(command_line, environment, settings));
+  if (settings.command.empty()) return Fail("no script given; put it after the --");
+  if (settings.requeue && !Lookup(environment, "SLURM_JOB_ID")) {
+    return Fail("--requeue needs a Slurm batch job; submit it with sbatch, or leave the flag out");
+  }
+  const auto own_flags_end = words.end() - std::ssize(command_line.command);
+  words.erase(std::remove_if(words.begin(), own_flags_end,
+                             [](const std::string& word) {
+                               return ReplaceAll(word, "_", "-").starts_with("--dry-run");
+                             }),
+              own_flags_end);
+
+  // With --disable-status, one SIGINT is passed on to the tasks. The user's flags come last, and
+  // win.
+  const bool is_elastic = settings.nodes.min < settings.nodes.max;
+  SrunLine line{.argv = {"srun", "--disable-status", "--export=ALL",
+                         is_elastic ? "--kill-on-bad-exit=0" : "--kill-on-bad-exit=1"},
+                .dry_run = settings.dry_run != DryRun::kNo};
+  if (settings.mode != Mode::kExec || !settings.slurm_ranks)
+    AddLayout(srun_flags, environment, line);
+  line.argv.insert(line.argv.end(), srun_flags.begin(), srun_flags.end());
+  line.argv.push_back(own_path);
+  line.argv.insert(line.argv.end(), words.begin(), words.end());
+  return line;
+}
+
+std::string FormatForShell(const SrunLine& line) {
+  Argv words;
+  if (!line.unset.empty()) words.emplace_back("env");
+  for (const std::string& name : line.unset) words.push_back("-u " + name);
+  for (const std::string& word : line.argv) words.push_back(ShellQuoted(word));
+  return Join(words, " ") + "\n";
+}
+
+}  // namespace rankrun

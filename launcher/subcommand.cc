@@ -1,0 +1,25 @@
+#include "launcher/subcommand.h"
+
+#include <unistd.h>
+
+#include "base/exit_codes.h"
+#include "base/fd.h"
+#include "launcher/clean.h"
+#include "launcher/doctor.h"
+
+namespace rankrun {
+
+const std::vector<Subcommand>& AllSubcommands() {
+  static const std::vector<Subcommand> kAll = {CleanSubcommand(), DoctorSubcommand()};
+  return kAll;
+}
+
+std::vector<std::string> SubcommandNames() {
+  std::vector<std::string> names = {"launch", "exec", "slurm"};
+  for (const Subcommand& subcommand : AllSubcommands()) names.push_back(subcommand.name);
+  return names;
+}
+
+int Print(std::string_view text) { return WriteAll(STDOUT_FILENO, text) ? 0 : kExitLauncherFailed; }
+
+}  // namespace rankrun

@@ -1,0 +1,119 @@
+"""doctor, the preflight, and the driver's error events."""
+
+import json
+import os
+import signal
+
+import pytest
+from harness import (
+    BUILD,
+    ROOT,
+    Process,
+    fake_gpus,
+    kill_launcher_and_keepers,
+    leftovers,
+    lines_of,
+    report,
+    run,
+    script,
+    start,
+)
+from network import make_nodes, meeting_flags
+from sandbox import mount_tmpfs
+
+HAS_GPU = os.path.exists("/dev/nvidiactl")
+HAS_GPUCHECK = (BUILD / "lib/rankrun/gpucheck").exists()
+TRAINS = "mark('trained', os.environ['TORCHELASTIC_RESTART_COUNT'])"
+
+
+def test_doctor_says_what_is_in_force_and_changes_nothing():
+    job = start(
+        script("import _posixshmem; _posixshmem.shm_open('/leak', os.O_CREAT); ready(); idle()")
+    )
+    job.marked("ready.0")
+    kill_launcher_and_keepers(job)
+    gpus = fake_gpus("gpu 8000 0", f"process 0 {os.getpid()} 3000 compute 0")
+    checks = {
+        one["name"]: one for one in json.loads(run("doctor", "--json", env=gpus).out)["checks"]
+    }
+    assert list(checks) == [
+        *(
+            "containment",
+            "cgroup",
+            "journal",
+            "shm",
+            "limits",
+            "python",
+            "driver",
+            "gpu0",
+            "slurm",
+            "leftovers",
+        )
+    ]
+    assert [checks[name]["status"] for name in ("containment", "journal", "driver")] == ["ok"] * 3
+    assert (
+        "torch 2.14" in checks["python"]["found"]
+        and "(pid 1) with 2.9 GiB" in checks["gpu0"]["found"]
+    )
+    assert checks["leftovers"]["advice"] == "run rankrun clean" and leftovers() == ["leak"]
+
+    mount_tmpfs("/dev/shm", "64m")
+    text = run("doctor", env={"PYTHON_EXEC": "/bin/false"}).out
+    assert "warn  shm" in text and "--shm-size" in text and "cannot import torch" in text
+
+
+def start_checked(command, *flags):
+    nodes = make_nodes("a", "b")
+    flags = [*meeting_flags("c10d", nodes[0], 2), "--nproc=2", "--max-restarts=2", *flags]
+    return nodes, [
+        node.start(*flags, f"--preflight-command={command}", script(TRAINS)) for node in nodes
+    ]
+
+
+def test_a_sites_check_runs_on_every_rank_before_training():
+    nodes, jobs = start_checked('test ! -e trained && echo "$RANK/$WORLD_SIZE" >> checked')
+    assert [(job.code, job.err) for job in jobs] == [(0, "")] * 2
+    assert sorted(lines_of("checked")) == ["0/4", "1/4", "2/4", "3/4"]
+    assert lines_of("trained") == ["0"] * 4
+    assert json.loads(nodes[0].report.read_text())["attempts"] == 1
+
+
+def test_a_failed_check_names_its_node_and_nothing_trains():
+    _, jobs = start_checked('test "$RANK" != 3')
+    for job in jobs:
+        assert job.code == 125 and "rank 3 (b, pid" in job.err and "failed the preflight" in job.err
+    assert not lines_of("trained")
+
+
+def test_a_stuck_check_is_blamed_and_not_those_that_wait_for_it():
+    note = "GPU $LOCAL_RANK is $([ $RANK = 3 ] && echo stuck || echo waiting for the other ranks)"
+    command = f'echo "{{\\"message\\": \\"{note}\\"}}" > "$TORCHELASTIC_ERROR_FILE"; sleep 999'
+    _, jobs = start_checked(command, "--preflight-timeout=3")
+    for job in jobs:
+        assert job.code == 125 and "rank 3 (b, pid" in job.err and "GPU 1 is stuck" in job.err
+
+
+@pytest.mark.skipif(HAS_GPU, reason="this machine has a GPU driver")
+def test_without_a_driver_the_preflight_says_so():
+    job = run("--preflight", script(TRAINS), expect=125 if HAS_GPUCHECK else 2)
+    assert ("there is no NVIDIA driver" if HAS_GPUCHECK else "needs gpucheck") in job.err
+    assert not lines_of("trained")
+    hardware = Process(ROOT / "scripts/gpu-check", env={"RANKRUN_BUILD_DIR": BUILD})
+    assert hardware.code == 2 and "sees a GPU" in hardware.err
+
+
+@pytest.mark.parametrize("xid, expected", [(79, "Xid 79 on GPU 0"), (1079, None), (45, None)])
+def test_an_xid_of_the_jobs_gpu_is_part_of_the_cause(xid, expected):
+    gpus = ["gpu 8000 0", "gpu 8000 1"]
+    job = start(
+        "--report=report.json",
+        "--max-vram=1G",
+        script("use_gpu(10); ready(); idle()"),
+        env=fake_gpus(*gpus),
+    )
+    (rank,) = job.marked("ready.0")
+    fake_gpus(*gpus, f"xid {xid}")
+    os.kill(rank, signal.SIGABRT)
+    assert job.code == 134
+    lines = [one["text"] for one in report()["root_cause"]["details"] if one["label"] == "gpu"]
+    assert [line[: len(expected or "")] for line in lines] == ([expected] if expected else [])
