@@ -46,6 +46,25 @@ int HttpResponseReader::status() const {
   return impl_->parser.is_header_done() ? static_cast<int>(impl_->parser.get().result_int()) : 0;
 }
 
+Result<std::optional<HttpRequest>> ParseHttpRequest(std::string_view bytes) {
+  http::request_parser<http::string_body> parser;
+  boost::system::error_code error;
+  parser.put(boost::asio::buffer(bytes.data(), bytes.size()), error);
+  if (error == http::error::need_more) return std::optional<HttpRequest>();
+  if (error) return Fail("it is not HTTP ({})", error.message());
+  const std::string target(parser.get().target());
+  return std::optional(
+      HttpRequest{std::string(parser.get().method_string()), target.substr(0, target.find('?'))});
+}
+
+std::string FormatHttpResponse(int status, std::string_view type, std::string_view body,
+                               bool sends_body) {
+  return fmt::format(
+      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{}",
+      status, std::string(http::obsolete_reason(http::int_to_status(status))), type, body.size(),
+      sends_body ? body : "");
+}
+
 std::string ToBase64(std::string_view bytes) {
   std::string text(base64::encoded_size(bytes.size()), '\0');
   text.resize(base64::encode(text.data(), bytes.data(), bytes.size()));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,17 @@ class HttpResponseReader {
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // without its query
+};
+
+// Nothing while its header is not whole.
+Result<std::optional<HttpRequest>> ParseHttpRequest(std::string_view bytes);
+// One that closes the connection.
+std::string FormatHttpResponse(int status, std::string_view type, std::string_view body,
+                               bool sends_body);
 
 std::string ToBase64(std::string_view bytes);
 std::string FromBase64(std::string_view text);

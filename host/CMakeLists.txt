@@ -1,6 +1,6 @@
 add_library(rankrun_host STATIC
   ipc/claims.cc ipc/journal.cc ipc/object.cc ipc/sweep.cc
-  command.cc dialer.cc lobby.cc tls.cc
+  activity.cc command.cc dialer.cc lobby.cc local_socket.cc request_server.cc tls.cc
   environment.cc gpu.cc gpu_probe.cc holders.cc installation.cc mappings.cc net.cc numa.cc nvml.cc
   memory_pools.cc process_memory.cc rank_cgroups.cc
   process.cc process_tag.cc run_folder.cc run_record.cc spawn.cc)

@@ -1,31 +1,30 @@
 #include "host/dialer.h"
 
-#include <future>
-#include <system_error>
-#include <thread>
+#include "base/background.h"
 
 namespace rankrun {
 namespace {
 
 // Lets a SYN be lost twice.
 constexpr Duration kConnectPatience = 4s;
+constexpr Duration kLookupPatience = 1min;
 
 }  // namespace
 
 void Dialer::Resolve(const std::string& host, uint16_t port,
                      std::function<void(const Lookup&)> then) {
   Cancel();
-  const auto promise = std::make_shared<std::promise<Lookup>>();
-  const std::shared_future<Lookup> result = promise->get_future();
-  const auto look_up = [promise, host, port] { promise->set_value(LookUpHost(host, port)); };
-  try {
-    Address::Parse(host, port) ? look_up() : std::thread(look_up).detach();
-  } catch (const std::system_error&) {  // out of pids
-    look_up();
-  }
   lookup_.emplace(loop_);
-  lookup_->Await([result] { return result.wait_for(0s) == std::future_status::ready; },
-                 [result, then = std::move(then)] { then(result.get()); });
+  if (const std::optional<Address> address = Address::Parse(host, port)) {
+    return lookup_->Await([] { return true; },
+                          [address, then = std::move(then)] { then(std::vector{*address}); });
+  }
+  InBackground<Lookup>(
+      *lookup_, kLookupPatience, [host, port] { return LookUpHost(host, port); },
+      [then = std::move(then)](const std::optional<Lookup>& found) {
+        static const Lookup kNoAnswer = Error{"the name service does not answer"};
+        then(found ? *found : kNoAnswer);
+      });
 }
 
 void Dialer::Connect(const std::vector<Address>& addresses, std::function<void(Result<Fd>)> then) {

@@ -14,6 +14,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "host/activity.h"
 #include "host/process.h"
 
 namespace rankrun {
@@ -24,12 +25,8 @@ void SetOption(int fd, int level, int name, int value) {
 }
 
 std::optional<Process> FindSocketHolder(std::string_view inode) {
-  const std::string wanted = fmt::format("socket:[{}]", inode);
   for (const pid_t pid : AllPids()) {
-    const std::string folder = ProcPath(pid, "fd/");
-    for (const std::string& fd : ListFolder(folder)) {
-      if (ReadLink(folder + fd).value_or("") == wanted) return ReadProcess(pid);
-    }
+    if (SocketsOf(pid).contains(ToNumber<uint64_t>(inode).value_or(0))) return ReadProcess(pid);
   }
   return std::nullopt;
 }
@@ -40,16 +37,14 @@ struct SocketRow {
   std::string inode;
 };
 
-enum class End { kLocal = 1, kRemote = 2 };  // the columns of /proc/net/tcp
-
-std::vector<SocketRow> SocketsWithPort(End end, uint16_t port) {
+std::vector<SocketRow> SocketsWithPort(uint16_t port) {
   const std::string suffix = fmt::format(":{:04X}", port);
   std::vector<SocketRow> sockets;
   for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
     const std::string rows = ReadFile(table, 64 * kMiB).value_or("");
     for (const std::string_view row : Split(rows, '\n')) {
       const std::vector<std::string_view> columns = Words(row);
-      if (columns.size() < 10 || !columns[static_cast<int>(end)].ends_with(suffix)) continue;
+      if (columns.size() < 10 || !columns[1].ends_with(suffix)) continue;
       if (columns[9] == "0") continue;
       sockets.push_back(
           {std::string(columns[3]), std::string(columns[7]), std::string(columns[9])});
@@ -60,7 +55,7 @@ std::vector<SocketRow> SocketsWithPort(End end, uint16_t port) {
 
 std::string DescribePortOwner(uint16_t port) {
   constexpr std::string_view kListening = "0A";
-  std::vector<SocketRow> sockets = SocketsWithPort(End::kLocal, port);
+  std::vector<SocketRow> sockets = SocketsWithPort(port);
   if (sockets.empty()) return "another program";
   const auto listener = std::ranges::find(sockets, kListening, &SocketRow::state);
   const SocketRow& owner = listener != sockets.end() ? *listener : sockets.back();
@@ -241,15 +236,6 @@ void DetectSilence(int socket_fd, Duration patience) {
   SetOption(socket_fd, IPPROTO_TCP, TCP_KEEPIDLE, third);
   SetOption(socket_fd, IPPROTO_TCP, TCP_KEEPINTVL, third);
   SetOption(socket_fd, IPPROTO_TCP, TCP_KEEPCNT, 2);
-}
-
-std::set<std::string> SocketsConnectedTo(uint16_t port) {
-  constexpr std::string_view kEstablished = "01";
-  std::set<std::string> inodes;
-  for (const SocketRow& socket : SocketsWithPort(End::kRemote, port)) {
-    if (socket.state == kEstablished) inodes.insert(socket.inode);
-  }
-  return inodes;
 }
 
 Result<Fd> Accept(int listener_fd) {

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -68,8 +67,5 @@ Result<Fd> BeginConnecting(const Address& address);
 Status FinishConnecting(int socket_fd);
 // Makes a connection whose peer has vanished fail after about this long, even if it is idle.
 void DetectSilence(int socket_fd, Duration patience);
-
-// The inodes of this network namespace's TCP connections to a port.
-std::set<std::string> SocketsConnectedTo(uint16_t port);
 
 }  // namespace rankrun

@@ -59,6 +59,9 @@ std::optional<Process> ParseStat(std::string_view line) {
                  .threads = static_cast<int>(field(20)),
                  .caught_signals = field(34),
                  .faults = field(10) + field(12),
+                 .cpu = Duration(1s) / sysconf(_SC_CLK_TCK) *
+                        static_cast<int64_t>(std::min<uint64_t>(
+                            field(14) + field(15) + field(16) + field(17), 1ULL << 38)),
                  .resident_pages = field(24),
                  .virtual_size = field(23),
                  .forked_without_exec = (field(9) & kForkedWithoutExec) != 0,

@@ -30,6 +30,7 @@ struct Process {
   int threads = 0;
   uint64_t caught_signals = 0;  // bit N-1 for signal N; up to 31
   uint64_t faults = 0;
+  Duration cpu{};  // with that of the children that it has reaped
   uint64_t resident_pages = 0;
   uint64_t virtual_size = 0;
   bool forked_without_exec = false;

@@ -23,8 +23,8 @@ constexpr const char* kFooter = R"(
 Flags take - or _ between words. Each can also be set as RANKRUN_NAME, and torchrun's as PET_NAME.
 A duration is in seconds unless it has a unit (500ms, 10min). Sizes are binary (512M, 1.5G).
 
-Exit status: the failed rank's own; 128+N for signal N; 2 for bad usage; 125 if rankrun failed;
-126 or 127 if the program cannot be run; 137 if a memory budget or the node guard ended the job.
+Exit status: the failed rank's own; 128+N for signal N; 2 for bad usage; 124 for a hang; 125 if
+rankrun failed; 126 or 127 if the program cannot be run; 137 for a memory budget or the node guard.
 
 Example: rankrun --nproc-per-node gpu --max-restarts 3 train.py --lr 3e-4
 )";

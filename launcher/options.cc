@@ -90,6 +90,13 @@ Result<Duration> ParsePositiveDuration(Text text) {
   return duration;
 }
 
+Status SetHangTimeout(Settings& settings, Text text) {
+  RANKRUN_ASSIGN(const Duration timeout, ParseDuration(text));
+  if (timeout > 0s && timeout < 1s)
+    return Fail("{} is shorter than ranks are sampled; use 1s or more", Quoted(text));
+  return Set(settings.spec.hang_timeout, timeout);
+}
+
 Status SetDryRun(Settings& settings, Text text) {
   if (ToLower(Trim(text)) == "yaml") return Set(settings.dry_run, DryRun::kJobFile);
   const Result<bool> on = ParseSwitch(text);
@@ -179,6 +186,7 @@ constexpr Option kOptions[] = {
      SetKillTimeout, 0, "TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT"},
     {kStopping, "stop-scope", "tree|rank", "Signal a rank's helpers with it (default), or only once it has exited", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.stop_scope, ParseEnum<StopScope>(v, {"tree", "rank"})); }},
+    {kStopping, "hang-timeout", "DURATION", "Treat a job that makes no progress for this long as hung (default 0: never)", 0, SetHangTimeout},
     {kStopping, "linger", "DURATION", "Time for helpers to finish after all ranks exit 0 (default 5s)", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.linger, ParseDuration(v)); }},
     {kStopping, "signals-to-handle", "SIGNALS", "Signals that stop the job, besides TERM, INT, HUP and QUIT",
@@ -233,6 +241,8 @@ constexpr Option kOptions[] = {
        return Set(s.spec.logs.prints_events, handler == "console");
      }},
     {kOutput, "report", "FILE", "Write the job's outcome here as JSON", 0, SetReportPath},
+    {kOutput, "metrics-port", "[ADDRESS:]PORT", "Serve Prometheus metrics and /health; on loopback unless an address is given", 0,
+     [](Settings& s, Text v) { return Set(s.spec.metrics, ParseListenAddress(v)); }},
     {kOutput, "no-python-hook", "", "Leave PYTHONPATH alone; tracebacks then need @record", 0,
      [](Settings& s, Text v) { return Set(s.spec.python_hook, ParseNegatedSwitch(v)); }},
 

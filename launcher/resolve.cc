@@ -154,6 +154,18 @@ Status ResolvePreflight(const Settings& settings, JobSpec& spec) {
   return kOk;
 }
 
+void ResolveHealthPort(ResolvedJob& job) {
+  const auto text = LookupNonEmpty(job.spec.environment, "TORCHELASTIC_HEALTH_CHECK_PORT");
+  if (!text || !job.spec.has_ranks) return;  // under `exec` it is for a launcher inside
+  const Result<ListenAddress> address = ParseListenAddress(*text);
+  if (address) {
+    job.spec.health = *address;
+  } else {
+    job.warnings.push_back("TORCHELASTIC_HEALTH_CHECK_PORT is not served: " +
+                           address.error().message);
+  }
+}
+
 void WarnOfLostOutput(ResolvedJob& job) {
   const LogSpec& logs = job.spec.logs;
   if (logs.folder || logs.disabled) return;
@@ -187,6 +199,7 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
   if (settings.preflight || !settings.preflight_command.empty())
     RANKRUN_TRY(ResolvePreflight(settings, job.spec));
   RANKRUN_TRY(MakeRankCommand(job.spec, {}));
+  ResolveHealthPort(job);
   WarnOfLostOutput(job);
   return job;
 }

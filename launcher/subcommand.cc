@@ -6,11 +6,16 @@
 #include "base/fd.h"
 #include "launcher/clean.h"
 #include "launcher/doctor.h"
+#include "launcher/inspect/report.h"
+#include "launcher/inspect/stacks.h"
+#include "launcher/inspect/status.h"
 
 namespace rankrun {
 
 const std::vector<Subcommand>& AllSubcommands() {
-  static const std::vector<Subcommand> kAll = {CleanSubcommand(), DoctorSubcommand()};
+  static const std::vector<Subcommand> kAll = {StatusSubcommand(), StacksSubcommand(),
+                                               ReportSubcommand(), CleanSubcommand(),
+                                               DoctorSubcommand()};
   return kAll;
 }
 

@@ -26,6 +26,9 @@ struct Arguments {
   std::vector<std::string> All(const std::string& flag) const {
     return Has(flag) ? flags.at(flag) : std::vector<std::string>();
   }
+  std::optional<std::string> Operand() const {
+    return operands.empty() ? std::nullopt : std::optional(operands[0]);
+  }
   std::optional<std::string> Last(const std::string& flag) const {
     return Has(flag) ? std::optional(flags.at(flag).back()) : std::nullopt;
   }

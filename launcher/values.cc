@@ -121,6 +121,18 @@ Result<Endpoint> ParseEndpoint(std::string_view text) {
   return endpoint;
 }
 
+Result<ListenAddress> ParseListenAddress(std::string_view text) {
+  const Result<Endpoint> endpoint = ParseEndpoint(
+      Contains(text, ":") ? std::string(text) : fmt::format("localhost:{}", Trim(text)));
+  const std::string host = !endpoint                       ? ""
+                           : endpoint->host == "localhost" ? "127.0.0.1"
+                                                           : endpoint->host;
+  if (Address::Parse(host, 0) && endpoint->port)
+    return ListenAddress{host, static_cast<uint16_t>(*endpoint->port)};
+  return Fail("{} is not valid; use a port, or a numeric address and a port such as 0.0.0.0:9400",
+              Quoted(text));
+}
+
 Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view text) {
   std::map<std::string, std::string> conf;
   for (const std::string_view pair : Split(text, ',')) {

@@ -37,6 +37,8 @@ Result<NodeRange> ParseNodeRange(std::string_view text);
 Result<RankCount> ParseRankCount(std::string_view text);
 Result<std::string> ParseHost(std::string_view text);
 Result<Endpoint> ParseEndpoint(std::string_view text);
+// "9400", "0.0.0.0:9400" or "[::]:9400".
+Result<ListenAddress> ParseListenAddress(std::string_view text);
 Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view text);
 // "3", or "0:1,1:3": 1 is stdout, 2 stderr, 3 both.
 Result<PerRank<PerStream<bool>>> ParseStreamChoice(std::string_view text);

@@ -84,6 +84,8 @@ install_test_tools() {
   install_guest || say "the qemu guest could not be installed, so the cgroup tests cannot run"
   debian_packages etcd-server iproute2 nftables openssl slurmctld slurmd slurm-client munge ||
     say "the tests of many nodes need etcd, ip, nft, openssl, Slurm and munge"
+  debian_packages prometheus chromium fonts-dejavu-core tmux ||
+    say "the tests of status, metrics and the report need tmux, Prometheus and Chromium"
   conda_env test "$ROOT/tests/environment.yml"
   # conda-forge ships it without this bit, and the file_system sharing strategy needs it.
   chmod +x "$DEPS"/test/lib/python3.13/site-packages/torch/bin/torch_shm_manager

@@ -47,6 +47,14 @@ bool IsIgnored(int signal) {
   return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+bool TakePending(int signal) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  const timespec at_once{};
+  return sigtimedwait(&only, nullptr, &at_once) == signal;
+}
+
 void SuspendSelf(const ReceivedSignal& request) {
   if (IsPending(SIGCONT)) return;  // continued already; raising a stop would discard that
   const sigset_t mask = MaskOf({SIGTSTP});

@@ -34,6 +34,9 @@ class SignalInbox {
 // Whether this process was started with the signal ignored, as nohup does with SIGHUP.
 bool IsIgnored(int signal);
 
+// Whether a signal that is blocked has come since the last call.
+bool TakePending(int signal);
+
 // Stops this process for the SIGTSTP that it took, and returns once it is continued. SIGCONT
 // must be blocked.
 void SuspendSelf(const ReceivedSignal& request);

@@ -4,11 +4,20 @@ add_library(rankrun_supervisor STATIC
   policy/cause.cc
   policy/coordinator.cc
   policy/forecast.cc
+  policy/hang.cc
   policy/memory_story.cc
   policy/job.cc
   policy/root_cause.cc
   policy/roster.cc
   policy/sequel.cc
+  policy/stacks.cc
+  inspect/hang_watch.cc
+  inspect/history.cc
+  inspect/metrics.cc
+  inspect/monitor.cc
+  inspect/observatory.cc
+  inspect/recorder.cc
+  inspect/stack_dumper.cc
   nodes/cluster.cc
   nodes/rank_store.cc
   nodes/roll_call.cc
@@ -23,6 +32,7 @@ add_library(rankrun_supervisor STATIC
   watch/node_guard.cc
   watch/watched_ranks.cc
   watch/rank_meter.cc
+  watch/rank_sample.cc
   watch/sampler.cc
   watch/vram_watch.cc
   watch/xid.cc

@@ -1,6 +1,7 @@
 #include "supervisor/chronicle.h"
 
 #include "base/files.h"
+#include "host/net.h"
 #include "supervisor/closing_block.h"
 #include "supervisor/evidence.h"
 #include "supervisor/report.h"
@@ -12,11 +13,29 @@ constexpr size_t kAttemptsRemembered = 100;
 
 }  // namespace
 
+Chronicle::Chronicle(const JobSpec& spec, const Job& job, const RankLogs& logs, Console& console,
+                     Recorder& recorder)
+    : spec_(spec), job_(job), logs_(logs), console_(console), recorder_(recorder) {
+  recorder_.AddEvent(Json::Object{{"event", "run_started"},
+                                  {"version", kHistoryVersion},
+                                  {"run_id", spec.run_id},
+                                  {"host", HostName()},
+                                  {"command", spec.title.substr(0, 2000)}});
+}
+
+void Chronicle::Record(const char* name, Json::Object fields) {
+  fields.insert(fields.begin(), {{"event", name}, {"attempt", attempt_number_}});
+  recorder_.AddEvent(std::move(fields));
+}
+
 void Chronicle::AttemptStarted(int number) {
   attempt_number_ = number;
   attempt_started_ = UnixTime();
   stopping_ = false;
   PrintEvent("attempt_started");
+  if (!job_.is_preflight())
+    Record("attempt_started",
+           {{"nodes", job_.seat().nodes}, {"world_size", job_.seat().world_size}});
 }
 
 void Chronicle::AttemptStopping() {
@@ -25,6 +44,7 @@ void Chronicle::AttemptStopping() {
 
 void Chronicle::AttemptEnded(Cleanup cleanup) {
   outcome_.cleanup.Add(cleanup);
+  if (recorder_.is_on()) Record("attempt_ended", {{"cleanup", CleanupJson(cleanup)}});
   untold_cleanup_ = std::move(cleanup);
 
   if (job_.is_preflight()) return;
@@ -47,17 +67,30 @@ void Chronicle::RecordCause(std::optional<Cause> cause, bool recycled, bool refo
   record.cause = std::move(cause);
 }
 
-void Chronicle::Tell(const Cause& news) {
-  console_.Say(ClosingBlock(Headline(news, spec_.has_ranks), news, {}));
+void Chronicle::Tell(const action::Tell& news) {
+  console_.Say(ClosingBlock(Headline(news.cause, spec_.has_ranks), news.cause, {}));
+  Json forecast;
+  if (const auto& leak = news.forecast) {
+    forecast = Json::Object{{"of_vram", leak->of_vram},
+                            {"limit", leak->limit},
+                            {"seconds", ToSeconds(leak->time_to_limit)}};
+  }
+  Record("notice", {{"cause", CauseJson(news.cause, spec_.has_ranks)}, {"forecast", forecast}});
 }
 
 void Chronicle::Announce(const Interlude& interlude) {
   using Kind = Interlude::Kind;
+  if (interlude.kind == Kind::kPreflightPassed) return;
+  const char* next = interlude.kind == Kind::kRestart   ? "restart"
+                     : interlude.kind == Kind::kRecycle ? "recycle"
+                                                        : "re-form";
+  Record("interlude", {{"cause", CauseJson(interlude.cause, spec_.has_ranks)},
+                       {"next", next},
+                       {"note", interlude.note}});
   RecordCause(interlude.cause, interlude.kind == Kind::kRecycle, interlude.kind == Kind::kReform);
   if (interlude.kind != Kind::kRecycle && interlude.cause) {
     Cause cause = *interlude.cause;
-    cause.details.push_back(
-        {interlude.kind == Kind::kRestart ? "restart" : "re-form", interlude.note});
+    cause.details.push_back({next, interlude.note});
     Explain(std::move(cause));
   } else if (!interlude.note.empty()) {
     console_.Say(interlude.note);
@@ -87,6 +120,7 @@ void Chronicle::JobEnded() {
   }
   PrintEvent("job_ended");
   WriteReports();
+  if (recorder_.is_on()) Record("job_ended", {{"report", MakeReport(outcome_, spec_.has_ranks)}});
   if (!verdict.error.empty()) return console_.Say(verdict.error);
   if (verdict.cause) return Explain(*verdict.cause);
   const std::string notice = LeftoverNotice(untold_cleanup_, spec_.rules.linger);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/console.h"
+#include "supervisor/inspect/recorder.h"
 #include "supervisor/job_spec.h"
 #include "supervisor/logs/rank_logs.h"
 #include "supervisor/outcome.h"
@@ -8,17 +9,18 @@
 
 namespace rankrun {
 
-// Keeps the story of a run, and tells it: on the console at each failure, and in the report.
+// Keeps the story of a run, and tells it: on the console at each failure, in the report, and in
+// the history under --log-dir.
 class Chronicle {
  public:
-  Chronicle(const JobSpec& spec, const Job& job, const RankLogs& logs, Console& console)
-      : spec_(spec), job_(job), logs_(logs), console_(console) {}
+  Chronicle(const JobSpec& spec, const Job& job, const RankLogs& logs, Console& console,
+            Recorder& recorder);
 
   void AttemptStarted(int number);
   // Once an attempt, when its ranks are first told to end.
   void AttemptStopping();
   void AttemptEnded(Cleanup cleanup);
-  void Tell(const Cause& news);
+  void Tell(const action::Tell& news);
   void Announce(const Interlude& interlude);
   void Rejoining(Cause cause);
   void JobEnded();
@@ -29,11 +31,13 @@ class Chronicle {
   void Explain(Cause cause);
   void WriteReports();
   void PrintEvent(const char* name);
+  void Record(const char* name, Json::Object fields);
 
   const JobSpec& spec_;
   const Job& job_;
   const RankLogs& logs_;
   Console& console_;
+  Recorder& recorder_;
   int attempt_number_ = 0;
   double attempt_started_ = 0;
   bool stopping_ = false;

@@ -60,6 +60,11 @@ struct StoreSpec {
   bool hosted_by_rank0 = false;
 };
 
+struct ListenAddress {
+  std::string host;  // numeric
+  uint16_t port = 0;
+};
+
 // Everything that is to be run, checked and with nothing left to look up.
 struct JobSpec {
   // The command's words may hold ${local_rank}, except under `rankrun exec`.
@@ -90,6 +95,10 @@ struct JobSpec {
   bool uses_journal = true;
   std::vector<std::string> keep_patterns;
   bool isolate = false;
+
+  Duration hang_timeout{};  // 0: none
+  std::optional<ListenAddress> metrics;
+  std::optional<ListenAddress> health;
 
   LogSpec logs;
   bool python_hook = true;

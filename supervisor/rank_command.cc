@@ -100,6 +100,8 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     command.environment["TORCHELASTIC_TIMER_FILE"] = setting.timer_file;
   if (spec.memory.recycle_share > 0 || spec.meeting.quorum.elastic())
     command.environment["RANKRUN_ATTEMPT"] = std::to_string(setting.attempt);
+  if (!setting.heartbeat_file.empty())
+    command.environment["RANKRUN_HEARTBEAT"] = setting.heartbeat_file;
   if (!setting.hook_folder.empty()) AddPythonHook(setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
   if (!spec.cpus.empty()) command.cpus = spec.cpus.at(setting.local_rank);

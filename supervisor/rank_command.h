@@ -28,6 +28,7 @@ struct RankSetting {
   std::string store_port;
   std::string error_file;
   std::string timer_file;
+  std::string heartbeat_file;
   std::string hook_folder;
   std::string traceback_file;
   std::string journal_library;

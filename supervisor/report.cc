@@ -19,25 +19,6 @@ Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(t
 
 Json PidOrNull(pid_t pid) { return pid == 0 ? Json() : Json(pid); }
 
-Json CauseJson(const std::optional<Cause>& cause, bool has_ranks) {
-  if (!cause) return {};
-  Json::Array details;
-  for (const Detail& detail : cause->details) {
-    details.emplace_back(Json::Object{{"label", detail.label}, {"text", detail.text}});
-  }
-  std::string message = Headline(*cause, has_ranks);
-  if (!cause->traceback.empty()) message.append(": ").append(Split(cause->traceback, '\n').back());
-  return Json::Object{{"kind", std::string(NameOf(cause->kind))},
-                      {"rank", cause->rank},
-                      {"local_rank", cause->local_rank},
-                      {"host", cause->host},
-                      {"pid", PidOrNull(cause->pid)},
-                      {"exit_code", cause->exit_code},
-                      {"message", message},
-                      {"details", std::move(details)},
-                      {"traceback", TextOrNull(cause->traceback)}};
-}
-
 Json RankJson(const RankHistory& history, const Seat& seat, int rank, const std::string& host) {
   const int signal = history.end ? history.end->status.signal : 0;
   return Json::Object{
@@ -52,6 +33,26 @@ Json RankJson(const RankHistory& history, const Seat& seat, int rank, const std:
 }
 
 }  // namespace
+
+Json CauseJson(const std::optional<Cause>& cause, bool has_ranks) {
+  if (!cause) return {};
+  Json::Array details;
+  for (const Detail& detail : cause->details) {
+    details.emplace_back(Json::Object{{"label", detail.label}, {"text", detail.text}});
+  }
+  std::string message = Headline(*cause, has_ranks);
+  if (!cause->traceback.empty() && cause->kind != CauseKind::kHang)
+    message.append(": ").append(Split(cause->traceback, '\n').back());
+  return Json::Object{{"kind", std::string(NameOf(cause->kind))},
+                      {"rank", cause->rank},
+                      {"local_rank", cause->local_rank},
+                      {"host", cause->host},
+                      {"pid", PidOrNull(cause->pid)},
+                      {"exit_code", cause->exit_code},
+                      {"message", message},
+                      {"details", std::move(details)},
+                      {"traceback", TextOrNull(cause->traceback)}};
+}
 
 Json MakeReport(const Outcome& outcome, bool has_ranks) {
   const std::string host = HostName();

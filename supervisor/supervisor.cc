@@ -17,6 +17,7 @@
 #include "supervisor/cleanup/survivors.h"
 #include "supervisor/evidence.h"
 #include "supervisor/file_timer.h"
+#include "supervisor/inspect/observatory.h"
 #include "supervisor/keeper/keeper.h"
 #include "supervisor/keeper/keeper_pool.h"
 #include "supervisor/nodes/roll_call.h"
@@ -31,6 +32,7 @@ namespace {
 
 // Once told to stop, rankrun waits no longer than this for a reader or a disk to take output.
 constexpr Duration kOutputGrace = 2s;
+constexpr Duration kTimeToSignalAll = 200ms;
 constexpr Duration kLongestGpuRelease = 10s;
 
 // Carries events to the policy and its actions to the world.
@@ -65,7 +67,8 @@ class Supervisor {
     janitor_.emplace(loop_, spec_, scope, console_);
     RANKRUN_TRY(OpenFileTimer());
     RANKRUN_ASSIGN(logs_, RankLogs::Create(spec_, console_, janitor_->path()));
-    chronicle_.emplace(spec_, job_, *logs_, console_);
+    recorder_.emplace(logs_->KeptRunFolder());
+    chronicle_.emplace(spec_, job_, *logs_, console_, *recorder_);
     if (const auto warning = SmallShmWarning(ReadShmSpace())) console_.Say(*warning);
 
     keepers_.emplace(loop_,
@@ -80,14 +83,17 @@ class Supervisor {
                      [this](Event event) { OnKeeperEvent(std::move(event)); });
     const auto handle = [this](Event event) { Handle(std::move(event)); };
     sampler_.emplace(loop_, spec_, janitor_->journal(), std::move(pools), janitor_->cgroups(),
-                     handle);
+                     handle, [this](const auto& samples) { observatory_->OnSamples(samples); });
     RANKRUN_TRY(sampler_->Start());
     const auto rank_of = [this](pid_t pid) { return keepers_->RankOf(pid); };
     gpus_.emplace(
         loop_, spec_, console_, [this] { return JobPids(); },
         VramWatch(spec_, console_, rank_of, handle));
     roll_call_.emplace(loop_, spec_, job_, store_, *keepers_, survey_, console_);
-    return kOk;
+    observatory_.emplace(Observatory::Parts{loop_, spec_, job_, console_, *janitor_, *keepers_,
+                                            *logs_, gpus_->vram(), survey_, *recorder_},
+                         handle);
+    return observatory_->Listen();
   }
 
   Cluster::Handlers ClusterHandlers() {
@@ -115,19 +121,31 @@ class Supervisor {
       if (!job_.has_ranks_running()) console_.Hurry(kOutputGrace);
       if (gpus_) gpus_->Hurry(kOutputGrace);
     };
-    handlers.notify = [this](int signal) {
-      was_warned_ = true;
-      keepers_->OrderAll(KeeperMessage::kNotify, Json::Object{{"signal", signal}});
-    };
+    handlers.notify = [this](int signal) { PassOnNotice(signal); };
     handlers.pause = [this] { keepers_->OrderAll(KeeperMessage::kPause); };
     handlers.resume = [this](Duration paused) {
       keepers_->OrderAll(KeeperMessage::kResume);
       if (file_timer_) file_timer_->Postpone(paused);
+      observatory_->OnResumed();
       Handle(event::Resumed{paused});
     };
     handlers.reap = [this] { keepers_->Reap(); };
     signals_.emplace(loop_, std::move(inbox), spec_.stop_signals, std::move(handlers));
     return kOk;
+  }
+
+  // Slurm may be sending it to every process. A second copy could kill a rank that has already
+  // saved and is on its way out, so the keepers first get time to see theirs.
+  void PassOnNotice(int signal) {
+    was_warned_ = true;
+    if (!Lookup(spec_.environment, "SLURM_JOB_ID")) {
+      return keepers_->OrderAll(KeeperMessage::kNotify, Json::Object{{"signal", signal}});
+    }
+    const auto pass_on = [this, signal] {
+      keepers_->OrderAll(KeeperMessage::kNotify,
+                         Json::Object{{"signal", signal}, {"unless_sent_to_all", true}});
+    };
+    notices_.try_emplace(signal, loop_, pass_on).first->second.SetAfter(kTimeToSignalAll);
   }
 
   Status OpenFileTimer() {
@@ -171,8 +189,9 @@ class Supervisor {
     if (exited != nullptr && !exited->status.ok()) {
       signals_->Poll();  // a stop that was sent to the whole job is the cause, not this rank
       const int rank = exited->rank;
-      GatherEvidence({TracebackFile(rank), logs_->ErrorFile(rank), logs_->HiddenStderr(rank)},
-                     job_.attempt()->ranks()[rank].pid, *exited);
+      GatherEvidence(
+          {janitor_->TracebackFile(rank), logs_->ErrorFile(rank), logs_->HiddenStderr(rank)},
+          job_.attempt()->ranks()[rank].pid, *exited);
       ExplainBusError(sampler_->TightestShm(), *exited);
       if (expired_timers_.contains(rank)) {
         exited->evidence.details.push_back({"why", expired_timers_[rank]});
@@ -220,6 +239,7 @@ class Supervisor {
     sampler_->BeginAttempt();
     gpus_->BeginAttempt();
     roll_call_->BeginAttempt();
+    observatory_->BeginAttempt();
     if (file_timer_) file_timer_->ForgetTimers();
     chronicle_->AttemptStarted(start.number);
 
@@ -232,7 +252,7 @@ class Supervisor {
         keepers_->FailToStart({rank, kExitLauncherFailed, streams.error().message});
         continue;
       }
-      if (job_.state().round > 1) unlink(TracebackFile(rank).c_str());
+      if (job_.state().round > 1) unlink(janitor_->TracebackFile(rank).c_str());
       const Result<RankCommand> command = MakeRankCommand(
           spec_,
           {.local_rank = rank,
@@ -246,8 +266,9 @@ class Supervisor {
                std::to_string(spec_.store.port != 0 ? spec_.store.port : start.master_port),
            .error_file = logs_->ErrorFile(rank),
            .timer_file = file_timer_ ? file_timer_->path() : "",
+           .heartbeat_file = observatory_->HeartbeatFile(rank),
            .hook_folder = janitor_->hook_folder(),
-           .traceback_file = TracebackFile(rank),
+           .traceback_file = janitor_->TracebackFile(rank),
            .journal_library = janitor_->journal_library(),
            .journal = JournalPath(janitor_->path())});
       if (command) {
@@ -270,7 +291,7 @@ class Supervisor {
 
   void Do(const action::Kill& kill) { keepers_->Order(kill.rank, KeeperMessage::kKill); }
 
-  void Do(const action::Tell& tell) { chronicle_->Tell(tell.cause); }
+  void Do(const action::Tell& tell) { chronicle_->Tell(tell); }
 
   void Do(const action::Say& say) { console_.Say(say.message); }
 
@@ -334,16 +355,16 @@ class Supervisor {
   }
 
   void AfterOutput(std::function<void()> then) {
-    awaiter_.Await([this] { return console_.Drained(); }, std::move(then));
+    awaiter_.Await(
+        [this, give_up_at = Clock::now() + kOutputGrace] {
+          return console_.Drained() && (recorder_->flushed() || Clock::now() > give_up_at);
+        },
+        std::move(then));
   }
 
   bool OutOfPatience(Instant waiting_since) const {
     const std::optional<Instant>& told_at = signals_->told_to_stop_at();
     return told_at && Clock::now() > std::max(waiting_since, *told_at) + 2 * kOutputGrace;
-  }
-
-  std::string TracebackFile(int rank) const {
-    return janitor_->PathOf(fmt::format("traceback.{}", rank));
   }
 
   const JobSpec& spec_;
@@ -354,6 +375,7 @@ class Supervisor {
   Timer deadline_{loop_, [this] { Handle(event::DeadlineReached{}); }};
   Timer preflight_overdue_{loop_, [this] { OnPreflightOverdue(); }};
   bool was_warned_ = false;
+  std::map<int, Timer> notices_;
 
   Awaiter awaiter_{loop_};
   std::optional<SignalRouter> signals_;
@@ -369,6 +391,8 @@ class Supervisor {
   std::optional<Sampler> sampler_;
   std::optional<GpuWatch> gpus_;
   std::optional<RollCall> roll_call_;
+  std::optional<Recorder> recorder_;
+  std::optional<Observatory> observatory_;
   std::optional<Chronicle> chronicle_;
   Cleanup cleanup_;
 };

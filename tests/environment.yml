@@ -10,6 +10,9 @@ dependencies:
   - cuda-nvml-dev
   - jsonschema
   - pyyaml
+  - py-spy
+  - pip
+  - scikit-build-core
   - pytest
   - pytest-xdist
   - ruff

@@ -2,10 +2,7 @@
 
 #include <unistd.h>
 
-#include <future>
-#include <system_error>
-#include <thread>
-
+#include "base/background.h"
 #include "base/text.h"
 #include "host/installation.h"
 #include "supervisor/cleanup/dead_runs.h"
@@ -75,23 +72,13 @@ void Janitor::Sweep(std::function<void(SweepResult)> then) {
   OwnedObjects objects = journal_ ? journal_->objects() : OwnedObjects();
   if (objects.empty()) return then({});
 
-  auto task = std::make_shared<std::packaged_task<SweepResult()>>(
+  InBackground<SweepResult>(
+      awaiter_, kLongestSweep,
       [objects = std::move(objects), keep = spec_.keep_patterns] {
         return rankrun::Sweep(objects, keep);
-      });
-  const std::shared_future<SweepResult> result = task->get_future();
-  try {
-    std::thread([task] { (*task)(); }).detach();
-  } catch (const std::system_error&) {  // out of pids
-    (*task)();
-  }
-  const auto finished = [result] { return result.wait_for(0s) == std::future_status::ready; };
-  awaiter_.Await(
-      [finished, give_up_at = Clock::now() + kLongestSweep] {
-        return finished() || Clock::now() > give_up_at;
       },
-      [this, finished, result, then = std::move(then)] {
-        if (finished()) return then(result.get());
+      [this, then = std::move(then)](const std::optional<SweepResult>& result) {
+        if (result) return then(*result);
         KeepRecord();
         then({.left = {"removing shared memory did not finish; run rankrun clean later"}});
       });

@@ -29,6 +29,7 @@ class Janitor {
   const RunFolder* folder() const { return folder_ ? &*folder_ : nullptr; }
   std::string path() const { return folder_ ? folder_->path() : ""; }
   std::string PathOf(std::string_view name) const;
+  std::string TracebackFile(int rank) const { return PathOf(fmt::format("traceback.{}", rank)); }
   const std::optional<ProcessTag>& tag() const { return tag_; }
   const std::optional<RankCgroups>& cgroups() const { return cgroups_; }
   const std::shared_ptr<Journal>& journal() const { return journal_; }

@@ -134,7 +134,7 @@ class Keeper {
         }
         break;
       case KeeperMessage::kNotify:
-        Notify(signal);
+        if (order.body["unless_sent_to_all"].is_null() || !TakePending(signal)) Notify(signal);
         break;
       case KeeperMessage::kKill:
         if (has_tree_) Kill();

@@ -72,7 +72,7 @@ Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream, std::vector<TeeSo
     RANKRUN_ASSIGN(Pipe pipe, MakePipe());
     // A copy that would be deleted at the end could only fill the disk.
     teed.push_back({stream, std::move(pipe.read), PrefixFor(spec_, first_rank_, local_rank),
-                    spec_.logs.folder ? path : ""});
+                    spec_.logs.folder ? path : "", &teed_[local_rank]});
     return std::move(pipe.write);
   }
   if (HasOwnFile(local_rank, stream)) {

@@ -25,14 +25,18 @@ class RankLogs {
   void EndAttempt();
   bool flushed() const { return !tee_ || tee_->finished(); }
 
+  Bytes BytesTeed(int local_rank) const { return teed_.at(local_rank); }
+  const std::string& attempt_folder() const { return attempt_folder_; }
+
   // These are empty where there is no such file or folder.
+  std::string KeptRunFolder() const { return spec_.logs.folder ? run_folder_ : ""; }
   std::string ErrorFile(int local_rank) const;
   std::string HiddenStderr(int local_rank) const;
   std::string KeptFolder(int local_rank) const;
 
  private:
   RankLogs(const JobSpec& spec, Console& console, std::string run_folder)
-      : spec_(spec), console_(console), run_folder_(std::move(run_folder)) {}
+      : spec_(spec), console_(console), run_folder_(std::move(run_folder)), teed_(spec.ranks) {}
 
   Result<Fd> OpenStream(int local_rank, Stream stream, std::vector<TeeSource>& teed);
   std::string PathOf(int local_rank, std::string_view name) const;
@@ -45,6 +49,7 @@ class RankLogs {
   std::string run_folder_;
   std::string attempt_folder_;
   int first_rank_ = 0;
+  std::vector<std::atomic<Bytes>> teed_;
   std::unique_ptr<Tee> tee_;
 };
 

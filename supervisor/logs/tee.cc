@@ -49,7 +49,7 @@ class Tee::Copier {
     for (TeeSource& source : sources) {
       SetNonBlocking(source.pipe.get());
       inputs_.push_back({source.stream, std::move(source.pipe), LogFile(source.log_path),
-                         LineFramer(source.prefix), LineFramer(source.prefix)});
+                         LineFramer(source.prefix), LineFramer(source.prefix), source.copied});
     }
   }
 
@@ -76,6 +76,7 @@ class Tee::Copier {
     LogFile log;
     LineFramer for_console;
     LineFramer for_filter;
+    std::atomic<Bytes>* copied;
     std::optional<Instant> show_partial_at;
     bool ends_in_newline = true;
   };
@@ -112,6 +113,7 @@ class Tee::Copier {
     }
     if (got <= 0) return 0;
     const std::string_view bytes(chunk, got);
+    *input.copied += got;
     Save(input.log, bytes);
     Forward(input, bytes);
     return got;

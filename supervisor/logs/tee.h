@@ -18,6 +18,7 @@ struct TeeSource {
   Fd pipe;
   std::string prefix;
   std::string log_path;
+  std::atomic<Bytes>* copied = nullptr;  // is added to
 };
 
 struct DuplicateFilter {

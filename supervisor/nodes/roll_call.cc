@@ -2,25 +2,12 @@
 
 #include <algorithm>
 
-#include "base/files.h"
 #include "base/json_fields.h"
 #include "base/text.h"
+#include "host/activity.h"
 #include "host/net.h"
 
 namespace rankrun {
-namespace {
-
-bool HoldsOneOf(const Process& process, const std::set<std::string>& inodes) {
-  constexpr std::string_view kSocket = "socket:[";
-  const std::string folder = ProcPath(process.id.pid, "fd/");
-  return std::ranges::any_of(ListFolder(folder), [&](const std::string& fd) {
-    const std::string target = ReadLink(folder + fd).value_or("");
-    return target.starts_with(kSocket) &&
-           inodes.contains(target.substr(kSocket.size(), target.size() - kSocket.size() - 1));
-  });
-}
-
-}  // namespace
 
 RollCall::RollCall(EventLoop& loop, const JobSpec& spec, const Job& job, const RankStore& store,
                    const KeeperPool& keepers, Survey& survey, Console& console)
@@ -58,11 +45,15 @@ void RollCall::Look() {
 }
 
 Json RollCall::ListAbsent() const {
-  const std::set<std::string> connections = SocketsConnectedTo(job_.plan().master_port);
+  std::map<uint64_t, TcpConnection> connections = ListTcpConnections();
+  std::erase_if(connections, [&](const auto& entry) {
+    return entry.second.remote_port != job_.plan().master_port;
+  });
   std::vector<int> absent;
   for (int rank = 0; rank < spec_.ranks; ++rank) {
     const auto is_connected = [&](const Process& process) {
-      return HoldsOneOf(process, connections);
+      return std::ranges::any_of(SocketsOf(process.id.pid),
+                                 [&](uint64_t inode) { return connections.contains(inode); });
     };
     if (std::ranges::none_of(keepers_.ProcessesOf(rank), is_connected)) {
       absent.push_back(job_.seat().first_rank + rank);

@@ -1,7 +1,5 @@
 #include "supervisor/nodes/survey.h"
 
-#include "base/json_fields.h"
-
 namespace rankrun {
 
 void Survey::Offer(const std::string& topic, std::function<void(Reply)> answer) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json_fields.h"
 #include "supervisor/nodes/cluster.h"
 #include "supervisor/policy/job.h"
 
@@ -45,5 +46,15 @@ class Survey {
   std::map<int64_t, Question> open_;
   int64_t questions_ = 0;
 };
+
+// For answers that are lists.
+template <typename T>
+std::vector<T> Joined(const Survey::Answers& answers) {
+  std::vector<T> all;
+  for (const auto& [node_rank, answer] : answers) {
+    for (const Json& item : answer.items()) Decode(item, all.emplace_back());
+  }
+  return all;
+}
 
 }  // namespace rankrun

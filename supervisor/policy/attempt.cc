@@ -44,7 +44,12 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
           },
           [&](const event::Noticed& noticed) {
             if (phase_ == Phase::kRunning)
-              actions.emplace_back(action::Tell{Placed(noticed.cause, now)});
+              actions.emplace_back(action::Tell{Placed(noticed.cause, now), noticed.forecast});
+          },
+          [&](const event::Hung& hung) {
+            if (phase_ != Phase::kRunning) return;
+            (hang_ = hung.cause)->after = now - started_at_;
+            Stop(SIGTERM, now, actions);
           },
           [](const auto&) {},
       },
@@ -114,6 +119,7 @@ void Attempt::Checkpoint(Recycle recycle, Instant now, Actions& actions) {
 }
 
 std::optional<Cause> Attempt::failure() const {
+  if (hang_) return hang_;
   if (!recycle_) {
     const std::optional<Cause> cause = FindRootCause(ranks_, started_at_);
     return cause ? std::optional(Located(*cause)) : std::nullopt;

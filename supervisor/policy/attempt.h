@@ -78,6 +78,7 @@ class Attempt {
   std::optional<Instant> explain_wait_at_;
   std::vector<int> stop_signals_;
   std::optional<Recycle> recycle_;
+  std::optional<Cause> hang_;
   bool succeeded_ = false;
   bool ended_stragglers_ = false;
   bool timed_out_ = false;

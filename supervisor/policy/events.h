@@ -23,6 +23,12 @@ struct Evidence {
   std::string what;
 };
 
+struct LeakForecast {
+  bool of_vram = false;
+  Bytes limit = 0;
+  Duration time_to_limit{};
+};
+
 namespace event {
 
 struct RankStarted {
@@ -64,6 +70,11 @@ using RecycleRequested = Recycle;
 // Something to tell the user, that changes nothing.
 struct Noticed {
   Cause cause;
+  std::optional<LeakForecast> forecast;
+};
+// The cause's rank may be on any node.
+struct Hung {
+  Cause cause;
 };
 
 // This node has reached the rendezvous, and nothing that it posted before was heard.
@@ -93,8 +104,8 @@ using Event =
     std::variant<event::RankStarted, event::StartFailed, event::RankExited, event::TreeEmptied,
                  event::StopRequested, event::Resumed, event::CleanupFinished,
                  event::DeadlineReached, event::Condemned, event::RecycleRequested, event::Noticed,
-                 event::Joined, event::WordArrived, event::Severed, event::MeetingFailed,
-                 event::StoreReady>;
+                 event::Hung, event::Joined, event::WordArrived, event::Severed,
+                 event::MeetingFailed, event::StoreReady>;
 
 enum class Recipients { kTree, kLeader, kHandlers };
 
@@ -133,6 +144,7 @@ struct Say {
 };
 struct Tell {
   Cause cause;
+  std::optional<LeakForecast> forecast;
 };
 // Every tree is empty or given up on. Answered by CleanupFinished.
 struct CleanUp {};

@@ -89,6 +89,14 @@ std::optional<Trend> History::FindTrend(std::optional<Duration> over) const {
   return Trend{window, Real(growth.total()) / ToSeconds(last->low_at - first->low_at), growth};
 }
 
+std::optional<double> History::SteadyRate() const {
+  const Duration age = spans_.empty() ? 0s : latest_ - spans_.front().start;
+  const std::optional<Trend> trend = age >= 4s ? FindTrend(age / 2) : std::nullopt;
+  if (!trend || std::abs(trend->growth.total()) < std::max(kMiB, last_.total() / 200))
+    return std::nullopt;
+  return trend->bytes_per_second;
+}
+
 std::optional<Leak> History::LeakOver(Duration window, Bytes limit) const {
   std::array<Span, 4> quarters;
   for (int at = 0; at < 4; ++at) {

@@ -35,6 +35,8 @@ class History {
   std::optional<Leak> FindLeak(Bytes limit) const;
   // Over the given time, or else the later three quarters of all there is.
   std::optional<Trend> FindTrend(std::optional<Duration> over = std::nullopt) const;
+  // In bytes a second, if the floor has moved noticeably over the later half of all there is.
+  std::optional<double> SteadyRate() const;
 
   Bytes peak() const { return peak_; }
   size_t size() const { return spans_.size(); }

@@ -103,7 +103,8 @@ void Job::Obey(Instant now, Actions& actions) {
 void Job::Observe(const Event& event, Actions& actions) {
   if (std::holds_alternative<event::RankExited>(event) ||
       std::holds_alternative<event::StartFailed>(event) ||
-      std::holds_alternative<event::Condemned>(event)) {
+      std::holds_alternative<event::Condemned>(event) ||
+      std::holds_alternative<event::Hung>(event)) {
     state_.failure = attempt_->failure();
     state_.succeeded = attempt_->succeeded();
   }

@@ -116,7 +116,10 @@ event::Noticed LeakNotice(MemoryScene scene, const Leak& leak, const std::string
   cause.details.insert(cause.details.begin(),
                        {"forecast", fmt::format("at this rate it reaches {} in about {}", limit,
                                                 FormatDuration(leak.time_to_limit))});
-  return {std::move(cause)};
+  const auto growth =
+      static_cast<Bytes>(leak.trend.bytes_per_second * ToSeconds(leak.time_to_limit));
+  return {std::move(cause), LeakForecast{scene.resource == Resource::kVram,
+                                         scene.usage.total() + growth, leak.time_to_limit}};
 }
 
 }  // namespace rankrun

@@ -1,4 +1,4 @@
-"""Saves a rank's last traceback where rankrun will find it.
+"""Saves a rank's last traceback where rankrun will find it, and its stack when rankrun asks.
 
 rankrun puts this folder first on PYTHONPATH. The hook takes that back, runs the sitecustomize it
 was hiding, and never touches stdout or stderr. It runs in every Python from 3.6 on, before the
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _HERE = os.path.dirname(__file__)
 _FIRST_SPARE_FD = 200
+_SIGURG = 23  # importing signal would import enum
 
 
 class _Recorder:
@@ -75,21 +76,35 @@ class _Recorder:
             self.save(error)
 
 
-def _record_crashes(path: str) -> None:
-    import faulthandler
+def _open_spare(path: str, flags: int) -> int:
+    """Out of the way of programs that close low descriptors and count on their numbers."""
     import fcntl
 
-    if faulthandler.is_enabled():
-        return
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | flags, 0o600)
     try:
-        # Out of the way of programs that close low descriptors and count on their numbers.
         spare = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_SPARE_FD)
-        os.close(fd)
     except OSError:
-        spare = fd
-    faulthandler.enable(spare, all_threads=False)
-    os.register_at_fork(after_in_child=faulthandler.disable)
+        return fd
+    os.close(fd)
+    return spare
+
+
+def _record_crashes(path: str) -> None:
+    import faulthandler
+
+    if not faulthandler.is_enabled():
+        faulthandler.enable(_open_spare(path, 0), all_threads=False)
+        os.register_at_fork(after_in_child=faulthandler.disable)
+
+
+def _offer_stack(path: str) -> None:
+    """rankrun sends SIGURG to the main thread. Other threads' frames could change while read."""
+    import faulthandler
+
+    fd = _open_spare(path, os.O_TRUNC)
+    faulthandler.register(_SIGURG, fd, all_threads=False)
+    os.write(fd, f"{os.getpid()} {fd}\n".encode())
+    os.register_at_fork(after_in_child=lambda: faulthandler.unregister(_SIGURG))
 
 
 def _install(path: str) -> None:
@@ -100,6 +115,7 @@ def _install(path: str) -> None:
     recorder.wrap_exit()
     atexit.register(recorder.at_exit)
     _record_crashes(path)
+    _offer_stack(path + ".stack")
 
 
 def _leave_search_path() -> None:

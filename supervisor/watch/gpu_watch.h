@@ -31,6 +31,7 @@ class GpuWatch {
                     std::function<void(std::vector<std::string>)> then);
   // Shortens that wait.
   void Hurry(Duration patience);
+  const VramWatch& vram() const { return vram_; }
   // The driver's error events on the job's GPUs in this attempt.
   const std::vector<std::string>& xids() const { return xids_; }
 

@@ -89,6 +89,7 @@ Instant MemoryWatch::Tick(bool journal_changed) {
     if (spec_.guards_allocation) pools.push_back(Allocation());
     guard_at_ = now + guard_.Check(pools);
     const MemoryPool& tightest = *std::ranges::min_element(pools, {}, &MemoryPool::available);
+    room_per_rank_ = (tightest.available - guard_.FloorOf(tightest)) / rank_count_;
     leaks_.Check(tightest, guard_.FloorOf(tightest));
   }
   Instant next = guard_at_;

@@ -28,6 +28,8 @@ class MemoryWatch {
   Instant Tick(bool journal_changed);
 
   WatchedRanks& ranks() { return ranks_; }
+  // How much every rank could grow before the node guard acts.
+  Bytes room_per_rank() const { return room_per_rank_; }
   const MemoryPools& pools() const { return pools_; }
 
  private:
@@ -50,6 +52,7 @@ class MemoryWatch {
   NodeGuard guard_;
   LeakWatch leaks_;
   Instant guard_at_;
+  Bytes room_per_rank_ = 0;
   std::map<int, Bytes> named_shared_;
   Bytes shared_when_counted_ = 0;
 };

@@ -224,6 +224,11 @@ std::vector<Process> RankMeter::Processes() const {
   return processes;
 }
 
+std::optional<Process> RankMeter::MainProcess() const {
+  const Member* main = Main();
+  return main != nullptr ? std::optional(main->process) : std::nullopt;
+}
+
 bool RankMeter::LeaderIsWell() const {
   const auto leader = members_.find(leader_);
   return leader != members_.end() && !leader->second.process.dying;

@@ -44,6 +44,8 @@ class RankMeter {
   std::vector<Process> Processes() const;
   pid_t keeper() const { return keeper_; }
   pid_t leader() const { return leader_; }
+  // The rank itself: the leader, or what a wrapper script runs.
+  std::optional<Process> MainProcess() const;
   bool LeaderIsWell() const;
   // Whether a process was seen dying or gone since the last call.
   bool TakeDeath() { return std::exchange(saw_death_, false); }

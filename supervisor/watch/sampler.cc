@@ -24,6 +24,8 @@ constexpr int kWalkSpacing = 1000;
 constexpr pid_t kMostNewPids = 512;
 constexpr Duration kCostOfNewPid = 10us;
 constexpr Duration kIntervalOfBusyJournal = 100ms;
+constexpr Duration kFirstSampleAfter = 100ms;
+constexpr Duration kSampleInterval = 480ms;
 constexpr Duration kPidsRemembered = 1min;
 constexpr Duration kShmRemembered = 5s;
 // A rank notices a loader's death at its next batch, or within its loader's 5 s poll.
@@ -46,15 +48,18 @@ struct Followed {
 class Sampler::Worker : public std::enable_shared_from_this<Worker> {
  public:
   Worker(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal, MemoryPools pools,
-         std::optional<RankCgroups> groups, std::function<void(Event)> on_event)
+         std::optional<RankCgroups> groups, std::function<void(Event)> on_event,
+         OnSamples on_samples)
       : cgroups(std::move(groups)),
         watch(
             spec.memory, spec.ranks, std::move(pools), cgroups,
             [this] { return journal_ ? journal_->objects() : OwnedObjects(); },
-            [this](Event event) { Post(std::move(event)); }),
+            [this](const Event& event) { Post([this, event] { on_event_(event); }); }),
         loop_(loop),
         on_event_(std::move(on_event)),
-        journal_(std::move(journal)) {}
+        on_samples_(std::move(on_samples)),
+        journal_(std::move(journal)),
+        watches_for_hangs_(spec.hang_timeout > 0s) {}
 
   void Run() {
     std::unique_lock lock(mutex);
@@ -74,6 +79,7 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
         watch.BeginAttempt();
         walk_interval_ = kFirstWalkInterval;
         walk_at_ = {};
+        sampled_at_ = Clock::now() - kSampleInterval + kFirstSampleAfter;
       }
       for (const auto& [rank, tree] : trees) watch.Follow(rank, tree.keeper, tree.leader);
       next = Sample();
@@ -106,13 +112,20 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
   Instant tightest_at;
 
  private:
-  void Post(Event event) {
+  void Post(std::function<void()> task) {
     const std::lock_guard lock(mutex);
     if (closed) return;
-    loop_.Post([self = shared_from_this(), of_attempt = attempt_, event = std::move(event)] {
-      if (!self->closed && self->attempt == of_attempt)
-        self->on_event_(event);  // both set on the loop
+    loop_.Post([self = shared_from_this(), of_attempt = attempt_, task = std::move(task)] {
+      if (!self->closed && self->attempt == of_attempt) task();  // both are set on the loop
     });
+  }
+
+  void PostSamples() {
+    sampled_at_ = Clock::now();
+    std::map<int, RankSample> samples;
+    for (const auto& [number, rank] : watch.ranks())
+      samples[number] = TakeSample(rank, watch.room_per_rank(), watches_for_hangs_);
+    Post([this, samples = std::move(samples)] { on_samples_(samples); });
   }
 
   // False if they cannot be told, or a walk is cheaper, as on a machine where others fork a lot.
@@ -166,6 +179,7 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
     const int64_t oom_kills = publishes ? watch.pools().OomKills() : 0;
     Instant next = watch.Tick(new_records > 0);
     if (publishes) Publish(oom_kills);
+    if (Clock::now() - sampled_at_ >= kSampleInterval) PostSamples();
     if (new_records > 64 * kKiB) next = std::min(next, Clock::now() + kIntervalOfBusyJournal);
     return std::min(next, walk_at_);
   }
@@ -194,7 +208,10 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
 
   EventLoop& loop_;
   std::function<void(Event)> on_event_;
+  OnSamples on_samples_;
   std::shared_ptr<Journal> journal_;
+  bool watches_for_hangs_;
+  Instant sampled_at_;
   int attempt_ = 0;
   Duration walk_interval_{};
   Duration walk_cost_{};
@@ -207,9 +224,10 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
 
 Sampler::Sampler(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal,
                  MemoryPools pools, std::optional<RankCgroups> cgroups,
-                 std::function<void(Event)> on_event)
+                 std::function<void(Event)> on_event, OnSamples on_samples)
     : worker_(std::make_shared<Worker>(loop, spec, std::move(journal), std::move(pools),
-                                       std::move(cgroups), std::move(on_event))) {}
+                                       std::move(cgroups), std::move(on_event),
+                                       std::move(on_samples))) {}
 
 Sampler::~Sampler() {
   const std::lock_guard lock(worker_->mutex);

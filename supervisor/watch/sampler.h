@@ -11,6 +11,7 @@
 #include "host/rank_cgroups.h"
 #include "supervisor/job_spec.h"
 #include "supervisor/policy/events.h"
+#include "supervisor/watch/rank_sample.h"
 
 namespace rankrun {
 
@@ -18,9 +19,12 @@ namespace rankrun {
 // as a process is stuck. It drives the MemoryWatch and keeps the journal short.
 class Sampler {
  public:
-  // `on_event` is called on the loop, and only with news of the current attempt.
+  using OnSamples = std::function<void(const std::map<int, RankSample>&)>;
+
+  // The callbacks are called on the loop, and only with news of the current attempt.
   Sampler(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal, MemoryPools pools,
-          std::optional<RankCgroups> cgroups, std::function<void(Event)> on_event);
+          std::optional<RankCgroups> cgroups, std::function<void(Event)> on_event,
+          OnSamples on_samples);
   // Leaves a thread that is stuck behind.
   ~Sampler();
 

@@ -41,6 +41,14 @@ void VramWatch::BeginAttempt() {
   began_ = Clock::now();
 }
 
+std::optional<VramUse> VramWatch::UseOf(int rank) const {
+  const auto found = ranks_.find(rank);
+  if (found == ranks_.end()) return std::nullopt;
+  VramUse use = found->second.use;
+  use.bytes_per_second = found->second.history.SteadyRate();
+  return use;
+}
+
 void VramWatch::CannotEnforce(const std::string& why) {
   if (!spec_.memory.has_vram_budget() || std::exchange(said_unenforced_, true)) return;
   console_.Say("--max-vram cannot be enforced: " + why);
@@ -96,7 +104,11 @@ Duration VramWatch::Judge(const GpuSnapshot& snapshot, const GpuSnapshot& at_sta
 
   bool needs_confirming = false;
   const bool forecasts = forecasts_.Due(Clock::now(), Clock::now() - began_);
-  for (auto& [number, rank] : ranks_) rank.seen_over &= holdings.contains(number);
+  for (auto& [number, rank] : ranks_) {
+    if (holdings.contains(number)) continue;
+    rank.seen_over = false;
+    rank.use.used = 0;
+  }
   for (const auto& [number, held] : holdings)
     needs_confirming |= JudgeRank(number, held, forecasts);
   return needs_confirming ? 20ms : spec_.memory.has_vram_budget() ? kIntervalWithBudget : kInterval;
@@ -129,6 +141,7 @@ bool VramWatch::JudgeRank(int number, const Holdings& holdings, bool forecasts) 
   const Bytes fills_gpu = used + gpu.total.value_or(0) - gpu.used.value_or(0);
   const bool budget_is_nearer = budget > 0 && (!gpu.total || budget <= fills_gpu);
   const Bytes limit = budget_is_nearer ? budget : fills_gpu;
+  rank.use = {used, budget, limit};
   const std::optional<Leak> leak =
       forecasts && used < limit ? rank.history.FindLeak(limit) : std::nullopt;
   if (leak && forecasts_.Admits(*leak)) {

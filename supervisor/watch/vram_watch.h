@@ -14,6 +14,13 @@
 
 namespace rankrun {
 
+struct VramUse {
+  Bytes used = 0;
+  Bytes budget = 0;
+  Bytes limit = 0;  // the budget, or what would fill its GPU
+  std::optional<double> bytes_per_second;
+};
+
 // Holds the ranks to their VRAM budgets and looks for leaks, from the driver's snapshots.
 class VramWatch {
  public:
@@ -25,6 +32,8 @@ class VramWatch {
   void BeginAttempt();
   // `at_start` is what others had before the job began. Returns how soon to look again.
   Duration Judge(const GpuSnapshot& snapshot, const GpuSnapshot& at_start);
+  // Nothing if the driver has listed none of its processes.
+  std::optional<VramUse> UseOf(int rank) const;
   // Says so, once, if a budget was asked for.
   void CannotEnforce(const std::string& why);
 
@@ -33,6 +42,7 @@ class VramWatch {
     BudgetGauge gauge;
     History history;
     bool seen_over = false;
+    VramUse use;
   };
   // What one rank has on each GPU.
   using Holdings = std::map<const Gpu*, Bytes>;

@@ -96,11 +96,13 @@ def start_etcd(host=SWITCH, *flags, scheme="http"):
     listen = ["--listen-client-urls", url, "--advertise-client-urls", url]
     metrics = ["--listen-metrics-urls", "http://127.0.0.1:2381"]
     etcd = Process("/usr/bin/etcd", "--data-dir", WORK / "etcd", *listen, *metrics, *flags)
-    etcd.until(lambda: "etcd_server_has_leader 1" in _read("http://127.0.0.1:2381/metrics"), "etcd")
+    etcd.until(
+        lambda: "etcd_server_has_leader 1" in read_url("http://127.0.0.1:2381/metrics"), "etcd"
+    )
     return etcd
 
 
-def _read(url, data=None):
+def read_url(url, data=None):
     try:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(url, data) as response:
@@ -111,7 +113,7 @@ def _read(url, data=None):
 
 def etcd_contents(host=SWITCH):
     everything = b'{"key": "AA==", "range_end": "AA=="}'
-    return until(lambda: _read(f"http://{host}:2379/v3/kv/range", everything))
+    return until(lambda: read_url(f"http://{host}:2379/v3/kv/range", everything))
 
 
 def meeting_flags(backend, first, nnodes, conf=""):

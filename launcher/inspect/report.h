@@ -1,0 +1,9 @@
+#pragma once
+
+#include "launcher/subcommand.h"
+
+namespace rankrun {
+
+Subcommand ReportSubcommand();
+
+}  // namespace rankrun

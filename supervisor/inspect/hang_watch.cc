@@ -1,0 +1,156 @@
+#include "supervisor/inspect/hang_watch.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "host/activity.h"
+
+namespace rankrun {
+
+RANKRUN_FIELDS(Pulse, stack, local_rank, still_for, busy, traffic, since_heartbeat)
+
+namespace {
+
+constexpr Duration kPatienceWithStragglers = 5min;
+constexpr Duration kTimeToAnswer = 10s;
+
+}  // namespace
+
+HangWatch::HangWatch(EventLoop& loop, const JobSpec& spec, const Job& job,
+                     const KeeperPool& keepers, const Monitor& monitor, StackDumper& dumper,
+                     Survey& survey, Handlers handlers)
+    : spec_(spec),
+      job_(job),
+      keepers_(keepers),
+      monitor_(monitor),
+      dumper_(dumper),
+      survey_(survey),
+      handlers_(std::move(handlers)),
+      judge_(spec.hang_timeout),
+      look_(loop, [this] { Look(); }) {
+  survey.Offer("pulse", [this](const Survey::Reply& reply) {
+    if (!asking_) asked_by_other_at_ = Clock::now();
+    TakePulses(reply);
+  });
+}
+
+void HangWatch::BeginAttempt() {
+  look_for_stragglers_at_.reset();
+  StartAfresh();
+  if (spec_.hang_timeout > 0s) look_.SetAfter(spec_.hang_timeout / 8);
+}
+
+void HangWatch::StartAfresh() {
+  fresh_at_ = Clock::now();
+  judge_.Reset();
+}
+
+bool HangWatch::IsRunning() const {
+  return job_.has_ranks_running() && !job_.is_preflight() && !job_.attempt()->is_stopping() &&
+         !job_.attempt()->recycle();
+}
+
+void HangWatch::Look() {
+  if (!IsRunning()) return;
+  look_.SetAfter(spec_.hang_timeout / 8);
+  if (asking_) return;
+  if (!HasReasonToAsk()) return judge_.Reset();
+  asking_ = true;
+  survey_.Ask("pulse", kTimeToAnswer, [this, fresh_at = fresh_at_](const Survey::Answers& answers) {
+    asking_ = false;
+    if (fresh_at == fresh_at_ && IsRunning()) Judge(answers);
+  });
+}
+
+bool HangWatch::HasReasonToAsk() {
+  const Duration timeout = spec_.hang_timeout;
+  const Instant now = Clock::now();
+  Duration still_for = Duration::max();
+  bool has_heartbeats = false;
+  for (int rank = 0; rank < spec_.ranks; ++rank) {
+    if (!job_.attempt()->ranks()[rank].running()) continue;
+    const std::optional<Duration> since_heartbeat = SinceHeartbeat(rank);
+    if (since_heartbeat >= timeout) return true;
+    has_heartbeats |= since_heartbeat.has_value();
+    still_for = std::min(still_for, now - monitor_.ranks()[rank].active_at);
+  }
+  if (has_heartbeats || still_for == Duration::max()) return false;
+  // One node's asking is enough. The later ones give the first time to do it.
+  const Seat& seat = job_.seat();
+  if (seat.node_rank == 0) return still_for >= timeout / 8;
+  return now - asked_by_other_at_ > timeout / 2 &&
+         still_for >= timeout / 2 + timeout / 2 / seat.nodes * seat.node_rank;
+}
+
+std::optional<Duration> HangWatch::SinceHeartbeat(int local_rank) {
+  struct stat file {};
+  if (stat(handlers_.heartbeat_file_of(local_rank).c_str(), &file) != 0 || file.st_mtim.tv_sec == 0)
+    return std::nullopt;
+  // Only that the time has changed counts, so a step of the wall clock does no harm.
+  Heartbeat& heartbeat = heartbeats_[local_rank];
+  const std::pair stamp(file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
+  if (std::exchange(heartbeat.stamp, stamp) != stamp) heartbeat.seen_at = Clock::now();
+  return Clock::now() - std::max(heartbeat.seen_at, fresh_at_);
+}
+
+void HangWatch::TakePulses(const Survey::Reply& reply) {
+  dumper_.Dump([this, reply, round = job_.state().round](const std::vector<RankStack>& stacks) {
+    if (round != job_.state().round) return;
+    const std::map<uint64_t, TcpConnection> connections = ListTcpConnections();
+    std::vector<Pulse> pulses;
+    for (const RankStack& stack : stacks) {
+      const int rank = stack.rank - job_.seat().first_rank;
+      const Monitor::Rank& seen = monitor_.ranks().at(rank);
+      Pulse& pulse = pulses.emplace_back(
+          Pulse{stack, rank, Clock::now() - seen.active_at, seen.busy(), 0, SinceHeartbeat(rank)});
+      for (const Process& process : keepers_.ProcessesOf(rank)) {
+        for (const uint64_t inode : SocketsOf(process.id.pid)) {
+          const auto found = connections.find(inode);
+          if (found != connections.end() && found->second.remote_port != job_.plan().master_port)
+            pulse.traffic += found->second.transferred;
+        }
+      }
+    }
+    reply(Encode(pulses));
+  });
+}
+
+void HangWatch::Judge(const Survey::Answers& answers) {
+  // A node that does not answer is the rendezvous' business.
+  if (std::ssize(answers) < job_.seat().nodes) return judge_.Reset();
+  const auto pulses = Joined<Pulse>(answers);
+  const std::optional<Cause> hang = judge_.Observe(pulses, Clock::now());
+  if (!hang) return;
+  std::vector<RankStack> stacks;
+  stacks.reserve(pulses.size());
+  for (const Pulse& pulse : pulses) stacks.push_back(pulse.stack);
+  handlers_.hung(*hang, FormatStackGroups(stacks));
+}
+
+void HangWatch::LookForStragglers() {
+  if (!IsRunning()) return;
+  const Duration patience = spec_.hang_timeout > 0s
+                                ? std::min(spec_.hang_timeout / 2, kPatienceWithStragglers)
+                                : kPatienceWithStragglers;
+  const Instant now = Clock::now();
+  const std::vector<RankHistory>& ranks = job_.attempt()->ranks();
+  if (!job_.plan().is_finishing && std::ranges::all_of(ranks, &RankHistory::running)) return;
+  if (!look_for_stragglers_at_) look_for_stragglers_at_ = now + patience;
+  if (now < *look_for_stragglers_at_) return;
+  look_for_stragglers_at_ = now + patience;
+  survey_.Ask("vitals", kTimeToAnswer, [this, patience](const Survey::Answers& answers) {
+    std::vector<RankVitals> running = Joined<RankVitals>(answers);
+    std::erase_if(running, [](const RankVitals& rank) { return rank.exit_code.has_value(); });
+    if (running.size() != 1 || !IsRunning()) return;
+    look_for_stragglers_at_ = Instant::max();
+    handlers_.say(fmt::format(
+        "rank {} ({}, pid {}) is still running, and all its peers have exited 0, the first over {} "
+        "ago; "
+        "see where it is with rankrun stacks",
+        running[0].rank, Printable(running[0].host), running[0].pid, FormatDuration(patience)));
+  });
+}
+
+}  // namespace rankrun

@@ -1,0 +1,137 @@
+#include "supervisor/inspect/recorder.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <system_error>
+#include <thread>
+
+#include "base/fd.h"
+#include "base/files.h"
+
+namespace rankrun {
+namespace {
+
+constexpr Duration kSampleInterval = 400ms;
+constexpr size_t kMostWaiting = 256;
+constexpr size_t kMostEventBytes = 4 * kMiB;
+
+}  // namespace
+
+class Recorder::Writer : public std::enable_shared_from_this<Writer> {
+ public:
+  explicit Writer(const std::string& folder)
+      : events_path_(folder + "/" + kEventsFile), memory_path_(folder + "/" + kMemoryFile) {}
+
+  void Queue(std::function<void(Writer&)> task) {
+    const std::lock_guard lock(mutex_);
+    if (tasks_.size() < kMostWaiting) tasks_.push_back(std::move(task));
+    changed_.notify_one();
+  }
+
+  bool IsIdle() {
+    const std::lock_guard lock(mutex_);
+    return tasks_.empty();
+  }
+
+  void Close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    changed_.notify_one();
+  }
+
+  void Run() {
+    for (std::unique_lock lock(mutex_);; tasks_.pop_front()) {
+      changed_.wait(lock, [&] { return closed_ || !tasks_.empty(); });
+      if (tasks_.empty()) return;
+      const std::function<void(Writer&)> task = std::move(tasks_.front());
+      lock.unlock();
+      task(*this);
+      lock.lock();
+    }
+  }
+
+  // Past the limit, the first line, which names the run, and the later half are kept.
+  void AppendEvent(const std::string& line) {
+    Append(events_path_, line);
+    if ((event_bytes_ += line.size()) <= kMostEventBytes) return;
+    std::string text = ReadFile(events_path_, 2 * kMostEventBytes).value_or("");
+    const size_t first_end = text.find('\n');
+    if (first_end >= text.size() / 2) return;
+    text.erase(first_end, text.find('\n', text.size() / 2) - first_end);
+    if (WriteFileAtomically(events_path_, text)) event_bytes_ = text.size();
+  }
+
+  void AppendRow(MemoryRow row) {
+    Append(memory_path_, ToJson(row).Compact() + "\n");
+    const size_t most = std::clamp<size_t>(30000 / row.ranks.size(), 60, 600);
+    rows_.push_back(std::move(row));
+    if (rows_.size() < 2 * most) return;
+    Thin(rows_, most);
+    std::string text;
+    for (const MemoryRow& kept : rows_) text += ToJson(kept).Compact() + "\n";
+    (void)WriteFileAtomically(memory_path_, text);
+  }
+
+ private:
+  // Opened anew each time, so that other machines see it on NFS, and a full disk may get room.
+  static void Append(const std::string& path, const std::string& line) {
+    if (const Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_APPEND))
+      (void)WriteAll(file->get(), line);
+  }
+
+  std::string events_path_;
+  std::string memory_path_;
+  size_t event_bytes_ = 0;
+  std::vector<MemoryRow> rows_;
+  std::mutex mutex_;  // guards the rest
+  std::condition_variable changed_;
+  std::deque<std::function<void(Writer&)>> tasks_;
+  bool closed_ = false;
+};
+
+Recorder::Recorder(const std::string& folder) {
+  if (folder.empty()) return;
+  try {
+    auto writer = std::make_shared<Writer>(folder);
+    std::thread([writer] { writer->Run(); }).detach();
+    writer_ = std::move(writer);
+  } catch (const std::system_error&) {  // out of pids: the job matters more
+  }
+}
+
+Recorder::~Recorder() {
+  if (writer_) writer_->Close();
+}
+
+void Recorder::AddEvent(Json event) {
+  if (!writer_) return;
+  event.Set("time", UnixTime());
+  writer_->Queue([line = event.Compact() + "\n"](Writer& writer) { writer.AppendEvent(line); });
+}
+
+void Recorder::AddSample(const JobVitals& job) {
+  if (!writer_ || job.ranks.empty() || Clock::now() - sampled_at_ < kSampleInterval) return;
+  sampled_at_ = Clock::now();
+  MemoryRow row{UnixTime(), job.attempts - 1, job.ranks[0].rank};
+  for (const RankVitals& rank : job.ranks) {
+    row.ranks.push_back({rank.own_bytes, rank.helper_bytes, rank.shared_bytes,
+                         rank.vram_bytes.value_or(0), rank.ram_budget_bytes.value_or(0),
+                         rank.vram_budget_bytes.value_or(0)});
+  }
+  writer_->Queue([row = std::move(row)](Writer& writer) { writer.AppendRow(row); });
+}
+
+void Recorder::AddFile(const std::string& path, std::string text) {
+  if (writer_)
+    writer_->Queue([path, text = std::move(text)](Writer& /*writer*/) {
+      (void)WriteFileAtomically(path, text);
+    });
+}
+
+bool Recorder::flushed() const { return !writer_ || writer_->IsIdle(); }
+
+}  // namespace rankrun

@@ -1,0 +1,144 @@
+"""--hang-timeout on real gloo jobs that deadlock, spin, or are merely slow."""
+
+import json
+import signal
+
+import pytest
+from harness import WORK, lines_of, report, run, script, start, touch, until
+from network import make_nodes, meeting_flags
+
+FLAGS = ["--hang-timeout=3", "--report=report.json"]
+GLOO = """
+    import torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    rank, ones = dist.get_rank(), torch.ones(4)
+    def compute(seconds):
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            pass
+    def load_batch():
+        lock = threading.Lock()
+        lock.acquire()
+        lock.acquire()
+    def spin_in_collective():
+        work = dist.all_reduce(ones, async_op=True)
+        while not work.is_completed():
+            pass
+"""
+
+
+@pytest.mark.parametrize(
+    "peers, doing", [("dist.all_reduce(ones)", "wait"), ("spin_in_collective()", "spin")]
+)
+def test_the_stuck_rank_is_named_and_the_stacks_come_first(peers, doing):
+    job = script(GLOO + f"    load_batch() if rank == 1 else {peers}")
+    err = run(*FLAGS, "--nproc=3", "--log-dir=logs", job, expect=124).err
+    assert err.index("ranks 0,2 (2 of 3)" if doing == "wait" else "spin_in_collective") < err.index(
+        ") hung after"
+    )
+    assert f"its peers {doing}" in err
+    cause = report()["root_cause"]
+    assert (cause["kind"], cause["rank"]) == ("hang", 1) and "in load_batch" in cause["traceback"]
+    (saved,) = WORK.glob("logs/*/attempt_0/stacks.txt")
+    assert "in load_batch" in saved.read_text()
+
+
+def test_a_deadlock_across_nodes_restarts_the_whole_job():
+    nodes = make_nodes("a", "b")
+    job = script(
+        GLOO + "    if ATTEMPT == 0: dist.recv(ones, 1 - rank)\n    dist.destroy_process_group()"
+    )
+    flags = [*meeting_flags("c10d", nodes[0], 2), "--hang-timeout=3", "--max-restarts=1"]
+    for one, node in [(node.start(*flags, job), node) for node in nodes]:
+        assert one.code == 0 and "ranks 0-1 (2 of 2)" in one.err
+        assert json.loads(node.report.read_text())["history"][0]["cause"]["kind"] == "hang"
+
+
+def test_slow_and_quiet_phases_are_no_hang():
+    job = script(
+        GLOO
+        + """
+    if rank == 0: compute(5)
+    dist.barrier()
+    if rank == 1: compute(5)
+    spin_in_collective()
+    compute(5)
+    for step in range(10):
+        time.sleep(0.5)
+        dist.all_reduce(ones)
+    dist.destroy_process_group()
+    """
+    )
+    assert "rankrun:" not in run(*FLAGS, "--nproc=2", job).err
+
+
+@pytest.mark.parametrize("work", ["print(step)", "open('saved', 'ab').write(bytes(MIB))"])
+def test_output_and_saving_are_progress_for_the_whole_job(work):
+    job = script(f"""
+        def go():
+            for step in range(10):
+                time.sleep(0.5)
+                {work}
+            mark("end")
+        if RANK == 0:
+            go() if "print" in {work!r} else in_thread(go)
+        wait_for("end")
+    """)
+    run("--hang-timeout=2", "--nproc=2", job)
+
+
+def test_a_chatty_thread_does_not_hide_a_hang():
+    job = script("""
+        def log():
+            while True:
+                mark("log"); time.sleep(0.2)
+        in_thread(log)
+        time.sleep(999)
+    """)
+    run("--hang-timeout=2", job, expect=124)
+
+
+def test_a_heartbeat_is_exact_both_ways():
+    job = script("""
+        for step in range(8):
+            os.utime(os.environ["RANKRUN_HEARTBEAT"])
+            time.sleep(0.5)
+        mark("beat")
+        while True:
+            print("busy and loud") if RANK == 1 else os.utime(os.environ["RANKRUN_HEARTBEAT"])
+            time.sleep(0.01)
+    """)
+    err = run("--hang-timeout=2", "--report=report.json", "--nproc=2", job, expect=124).err
+    assert len(lines_of("beat")) == 2 and "no heartbeat from rank 1" in err
+    assert report()["root_cause"]["rank"] == 1
+
+
+def test_a_program_without_python_can_hang_too():
+    assert "the command (" in run("exec", "--hang-timeout=1", "sleep", "999", expect=124).err
+
+
+def test_a_pause_is_no_hang():
+    job = start(
+        "--hang-timeout=2", script("ready(); wait_until(lambda: print() or os.path.exists('end'))")
+    )
+    job.marked("ready.0")
+    job.signal(signal.SIGTSTP)
+    assert "not answering" in run("status").out  # which takes longer than the timeout to find out
+    job.signal(signal.SIGCONT)
+    until(lambda: "running" in run("status").out)
+    touch("end")
+    assert job.code == 0
+
+
+def test_a_rank_that_runs_on_after_its_peers_is_reported():
+    nodes = make_nodes("a", "b")
+    job = script(
+        "if os.environ['RANK'] == '3': wait_until(lambda: print() or os.path.exists('end'))"
+    )
+    flags = [*meeting_flags("static", nodes[0], 2), "--nproc=2", "--hang-timeout=2"]
+    jobs = [node.start(*flags, f"--node-rank={n}", job) for n, node in enumerate(nodes)]
+    jobs[1].until(
+        lambda: "rank 3 (b, pid" in jobs[1].err and "all its peers have exited 0" in jobs[1].err
+    )
+    touch("end")
+    assert [one.code for one in jobs] == [0, 0]

@@ -1,0 +1,67 @@
+#include <gmock/gmock.h>
+
+#include <functional>
+
+#include "supervisor/inspect/history.h"
+#include "supervisor/policy/hang.h"
+
+namespace rankrun {
+namespace {
+
+const std::vector<Frame> kInCollective = {
+    {"/x/torch/distributed/distributed_c10d.py", 9, "barrier"}};
+const std::vector<Frame> kInBackward = {{"/x/torch/autograd/graph.py", 9, "_engine_run_backward"}};
+const std::vector<Frame> kInOwnCode = {{"train.py", 9, "load", "data = queue.get()"}};
+
+// Returns the culprit, if two ranks that stay like this for ever are ever taken for hung.
+std::optional<int> Culprit(Pulse first, Pulse second,
+                           const std::function<void(Pulse&, Pulse&)>& change = {}) {
+  HangJudge judge(80s);
+  second.stack.rank = 1;
+  for (Duration age = 10s; age < 1h; age += 10s) {
+    first.still_for = second.still_for = age;
+    if (change) change(first, second);
+    if (const auto hang = judge.Observe({first, second}, Instant() + age)) {
+      EXPECT_EQ(age, 80s);
+      return hang->rank;
+    }
+  }
+  return std::nullopt;
+}
+
+Pulse Idle(const std::vector<Frame>& frames) { return {.stack = {.frames = frames}}; }
+Pulse Busy(const std::vector<Frame>& frames) { return {.stack = {.frames = frames}, .busy = true}; }
+
+TEST(Hang, ARankThatIsIdleOutsideACollectiveIsStuck) {
+  EXPECT_EQ(Culprit(Idle(kInCollective), Idle(kInOwnCode)), 1);
+  EXPECT_EQ(Culprit(Busy(kInOwnCode), Idle(kInOwnCode)), 1);  // NCCL spins at any line
+}
+
+TEST(Hang, ABusyRankIsWorkingWhileTheOthersMayWaitForIt) {
+  EXPECT_FALSE(Culprit(Busy(kInOwnCode), Idle(kInCollective)));
+  EXPECT_FALSE(Culprit(Busy(kInOwnCode), Idle(kInBackward)));
+  EXPECT_FALSE(Culprit(Busy(kInOwnCode), Busy(kInCollective)));
+  EXPECT_FALSE(Culprit(Busy({}), Idle({})));
+}
+
+TEST(Hang, AMovingStackOrTrafficOnAllIdleRanksIsProgress) {
+  EXPECT_FALSE(Culprit(Busy(kInOwnCode), Idle(kInOwnCode),
+                       [](Pulse& first, Pulse&) { first.stack.frames[0].function += "x"; }));
+  const auto talk = [](Pulse& first, Pulse& second) { second.traffic = ++first.traffic; };
+  EXPECT_FALSE(Culprit(Idle(kInOwnCode), Idle(kInOwnCode), talk));
+  EXPECT_EQ(Culprit(Busy(kInCollective), Idle(kInOwnCode), talk), 1);
+}
+
+TEST(History, AMonthStaysBoundedAndKeepsItsPeak) {
+  std::vector<MemoryRow> rows;
+  for (int second = 0; second < 30 * 86400; second += 10) {
+    rows.push_back({1e9 + second, second / 1000, 0, {{second == 5000 ? kGiB : kMiB}}});
+    if (rows.size() == 200) Thin(rows, 100);
+  }
+  EXPECT_LT(rows.size(), 200);
+  EXPECT_EQ(rows.front().ranks[0].own, kGiB);
+  for (size_t at = 1; at < rows.size(); ++at) EXPECT_LT(rows[at].time - rows[at - 1].time, 86400);
+}
+
+}  // namespace
+}  // namespace rankrun
