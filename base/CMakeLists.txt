@@ -1,5 +1,7 @@
 add_library(rankrun_base STATIC
-  console.cc event_loop.cc fd.cc files.cc http.cc json.cc random.cc sha256.cc text.cc units.cc)
+  console.cc event_loop.cc fd.cc files.cc format.cc http.cc json.cc random.cc sha256.cc text.cc units.cc)
 target_include_directories(rankrun_base PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(rankrun_base PUBLIC BOOST_ALL_NO_LIB)
-target_link_libraries(rankrun_base PUBLIC Boost::headers fmt::fmt Threads::Threads)
+target_include_directories(rankrun_base SYSTEM PUBLIC
+  $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(rankrun_base PUBLIC Boost::headers Threads::Threads)

@@ -7,6 +7,7 @@
 
 #include <climits>
 #include <cstdlib>
+#include <memory>
 
 #include "base/fd.h"
 #include "base/random.h"
@@ -16,27 +17,34 @@ namespace {
 
 constexpr int kMaxFolderDepth = 64;
 
-std::vector<std::string> ListOpenFolder(int fd) {
+using Folder = std::unique_ptr<DIR, int (*)(DIR*)>;
+
+Folder OpenFolder(int parent_fd, const std::string& name, int flags) {
+  const int fd = openat(parent_fd, name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC | flags);
+  Folder folder(fd < 0 ? nullptr : fdopendir(fd), closedir);
+  if (fd >= 0 && !folder) close(fd);
+  return folder;
+}
+
+std::vector<std::string> NamesIn(const Folder& folder) {
   std::vector<std::string> names;
-  DIR* folder = fd < 0 ? nullptr : fdopendir(fd);
-  if (folder == nullptr) return names;
-  while (const dirent* entry = readdir(folder)) {
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
     const std::string_view name = entry->d_name;
     if (name != "." && name != "..") names.emplace_back(name);
   }
-  closedir(folder);
   return names;
 }
 
+// It takes one descriptor for each level that is not empty.
 bool RemoveEntry(int parent_fd, const std::string& name, const dev_t* device, int depth) {
   if (unlinkat(parent_fd, name.c_str(), 0) == 0 || errno == ENOENT) return true;
-  const Fd folder(openat(parent_fd, name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (unlinkat(parent_fd, name.c_str(), AT_REMOVEDIR) == 0) return true;
+  const Folder folder = OpenFolder(parent_fd, name, O_NOFOLLOW);
   struct stat info {};
-  if (!folder || fstat(folder.get(), &info) != 0 || depth > kMaxFolderDepth) return false;
+  if (!folder || fstat(dirfd(folder.get()), &info) != 0 || depth > kMaxFolderDepth) return false;
   if (device != nullptr && info.st_dev != *device) return false;
-  for (const std::string& child : ListOpenFolder(fcntl(folder.get(), F_DUPFD_CLOEXEC, 0))) {
-    RemoveEntry(folder.get(), child, &info.st_dev, depth + 1);
-  }
+  for (const std::string& child : NamesIn(folder))
+    RemoveEntry(dirfd(folder.get()), child, &info.st_dev, depth + 1);
   return unlinkat(parent_fd, name.c_str(), AT_REMOVEDIR) == 0;
 }
 
@@ -86,7 +94,7 @@ Status WriteFileAtomically(const std::string& path, std::string_view text) {
 }
 
 std::vector<std::string> ListFolder(const std::string& path) {
-  return ListOpenFolder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return NamesIn(OpenFolder(AT_FDCWD, path, 0));
 }
 
 Status MakeFolders(const std::string& path, mode_t mode) {

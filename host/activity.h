@@ -12,6 +12,9 @@
 
 namespace rankrun {
 
+// Bytes a second, below which it may be only a logger, or a poll.
+inline constexpr double kWorkingTransfer = 64.0 * kKiB;
+
 // By its main thread alone, to files, pipes and terminals. So a library's own threads add nothing.
 Bytes WrittenByMainThread(pid_t pid);
 // Read and written by all of its threads, and the children that it has reaped.
@@ -20,6 +23,7 @@ Bytes TransferredBy(pid_t pid);
 std::set<uint64_t> SocketsOf(pid_t pid);
 
 struct TcpConnection {
+  uint16_t local_port = 0;
   uint16_t remote_port = 0;
   Bytes transferred = 0;
 };

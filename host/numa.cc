@@ -117,10 +117,10 @@ CpuSet AllowedCpus() {
   return cpus;
 }
 
-void BindToCpus(const CpuSet& cpus) {
+void BindToCpus(pid_t pid, const CpuSet& cpus) {
   CpuMask mask;
   for (const int cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.words);
-  sched_setaffinity(0, sizeof mask, mask.words);
+  sched_setaffinity(pid, sizeof mask, mask.words);
 }
 
 Result<CpuSet> CpusNearGpu(NumaBinding binding, const std::vector<std::string>& gpu_addresses,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <set>
 #include <string>
 #include <string_view>
@@ -17,8 +19,8 @@ enum class NumaBinding { kNode, kSocket, kExclusive, kCoreComplex };
 CpuSet ParseCpuList(std::string_view text);
 
 CpuSet AllowedCpus();
-// Binds the calling process and the children that it starts later.
-void BindToCpus(const CpuSet& cpus);
+// Binds a process, or with 0 the caller, and the children that it starts later.
+void BindToCpus(pid_t pid, const CpuSet& cpus);
 
 // The CPUs, out of `allowed`, for the rank that uses GPU number `gpu` of `gpu_addresses`.
 Result<CpuSet> CpusNearGpu(NumaBinding binding, const std::vector<std::string>& gpu_addresses,

@@ -23,9 +23,20 @@ std::optional<ProcessTag> NewProcessTag() {
   return ProcessTag{value, value};
 }
 
-void ApplyProcessTag(ProcessTag tag) {
+void ApplyProcessTag(pid_t pid, ProcessTag tag) {
   const rlimit limit{tag.value, tag.ceiling};
-  setrlimit(RLIMIT_LOCKS, &limit);
+  prlimit(pid, RLIMIT_LOCKS, &limit, nullptr);
+}
+
+void BorrowProcessTag(ProcessTag tag) {
+  rlimit limit{};
+  getrlimit(RLIMIT_LOCKS, &limit);
+  ApplyProcessTag(0, {tag.value, limit.rlim_max});
+}
+
+void ClearProcessTag(pid_t child) {
+  rlimit own{};
+  if (getrlimit(RLIMIT_LOCKS, &own) == 0) prlimit(child, RLIMIT_LOCKS, &own, nullptr);
 }
 
 bool HasProcessTag(pid_t pid, uint64_t tag_value) {

@@ -18,8 +18,11 @@ struct ProcessTag {
 
 // Nothing where the site's own limit leaves too little room to be unique.
 std::optional<ProcessTag> NewProcessTag();
-// Marks the calling process. Safe between fork and exec.
-void ApplyProcessTag(ProcessTag tag);
+// Marks a process, or with 0 the caller. Safe between fork and exec.
+void ApplyProcessTag(pid_t pid, ProcessTag tag);
+// Marks the caller in a way that its parent can undo, with ClearProcessTag.
+void BorrowProcessTag(ProcessTag tag);
+void ClearProcessTag(pid_t child);
 bool HasProcessTag(pid_t pid, uint64_t tag_value);
 
 }  // namespace rankrun

@@ -13,6 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/files.h"
@@ -43,9 +44,24 @@ std::vector<int> OpenFdsAboveStderr() {
   return fds;
 }
 
+// Exec resets handlers by itself. Found once, so that a keeper has it from the launcher.
+uint64_t IgnoredSignals() {
+  static const uint64_t kIgnored = [] {
+    uint64_t ignored = 0;
+    for (int number = 1; number < NSIG; ++number) {
+      struct sigaction action {};
+      if (sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN)
+        ignored |= uint64_t{1} << (number - 1);
+    }
+    return ignored;
+  }();
+  return kIgnored;
+}
+
 void ResetSignals(bool unblock) {
   for (int number = 1; number < NSIG; ++number) {
-    if (number != SIGHUP) std::signal(number, SIG_DFL);
+    if (number != SIGHUP && (IgnoredSignals() >> (number - 1) & 1) != 0)
+      std::signal(number, SIG_DFL);
   }
   sigset_t mask;
   unblock ? sigemptyset(&mask) : sigfillset(&mask);
@@ -58,6 +74,19 @@ void CloseOnExecExcept(const std::vector<int>& passed) {
     for (const int fd : OpenFdsAboveStderr()) fcntl(fd, F_SETFD, FD_CLOEXEC);
   }
   for (const int fd : passed) fcntl(fd, F_SETFD, 0);
+}
+
+void CloseAllExcept(std::vector<int> kept) {
+  std::ranges::sort(kept);
+  unsigned first = STDERR_FILENO + 1;
+  for (const int fd : kept) {
+    if (first < static_cast<unsigned>(fd)) syscall(kCloseRange, first, fd - 1, 0);
+    first = fd + 1;
+  }
+  if (syscall(kCloseRange, first, ~0U, 0) == 0) return;
+  for (const int fd : OpenFdsAboveStderr()) {  // Linux < 5.9
+    if (!std::ranges::binary_search(kept, fd)) close(fd);
+  }
 }
 
 // The hooks of a Boost.Process initialiser.
@@ -122,6 +151,7 @@ Status CheckExecutable(const std::string& path) {
 }  // namespace
 
 Result<pid_t> Spawn(const SpawnRequest& request) {
+  IgnoredSignals();
   bp::error_code error;
   pid_t pid = -1;
   try {
@@ -146,6 +176,33 @@ SpawnRequest HelperRequest(const std::string& role, int socket_fd) {
           .environment = ToEntries(CurrentEnvironment()),
           .passed_fds = {socket_fd},
           .unblocks_signals = false};
+}
+
+Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::function<int()>& run) {
+  static const size_t kCommandLineSize =
+      ReadFile("/proc/self/cmdline", 64 << 20).value_or("").size();
+  IgnoredSignals();
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, &before);
+  const pid_t pid = fork();
+  if (pid != 0) {
+    const Result<pid_t> result = pid > 0 ? Result<pid_t>(pid) : FailWithErrno("cannot fork");
+    sigprocmask(SIG_SETMASK, &before, nullptr);
+    return result;
+  }
+  setsid();
+  // Under the launcher's name and command line, it would be killed along with it by pkill.
+  prctl(PR_SET_NAME, role);
+  std::memset(program_invocation_name, 0, kCommandLineSize);
+  std::string_view(role).copy(program_invocation_name, std::max<size_t>(kCommandLineSize, 1) - 1);
+  CloseAllExcept(std::move(fds));
+  try {
+    _exit(run());
+  } catch (const std::exception&) {  // it must never return into the launcher's code
+    _exit(EXIT_FAILURE);
+  }
 }
 
 std::string SearchPath(const Environment& environment) {

@@ -35,6 +35,11 @@ Result<pid_t> Spawn(const SpawnRequest& request);
 // It works even if the file has since been replaced.
 SpawnRequest HelperRequest(const std::string& role, int socket_fd);
 
+// The same as a copy of this process, which saves loading the program. `run` gives its status. Only
+// while this process is small and has one thread; `fds` are the only ones above stderr that it
+// keeps.
+Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::function<int()>& run);
+
 std::string SearchPath(const Environment& environment);
 // Resolves a command as a shell does. Error::number is ENOENT if there is no such file.
 Result<std::string> FindProgram(const std::string& name, const Environment& environment);

@@ -5,9 +5,8 @@ add_library(rankrun_launcher STATIC
   slurm/defaults.cc slurm/node_list.cc slurm/requeue.cc slurm/srun_line.cc slurm/step.cc
   slurm/wrapper.cc slurm/wrapper_link.cc
   clean.cc clean_report.cc doctor.cc subcommand.cc
-  command_line.cc completion.cc devices.cc dry_run.cc help.cc options.cc resolve.cc resolve_nodes.cc
-  settings.cc
-  values.cc)
+  command_line.cc completion.cc devices.cc dry_run.cc help.cc manual.cc options.cc
+  resolve.cc resolve_nodes.cc settings.cc values.cc)
 target_link_libraries(rankrun_launcher PUBLIC rankrun_supervisor PRIVATE CLI11::CLI11 "${YAML_CPP_LIBRARY}")
 target_include_directories(rankrun_launcher SYSTEM PRIVATE "${YAML_CPP_INCLUDE_DIR}")
 
@@ -15,6 +14,9 @@ add_executable(rankrun main.cc)
 target_compile_definitions(rankrun PRIVATE RANKRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(rankrun PRIVATE rankrun_launcher)
 add_dependencies(rankrun rankrun_journal)
-# Every keeper is this program started anew, and loading a shared C++ runtime doubles that cost.
-target_link_options(rankrun PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+# It can then be copied to a cluster, and starts in a third of the time. With `now`, keepers need
+# not each look the same symbols up.
+if(NOT RANKRUN_SANITIZE)
+  target_link_options(rankrun PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections,--as-needed,-z,now)
+endif()
 set_target_properties(rankrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

@@ -6,10 +6,12 @@
 #include "base/exit_codes.h"
 #include "base/text.h"
 #include "host/gpu_probe.h"
+#include "host/spawn.h"
 #include "launcher/completion.h"
 #include "launcher/dry_run.h"
 #include "launcher/help.h"
 #include "launcher/job_file/job_file.h"
+#include "launcher/manual.h"
 #include "launcher/resolve.h"
 #include "launcher/slurm/defaults.h"
 #include "launcher/slurm/requeue.h"
@@ -54,6 +56,7 @@ int Launch(const std::vector<std::string>& arguments) {
   if (line->Find("help") != nullptr) return Print(HelpText(line->mode));
   if (line->Find("version") != nullptr) return Print("rankrun " RANKRUN_VERSION "\n");
   if (line->Find("print-schema") != nullptr) return Print(JobFileSchema());
+  if (line->Find("print-manual") != nullptr) return Print(ManualPage());
   if (const Flag* shell = line->Find("print-completion"))
     return PrintOrRefuse(CompletionScript(shell->value));
 
@@ -76,12 +79,19 @@ int Launch(const std::vector<std::string>& arguments) {
   return result.verdict.exit_code;
 }
 
+int RunHelper(const std::vector<std::string>& argv) {
+  prctl(PR_SET_NAME, argv[0].c_str());
+  const auto number = [&](size_t at) { return ToNumber<int>(argv[at]).value_or(-1); };
+  if (argv[0] == GpuProbe::kRole) return RunGpuProbe(number(1));
+  if (argv.size() == 4) return RunKeeper(number(1), {}, {number(2), number(3)});
+  std::vector<int> fds_for_rank = InheritedFds();
+  std::erase(fds_for_rank, number(1));
+  return RunKeeper(number(1), fds_for_rank);
+}
+
 int Main(const std::vector<std::string>& argv) {
-  if (argv.size() == 2 && (argv[0] == kKeeperRole || argv[0] == GpuProbe::kRole)) {
-    prctl(PR_SET_NAME, argv[0].c_str());
-    const int socket_fd = ToNumber<int>(argv[1]).value_or(-1);
-    return argv[0] == kKeeperRole ? RunKeeper(socket_fd) : RunGpuProbe(socket_fd);
-  }
+  if (argv.size() > 1 && (argv[0] == kKeeperRole || argv[0] == GpuProbe::kRole))
+    return RunHelper(argv);
   FillClosedStreams();
   if (argv.size() > 1 && argv[1] == "slurm") return RunSlurmWrapper({argv.begin() + 2, argv.end()});
   for (const Subcommand& subcommand : AllSubcommands()) {

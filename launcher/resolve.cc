@@ -68,6 +68,14 @@ Status ResolveCommand(const Settings& settings, ResolvedJob& job) {
                                                       ? "--local_rank=${local_rank}"
                                                       : "--local-rank=${local_rank}");
   }
+  const std::string& script = spec.command[0];
+  const bool is_source =
+      settings.run_path || settings.module ||
+      !(IsFolder(script) || script.starts_with('-') || Contains(script, ".zip") ||
+        script.ends_with(".pyc") || script.ends_with(".pyz"));
+  if (!spec.preload.empty() && (!uses_python || !is_source)) {
+    return Fail("--preload runs a Python script or module; leave it out, or give one of those");
+  }
   if (!uses_python) return kOk;
 
   if (settings.run_path || !settings.module)

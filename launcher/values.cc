@@ -236,6 +236,19 @@ Result<PerRank<Amount>> ParseBudgets(std::string_view text) {
   return budgets;
 }
 
+Result<std::vector<std::string>> ParseModules(std::string_view text) {
+  std::vector<std::string> modules;
+  for (const std::string_view entry : Split(text, ',')) {
+    const std::string_view name = Trim(entry);
+    if (name.find_first_of(" \t\n/-") != std::string_view::npos || name.ends_with(".py")) {
+      return Fail("{} is not a module's name; write it as after `import`, with commas between",
+                  Quoted(name));
+    }
+    if (!name.empty()) modules.emplace_back(name);
+  }
+  return modules;
+}
+
 std::vector<std::string> ParseSubstrings(std::string_view text) {
   std::vector<std::string> substrings(1);
   for (size_t at = 0; at < text.size(); ++at) {

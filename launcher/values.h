@@ -51,6 +51,8 @@ Result<double> ParsePercentage(std::string_view text);
 Result<Amount> ParseAmount(std::string_view text);
 // "40G", "80%", or "0:60G,40G" for local rank 0 and the others.
 Result<PerRank<Amount>> ParseBudgets(std::string_view text);
+// "torch,my.data".
+Result<std::vector<std::string>> ParseModules(std::string_view text);
 // Split at commas; two commas are one that does not split.
 std::vector<std::string> ParseSubstrings(std::string_view text);
 

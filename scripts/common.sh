@@ -86,6 +86,7 @@ install_test_tools() {
     say "the tests of many nodes need etcd, ip, nft, openssl, Slurm and munge"
   debian_packages prometheus chromium fonts-dejavu-core tmux ||
     say "the tests of status, metrics and the report need tmux, Prometheus and Chromium"
+  debian_packages git man-db zsh || say "the tests of the packages need git, man and zsh"
   conda_env test "$ROOT/tests/environment.yml"
   # conda-forge ships it without this bit, and the file_system sharing strategy needs it.
   chmod +x "$DEPS"/test/lib/python3.13/site-packages/torch/bin/torch_shm_manager

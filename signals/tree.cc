@@ -5,6 +5,7 @@
 #include <csignal>
 #include <map>
 #include <thread>
+#include <utility>
 
 #include "base/units.h"
 
@@ -32,6 +33,7 @@ std::vector<Process> Freeze(const FindRoots& find_roots) {
   std::vector<Process> frozen;
   std::map<ProcessId, Instant> found_at;
   const Instant began = Clock::now();
+  bool was_waiting = false;
   for (Duration pause = 50us; Clock::now() - began < kLongestFreeze;) {
     bool found_new = false;
     bool waiting = false;
@@ -53,7 +55,9 @@ std::vector<Process> Freeze(const FindRoots& find_roots) {
       }
       for (Process& child : finder.ChildrenOf(process)) pass.push_back(std::move(child));
     }
-    if (found_new) {
+    // One that was waited for may have exited instead, after this pass had listed the roots.
+    if (const bool came_to_rest = std::exchange(was_waiting, waiting) && !waiting;
+        found_new || came_to_rest) {
       pause = 50us;
     } else if (!waiting) {
       break;

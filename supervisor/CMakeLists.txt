@@ -18,6 +18,7 @@ add_library(rankrun_supervisor STATIC
   inspect/observatory.cc
   inspect/recorder.cc
   inspect/stack_dumper.cc
+  inspect/traffic_meter.cc
   nodes/cluster.cc
   nodes/rank_store.cc
   nodes/roll_call.cc
@@ -39,11 +40,13 @@ add_library(rankrun_supervisor STATIC
   keeper/channel.cc
   keeper/keeper.cc
   keeper/keeper_pool.cc
+  keeper/preloader.cc
   logs/line_framer.cc
   logs/rank_logs.cc
   logs/tee.cc
   chronicle.cc
   closing_block.cc
+  crew.cc
   evidence.cc
   file_timer.cc
   preflight.cc
@@ -54,3 +57,4 @@ add_library(rankrun_supervisor STATIC
 target_link_libraries(rankrun_supervisor PUBLIC rankrun_signals rankrun_rendezvous)
 
 configure_file(python/sitecustomize.py "${RANKRUN_SUPPORT_DIR}/python/sitecustomize.py" COPYONLY)
+configure_file(python/warm_start.py "${RANKRUN_SUPPORT_DIR}/warm_start.py" COPYONLY)

@@ -83,6 +83,7 @@ struct JobSpec {
   std::vector<std::string> virtual_devices;  // --virtual-local-rank: each rank's one GPU
   std::vector<CpuSet> cpus;                  // --numa-binding: each rank's
 
+  std::vector<std::string> preload;  // modules
   // Run by every rank before the job, with the same variables. Empty: there is no preflight.
   std::vector<std::string> preflight_command;
   Duration preflight_timeout = 5min;
@@ -96,7 +97,8 @@ struct JobSpec {
   std::vector<std::string> keep_patterns;
   bool isolate = false;
 
-  Duration hang_timeout{};  // 0: none
+  Duration hang_timeout{};            // 0: none
+  bool hang_needs_heartbeat = false;  // its peers cannot be seen from here
   std::optional<ListenAddress> metrics;
   std::optional<ListenAddress> health;
 

@@ -39,8 +39,6 @@ void AddRankVariables(const JobSpec& spec, const RankSetting& setting, Environme
       {"TORCHELASTIC_ERROR_FILE", setting.error_file},
       {"TORCHELASTIC_SIGNALS_TO_HANDLE", spec.signals_to_handle_text}};
   for (const auto& [name, value] : variables) environment[name] = value;
-  environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  if (spec.ranks > 1) environment.try_emplace("OMP_NUM_THREADS", "1");
   if (!spec.virtual_devices.empty()) {
     environment["CUDA_VISIBLE_DEVICES"] = spec.virtual_devices.at(setting.local_rank);
   }
@@ -93,7 +91,9 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     for (std::string& word : command.argv) {
       word = ExpandMacros(word, {{"local_rank", std::to_string(setting.local_rank)}});
     }
-    AddRankVariables(spec, setting, command.environment);
+    command.environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    if (spec.ranks > 1) command.environment.try_emplace("OMP_NUM_THREADS", "1");
+    if (!setting.is_preloader) AddRankVariables(spec, setting, command.environment);
   }
   if (setting.is_preflight) command.argv = spec.preflight_command;
   if (!setting.timer_file.empty())

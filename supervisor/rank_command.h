@@ -24,6 +24,7 @@ struct RankSetting {
   int restarts = 0;
   int max_restarts = 0;
   bool is_preflight = false;
+  bool is_preloader = false;  // it gets only the variables that every rank would
   std::string store_address;
   std::string store_port;
   std::string error_file;

@@ -3,10 +3,16 @@ find_path(RAPIDCHECK_INCLUDE_DIR rapidcheck.h REQUIRED)
 find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
-add_executable(unit_tests ${unit_sources})
+add_executable(unit_tests ${unit_sources} fuzz/parsers.cc)
 target_compile_options(unit_tests PRIVATE -O0)
 target_include_directories(unit_tests SYSTEM PRIVATE "${RAPIDCHECK_INCLUDE_DIR}")
 target_link_libraries(unit_tests PRIVATE rankrun_launcher GTest::gmock_main "${RAPIDCHECK_LIBRARY}")
+
+if(RANKRUN_SANITIZE MATCHES fuzzer)
+  add_executable(fuzz fuzz/parsers.cc)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(fuzz PRIVATE rankrun_launcher GTest::gtest)
+endif()
 
 # The stand-in driver is compiled against NVIDIA's own header, which checks its signatures.
 find_path(NVML_INCLUDE_DIR nvml.h REQUIRED
@@ -16,7 +22,8 @@ foreach(variant current oldest)
   add_library(fake_nvml_${variant} SHARED fake_nvml/fake_nvml.cc)
   target_include_directories(fake_nvml_${variant} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_include_directories(fake_nvml_${variant} SYSTEM PRIVATE "${NVML_INCLUDE_DIR}")
-  target_link_options(fake_nvml_${variant} PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+  target_compile_options(fake_nvml_${variant} PRIVATE -fno-sanitize=all)
+  target_link_options(fake_nvml_${variant} PRIVATE -fno-sanitize=all -static-libstdc++ LINKER:--exclude-libs,ALL)
   set_target_properties(fake_nvml_${variant} PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
     LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml_${variant}")
 endforeach()
@@ -28,3 +35,4 @@ add_executable(sanitized e2e/jobs/unjournaled.c)
 target_compile_options(sanitized PRIVATE -fsanitize=address)
 target_link_options(sanitized PRIVATE -fsanitize=address)
 add_executable(hog e2e/jobs/hog.c)
+add_executable(chaos_rank e2e/jobs/chaos_rank.c)

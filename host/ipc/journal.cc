@@ -15,6 +15,8 @@ constexpr size_t kLongestRecord = 2 * kKiB;
 // killed between the call and the record.
 constexpr uint64_t kIntentHoldsFor = std::chrono::nanoseconds(250ms).count();
 
+constexpr uint64_t kSecond = std::chrono::nanoseconds(1s).count();
+
 std::string Record(JournalOp op, const IpcObject& object, int rank, uint64_t token = 0) {
   return fmt::format("{0}{1} {2} {3} {4} {5} {6} {7} {8}${0}", '\0', static_cast<char>(op),
                      static_cast<char>(object.kind), rank, token, object.device, object.inode,
@@ -28,6 +30,25 @@ bool IsPlausible(const IpcObject& object) {
     return object.path.starts_with('/') && IsLibraryTempFolder(BaseName(object.path).c_str());
   }
   return ParentOf(object.path) + "/" == SHM_FOLDER;
+}
+
+// A segment's intent has its creator's pid in place of its id, and its birth is known to a second.
+std::optional<IpcObject> MadeAfter(IpcObject intent) {
+  if (intent.is_sysv()) {
+    for (const SysvSegment& segment : ListSysvSegments()) {
+      if (static_cast<uint64_t>(segment.creator) == intent.inode &&
+          std::to_string(segment.key) == intent.path && segment.changed + kSecond > intent.birth &&
+          segment.changed <= intent.birth + kIntentHoldsFor) {
+        intent.inode = segment.id;
+        return intent;
+      }
+    }
+    return std::nullopt;
+  }
+  const std::optional<FileFacts> file = LookAt(intent.path);
+  if (!file || file->born_by() < intent.birth || file->born_by() > intent.birth + kIntentHoldsFor)
+    return std::nullopt;
+  return IpcObject{intent.kind, intent.path, file->device, file->inode, file->birth};
 }
 
 }  // namespace
@@ -95,12 +116,7 @@ void Journal::Take(std::string_view record, std::set<uint64_t>& settled_early) {
 OwnedObjects Journal::ProvenByIntent() const {
   OwnedObjects proven;
   for (const auto& [token, intent] : intents_) {
-    const std::optional<FileFacts> file = LookAt(intent.object.path);
-    const uint64_t intended = intent.object.birth;
-    if (!file || file->born_by() < intended || file->born_by() > intended + kIntentHoldsFor)
-      continue;
-    proven[{intent.object.kind, intent.object.path, file->device, file->inode, file->birth}] =
-        intent.rank;
+    if (const std::optional<IpcObject> made = MadeAfter(intent.object)) proven[*made] = intent.rank;
   }
   return proven;
 }
@@ -119,7 +135,7 @@ void Journal::CompactIfLarge() {
   const auto now = static_cast<uint64_t>(UnixTime() * 1e9);
   std::erase_if(intents_, [&](const auto& entry) {
     const IpcObject& object = entry.second.object;
-    return now > object.birth + 2 * kIntentHoldsFor && !LookAt(object.path);
+    return now > object.birth + 2 * kIntentHoldsFor && !MadeAfter(object);
   });
   std::string live;
   for (const auto& [object, rank] : objects_) live += Record(kJournalCreated, object, rank);

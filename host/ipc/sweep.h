@@ -18,7 +18,6 @@ struct SweepResult {
   std::vector<std::string> removed;  // the first few
   std::vector<std::string> left;     // each with the reason
 
-  bool removed_any() const { return semaphores + segments + folders > 0; }
   void Add(const SweepResult& more);
 };
 

@@ -116,8 +116,9 @@ EXPORT sem_t* sem_open(const char* name, int flags, ...) {
   EXPORT int name(key_t key, size_type size, int flags) {     \
     if (key == IPC_PRIVATE || (flags & IPC_CREAT) != 0) {     \
       const int saved_errno = errno;                          \
+      const uint64_t token = BeginSysv(kind, key);            \
       const int id = NEXT(name)(key, size, flags | IPC_EXCL); \
-      if (id >= 0) RecordSysv(kind, id, key);                 \
+      EndSysv(kind, token, id, key);                          \
       if (id >= 0 || (flags & IPC_EXCL) != 0) return id;      \
       errno = saved_errno;                                    \
     }                                                         \

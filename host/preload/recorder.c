@@ -21,7 +21,8 @@ struct Identity {
 static char saved_setting[kLongestPath];
 
 // The program may empty its environment later.
-__attribute__((constructor)) static void SaveSetting(void) {
+// A rank that was forked from a preloaded Python calls this again, with its own setting.
+__attribute__((constructor, visibility("default"))) void rankrun_reread_setting(void) {
   const char* setting = getenv(JOURNAL_VARIABLE);
   if (setting != NULL && strlen(setting) < sizeof saved_setting) stpcpy(saved_setting, setting);
 }
@@ -39,6 +40,10 @@ static uint64_t Now(clockid_t clock) {
   struct timespec now = {0};
   clock_gettime(clock, &now);
   return Nanoseconds(now.tv_sec, now.tv_nsec);
+}
+
+static uint64_t NewToken(void) {
+  return Now(CLOCK_MONOTONIC) ^ ((uint64_t)syscall(SYS_gettid) << 40);
 }
 
 static bool Identify(int fd, const char* path, int flags, struct Identity* identity) {
@@ -125,7 +130,7 @@ bool BeginCreation(struct Creation* creation, enum IpcKind kind, const char* pre
   const bool is_new = !Identify(AT_FDCWD, creation->path, AT_SYMLINK_NOFOLLOW, &identity);
   if (is_new) {
     creation->kind = kind;
-    creation->token = Now(CLOCK_MONOTONIC) ^ ((uint64_t)syscall(SYS_gettid) << 40);
+    creation->token = NewToken();
     identity.birth = Now(CLOCK_REALTIME_COARSE);  // the clock that files are stamped by
     Write(kJournalIntent, kind, creation->token, identity, creation->path);
   }
@@ -141,13 +146,25 @@ void RecordCreated(enum IpcKind kind, const char* path, int fd) {
   WriteOutcome(kind, 0, path, true, fd);
 }
 
-void RecordSysv(enum IpcKind kind, int id, int key) {
+static void WriteSysv(enum JournalOp op, enum IpcKind kind, uint64_t token, int number, int key) {
   const int saved_errno = errno;
   struct Identity ipc_namespace = {0};
   Identify(AT_FDCWD, "/proc/self/ns/ipc", 0, &ipc_namespace);
   char key_text[24];
   *PutNumber(key_text, (uint32_t)key) = '\0';
-  Write(kJournalCreated, kind, 0,
-        (struct Identity){ipc_namespace.inode, (uint64_t)id, Now(CLOCK_REALTIME_COARSE)}, key_text);
+  Write(op, kind, token,
+        (struct Identity){ipc_namespace.inode, (uint64_t)number, Now(CLOCK_REALTIME_COARSE)},
+        key_text);
   errno = saved_errno;
+}
+
+// The kernel names the creator of a segment, but not of a semaphore set.
+uint64_t BeginSysv(enum IpcKind kind, int key) {
+  const uint64_t token = NewToken();
+  if (kind == kIpcSysvMemory) WriteSysv(kJournalIntent, kind, token, getpid(), key);
+  return token;
+}
+
+void EndSysv(enum IpcKind kind, uint64_t token, int id, int key) {
+  WriteSysv(id >= 0 ? kJournalCreated : kJournalFailed, kind, token, id >= 0 ? id : 0, key);
 }

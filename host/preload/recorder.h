@@ -25,4 +25,5 @@ void EndCreation(const struct Creation* creation, bool created, int fd);
 
 // For an object whose name the call itself chose.
 void RecordCreated(enum IpcKind kind, const char* path, int fd);
-void RecordSysv(enum IpcKind kind, int id, int key);
+uint64_t BeginSysv(enum IpcKind kind, int key);
+void EndSysv(enum IpcKind kind, uint64_t token, int id, int key);

@@ -22,6 +22,11 @@ std::string CanonicalKey(std::string_view written) {
                                 : key;
 }
 
+std::string WithHome(const std::string& path) {
+  const std::optional<std::string> home = LookupNonEmpty(CurrentEnvironment(), "HOME");
+  return home && path.starts_with("~/") ? *home + path.substr(1) : path;
+}
+
 class Reader {
  public:
   Reader(std::string path, Mode mode) : path_(std::move(path)), mode_(mode) {}
@@ -40,7 +45,7 @@ class Reader {
     }
     if (!script_ && !arguments_.empty())
       return Fail("{} has args but no script; add `script: train.py`", path_);
-    if (script_) file_.command = {*script_};
+    if (script_) file_.command = {WithHome(*script_)};
     file_.command.insert(file_.command.end(), arguments_.begin(), arguments_.end());
     return file_;
   }
@@ -158,7 +163,9 @@ class Reader {
           }));
       if (parts.empty()) return kOk;
     } else {
-      RANKRUN_ASSIGN(parts.emplace_back(), TextOf(value, place));
+      RANKRUN_ASSIGN(const std::string text, TextOf(value, place));
+      parts = {option.value_name == "FILE" || option.value_name == "FOLDER" ? WithHome(text)
+                                                                            : text};
     }
     file_.settings.push_back(
         {std::string(option.name), Join(parts, ","), fmt::format("{}:{}", path_, place.line)});

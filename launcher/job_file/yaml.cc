@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <sstream>
 
 #include "base/json.h"
@@ -18,6 +19,9 @@ namespace {
 constexpr size_t kDeepest = 8;
 constexpr size_t kCostOfNode = 32;
 constexpr size_t kLargestExpanded = 4 * kLargestYaml;
+
+// yaml-cpp lets a quote that is never closed take the rest of the file, and so this comment too.
+constexpr std::string_view kEndMark = "#end-of-the-job-file";
 
 void AppendUtf8(std::string& text, uint32_t code) {
   if (code < 0x80) return text.push_back(static_cast<char>(code));
@@ -67,8 +71,44 @@ Result<std::string> Normalised(std::string_view bytes) {
   return text;
 }
 
+// `<<: *anchor` adds the entries of a map, or of a list of maps, that this one lacks.
+void Merge(YamlNode& map) {
+  std::vector<YamlNode> sources;
+  std::vector<YamlNode> items;
+  std::set<std::string> keys;
+  const auto name_of = [](const YamlNode& key) { return ReplaceAll(key.text, "_", "-"); };
+  for (size_t at = 0; at + 1 < map.items.size(); at += 2) {
+    YamlNode& key = map.items[at];
+    YamlNode& value = map.items[at + 1];
+    if (key.text == "<<" && value.kind == YamlNode::Kind::kMap) {
+      sources.push_back(std::move(value));
+    } else if (key.text == "<<" && value.kind == YamlNode::Kind::kList) {
+      std::ranges::move(value.items, std::back_inserter(sources));
+    } else {
+      keys.insert(name_of(key));
+      items.push_back(std::move(key));
+      items.push_back(std::move(value));
+    }
+  }
+  for (YamlNode& source : sources) {
+    if (source.kind != YamlNode::Kind::kMap) {
+      YAML::Mark mark;
+      mark.line = source.line - 1;
+      throw YAML::ParserException(mark, "<< takes maps, as in `<<: *defaults`");
+    }
+    for (size_t at = 0; at + 1 < source.items.size(); at += 2) {
+      if (!keys.insert(name_of(source.items[at])).second) continue;
+      items.push_back(std::move(source.items[at]));
+      items.push_back(std::move(source.items[at + 1]));
+    }
+  }
+  map.items = std::move(items);
+}
+
 class TreeBuilder : public YAML::EventHandler {
  public:
+  explicit TreeBuilder(std::string_view text) : text_(text) {}
+
   YamlNode root;
 
  private:
@@ -89,7 +129,11 @@ class TreeBuilder : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
-    if (tag != "?" && tag != "!" && !tag.starts_with("tag:yaml.org")) {
+    if (Trim(value).ends_with(kEndMark))
+      throw YAML::ParserException(mark, "this quote is never closed");
+    const bool is_quoted =
+        tag == "!" && !text_.substr(std::min<size_t>(mark.pos, text_.size())).starts_with('!');
+    if (tag != "?" && !is_quoted && !tag.starts_with("tag:yaml.org")) {
       throw YAML::ParserException(mark, "a leading ! starts a YAML tag; put the value in quotes");
     }
     Begin(mark, Kind::kText, anchor).text = value;
@@ -135,11 +179,13 @@ class TreeBuilder : public YAML::EventHandler {
   void End() {
     Open closed = std::move(open_.back());
     open_.pop_back();
+    if (closed.node.kind == Kind::kMap) Merge(closed.node);
     if (closed.anchor != YAML::NullAnchor)
       anchored_[closed.anchor] = {closed.node, size_ - closed.size_before};
     (open_.empty() ? root : open_.back().node.items.emplace_back()) = std::move(closed.node);
   }
 
+  std::string_view text_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, std::pair<YamlNode, size_t>> anchored_;
   size_t size_ = 0;
@@ -148,15 +194,18 @@ class TreeBuilder : public YAML::EventHandler {
 }  // namespace
 
 Result<YamlNode> ParseYaml(std::string_view bytes) {
-  RANKRUN_ASSIGN(const std::string text, Normalised(bytes));
+  RANKRUN_ASSIGN(std::string text, Normalised(bytes));
+  const auto last_line =
+      static_cast<int>(std::ranges::count(text += text.ends_with('\n') ? "" : "\n", '\n'));
+  text.append(kEndMark).append("\n");
   std::istringstream stream(text);
   try {
     YAML::Parser parser(stream);
-    TreeBuilder first;
+    TreeBuilder first(text);
     parser.HandleNextDocument(first);
     // Bounded, since yaml-cpp finds empty documents without end after some stray characters.
     for (int extra = 0; extra < 16; ++extra) {
-      TreeBuilder next;
+      TreeBuilder next(text);
       if (!parser.HandleNextDocument(next)) return std::move(first.root);
       if (next.root.kind != YamlNode::Kind::kNull) {
         return Error{"a second document starts here; keep one job to a file", next.root.line};
@@ -164,10 +213,12 @@ Result<YamlNode> ParseYaml(std::string_view bytes) {
     }
     return Error{"there is stray text after the job", 1};
   } catch (const YAML::Exception& error) {
-    const bool is_colon = Contains(error.msg, "illegal map value");
-    return Error{Printable(error.msg) +
-                     (is_colon ? "; check the indentation, and quote a value that has ': '" : ""),
-                 std::max(error.mark.line + 1, 1)};
+    const char* advice = Contains(error.msg, "illegal map value")
+                             ? "; check the indentation, and quote a value that has ': '"
+                         : Contains(error.msg, "unknown token")
+                             ? "; put a value with ?, @, ` or brackets in quotes"
+                             : "";
+    return Error{Printable(error.msg) + advice, std::clamp(error.mark.line + 1, 1, last_line)};
   }
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/files.h"
 #include "base/text.h"
+#include "host/process.h"
 #include "launcher/slurm/step.h"
 
 namespace rankrun {
@@ -49,10 +51,12 @@ Status CheckOneLauncherPerNode(const Settings& settings, const SlurmStep& step) 
   const bool each_task_is_a_node = settings.Has("nnodes") && settings.nodes.max == step.tasks();
   if (tasks == 1 || (is_alone && (has_one_rank || has_own_gpus)) || each_task_is_a_node) return kOk;
   return Fail(
-      "this step has {0} tasks on a node, and each would start all of that node's ranks; use srun "
-      "--ntasks-per-node=1, or keep {0} tasks and use `rankrun exec --slurm-ranks -- python ...` "
+      "this step has {0} tasks on a node, and each would start all of that node's ranks; use "
+      "`rankrun slurm` or "
+      "`srun --ntasks={1} --ntasks-per-node=1`, or keep {0} tasks and use `rankrun exec "
+      "--slurm-ranks -- python ...` "
       "(--no-slurm runs it as it is)",
-      tasks);
+      tasks, step.nodes.size());
 }
 
 Status FollowStep(Settings& settings, const SlurmStep& step) {
@@ -88,6 +92,17 @@ Status FollowStep(Settings& settings, const SlurmStep& step) {
   return Default(settings, "master-port", step.port);
 }
 
+// A rank inherits Slurm's variables, which say nothing of a launcher that it starts. But a job that
+// it submits inherits the rank's, so what counts is whether Slurm's task already had them.
+bool IsInsideRank(const Environment& environment) {
+  const std::optional<std::string> run_id = Lookup(environment, "TORCHELASTIC_RUN_ID");
+  if (!run_id) return false;
+  const pid_t task =
+      ToNumber<pid_t>(Lookup(environment, "SLURM_TASK_PID").value_or("")).value_or(0);
+  const std::string of_task = ReadFile(ProcPath(task, "environ"), 4 * kMiB).value_or("");
+  return std::ranges::count(Split(of_task, '\0'), "TORCHELASTIC_RUN_ID=" + *run_id) == 0;
+}
+
 void AddRankVariables(const SlurmStep& step, Environment& environment) {
   for (const auto& [name, value] : {std::pair("RANK", step.task),
                                     {"WORLD_SIZE", step.tasks()},
@@ -105,10 +120,8 @@ void AddRankVariables(const SlurmStep& step, Environment& environment) {
 
 Status ApplySlurmDefaults(Settings& settings) {
   Environment& environment = settings.spec.environment;
-  // A rank inherits Slurm's variables, which say nothing of a launcher that it starts.
-  const bool is_inside_rank = Lookup(environment, "TORCHELASTIC_RUN_ID").has_value();
   std::optional<SlurmStep> step;
-  if (settings.follows_slurm && !is_inside_rank) {
+  if (settings.follows_slurm && !IsInsideRank(environment)) {
     RANKRUN_ASSIGN(step, ReadSlurmStep(environment));
     if (const auto kill_wait = ReadKillWait(environment))
       RANKRUN_TRY(FitGrace(settings, *kill_wait));
@@ -122,6 +135,13 @@ Status ApplySlurmDefaults(Settings& settings) {
     return Fail(
         "--requeue cannot know that other tasks have saved; run one rankrun on each node, without "
         "exec");
+  }
+  if (settings.spec.hang_timeout > 0s && step && step->tasks() > 1) {
+    settings.spec.hang_needs_heartbeat = true;
+    if (step->task == 0)
+      settings.warnings.emplace_back(
+          "--hang-timeout counts only RANKRUN_HEARTBEAT here, since a task cannot see whether the "
+          "others are working");
   }
   if (!settings.slurm_ranks) return kOk;
   if (!step) return Fail("--slurm-ranks needs a Slurm step; start it with srun");

@@ -1,6 +1,7 @@
 #include "launcher/slurm/srun_line.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/text.h"
 #include "launcher/settings.h"
@@ -37,9 +38,31 @@ void MoveOwnFlags(Argv& srun_flags, Argv& launcher_words) {
   }
 }
 
+// A step that names no GPUs gets the job's number for each task, and this one has fewer tasks.
+void AskForAllGpus(const Argv& given, const Environment& environment, SrunLine& line) {
+  const std::string asked = Lookup(environment, "SLURM_GPUS_PER_TASK").value_or("");
+  const auto per_task = ToNumber<uint16_t>(asked.substr(asked.rfind(':') + 1));
+  const auto tasks = ExpandCounts(Lookup(environment, "SLURM_TASKS_PER_NODE").value_or(""));
+  if (!per_task || !tasks || Mentions(given, "--gpus", "--gres") || Mentions(given, "-G", "--gpus"))
+    return;
+  const bool is_part = Mentions(given, "-N", "--nodes") || Mentions(given, "-w", "--nodelist");
+  const auto [fewest, most] = std::ranges::minmax(*tasks);
+  line.argv.push_back(
+      is_part || fewest == most
+          ? fmt::format("--gres=gpu:{}", int64_t{fewest} * *per_task)
+          : fmt::format("--gpus={}",
+                        std::reduce(tasks->begin(), tasks->end(), int64_t{0}) * *per_task));
+}
+
+bool AsksForManyTasksPerNode(const Argv& given) {
+  return Mentions(given, "", "--ntasks-per-node") &&
+         !Contains(ReplaceAll(Join(given, " "), "=", " ") + " ", "--ntasks-per-node 1 ");
+}
+
 void AddLayout(const Argv& given, const Environment& environment, SrunLine& line) {
-  if (Mentions(given, "-n", "--ntasks") || Mentions(given, "", "--ntasks-per-node")) return;
+  if (Mentions(given, "-n", "--ntasks") || AsksForManyTasksPerNode(given)) return;
   line.argv.emplace_back("--ntasks-per-node=1");
+  AskForAllGpus(given, environment, line);
   for (const char* name :
        {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_GPUS_PER_TASK",
         "SLURM_TRES_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_CPUS_PER_TASK"}) {
@@ -92,6 +115,7 @@ Result<SrunLine> MakeSrunLine(const Argv& arguments, const Environment& environm
   const bool is_elastic = settings.nodes.min < settings.nodes.max;
   SrunLine line{.argv = {"srun", "--disable-status", "--export=ALL",
                          is_elastic ? "--kill-on-bad-exit=0" : "--kill-on-bad-exit=1"},
+                .is_elastic = is_elastic,
                 .dry_run = settings.dry_run != DryRun::kNo};
   if (settings.mode != Mode::kExec || !settings.slurm_ranks)
     AddLayout(srun_flags, environment, line);

@@ -12,6 +12,7 @@ namespace rankrun {
 struct SrunLine {
   std::vector<std::string> argv;
   std::vector<std::string> unset;  // variables of the job that srun would take for flags
+  bool is_elastic = false;
   bool dry_run = false;
   bool help = false;
 };

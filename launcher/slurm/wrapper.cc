@@ -59,7 +59,8 @@ class Wrapper {
     const Lobby lobby(loop_, listeners ? std::move(listeners->sockets) : std::vector<Fd>(),
                       [this](Fd connection, char /*first_byte*/) { Admit(std::move(connection)); });
     loop_.Run();
-    return ExitCode();
+    // An elastic job can succeed without the nodes that it lost.
+    return line.is_elastic && std::ranges::count(reports_, std::pair(0, true)) > 0 ? 0 : ExitCode();
   }
 
  private:

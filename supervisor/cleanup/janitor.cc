@@ -33,6 +33,7 @@ Janitor::Janitor(EventLoop& loop, const JobSpec& spec, const RunScope& scope, Co
 }
 
 void Janitor::Close() {
+  journal_.reset();
   if (cgroups_) std::exchange(cgroups_, std::nullopt)->Dismantle();
   if (folder_ && !keeps_record_) folder_->Remove();
   folder_.reset();
@@ -82,6 +83,12 @@ void Janitor::Sweep(std::function<void(SweepResult)> then) {
         KeepRecord();
         then({.left = {"removing shared memory did not finish; run rankrun clean later"}});
       });
+}
+
+void Janitor::SweepNow() {
+  if (!journal_) return;
+  journal_->CatchUp();
+  rankrun::Sweep(journal_->objects(), spec_.keep_patterns);
 }
 
 std::vector<std::string> FinishDeadRunsBeforeStart(const JobSpec& spec) {

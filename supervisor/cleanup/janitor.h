@@ -30,6 +30,10 @@ class Janitor {
   std::string path() const { return folder_ ? folder_->path() : ""; }
   std::string PathOf(std::string_view name) const;
   std::string TracebackFile(int rank) const { return PathOf(fmt::format("traceback.{}", rank)); }
+  // If nothing looks at it, one serves all ranks.
+  std::string HeartbeatFile(int rank) const {
+    return PathOf(fmt::format("heartbeat.{}", spec_.hang_timeout > 0s ? rank : 0));
+  }
   const std::optional<ProcessTag>& tag() const { return tag_; }
   const std::optional<RankCgroups>& cgroups() const { return cgroups_; }
   const std::shared_ptr<Journal>& journal() const { return journal_; }
@@ -38,6 +42,7 @@ class Janitor {
 
   // On another thread, as freeing gigabytes takes seconds.
   void Sweep(std::function<void(SweepResult)> then);
+  void SweepNow();
   void KeepRecord() { keeps_record_ = true; }
 
  private:

@@ -9,7 +9,7 @@
 
 namespace rankrun {
 
-RANKRUN_FIELDS(Pulse, stack, local_rank, still_for, busy, traffic, since_heartbeat)
+RANKRUN_FIELDS(Pulse, stack, local_rank, still_for, busy, frozen, active_links, since_heartbeat)
 
 namespace {
 
@@ -76,7 +76,7 @@ bool HangWatch::HasReasonToAsk() {
     has_heartbeats |= since_heartbeat.has_value();
     still_for = std::min(still_for, now - monitor_.ranks()[rank].active_at);
   }
-  if (has_heartbeats || still_for == Duration::max()) return false;
+  if (has_heartbeats || spec_.hang_needs_heartbeat || still_for == Duration::max()) return false;
   // One node's asking is enough. The later ones give the first time to do it.
   const Seat& seat = job_.seat();
   if (seat.node_rank == 0) return still_for >= timeout / 8;
@@ -103,15 +103,16 @@ void HangWatch::TakePulses(const Survey::Reply& reply) {
     for (const RankStack& stack : stacks) {
       const int rank = stack.rank - job_.seat().first_rank;
       const Monitor::Rank& seen = monitor_.ranks().at(rank);
-      Pulse& pulse = pulses.emplace_back(
-          Pulse{stack, rank, Clock::now() - seen.active_at, seen.busy(), 0, SinceHeartbeat(rank)});
-      for (const Process& process : keepers_.ProcessesOf(rank)) {
-        for (const uint64_t inode : SocketsOf(process.id.pid)) {
-          const auto found = connections.find(inode);
-          if (found != connections.end() && found->second.remote_port != job_.plan().master_port)
-            pulse.traffic += found->second.transferred;
-        }
-      }
+      TrafficMeter& traffic = traffic_[rank];
+      traffic.Look(keepers_.ProcessesOf(rank), connections, job_.plan().master_port,
+                   spec_.hang_timeout / 2 + 2s);
+      pulses.push_back({.stack = stack,
+                        .local_rank = rank,
+                        .still_for = Clock::now() - std::max(seen.active_at, traffic.worked_at()),
+                        .busy = seen.busy(),
+                        .frozen = stack.problem == kStopped || stack.problem == kStuckInKernel,
+                        .active_links = traffic.active_links(),
+                        .since_heartbeat = SinceHeartbeat(rank)});
     }
     reply(Encode(pulses));
   });
@@ -126,7 +127,7 @@ void HangWatch::Judge(const Survey::Answers& answers) {
   std::vector<RankStack> stacks;
   stacks.reserve(pulses.size());
   for (const Pulse& pulse : pulses) stacks.push_back(pulse.stack);
-  handlers_.hung(*hang, FormatStackGroups(stacks));
+  handlers_.hung(*hang, spec_.has_ranks ? FormatStackGroups(stacks) : FormatStack(stacks.at(0)));
 }
 
 void HangWatch::LookForStragglers() {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "supervisor/inspect/stack_dumper.h"
+#include "supervisor/inspect/traffic_meter.h"
 #include "supervisor/nodes/survey.h"
 #include "supervisor/policy/hang.h"
 
@@ -52,6 +53,7 @@ class HangWatch {
   Timer look_;
   Instant fresh_at_;
   std::map<int, Heartbeat> heartbeats_;
+  std::map<int, TrafficMeter> traffic_;
   bool asking_ = false;
   Instant asked_by_other_at_;
   std::optional<Instant> look_for_stragglers_at_;

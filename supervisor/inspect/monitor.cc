@@ -5,15 +5,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/activity.h"
 #include "host/net.h"
 
 namespace rankrun {
 namespace {
 
 constexpr size_t kRecentSamples = 60;
-// Below these rates a second it may be only a logger, or a poll.
-constexpr double kWorkingTransfer = 64.0 * kKiB;
-constexpr double kWorkingFaults = 200;
+constexpr double kWorkingFaults = 200;  // a second
 
 std::optional<Bytes> IfSet(Bytes budget) {
   return budget > 0 ? std::optional(budget) : std::nullopt;
@@ -43,11 +42,10 @@ void Monitor::EndStackDump(const std::map<int, Bytes>& written) {
 }
 
 void Monitor::Add(const std::map<int, RankSample>& samples) {
-  if (dumps_ > 0) return;
   const Instant now = Clock::now();
   for (const auto& [number, sample] : samples) {
     Rank& rank = ranks_.at(number);
-    NoteOutput(number, sample, now);
+    if (dumps_ == 0) NoteOutput(number, sample, now);
     rank.latest = sample;
     if (now - rank.paced_at < 900ms) continue;
     const double seconds = ToSeconds(now - std::exchange(rank.paced_at, now));
@@ -67,7 +65,8 @@ void Monitor::Add(const std::map<int, RankSample>& samples) {
 
 void Monitor::NoteOutput(int number, const RankSample& sample, Instant now) {
   Rank& rank = ranks_.at(number);
-  const Bytes written = std::max<Bytes>(sample.written - rank.latest.written, 0);
+  const Bytes written =
+      std::max<Bytes>(sample.written - std::exchange(rank.written, sample.written), 0);
   const Bytes prompted = std::min(written, rank.prompted);
   rank.prompted -= prompted;
   const Bytes teed = logs_.BytesTeed(number);

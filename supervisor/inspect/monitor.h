@@ -25,6 +25,7 @@ class Monitor {
     Bytes prompted = 0;  // of its coming output, what rankrun itself asked for
     RankSample paced;    // as of `paced_at`
     Instant paced_at;
+    Bytes written = 0;
     Bytes logged = 0;
 
     bool busy() const { return cpu_share > 0.05; }

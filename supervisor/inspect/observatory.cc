@@ -28,11 +28,13 @@ Observatory::Observatory(const Parts& parts, std::function<void(Event)> on_event
 
 HangWatch::Handlers Observatory::HangHandlers(std::function<void(Event)> on_event) {
   HangWatch::Handlers handlers;
-  handlers.heartbeat_file_of = [this](int rank) { return HeartbeatFile(rank); };
+  handlers.heartbeat_file_of = [this](int rank) { return parts_.janitor.HeartbeatFile(rank); };
   handlers.say = [this](const std::string& message) { parts_.console.Say(message); };
   handlers.hung = [this, on_event = std::move(on_event)](Cause cause, const std::string& stacks) {
     const std::string message =
-        "the job has hung; its ranks are here:\n" + stacks.substr(0, stacks.size() - 1);
+        fmt::format("the job has hung; {} here:\n{}",
+                    parts_.spec.has_ranks ? "its ranks are" : "the command is",
+                    stacks.substr(0, stacks.size() - 1));
     parts_.console.Say(message);
     parts_.survey.Tell(message);
     if (parts_.recorder.is_on()) {
@@ -91,9 +93,10 @@ void Observatory::BeginAttempt() {
   monitor_.BeginAttempt();
   hangs_.BeginAttempt();
   // It exists, for os.utime, and has time 0 until it is touched.
-  for (int rank = 0; rank < parts_.spec.ranks && !HeartbeatFile(rank).empty(); ++rank) {
+  for (int rank = 0; rank < (parts_.spec.hang_timeout > 0s ? parts_.spec.ranks : 1); ++rank) {
     const timespec never[2] = {};
-    if (const Result<Fd> file = Open(HeartbeatFile(rank), O_WRONLY | O_CREAT | O_TRUNC))
+    if (const Result<Fd> file =
+            Open(parts_.janitor.HeartbeatFile(rank), O_WRONLY | O_CREAT | O_TRUNC))
       futimens(file->get(), never);
   }
 }
@@ -109,12 +112,6 @@ void Observatory::OnSamples(const std::map<int, RankSample>& samples) {
 void Observatory::OnResumed() {
   monitor_.ForgetStillness();
   hangs_.StartAfresh();
-}
-
-std::string Observatory::HeartbeatFile(int local_rank) const {
-  return parts_.spec.hang_timeout > 0s
-             ? parts_.janitor.PathOf(fmt::format("heartbeat.{}", local_rank))
-             : "";
 }
 
 bool Observatory::AnswerOwner(int socket_fd, std::string_view request,

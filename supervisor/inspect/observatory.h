@@ -33,8 +33,6 @@ class Observatory {
   void BeginAttempt();
   void OnSamples(const std::map<int, RankSample>& samples);
   void OnResumed();
-  // Empty without --hang-timeout.
-  std::string HeartbeatFile(int local_rank) const;
 
  private:
   HangWatch::Handlers HangHandlers(std::function<void(Event)> on_event);

@@ -35,6 +35,11 @@ std::string Prompt(Request& request) {
   const auto python =
       std::ranges::find(request.tree, pid, [](const Process& process) { return process.id.pid; });
   if (python == request.tree.end()) return "it runs no Python with rankrun's hook";
+  if (python->state == 'T' || python->state == 't') return kStopped;
+  // Any handled signal would end that wait.
+  const std::string waits_in = ReadFile(ProcPath(pid, "wchan")).value_or("");
+  if (Contains(waits_in, "sys_pause") || Contains(waits_in, "sigsuspend"))
+    return "it waits for a signal";
   // Otherwise the dump would go into whichever file has that descriptor now.
   if (!ReadLink(ProcPath(pid, fmt::format("fd/{}", words[1])))
            .value_or("")
@@ -81,8 +86,8 @@ std::vector<Request> Collect(std::vector<Request> requests) {
     AddSource(request.stack.frames = ParseFaulthandlerDump(request.dump));
     if (!request.stack.frames.empty()) continue;
     const char state = ReadProcess(request.stack.pid).value_or(Process()).state;
-    request.stack.problem = state == 'D' ? "it is stuck in the kernel, as on a dead disk or driver"
-                            : state == 'T' ? "it is stopped"
+    request.stack.problem = state == 'D'   ? kStuckInKernel
+                            : state == 'T' ? kStopped
                                            : "it does not answer";
   }
   return requests;

@@ -10,6 +10,11 @@
 
 namespace rankrun {
 
+// Two of the reasons why a rank has no stack.
+inline constexpr const char* kStopped = "it is stopped";
+inline constexpr const char* kStuckInKernel =
+    "it is stuck in the kernel, as on a dead disk or driver";
+
 // Gets the stacks of this node's running ranks through python/sitecustomize.py. That writes "PID
 // FD" to the rank's stack file, and has faulthandler add the stack there on SIGURG, which does
 // nothing to a process that has no handler for it.

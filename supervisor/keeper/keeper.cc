@@ -47,8 +47,11 @@ Result<Pipe> ArmDeadMansSwitch(pid_t group) {
 
 class Keeper {
  public:
-  Keeper(Channel channel, SignalInbox inbox)
-      : channel_(std::move(channel)), inbox_(std::move(inbox)) {}
+  Keeper(Channel channel, SignalInbox inbox, std::vector<int> fds_for_rank, WaitingRank waiting)
+      : channel_(std::move(channel)),
+        inbox_(std::move(inbox)),
+        inherited_fds_(std::move(fds_for_rank)),
+        waiting_(waiting) {}
 
   void Run() {
     while (!told_to_quit_ && !channel_.closed()) {
@@ -175,27 +178,36 @@ class Keeper {
 
   Result<pid_t> SpawnRank(const Envelope& order) {
     if (order.fds.size() != 3) return Error{.number = EMFILE};
-    const std::vector<std::vector<std::string>> lists = UnpackWordLists(order.fds[0]);
-    program_ = lists.at(0).at(0);
-    SpawnRequest request{.program = program_,
-                         .argv = lists.at(1),
-                         .environment = lists.at(2),
-                         .streams = {kInheritStream, order.fds[1].get(), order.fds[2].get()},
-                         .passed_fds = inherited_fds_,
-                         .dies_with_parent = true};
     const CpuSet cpus = ParseCpuList(order.body["cpus"].text().value_or(""));
+    if (const WaitingRank waiting = std::exchange(waiting_, {}); waiting.pid != 0) {
+      Contain(waiting.pid, cpus);
+      RANKRUN_TRY(
+          Channel(Fd(waiting.gate_fd))
+              .Send(order.type, {}, {order.fds[0].get(), order.fds[1].get(), order.fds[2].get()}));
+      return waiting.pid;
+    }
+    std::vector<std::vector<std::string>> lists = UnpackWordLists(order.fds[0]);
+    program_ = lists.at(0).at(0);
+    return Spawn({.program = program_,
+                  .argv = std::move(lists.at(1)),
+                  .environment = std::move(lists.at(2)),
+                  .streams = {kInheritStream, order.fds[1].get(), order.fds[2].get()},
+                  .passed_fds = inherited_fds_,
+                  .dies_with_parent = true,
+                  .prepare = [&] { Contain(0, cpus); }});
+  }
+
+  // Before the rank runs a line of its own. 0 is the calling process.
+  void Contain(pid_t pid, const CpuSet& cpus) const {
+    if (!cgroup().empty()) (void)WriteExistingFile(cgroup() + "/cgroup.procs", std::to_string(pid));
+    if (!cpus.empty()) BindToCpus(pid, cpus);
     const ProcessTag tag{static_cast<uint64_t>(run_["tag"].integer().value_or(0)),
                          static_cast<uint64_t>(run_["tag_ceiling"].integer().value_or(0))};
+    if (tag.value != 0) ApplyProcessTag(pid, tag);
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = run_["open_files"].integer().value_or(static_cast<int64_t>(files.rlim_cur));
-    request.prepare = [&] {
-      if (!cgroup().empty()) (void)WriteExistingFile(cgroup() + "/cgroup.procs", "0");
-      if (!cpus.empty()) BindToCpus(cpus);
-      if (tag.value != 0) ApplyProcessTag(tag);
-      setrlimit(RLIMIT_NOFILE, &files);
-    };
-    return Spawn(request);
+    prlimit(pid, RLIMIT_NOFILE, &files, nullptr);
   }
 
   void Stop(int signal, bool leader_only) {
@@ -265,7 +277,8 @@ class Keeper {
 
   Channel channel_;
   SignalInbox inbox_;
-  std::vector<int> inherited_fds_ = InheritedFds();
+  std::vector<int> inherited_fds_;
+  WaitingRank waiting_;
   Json run_;
   std::vector<std::string> run_paths_;  // its folder, its report and this rank's cgroup
   Fd run_lock_;
@@ -286,14 +299,14 @@ class Keeper {
 
 }  // namespace
 
-int RunKeeper(int socket_fd) {
+int RunKeeper(int socket_fd, std::vector<int> fds_for_rank, WaitingRank waiting) {
   // All signals came blocked and stay so: a scheduler that signals every process of the job must
   // not end a keeper before its tree.
   fcntl(socket_fd, F_SETFD, FD_CLOEXEC);
   BecomeSubreaper();
   Result<SignalInbox> inbox = SignalInbox::Open({});
   if (!inbox) return kExitLauncherFailed;
-  Keeper(Channel(Fd(socket_fd)), std::move(*inbox)).Run();
+  Keeper(Channel(Fd(socket_fd)), std::move(*inbox), std::move(fds_for_rank), waiting).Run();
   return 0;
 }
 

@@ -36,9 +36,11 @@ event::StartFailed ExecFailure(int rank, const std::string& program, int number)
 
 }  // namespace
 
-KeeperPool::KeeperPool(EventLoop& loop, Options options, std::function<void(Event)> on_event)
+KeeperPool::KeeperPool(EventLoop& loop, Options options, Preloader& preloader,
+                       std::function<void(Event)> on_event)
     : loop_(loop),
       options_(std::move(options)),
+      preloader_(preloader),
       on_event_(std::move(on_event)),
       slots_(options_.ranks),
       all_orphans_are_ours_(getpid() != 1 && ChildrenOf(getpid()).empty()),
@@ -47,7 +49,7 @@ KeeperPool::KeeperPool(EventLoop& loop, Options options, std::function<void(Even
 }
 
 KeeperPool::~KeeperPool() {
-  OrderAll(KeeperMessage::kQuit);
+  Dismiss();
   const Instant give_up_at = Clock::now() + 2s;
   for (const Slot& slot : slots_) {
     while (slot.keeper != 0 && waitpid(slot.keeper, nullptr, WNOHANG) == 0 &&
@@ -58,7 +60,22 @@ KeeperPool::~KeeperPool() {
   }
 }
 
-Status KeeperPool::SpawnKeeper(int rank) {
+Result<pid_t> KeeperPool::MakeKeeper(int socket_fd, Origin origin) {
+  if (origin == Origin::kPreloader) {
+    const std::optional<pid_t> keeper = preloader_.ForkKeeper(socket_fd);
+    return keeper ? Result<pid_t>(*keeper) : Error();
+  }
+  std::vector<int> fds = options_.fds_for_ranks;
+  fds.push_back(socket_fd);
+  if (origin == Origin::kFork)
+    return ForkHelper(kKeeperRole, fds,
+                      [&] { return RunKeeper(socket_fd, options_.fds_for_ranks); });
+  SpawnRequest request = HelperRequest(kKeeperRole, socket_fd);
+  request.passed_fds = fds;
+  return Spawn(request);
+}
+
+Status KeeperPool::SpawnKeeper(int rank, Origin origin) {
   RANKRUN_ASSIGN(auto sockets, MakeSocketPair(SOCK_SEQPACKET));
   Channel channel(std::move(sockets.first));
   // Sent ahead, so that the keeper holds the run's lock from its first moment.
@@ -77,23 +94,28 @@ Status KeeperPool::SpawnKeeper(int rank) {
                                         {"open_files", options_.open_files_for_ranks}},
                            fds));
 
-  SpawnRequest request = HelperRequest(kKeeperRole, sockets.second.get());
-  request.passed_fds.insert(request.passed_fds.end(), options_.fds_for_ranks.begin(),
-                            options_.fds_for_ranks.end());
   Slot& slot = slots_[rank];
-  RANKRUN_ASSIGN(slot.keeper, Spawn(request));
+  RANKRUN_ASSIGN(slot.keeper, MakeKeeper(sockets.second.get(), origin));
   slot.channel = std::move(channel);
   slot.watch = std::make_unique<Watch>(loop_, slot.channel->fd(), [this, rank] { Listen(rank); });
   return kOk;
 }
 
-void KeeperPool::SpawnKeepersEarly() {
-  for (int rank = 0; rank < options_.ranks && SpawnKeeper(rank);) ++rank;
+void KeeperPool::ForkKeepers() {
+  for (int rank = 0; rank < options_.ranks && SpawnKeeper(rank, Origin::kFork);) ++rank;
+}
+
+// A process can be given a child only by forking it, so each warm rank comes with a keeper.
+void KeeperPool::ReplaceWithWarmKeeper(int rank) {
+  Order(rank, KeeperMessage::kQuit);
+  slots_[rank].watch.reset();
+  slots_[rank] = {};
+  (void)SpawnKeeper(rank, Origin::kPreloader);
 }
 
 Status KeeperPool::SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams) {
   Slot& slot = slots_[rank];
-  if (slot.keeper == 0) RANKRUN_TRY(SpawnKeeper(rank));
+  if (slot.keeper == 0) RANKRUN_TRY(SpawnKeeper(rank, Origin::kExec));
   RANKRUN_ASSIGN(const Fd words,
                  PackWordLists({{command.program}, command.argv, ToEntries(command.environment)}));
   RANKRUN_TRY(slot.channel->Send(
@@ -104,7 +126,9 @@ Status KeeperPool::SendStart(int rank, const RankCommand& command, const PerStre
   return kOk;
 }
 
-void KeeperPool::StartRank(int rank, const RankCommand& command, PerStream<Fd> streams) {
+void KeeperPool::StartRank(int rank, const RankCommand& command, PerStream<Fd> streams,
+                           bool may_be_warm) {
+  if (may_be_warm && preloader_.is_warm()) ReplaceWithWarmKeeper(rank);
   if (const Status sent = SendStart(rank, command, streams); !sent) {
     FailToStart(
         {rank, kExitLauncherFailed, sent.error().message + "; see ulimit -u and ulimit -n"});
@@ -203,7 +227,9 @@ void KeeperPool::OnKeeperDied(int rank, ExitStatus status) {
 std::vector<Process> KeeperPool::AdoptedRoots() const {
   std::vector<Process> roots = ChildrenOf(getpid());
   std::erase_if(roots, [&](const Process& child) {
-    if (std::ranges::count(slots_, child.id.pid, &Slot::keeper) > 0) return true;
+    if (child.id.pid == preloader_.pid() ||
+        std::ranges::count(slots_, child.id.pid, &Slot::keeper) > 0)
+      return true;
     if (options_.tag && HasProcessTag(child.id.pid, options_.tag->value)) return false;
     return !all_orphans_are_ours_ || child.name == GpuProbe::kRole;
   });

@@ -13,6 +13,7 @@
 #include "host/rank_cgroups.h"
 #include "host/run_folder.h"
 #include "supervisor/keeper/channel.h"
+#include "supervisor/keeper/preloader.h"
 #include "supervisor/policy/events.h"
 #include "supervisor/rank_command.h"
 
@@ -24,7 +25,8 @@ struct EndedProcesses {
   std::vector<std::string> names;  // of the first few
 };
 
-// The launcher's side of its keepers, one per local rank. A keeper serves every attempt. If one
+// The launcher's side of its keepers, one per local rank. A keeper serves every attempt, unless
+// ranks start warm. If one
 // dies, its tree falls to the launcher, which kills it; the next attempt gets a new keeper.
 class KeeperPool {
  public:
@@ -41,12 +43,15 @@ class KeeperPool {
 
   // For each StartRank, `on_event` hears RankStarted and RankExited, or StartFailed, and then
   // TreeEmptied. It is never called from inside a method of this class but Reap.
-  KeeperPool(EventLoop& loop, Options options, std::function<void(Event)> on_event);
+  KeeperPool(EventLoop& loop, Options options, Preloader& preloader,
+             std::function<void(Event)> on_event);
   ~KeeperPool();
 
-  // Makes use of a wait for other nodes. A keeper that fails is tried again by StartRank.
-  void SpawnKeepersEarly();
-  void StartRank(int rank, const RankCommand& command, PerStream<Fd> streams);
+  // Before any thread is started. A keeper that fails is tried again by StartRank.
+  void ForkKeepers();
+  void StartRank(int rank, const RankCommand& command, PerStream<Fd> streams, bool may_be_warm);
+  // Tells the keepers to exit. The pool's end waits for that.
+  void Dismiss() { OrderAll(KeeperMessage::kQuit); }
   // Reports a start that failed before it got here, in the same way as one that fails later.
   void FailToStart(event::StartFailed failure);
   void Order(int rank, KeeperMessage order, const Json& body = {});
@@ -62,6 +67,8 @@ class KeeperPool {
   pid_t KeeperOf(int rank) const { return slots_.at(rank).keeper; }
   // Since the last call.
   EndedProcesses TakeEnded() { return std::exchange(ended_, {}); }
+  // Processes of the job that have fallen to the launcher.
+  std::vector<Process> AdoptedRoots() const;
 
  private:
   struct Slot {
@@ -75,15 +82,19 @@ class KeeperPool {
     bool orphaned = false;
   };
 
-  Status SpawnKeeper(int rank);
+  enum class Origin { kFork, kExec, kPreloader };
+
+  Status SpawnKeeper(int rank, Origin origin);
+  Result<pid_t> MakeKeeper(int socket_fd, Origin origin);
+  void ReplaceWithWarmKeeper(int rank);
   Status SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams);
   void Listen(int rank);
   void OnKeeperDied(int rank, ExitStatus status);
-  std::vector<Process> AdoptedRoots() const;
   void KillAdopted();
 
   EventLoop& loop_;
   Options options_;
+  Preloader& preloader_;
   std::function<void(Event)> on_event_;
   std::vector<Slot> slots_;
   // Whether only the job can leave orphans here: not so for PID 1, or after `helper & exec

@@ -40,39 +40,48 @@ Result<std::unique_ptr<RankLogs>> RankLogs::Create(const JobSpec& spec, Console&
   return std::unique_ptr<RankLogs>(new RankLogs(spec, console, folder));
 }
 
-Result<std::vector<PerStream<Fd>>> RankLogs::BeginAttempt(const std::string& name, int first_rank) {
+void RankLogs::BeginAttempt(const std::string& name, int first_rank) {
   first_rank_ = first_rank;
   tee_.reset();
   if (!spec_.logs.folder && !attempt_folder_.empty()) RemoveTree(attempt_folder_);
   if (!run_folder_.empty()) attempt_folder_ = run_folder_ + "/" + name;
 
-  std::vector<PerStream<Fd>> streams(spec_.ranks);
-  std::vector<TeeSource> teed;
-  for (int rank = 0; rank < spec_.ranks; ++rank) {
-    if (!attempt_folder_.empty()) (void)MakeFolders(fmt::format("{}/{}", attempt_folder_, rank));
-    for (const Stream stream : kStreams) {
-      RANKRUN_ASSIGN(streams[rank][stream], OpenStream(rank, stream, teed));
-    }
-  }
-  if (teed.empty()) return streams;
+  if (!attempt_folder_.empty()) (void)MakeFolders(attempt_folder_);
+}
 
+Result<PerStream<Fd>> RankLogs::OpenStreams(int local_rank) {
+  if (!attempt_folder_.empty()) mkdir(PathOf(local_rank, "").c_str(), 0777);
+  PerStream<Fd> streams;
+  for (const Stream stream : kStreams) {
+    RANKRUN_ASSIGN(streams[stream], OpenStream(local_rank, stream));
+  }
+  return streams;
+}
+
+void RankLogs::StartTee() {
+  if (sources_.empty()) return;
   PerStream<DuplicateFilter> filters;
   for (const Stream stream : kStreams) {
     if (spec_.logs.duplicate_filters[stream].empty() || attempt_folder_.empty()) continue;
     filters[stream] = {spec_.logs.duplicate_filters[stream],
                        fmt::format("{}/filtered_{}", attempt_folder_, kLogNames[stream])};
   }
-  RANKRUN_ASSIGN(tee_, Tee::Start(console_, std::move(teed), std::move(filters)));
-  return streams;
+  Result<std::unique_ptr<Tee>> tee =
+      Tee::Start(console_, std::exchange(sources_, {}), std::move(filters));
+  if (tee) {
+    tee_ = std::move(*tee);
+  } else {
+    console_.Say(tee.error().message + "; ranks will fail when they write");
+  }
 }
 
-Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream, std::vector<TeeSource>& teed) {
+Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream) {
   const std::string path = PathOf(local_rank, kLogNames[stream]);
   if (IsTeed(local_rank, stream)) {
     RANKRUN_ASSIGN(Pipe pipe, MakePipe());
     // A copy that would be deleted at the end could only fill the disk.
-    teed.push_back({stream, std::move(pipe.read), PrefixFor(spec_, first_rank_, local_rank),
-                    spec_.logs.folder ? path : "", &teed_[local_rank]});
+    sources_.push_back({stream, std::move(pipe.read), PrefixFor(spec_, first_rank_, local_rank),
+                        spec_.logs.folder ? path : "", &teed_[local_rank]});
     return std::move(pipe.write);
   }
   if (HasOwnFile(local_rank, stream)) {

@@ -19,8 +19,10 @@ class RankLogs {
   static Result<std::unique_ptr<RankLogs>> Create(const JobSpec& spec, Console& console,
                                                   const std::string& scratch_folder);
 
-  // Each rank's stdout and stderr. A stream whose file cannot be made goes to the console.
-  Result<std::vector<PerStream<Fd>>> BeginAttempt(const std::string& name, int first_rank);
+  void BeginAttempt(const std::string& name, int first_rank);
+  // A stream whose file cannot be made goes to the console.
+  Result<PerStream<Fd>> OpenStreams(int local_rank);
+  void StartTee();
   // Then poll `flushed`.
   void EndAttempt();
   bool flushed() const { return !tee_ || tee_->finished(); }
@@ -38,7 +40,7 @@ class RankLogs {
   RankLogs(const JobSpec& spec, Console& console, std::string run_folder)
       : spec_(spec), console_(console), run_folder_(std::move(run_folder)), teed_(spec.ranks) {}
 
-  Result<Fd> OpenStream(int local_rank, Stream stream, std::vector<TeeSource>& teed);
+  Result<Fd> OpenStream(int local_rank, Stream stream);
   std::string PathOf(int local_rank, std::string_view name) const;
   bool IsShown(int local_rank) const;
   bool IsTeed(int local_rank, Stream stream) const;
@@ -50,6 +52,7 @@ class RankLogs {
   std::string attempt_folder_;
   int first_rank_ = 0;
   std::vector<std::atomic<Bytes>> teed_;
+  std::vector<TeeSource> sources_;  // until the tee starts
   std::unique_ptr<Tee> tee_;
 };
 

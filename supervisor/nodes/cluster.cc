@@ -40,6 +40,7 @@ void Cluster::Start() {
 
 void Cluster::Post(const NodeState& state) {
   if (meeting_) return meeting_->Post(Encode(state));
+  if (!coordinator_) return;  // it is told to stop before the start
   coordinator_->Hear(kOnlyNode, state, Clock::now());
   Decide();
 }

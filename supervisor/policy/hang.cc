@@ -9,7 +9,19 @@ namespace rankrun {
 namespace {
 
 bool IsStuckByItself(const Pulse& pulse) {
-  return !pulse.busy && !MayWaitForPeers(pulse.stack.frames);
+  return pulse.frozen || (!pulse.busy && !MayWaitForPeers(pulse.stack.frames));
+}
+
+// NCCL keeps talking while it spins, and a logger talks to others than ranks.
+bool AreInCollectives(const std::vector<Pulse>& pulses) {
+  std::map<int64_t, std::set<int>> ends;
+  for (const Pulse& pulse : pulses) {
+    for (const int64_t link : pulse.active_links) ends[link].insert(pulse.stack.rank);
+  }
+  return std::ranges::all_of(pulses, [&](const Pulse& pulse) {
+    return !pulse.busy && std::ranges::any_of(pulse.active_links,
+                                              [&](int64_t link) { return ends[link].size() == 2; });
+  });
 }
 
 // A loop that spins stays in one call, on whichever of its lines.
@@ -19,19 +31,22 @@ bool InSameCall(const std::vector<Frame>& a, const std::vector<Frame>& b) {
          std::equal(a.begin() + 1, a.end(), b.begin() + 1, b.end());
 }
 
-// One that waits for nobody; else the one with the rarest stack; else the first to stand still.
+// One that is frozen, or waits for nobody; else the one with the rarest stack; else the first to
+// stand still.
 Cause Blame(const std::vector<Pulse>& pulses, std::string what) {
   std::map<std::string, int> counts;
   for (const Pulse& pulse : pulses) ++counts[FormatFrames(pulse.stack.frames, "")];
   const Pulse& culprit = *std::ranges::min_element(pulses, {}, [&](const Pulse& pulse) {
-    return std::tuple(!IsStuckByItself(pulse), MayWaitForPeers(pulse.stack.frames),
+    return std::tuple(!pulse.frozen, !IsStuckByItself(pulse), MayWaitForPeers(pulse.stack.frames),
                       counts[FormatFrames(pulse.stack.frames, "")],
                       -pulse.since_heartbeat.value_or(pulse.still_for));
   });
   const std::string stack = FormatFrames(culprit.stack.frames, "  ");
   const auto spinning = std::ranges::count_if(pulses, &Pulse::busy);
   std::string why = "it is the likely culprit: ";
-  if (pulses.size() == 1) {
+  if (culprit.frozen) {
+    why = culprit.stack.problem;
+  } else if (pulses.size() == 1) {
     why = culprit.busy ? "it is busy" : "it uses no CPU";
   } else if (counts.size() == 1) {
     why = stack.empty() ? "without Python stacks, no rank stands out"
@@ -94,15 +109,12 @@ std::optional<Cause> HangJudge::JudgeHeartbeats(const std::vector<Pulse>& pulses
 
 bool HangJudge::HasMoved(const std::vector<Pulse>& pulses) const {
   if (pulses.size() != previous_.size()) return true;
-  bool all_talked = true;
   for (const Pulse& pulse : pulses) {
     const auto before = previous_.find(pulse.stack.rank);
     if (before == previous_.end() || !InSameCall(before->second.stack.frames, pulse.stack.frames))
       return true;
-    // NCCL keeps talking while it spins, and a logger does on one rank.
-    all_talked &= !pulse.busy && pulse.traffic != before->second.traffic;
   }
-  return all_talked;
+  return AreInCollectives(pulses);
 }
 
 }  // namespace rankrun

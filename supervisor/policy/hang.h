@@ -17,7 +17,8 @@ struct Pulse {
   int local_rank = 0;
   Duration still_for{};  // since its last output, I/O, allocation or end of a burst of CPU
   bool busy = false;
-  Bytes traffic = 0;  // over TCP, but for the store
+  bool frozen = false;                // stopped, or stuck in the kernel
+  std::vector<int64_t> active_links;  // TCP connections, but for the store
   std::optional<Duration> since_heartbeat;
 };
 

@@ -13,6 +13,7 @@ enum class StopScope { kTree, kRank };
 struct Rules {
   int max_restarts = 0;
   std::set<int> no_retry_codes;
+  Duration max_backoff = 15s;
   Duration shutdown_timeout = 30s;
   // Longer than the 2 s that torch_shm_manager waits before it cleans up and leaves.
   Duration linger = 5s;

@@ -8,11 +8,11 @@
 namespace rankrun {
 namespace {
 
-Duration NextBackoff(Ledger& ledger, Duration lasted) {
+Duration NextBackoff(const Rules& rules, Ledger& ledger, Duration lasted) {
   ledger.quick_failures = lasted < kQuickFailure ? ledger.quick_failures + 1 : 0;
   if (ledger.quick_failures < 2) return 0s;
   return std::min<Duration>(kFirstBackoff * (1 << std::min(ledger.quick_failures - 2, 16)),
-                            kLongestBackoff);
+                            rules.max_backoff);
 }
 
 void AddXids(const Aftermath& aftermath, Cause& cause) {
@@ -41,7 +41,7 @@ Sequel AfterFailure(const Rules& rules, Ledger& ledger, Cause cause, const After
   AddXids(aftermath, cause);
   const bool would_retry = WouldRetry(rules, ledger, cause);
   if (would_retry && aftermath.obstacle.empty()) {
-    const Duration delay = NextBackoff(ledger, aftermath.lasted);
+    const Duration delay = NextBackoff(rules, ledger, aftermath.lasted);
     std::string note = fmt::format("{} of {}", ++ledger.restarts, rules.max_restarts);
     if (delay > 0s) {
       note += fmt::format(", in {} as attempts are failing quickly", FormatDuration(delay));

@@ -15,7 +15,6 @@ inline constexpr Duration kSameStop = 250ms;
 // An attempt shorter than this failed quickly, and a run of those is slowed down.
 inline constexpr Duration kQuickFailure = 10s;
 inline constexpr Duration kFirstBackoff = 250ms;
-inline constexpr Duration kLongestBackoff = 15s;
 // How many recycles in a row may come within --recycle-min-uptime: a few if they look futile,
 // since the memory came at one go or no rank took the signal, and otherwise more.
 inline constexpr int kMostFutileRecycles = 3;

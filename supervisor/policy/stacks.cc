@@ -15,8 +15,17 @@ constexpr std::string_view kWaitingFiles[] = {"/torch/distributed/", "/torch/nn/
                                               "/torch/autograd/", "/torch/cuda/",
                                               "/torch/futures/"};
 constexpr std::string_view kWaitingCalls[] = {
-    "wait(",     "is_completed(", "barrier", "synchronize(", "all_reduce", "allreduce",
-    "broadcast", "gather",        "store.",  ".item(",       ".cpu(",      ".tolist("};
+    "wait(",  "is_completed(", "barrier", "synchronize(", "all_reduce", "allreduce", "broadcast",
+    "gather", "allgather",     "store.",  "item(",        "cpu(",       "tolist("};
+
+// Not in a comment, and not as the end of a longer word.
+bool Calls(std::string_view line, std::string_view call) {
+  line = line.substr(0, line.find(" #"));
+  for (size_t at = line.find(call); at != std::string_view::npos; at = line.find(call, at + 1)) {
+    if (at == 0 || std::isalpha(static_cast<unsigned char>(line[at - 1])) == 0) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -31,6 +40,7 @@ std::vector<Frame> ParseFaulthandlerDump(std::string_view text) {
     const std::string_view rest = row.substr(line + kLine.size());
     const size_t in = rest.find(kIn);
     if (in == std::string_view::npos) continue;
+    if (Contains(row, "/rankrun/warm_start.py\"")) break;
     frames.push_back({std::string(row.substr(kFile.size(), line - kFile.size())),
                       ToNumber<int>(rest.substr(0, in)).value_or(0),
                       std::string(rest.substr(in + kIn.size()))});
@@ -44,7 +54,7 @@ bool MayWaitForPeers(const std::vector<Frame>& frames) {
   return std::ranges::any_of(kWaitingFiles,
                              [&](auto part) { return Contains(innermost.file, part); }) ||
          std::ranges::any_of(kWaitingCalls,
-                             [&](auto part) { return Contains(innermost.source, part); });
+                             [&](auto part) { return Calls(innermost.source, part); });
 }
 
 std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent) {
@@ -57,6 +67,11 @@ std::string FormatFrames(const std::vector<Frame>& frames, std::string_view inde
   return text;
 }
 
+std::string FormatStack(const RankStack& stack) {
+  return stack.frames.empty() ? fmt::format("    (no stack: {})\n", Printable(stack.problem))
+                              : FormatFrames(stack.frames, "    ");
+}
+
 std::string FormatStackGroups(const std::vector<RankStack>& stacks) {
   struct Group {
     std::set<int> ranks;
@@ -65,9 +80,7 @@ std::string FormatStackGroups(const std::vector<RankStack>& stacks) {
   };
   std::map<std::string, Group> by_text;
   for (const RankStack& stack : stacks) {
-    const std::string text = stack.frames.empty()
-                                 ? fmt::format("    (no stack: {})\n", Printable(stack.problem))
-                                 : FormatFrames(stack.frames, "    ");
+    const std::string text = FormatStack(stack);
     by_text.try_emplace(text, Group{{}, &stack, text}).first->second.ranks.insert(stack.rank);
   }
   std::vector<Group> groups;

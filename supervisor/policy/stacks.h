@@ -31,6 +31,7 @@ std::vector<Frame> ParseFaulthandlerDump(std::string_view text);
 bool MayWaitForPeers(const std::vector<Frame>& frames);
 // As a traceback does, with the innermost call last.
 std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent);
+std::string FormatStack(const RankStack& stack);
 // Ranks with the same stack together, and the smallest group last, where it is seen.
 std::string FormatStackGroups(const std::vector<RankStack>& stacks);
 

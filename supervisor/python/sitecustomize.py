@@ -138,11 +138,12 @@ def _run_hidden_sitecustomize() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-def _main() -> None:
+def start(hides_another: bool) -> None:
     path = os.environ.pop("RANKRUN_TRACEBACK_FILE", None)
     _leave_search_path()
     try:
-        _run_hidden_sitecustomize()
+        if hides_another:
+            _run_hidden_sitecustomize()
     finally:
         try:
             if path:
@@ -151,4 +152,5 @@ def _main() -> None:
             pass
 
 
-_main()
+if __name__ == "sitecustomize":  # warm_start.py loads it later, under another name
+    start(hides_another=True)

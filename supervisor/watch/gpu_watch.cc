@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "host/holders.h"
 #include "host/net.h"
@@ -12,6 +13,7 @@ namespace {
 
 // A question that has been open for this long is not waited for.
 constexpr Duration kAnswerPatience = 1s;
+constexpr Duration kProbeDelay = 200ms;
 constexpr Duration kOverdueAfter = 5s;
 constexpr Duration kFirstAnswerPatience = 300ms;
 constexpr Duration kPatienceWithUnattributed = 5s;
@@ -20,6 +22,14 @@ constexpr Duration kBeforeRanksAllocate = 2s;
 constexpr double kMuchOfAGpu = 0.15;
 constexpr size_t kMostXids = 8;
 constexpr Bytes kNoise = 256 * kMiB;
+
+bool DriverIsLikely(const Environment& environment) {
+  const std::string folders = Lookup(environment, "LD_LIBRARY_PATH").value_or("");
+  return Exists("/dev/nvidiactl") || Exists("/dev/dxg") ||
+         std::ranges::any_of(Split(folders, ':'), [](std::string_view folder) {
+           return Exists(fmt::format("{}/libnvidia-ml.so.1", folder));
+         });
+}
 
 // Memory that no living process of this PID namespace accounts for.
 Bytes Unattributed(const Gpu& gpu) {
@@ -56,20 +66,28 @@ std::string DescribeDeviceHolders(const Gpu& gpu) {
 
 GpuWatch::GpuWatch(EventLoop& loop, const JobSpec& spec, Console& console,
                    std::function<std::set<pid_t>()> job_pids, VramWatch vram)
-    : spec_(spec),
+    : loop_(loop),
+      spec_(spec),
       console_(console),
       job_pids_(std::move(job_pids)),
       vram_(std::move(vram)),
       ask_again_(loop, [this] { Ask(); }),
       stop_waiting_(loop, [this] { FinishRelease(); }),
       overdue_(loop, [this] { vram_.CannotEnforce("the NVIDIA driver does not answer"); }) {
+  // A job without a GPU in sight is not kept waiting for the answer.
+  DriverIsLikely(spec.environment) || spec.memory.has_vram_budget()
+      ? StartProbe()
+      : start_probe_.SetAfter(kProbeDelay);
+}
+
+void GpuWatch::StartProbe() {
   Result<GpuProbe> probe = GpuProbe::Start();
   if (!probe) {
     vram_.CannotEnforce(probe.error().message);
     return;
   }
   probe_.emplace(std::move(*probe));
-  answers_.emplace(loop, probe_->fd(), [this] { OnAnswer(); });
+  answers_.emplace(loop_, probe_->fd(), [this] { OnAnswer(); });
   Ask();
 }
 

@@ -44,6 +44,7 @@ class GpuWatch {
     std::vector<std::string> held;
   };
 
+  void StartProbe();
   void Ask();
   void OnAnswer();
   void NoteXids(const std::vector<XidEvent>& xids);
@@ -53,6 +54,7 @@ class GpuWatch {
   std::vector<Gpu> GpusOfJob(const GpuSnapshot& snapshot) const;
   void FinishRelease();
 
+  EventLoop& loop_;
   const JobSpec& spec_;
   Console& console_;
   std::function<std::set<pid_t>()> job_pids_;
@@ -63,6 +65,7 @@ class GpuWatch {
   Timer ask_again_;
   Timer stop_waiting_;
   Timer overdue_;
+  Timer start_probe_{loop_, [this] { StartProbe(); }};
   std::optional<GpuSnapshot> first_;  // without the job's own processes
   std::optional<Release> release_;
   std::vector<std::string> xids_;

@@ -28,6 +28,16 @@ ENVIRONMENT = {
     "PYTHON_EXEC": PYTHON,
     "PYTHONDONTWRITEBYTECODE": "1",
 }
+SANITIZED = bool(os.environ.get("RANKRUN_TEST_SANITIZER"))
+if SANITIZED:
+    # Keepers end with _exit, and LeakSanitizer needs ptrace and a free thread.
+    ENVIRONMENT["ASAN_OPTIONS"] = (
+        f"log_path={WORK}/sanitizer:detect_leaks=0:verify_asan_link_order=0"
+    )
+    ENVIRONMENT["UBSAN_OPTIONS"] = f"log_path={WORK}/sanitizer:print_stacktrace=1"
+    ENVIRONMENT["TSAN_OPTIONS"] = (
+        f"log_path={WORK}/sanitizer:die_after_fork=0:atexit_sleep_ms=0:report_thread_leaks=0"
+    )
 PATIENCE = float(os.environ.get("RANKRUN_TEST_PATIENCE", 180))
 
 _numbers = itertools.count()

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import socket
+import threading
 
 import pytest
 from harness import WORK, lines_of, report, run, script, start, touch, until
@@ -87,15 +89,65 @@ def test_output_and_saving_are_progress_for_the_whole_job(work):
     run("--hang-timeout=2", "--nproc=2", job)
 
 
-def test_a_chatty_thread_does_not_hide_a_hang():
+def serve_a_sink():
+    server = socket.create_server(("127.0.0.1", 7000))
+
+    def drain(connection):
+        while connection.recv(1 << 20):
+            pass
+
+    def accept():
+        while True:
+            threading.Thread(target=drain, args=[server.accept()[0]], daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+
+
+def test_an_upload_is_progress():
+    serve_a_sink()
     job = script("""
+        import socket
+        if RANK == 0:
+            sink, chunk = socket.create_connection(("127.0.0.1", 7000)), bytes(64 << 10)
+            for _ in range(50):
+                sink.sendall(chunk); time.sleep(0.1)
+            mark("end")
+        wait_for("end")
+    """)
+    run("--hang-timeout=2", "--nproc=2", job)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_chatty_thread_does_not_hide_a_hang(ranks):
+    serve_a_sink()
+    job = script("""
+        import socket
         def log():
+            sink = socket.create_connection(("127.0.0.1", 7000))
             while True:
-                mark("log"); time.sleep(0.2)
+                mark("log"); sink.send(b"ok"); time.sleep(0.2)
         in_thread(log)
         time.sleep(999)
     """)
-    run("--hang-timeout=2", job, expect=124)
+    run("--hang-timeout=2", f"--nproc={ranks}", job, expect=124)
+
+
+def test_a_stopped_rank_is_found_while_its_peer_spins():
+    job = script("""
+        if RANK == 1: os.kill(os.getpid(), signal.SIGSTOP)
+        while True: pass
+    """)
+    assert "it is stopped" in run(*FLAGS, "--nproc=2", job, expect=124).err
+    assert report()["root_cause"]["rank"] == 1
+
+
+def test_looking_at_a_rank_does_not_end_its_wait_for_a_signal():
+    err = run("--hang-timeout=2", script("signal.pause(); ready()"), expect=124).err
+    assert "it waits for a signal" in err and not lines_of("ready.0")
+
+
+def test_a_heartbeat_needs_no_timeout():
+    run("--nproc=2", script("os.utime(os.environ['RANKRUN_HEARTBEAT'])"))
 
 
 def test_a_heartbeat_is_exact_both_ways():

@@ -1,6 +1,7 @@
 """--config, and the templates that are not Slurm's."""
 
 import json
+import os
 import re
 
 import jsonschema
@@ -38,6 +39,21 @@ def test_a_file_gives_flags_arguments_and_variables_as_written():
         assert (seen["GREETING"], seen["EMPTY"], seen["WORLD_SIZE"]) == ("$HOME", "", "2")
         assert "LD_PRELOAD" not in seen
     assert len(lines_of("seen")) == 2
+
+
+def test_anchors_merge_and_a_path_may_start_at_home():
+    job = script("mark('seen', os.environ['A'] + os.environ['B'] + os.environ['WORLD_SIZE'])")
+    text = f"""x-base: &base {{nproc-per-node: 3, log-dir: ~/logs}}
+x-env: &env {{A: a, B: b}}
+<<: *base
+nproc_per_node: 1
+env: {{<<: [*env], B: c}}
+script: ~/{job.name}"""
+    os.mkdir("elsewhere")
+    os.chmod("elsewhere", 0o777)
+    write(text)
+    run(f"--config={WORK}/job.yaml", cwd="elsewhere")
+    assert (WORK / "logs").is_dir() and lines_of("elsewhere/seen") == ["ac1"]
 
 
 def test_the_command_line_and_then_the_environment_win():
@@ -121,6 +137,11 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("isolate: maybe", "job.yaml:1: isolate: 'maybe' is neither on nor off"),
         ("role:", "job.yaml:1: role lacks a value"),
         ("script: train.py\nargs: --lr 3", "job.yaml:2: args takes a list"),
+        ('env:\n  A: "x\n  B: y\nmax-rss: 1G\n', "job.yaml:2: this quote is never closed"),
+        ("role: 'x", "job.yaml:1: this quote is never closed"),
+        ("script: a\nargs:\n  - ! x", "job.yaml:3: a leading ! starts a YAML tag"),
+        ("args: [http://a/b?c=1]", "job.yaml:1: unknown token; put a value with ?"),
+        ("<<: [word]", "job.yaml:1: << takes maps"),
         ("env: [A=1]", "job.yaml:1: env takes a map"),
         ("env:\n\tA: 1", "job.yaml:2: YAML cannot be indented with tabs"),
         ("role: a\nargs: [b", "job.yaml:2: "),

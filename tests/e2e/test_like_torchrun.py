@@ -24,7 +24,7 @@ def what_ranks_saw(name, static):
         for variable in () if static else ("MASTER_ADDR", "MASTER_PORT"):
             env[variable] = bool(env[variable])
         if name == "ours":
-            del env["LD_PRELOAD"], env["RANKRUN_JOURNAL"]
+            del env["LD_PRELOAD"], env["RANKRUN_JOURNAL"], env["RANKRUN_HEARTBEAT"]
         # torchrun's own start-up leaves some variables behind.
         for variable in [v for v in env if re.match("OUT$|PWD$|_*KMP_|TORCHINDUCTOR_", v)]:
             del env[variable]

@@ -9,7 +9,8 @@ import signal
 from harness import EXAMPLES, WORK, Process, fake_gpus, run, script, start, until
 from network import make_nodes, meeting_flags
 
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
+    --disable-component-update --disable-sync"""
 MEASURE = """<iframe id=f width=%d height=800 src="%s" onload="
     const d = f.contentDocument, all = s => [...d.querySelectorAll(s)];
     document.body.textContent = JSON.stringify({

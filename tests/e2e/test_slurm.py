@@ -97,6 +97,55 @@ def test_one_task_per_rank_is_refused_with_the_fix_that_works():
     assert slurm("rankrun", "slurm", "-N2", "-n4", "--", *each, fails).code == 3
 
 
+def test_an_allocation_with_a_task_for_each_gpu_is_used_whole():
+    start_slurm()
+    for layout, command, ranks in [
+        ("--ntasks-per-node=2", "rankrun slurm --", 4),
+        ("--ntasks-per-node=2", "rankrun slurm --ntasks-per-node 1 --", 4),
+        ("--ntasks=3", "rankrun slurm --", 3),
+    ]:
+        job = submit("-N2", layout, "--gpus-per-task=1", body=f"exec {command} {script(SHOW)}")
+        assert await_end(job) == ("COMPLETED", "0:0")
+        assert seen("WORLD_SIZE") == [(str(ranks),)] * ranks
+    advised = f"srun --ntasks=2 --ntasks-per-node=1 rankrun {script(SHOW)}"
+    assert await_end(submit("-N2", "-n4", body=advised)) == ("COMPLETED", "0:0")
+
+
+def test_a_rank_may_submit_a_job_or_start_a_launcher():
+    start_slurm()
+    of_a_rank = {"TORCHELASTIC_RUN_ID": "earlier"}
+    assert slurm("srun", "-N2", "rankrun", script(SHOW), env=of_a_rank).code == 0
+    assert seen("WORLD_SIZE") == [("2",)] * 2
+    assert slurm("srun", "-N2", "rankrun", "--no-python", "rankrun", script(SHOW)).code == 0
+    assert seen("WORLD_SIZE") == [("1",)] * 2
+
+
+def test_a_task_that_waits_for_another_has_not_hung():
+    start_slurm()
+    job = script("""
+        until = time.monotonic() + 3
+        if os.environ["RANK"] == "1": time.sleep(3)
+        while time.monotonic() < until: pass
+    """)
+    srun = slurm(
+        "srun", "-n2", "rankrun", "exec", "--slurm-ranks", "--hang-timeout=1", "--", PYTHON, job
+    )
+    assert srun.code == 0 and srun.err.count("counts only RANKRUN_HEARTBEAT") == 1
+
+
+def test_an_elastic_job_succeeds_without_the_node_that_it_lost():
+    start_slurm()
+    job = script("""
+        if os.environ["RANKRUN_ATTEMPT"] == "0":
+            mark(f"keeper.{os.uname().nodename}", os.getppid())
+            idle()
+    """)
+    wrapper = slurm("rankrun", "slurm", "-N3", "--", "--nnodes=2:3", "--rdzv-backend=c10d", job)
+    keepers = wrapper.marked("keeper.node1", "keeper.node2", "keeper.node3")
+    os.kill(parent_of(keepers[2]), signal.SIGKILL)
+    assert wrapper.code == 0
+
+
 def test_budgets_and_the_guard_follow_the_steps_memory():
     start_slurm()
     grows = script("grow(up_to=600)")

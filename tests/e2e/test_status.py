@@ -212,9 +212,10 @@ def test_prometheus_accepts_and_scrapes_the_metrics():
 
 def test_the_health_port_is_on_loopback_unless_told_and_outlasts_bad_clients():
     make_nodes()
-    job = script(
-        "signal.signal(signal.SIGTERM, signal.SIG_IGN); ready(); wait_for(f'end.{RANK}'); sys.exit(1)"
-    )
+    job = script("""
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        ready(); wait_for(f"end.{RANK}"); sys.exit(1)
+    """)
     launcher = start(
         "--nproc=2",
         "--metrics-port=0.0.0.0:9400",

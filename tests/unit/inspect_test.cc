@@ -47,9 +47,31 @@ TEST(Hang, ABusyRankIsWorkingWhileTheOthersMayWaitForIt) {
 TEST(Hang, AMovingStackOrTrafficOnAllIdleRanksIsProgress) {
   EXPECT_FALSE(Culprit(Busy(kInOwnCode), Idle(kInOwnCode),
                        [](Pulse& first, Pulse&) { first.stack.frames[0].function += "x"; }));
-  const auto talk = [](Pulse& first, Pulse& second) { second.traffic = ++first.traffic; };
+  const auto talk = [](Pulse& first, Pulse& second) {
+    second.active_links = first.active_links = {7};
+  };
+  const auto log = [](Pulse& first, Pulse& second) {
+    first.active_links = {7};
+    second.active_links = {8};
+  };
+  EXPECT_EQ(Culprit(Idle(kInCollective), Idle(kInOwnCode), log), 1);
   EXPECT_FALSE(Culprit(Idle(kInOwnCode), Idle(kInOwnCode), talk));
   EXPECT_EQ(Culprit(Busy(kInCollective), Idle(kInOwnCode), talk), 1);
+}
+
+TEST(Hang, AFrozenRankIsStuckWhateverItsPeersDo) {
+  EXPECT_EQ(Culprit(Busy(kInOwnCode), {.frozen = true}), 1);
+  EXPECT_EQ(Culprit(Idle(kInOwnCode), {.frozen = true}), 1);
+}
+
+TEST(Hang, OnlyWholeWordsOutsideCommentsMarkAWait) {
+  const auto may_wait = [](const char* line) {
+    return MayWaitForPeers({{"train.py", 1, "f", line}});
+  };
+  EXPECT_TRUE(may_wait("self._store.get(key)"));
+  EXPECT_TRUE(may_wait("total += loss.item()"));
+  EXPECT_FALSE(may_wait("x = datastore.read()"));
+  EXPECT_FALSE(may_wait("queue.get()  # before the barrier"));
 }
 
 TEST(History, AMonthStaysBoundedAndKeepsItsPeak) {

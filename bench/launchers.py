@@ -1,0 +1,242 @@
+"""rankrun beside torchrun, mpiexec and a shell. Usage: launchers.py RANKRUN [SECTION...]
+
+scripts/bench runs it. docs/benchmarks.md has the method.
+"""
+
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+RANKRUN = sys.argv[1]
+TORCHRUN = str(Path(sys.executable).with_name("torchrun"))
+LAUNCHERS = ["rankrun", "torchrun", "mpiexec", "shell"]
+IDLE_RANK = ["sh", "-c", "echo $$; exec sleep 999"]
+
+FIRST_COLLECTIVE = """
+import os, time, torch, torch.distributed as dist
+store = f"file://{os.getcwd()}/store{os.environ['TORCHELASTIC_RESTART_COUNT']}"
+dist.init_process_group("gloo", store, rank=int(os.environ["RANK"]), world_size=8)
+dist.all_reduce(torch.ones(1))
+os.write(1, b"%d\\n" % os.getpid())
+time.sleep(999)
+"""
+
+TRAINING = """
+import os, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+torch.set_num_threads(1)
+layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4)))
+model = torch.nn.parallel.DistributedDataParallel(layers)
+optimizer, inputs, times = torch.optim.SGD(model.parameters(), 1e-3), torch.randn(64, 512), []
+for _ in range(300):
+    began = time.perf_counter()
+    optimizer.zero_grad(); model(inputs).square().mean().backward(); optimizer.step()
+    times.append(time.perf_counter() - began)
+print(sorted(times)[len(times) // 2] * 1000)
+"""
+
+
+def command(launcher: str, ranks: int, program: list[str], *flags: str) -> list[str]:
+    if launcher == "mpiexec":
+        return ["mpiexec", "-n", str(ranks), *program]
+    if launcher == "shell":  # by its path, since true is also built in
+        return ["sh", "-c", '/usr/bin/"$@" & ' * ranks + "wait", "sh", *program]
+    python = [] if program[0].endswith(".py") else ["--no-python"]
+    return [
+        RANKRUN if launcher == "rankrun" else TORCHRUN,
+        f"--nproc-per-node={ranks}",
+        *flags,
+        *python,
+        *program,
+    ]
+
+
+def compare(
+    title: str, measure: Callable[[str], float], runs: int, launchers: list[str] = LAUNCHERS
+) -> None:
+    """Takes turns, and prints medians. torchrun is run at most five times."""
+    values: dict[str, list[float]] = {launcher: [] for launcher in launchers}
+    for turn in range(runs):
+        for launcher in launchers:
+            if launcher != "torchrun" or turn % max(runs // 5, 1) == 0:
+                values[launcher].append(measure(launcher))
+    cells = (
+        f"{name} {statistics.median(all_):.4g} ({min(all_):.4g} to {max(all_):.4g})"
+        for name, all_ in values.items()
+    )
+    print(f"{title}: {'; '.join(cells)}", flush=True)
+
+
+def milliseconds_for(words: list[str]) -> float:
+    began = time.perf_counter()
+    subprocess.run(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    return (time.perf_counter() - began) * 1000
+
+
+class Job:
+    """Its ranks each print their pid when they are ready."""
+
+    def __init__(self, words: list[str], ranks: int) -> None:
+        self.ranks = ranks
+        self.process = subprocess.Popen(
+            words,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self.pids = self.await_ranks()
+
+    def await_ranks(self) -> list[int]:
+        assert self.process.stdout is not None
+        return [int(self.process.stdout.readline()) for _ in range(self.ranks)]
+
+    def own_pids(self) -> list[int]:
+        """The launcher and all its helpers."""
+        found, unseen = [], [self.process.pid]
+        while unseen:
+            found.append(pid := unseen.pop())
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                unseen += [
+                    child
+                    for child in map(int, children.read_text().split())
+                    if child not in self.pids
+                ]
+        return found
+
+
+@contextmanager
+def running(words: list[str], ranks: int = 8) -> Iterator[Job]:
+    job = Job(words, ranks)
+    with job.process:
+        try:
+            yield job
+        finally:
+            if job.process.poll() is None:
+                os.killpg(job.process.pid, signal.SIGTERM)
+
+
+def pss_mib(pids: list[int]) -> float:
+    texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return sum(int(text.split("Pss:")[1].split()[0]) for text in texts) / 1024
+
+
+def memory_of(launcher: str, ranks: int = 8) -> float:
+    with running(command(launcher, ranks, IDLE_RANK), ranks) as job:
+        time.sleep(0.5)
+        return pss_mib(job.own_pids())
+
+
+def launch() -> None:
+    compare("launch to exit, ms", lambda name: milliseconds_for(command(name, 8, ["true"])), 200)
+
+
+def footprint() -> None:
+    def idle_share(launcher: str) -> float:
+        with running(command(launcher, 8, IDLE_RANK)) as job:
+            time.sleep(2)
+            threads = [
+                path
+                for pid in job.own_pids()
+                for path in Path(f"/proc/{pid}/task").glob("*/schedstat")
+            ]
+            before = sum(int(path.read_text().split()[0]) for path in threads)
+            time.sleep(6)
+            return (sum(int(path.read_text().split()[0]) for path in threads) - before) / 6e7
+
+    compare("launcher's PSS, MiB", memory_of, 1)
+    compare("idle CPU, % of a core", idle_share, 1, LAUNCHERS[:3])
+
+
+def failure() -> None:
+    def until_exit(launcher: str) -> float:
+        with running(command(launcher, 8, IDLE_RANK)) as job:
+            began = time.perf_counter()
+            os.kill(job.pids[3], signal.SIGKILL)
+            job.process.wait()
+            return (time.perf_counter() - began) * 1000
+
+    def until_restart(launcher: str) -> float:
+        with running(command(launcher, 8, IDLE_RANK, "--max-restarts=1")) as job:
+            began = time.perf_counter()
+            os.kill(job.pids[3], signal.SIGKILL)
+            job.await_ranks()
+            return (time.perf_counter() - began) * 1000
+
+    compare("failure to exit, ms", until_exit, 20, LAUNCHERS[:3])
+    compare("failure to next attempt, ms", until_restart, 20, LAUNCHERS[:2])
+
+
+def tee() -> None:
+    def through(launcher: str) -> float:
+        flags = ["--tee=3", "--log-dir=logs"]
+        lines = ["seq", "-f", "step %.0f of the training loop", "250000"]
+        return milliseconds_for(command(launcher, 4, lines, *flags)) - milliseconds_for(
+            command(launcher, 4, ["true"], *flags)
+        )
+
+    compare(
+        "1M lines through --tee, beyond a launch, ms", through, 3, ["rankrun", "torchrun", "shell"]
+    )
+
+
+def scale() -> None:
+    for ranks in (8, 80, 512):
+        took = statistics.median(
+            milliseconds_for(command("rankrun", ranks, ["true"])) for _ in range(5)
+        )
+        print(f"{ranks} ranks: {took:.0f} ms, {memory_of('rankrun', ranks):.1f} MiB", flush=True)
+
+
+def training() -> None:
+    Path("training.py").write_text(TRAINING)
+
+    def step(launcher: str) -> float:
+        return float(
+            subprocess.check_output(
+                command(launcher, 1, ["training.py"]), stderr=subprocess.DEVNULL
+            )
+        )
+
+    compare("training step, ms", step, 5, LAUNCHERS[:2])
+
+
+def warm() -> None:
+    Path("collective.py").write_text(FIRST_COLLECTIVE)
+    memory = {}
+
+    def restart(launcher: str) -> float:
+        for store in Path().glob("store*"):
+            store.unlink()
+        flags = ["--max-restarts=1", *launcher.split()[1:]]
+        with running(command(launcher.split()[0], 8, ["collective.py"], *flags)) as job:
+            memory[launcher] = round(pss_mib(job.own_pids() + job.pids))
+            began = time.perf_counter()
+            os.kill(job.pids[3], signal.SIGKILL)
+            job.await_ranks()
+            return (time.perf_counter() - began) * 1000
+
+    compare(
+        "failure to first collective, ms", restart, 2, ["rankrun --preload=torch", *LAUNCHERS[:2]]
+    )
+    print(f"the whole job's PSS, MiB: {memory}")
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (launch, footprint, failure, tee, scale, training, warm)
+}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ.update(PYTHON_EXEC=sys.executable, TMPDIR=folder, PATH="/usr/bin:/bin")
+        for name in sys.argv[2:] or SECTIONS:
+            SECTIONS[name]()

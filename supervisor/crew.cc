@@ -1,0 +1,274 @@
+#include "supervisor/crew.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/exit_codes.h"
+#include "base/text.h"
+#include "signals/names.h"
+#include "signals/tree.h"
+#include "supervisor/cleanup/survivors.h"
+#include "supervisor/evidence.h"
+#include "supervisor/preflight.h"
+#include "supervisor/shm_advice.h"
+
+namespace rankrun {
+namespace {
+
+constexpr size_t kDescriptorsToCleanUp = 8;
+constexpr Duration kTimeToSignalAll = 200ms;
+constexpr Duration kLongestGpuRelease = 10s;
+
+}  // namespace
+
+Crew::Crew(EventLoop& loop, const JobSpec& spec, const Job& job, Console& console,
+           Handlers handlers)
+    : loop_(loop), spec_(spec), job_(job), console_(console), handlers_(std::move(handlers)) {}
+
+Status Crew::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int64_t open_files) {
+  MemoryPools pools;  // before the janitor moves this process into a cgroup of its own
+  janitor_.emplace(loop_, spec_, scope, console_);
+  RANKRUN_TRY(ReserveDescriptors());
+  RANKRUN_TRY(OpenFileTimer());
+  RANKRUN_ASSIGN(logs_, RankLogs::Create(spec_, console_, janitor_->path()));
+  keepers_.emplace(loop_,
+                   KeeperPool::Options{.ranks = spec_.ranks,
+                                       .folder = janitor_->folder(),
+                                       .tag = janitor_->tag(),
+                                       .cgroups = janitor_->cgroups(),
+                                       .uses_journal = !janitor_->journal_library().empty(),
+                                       .report_path = spec_.report_path.value_or(""),
+                                       .fds_for_ranks = std::move(fds_for_ranks),
+                                       .open_files_for_ranks = open_files},
+                   preloader_, [this](Event event) { OnKeeperEvent(std::move(event)); });
+  if (spec_.preload.empty()) keepers_->ForkKeepers();
+  if (const auto warning = SmallShmWarning(ReadShmSpace())) console_.Say(*warning);
+
+  sampler_.emplace(loop_, spec_, janitor_->journal(), std::move(pools), janitor_->cgroups(),
+                   handlers_.event, handlers_.samples);
+  const auto rank_of = [this](pid_t pid) { return keepers_->RankOf(pid); };
+  gpus_.emplace(
+      loop_, spec_, console_, [this] { return JobPids(); },
+      VramWatch(spec_, console_, rank_of, handlers_.event));
+  return sampler_->Start();
+}
+
+// Ranks may use up the rest, and cleaning up after them must not fail for that.
+Status Crew::ReserveDescriptors() {
+  while (reserve_.size() < kDescriptorsToCleanUp) {
+    Fd spare(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
+    if (!spare) return Fail("cannot open enough files; raise ulimit -n");
+    reserve_.push_back(std::move(spare));
+  }
+  return kOk;
+}
+
+Status Crew::OpenFileTimer() {
+  if (Lookup(spec_.environment, "TORCHELASTIC_ENABLE_FILE_TIMER") != "1") return kOk;
+  const std::string path = LookupNonEmpty(spec_.environment, "TORCHELASTIC_TIMER_FILE")
+                               .value_or(janitor_->PathOf("watchdog_timer"));
+  if (path.empty()) return Fail("the file timer needs a path; set TORCHELASTIC_TIMER_FILE");
+  RANKRUN_ASSIGN(file_timer_, FileTimer::Open(loop_, path, [this](const auto& expiry) {
+                   OnTimerExpired(expiry);
+                 }));
+  return kOk;
+}
+
+void Crew::WarmUp(const std::function<void(const Status&)>& then) {
+  if (spec_.preload.empty()) return then(kOk);
+  const Result<RankCommand> command =
+      MakeRankCommand(spec_, {.is_preloader = true,
+                              .journal_library = janitor_->journal_library(),
+                              .journal = JournalPath(janitor_->path())});
+  command ? preloader_.Start(*command, spec_.preload, janitor_->tag(), then)
+          : then(command.error());
+}
+
+void Crew::Start(const action::StartAttempt& start) {
+  (void)ReserveDescriptors();
+  expired_timers_.clear();
+  was_warned_ = false;
+  start.is_preflight ? preflight_overdue_.SetAfter(spec_.preflight_timeout)
+                     : preflight_overdue_.Cancel();
+  sampler_->BeginAttempt();
+  gpus_->BeginAttempt();
+  if (file_timer_) file_timer_->ForgetTimers();
+
+  const int round = job_.state().round;
+  logs_->BeginAttempt(start.is_preflight ? fmt::format("preflight_{}", round)
+                                         : fmt::format("attempt_{}", start.number),
+                      start.seat.first_rank);
+  for (int rank = 0; rank < spec_.ranks; ++rank) {
+    if (round > 1) unlink(janitor_->TracebackFile(rank).c_str());
+    Result<PerStream<Fd>> streams = logs_->OpenStreams(rank);
+    const Result<RankCommand> command = MakeRankCommand(spec_, SettingFor(rank, start));
+    if (!streams) {
+      keepers_->FailToStart({rank, kExitLauncherFailed, streams.error().message});
+    } else if (!command) {
+      keepers_->FailToStart(
+          {rank, ExitCodeForUnrunnable(command.error()), command.error().message});
+    } else {
+      keepers_->StartRank(rank, *command, std::move(*streams), !start.is_preflight);
+    }
+  }
+  logs_->StartTee();
+}
+
+RankSetting Crew::SettingFor(int rank, const action::StartAttempt& start) const {
+  return {
+      .local_rank = rank,
+      .seat = start.seat,
+      .attempt = start.number,
+      .restarts = start.restarts,
+      .max_restarts = start.max_restarts,
+      .is_preflight = start.is_preflight,
+      .store_address = spec_.store.host.empty() ? start.master_address : spec_.store.host,
+      .store_port = std::to_string(spec_.store.port != 0 ? spec_.store.port : start.master_port),
+      .error_file = logs_->ErrorFile(rank),
+      .timer_file = file_timer_ ? file_timer_->path() : "",
+      .heartbeat_file = janitor_->HeartbeatFile(rank),
+      .hook_folder = janitor_->hook_folder(),
+      .traceback_file = janitor_->TracebackFile(rank),
+      .journal_library = janitor_->journal_library(),
+      .journal = JournalPath(janitor_->path())};
+}
+
+void Crew::Signal(const action::Signal& signal) {
+  keepers_->Order(signal.rank,
+                  signal.recipients == Recipients::kTree     ? KeeperMessage::kSignalTree
+                  : signal.recipients == Recipients::kLeader ? KeeperMessage::kSignalLeader
+                                                             : KeeperMessage::kNotify,
+                  Json::Object{{"signal", signal.signal}});
+}
+
+// Slurm may be sending it to every process. A second copy could kill a rank that has already saved
+// and is on its way out, so the keepers first get time to see theirs.
+void Crew::PassOnNotice(int signal) {
+  was_warned_ = true;
+  if (!Lookup(spec_.environment, "SLURM_JOB_ID"))
+    return keepers_->OrderAll(KeeperMessage::kNotify, Json::Object{{"signal", signal}});
+  const auto pass_on = [this, signal] {
+    keepers_->OrderAll(KeeperMessage::kNotify,
+                       Json::Object{{"signal", signal}, {"unless_sent_to_all", true}});
+  };
+  notices_.try_emplace(signal, loop_, pass_on).first->second.SetAfter(kTimeToSignalAll);
+}
+
+void Crew::Pause() { keepers_->OrderAll(KeeperMessage::kPause); }
+
+void Crew::Resume(Duration paused) {
+  keepers_->OrderAll(KeeperMessage::kResume);
+  if (file_timer_) file_timer_->Postpone(paused);
+}
+
+void Crew::Hurry() {
+  if (gpus_) gpus_->Hurry(kOutputGrace);
+}
+
+std::set<pid_t> Crew::JobPids() const {
+  std::set<pid_t> pids = sampler_->RecentPids();
+  for (int rank = 0; rank < spec_.ranks; ++rank) {
+    for (const Process& process : keepers_->ProcessesOf(rank)) pids.insert(process.id.pid);
+  }
+  return pids;
+}
+
+void Crew::OnKeeperEvent(Event event) {
+  if (const auto* started = std::get_if<event::RankStarted>(&event)) {
+    sampler_->Follow(started->rank, keepers_->KeeperOf(started->rank), started->pid);
+  }
+  auto* exited = std::get_if<event::RankExited>(&event);
+  if (exited != nullptr && !exited->status.ok()) {
+    handlers_.poll_signals();  // a stop that was sent to the whole job is the cause, not this rank
+    const int rank = exited->rank;
+    GatherEvidence(
+        {janitor_->TracebackFile(rank), logs_->ErrorFile(rank), logs_->HiddenStderr(rank)},
+        job_.attempt()->ranks()[rank].pid, *exited);
+    ExplainBusError(sampler_->TightestShm(), *exited);
+    if (expired_timers_.contains(rank))
+      exited->evidence.details.push_back({"why", expired_timers_[rank]});
+    sampler_->ExplainOomKill(*exited);
+  }
+  handlers_.event(std::move(event));
+}
+
+void Crew::OnTimerExpired(const FileTimer::Expiry& expiry) {
+  for (int rank = 0; rank < spec_.ranks; ++rank) {
+    for (const Process& process : keepers_->ProcessesOf(rank)) {
+      if (process.id.pid != expiry.pid) continue;
+      expired_timers_[rank] =
+          fmt::format("the watchdog timer {} of pid {} expired, so it was sent {}",
+                      Quoted(expiry.scope), expiry.pid, SignalName(expiry.signal));
+      keepers_->Order(rank, KeeperMessage::kSignalMember,
+                      Json::Object{{"pid", expiry.pid}, {"signal", expiry.signal}});
+    }
+  }
+}
+
+void Crew::OnPreflightOverdue() {
+  std::vector<std::pair<int, std::string>> notes;
+  for (int rank = 0; rank < spec_.ranks; ++rank) {
+    if (job_.attempt()->ranks()[rank].running())
+      notes.emplace_back(rank, ReadErrorText(logs_->ErrorFile(rank)));
+  }
+  if (!notes.empty()) handlers_.event(BlameForSlowPreflight(notes, spec_.preflight_timeout));
+}
+
+void Crew::CleanUp(std::function<void(Cleanup, event::CleanupFinished)> then) {
+  reserve_.clear();
+  on_cleaned_ = std::move(then);
+  EndedProcesses ended = keepers_->TakeEnded();
+  cleanup_ = {.processes = ended.count};
+  if (job_.attempt()->ended_stragglers()) cleanup_.stragglers = std::move(ended.names);
+  for (int rank = 0; rank < spec_.ranks; ++rank) {
+    for (const Process& process : keepers_->ProcessesOf(rank)) {
+      cleanup_.survivors.push_back(
+          fmt::format("rank {}: {}", job_.seat().first_rank + rank, DescribeSurvivor(process)));
+    }
+  }
+  logs_->EndAttempt();
+  janitor_->Sweep([this](SweepResult swept) {
+    cleanup_.ipc = std::move(swept);
+    AwaitGpuRelease();
+  });
+}
+
+void Crew::AwaitGpuRelease() {
+  const Duration patience = std::min(
+      spec_.rules.kill_timeout, handlers_.told_to_stop_at() ? kOutputGrace : kLongestGpuRelease);
+  gpus_->AwaitRelease(patience, job_.expects_restart(), [this](std::vector<std::string> held) {
+    cleanup_.survivors.insert(cleanup_.survivors.end(), held.begin(), held.end());
+    if (handlers_.told_to_stop_at()) console_.Hurry(kOutputGrace);
+    awaiter_.Await(
+        [this, began = Clock::now()] {
+          const std::optional<Instant> told_at = handlers_.told_to_stop_at();
+          return logs_->flushed() ||
+                 (told_at && Clock::now() > std::max(began, *told_at) + 2 * kOutputGrace);
+        },
+        [this] { FinishCleanup(); });
+  });
+}
+
+void Crew::FinishCleanup() {
+  std::string obstacle = cleanup_.survivors.empty() ? "" : "its GPU memory was not released";
+  if (!std::ranges::all_of(job_.attempt()->ranks(), &RankHistory::tree_empty)) {
+    obstacle = "processes of this attempt are still alive";
+    janitor_->KeepRecord();
+  }
+  std::exchange(on_cleaned_, {})(std::move(cleanup_), {obstacle, gpus_->xids()});
+}
+
+void Crew::Close() {
+  reserve_.clear();
+  keepers_->Dismiss();
+  preloader_.Stop();
+  if (!spec_.preload.empty()) {  // what the imports made has outlived every attempt
+    KillTree([this] { return keepers_->AdoptedRoots(); });
+    janitor_->SweepNow();
+  }
+  janitor_->Close();
+}
+
+}  // namespace rankrun

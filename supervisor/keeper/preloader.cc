@@ -1,0 +1,107 @@
+#include "supervisor/keeper/preloader.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <thread>
+
+#include "base/text.h"
+#include "host/installation.h"
+#include "host/spawn.h"
+#include "signals/reaper.h"
+#include "signals/tree.h"
+
+namespace rankrun {
+namespace {
+
+// The loop waits for a fork, which takes milliseconds.
+constexpr int kForkPatienceMs = 2000;
+
+}  // namespace
+
+void Preloader::Start(const RankCommand& command, const std::vector<std::string>& modules,
+                      std::optional<ProcessTag> tag, std::function<void(const Status&)> then) {
+  if (const Status spawned = Spawn(command, modules, tag); !spawned) {
+    GoCold(spawned.error().message);
+    return then(kOk);
+  }
+  ready_.emplace(loop_, channel_->fd(), [this, then = std::move(then)] {
+    const std::string answer = Hear();
+    const std::string reason = Printable(answer.substr(answer.find(' ') + 1));
+    ready_.reset();
+    if (answer.starts_with("missing "))
+      return then(Fail("--preload: {}; check its name, and which Python is used", reason));
+    if (answer == "ready") {
+      ClearProcessTag(id_.pid);  // keepers must not inherit it, as they kill all that has it
+    } else {
+      GoCold(answer.empty() ? "its Python died while importing" : reason);
+    }
+    then(kOk);
+  });
+}
+
+Status Preloader::Spawn(const RankCommand& command, const std::vector<std::string>& modules,
+                        std::optional<ProcessTag> tag) {
+  const std::optional<std::string> script = FindSupportFile("warm_start.py");
+  if (!script) return Fail("lib/rankrun is missing beside rankrun");
+  RANKRUN_ASSIGN(own_program_, Open("/proc/self/exe", O_PATH));
+  RANKRUN_ASSIGN(auto sockets, MakeSocketPair(SOCK_SEQPACKET));
+  Environment environment = command.environment;
+  environment["RANKRUN_PRELOADER"] =
+      fmt::format("{} {} {}", sockets.second.get(), SYS_clone, Join(modules, ","));
+  SpawnRequest request{.program = command.program,
+                       .argv = command.argv,
+                       .environment = ToEntries(environment),
+                       .passed_fds = {sockets.second.get()},
+                       .dies_with_parent = true,
+                       .prepare = [tag] {
+                         BecomeSubreaper();
+                         if (tag) BorrowProcessTag(*tag);
+                       }};
+  request.argv.insert(request.argv.begin() + 2, *script);  // after `python -u`
+  RANKRUN_ASSIGN(const pid_t pid, rankrun::Spawn(request));
+  id_ = ReadProcess(pid).value_or(Process()).id;
+  channel_.emplace(std::move(sockets.first));
+  return kOk;
+}
+
+std::string Preloader::Hear() {
+  char text[4 * kKiB];
+  pollfd answer{.fd = channel_->fd(), .events = POLLIN};
+  poll(&answer, 1, kForkPatienceMs);
+  return {text, static_cast<size_t>(
+                    std::max<ssize_t>(recv(channel_->fd(), text, sizeof text, MSG_DONTWAIT), 0))};
+}
+
+std::optional<pid_t> Preloader::ForkKeeper(int socket_fd) {
+  const bool asked =
+      static_cast<bool>(channel_->Send(KeeperMessage::kStart, {}, {socket_fd, own_program_.get()}));
+  const pid_t keeper = asked ? ToNumber<pid_t>(Hear()).value_or(0) : 0;
+  if (keeper > 0) return keeper;
+  GoCold("its Python has died, or cannot fork");
+  return std::nullopt;
+}
+
+void Preloader::GoCold(const std::string& why) {
+  console_.Say(fmt::format("--preload: {}, so ranks start cold", why));
+  Stop();
+}
+
+void Preloader::Stop() {
+  const std::optional<Process> python = id_.pid != 0 ? ReadProcess(id_.pid) : std::nullopt;
+  if (python && python->id == id_) {
+    KillTree([&] { return std::vector{*python}; });
+    const Instant give_up_at = Clock::now() + 2s;
+    while (waitpid(id_.pid, nullptr, WNOHANG) == 0 && Clock::now() < give_up_at)
+      std::this_thread::sleep_for(200us);
+  }
+  id_ = {};
+  // Only now: it would exit at the sight, and its children would be out of reach.
+  ready_.reset();
+  channel_.reset();
+}
+
+}  // namespace rankrun

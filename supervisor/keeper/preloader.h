@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/console.h"
+#include "base/event_loop.h"
+#include "host/process.h"
+#include "host/process_tag.h"
+#include "supervisor/keeper/channel.h"
+#include "supervisor/rank_command.h"
+
+namespace rankrun {
+
+// The launcher's side of python/warm_start.py, which has imported the modules of --preload.
+class Preloader {
+ public:
+  Preloader(EventLoop& loop, Console& console) : loop_(loop), console_(console) {}
+  ~Preloader() { Stop(); }
+
+  // `command` is a rank's, without its own variables. `then` hears when ranks can start, warm or
+  // not; an error is a module that does not exist.
+  void Start(const RankCommand& command, const std::vector<std::string>& modules,
+             std::optional<ProcessTag> tag, std::function<void(const Status&)> then);
+  // A new keeper on this socket, which has a rank waiting for its command. Nothing if that has
+  // failed, and ranks start cold from now on.
+  std::optional<pid_t> ForkKeeper(int socket_fd);
+  void Stop();
+  bool is_warm() const { return channel_.has_value(); }
+  pid_t pid() const { return id_.pid; }
+
+ private:
+  Status Spawn(const RankCommand& command, const std::vector<std::string>& modules,
+               std::optional<ProcessTag> tag);
+  std::string Hear();
+  void GoCold(const std::string& why);
+
+  EventLoop& loop_;
+  Console& console_;
+  ProcessId id_;
+  Fd own_program_;
+  std::optional<Channel> channel_;
+  std::optional<Watch> ready_;
+};
+
+}  // namespace rankrun

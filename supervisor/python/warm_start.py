@@ -1,0 +1,215 @@
+"""Imports modules once, and forks ranks from that image. Its arguments are those of `python -u`.
+
+For each rank it makes two processes. One becomes the rank's keeper, a child of the launcher like
+any other. The other is that keeper's child, and waits at a gate for its command, variables and
+streams. So a warm rank is contained exactly as a cold one is.
+"""
+
+import array
+import ctypes
+import importlib
+import os
+import runpy
+import signal
+import socket
+import sys
+import types
+from typing import NoReturn
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_CLONE_PARENT = 0x8000
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.PyDLL(None)
+
+
+def _receive(channel: socket.socket) -> "list[int]":
+    """Returns the descriptors of one message; none if the other end has closed."""
+    fds = array.array("i")
+    _, extras, _, _ = channel.recvmsg(64, socket.CMSG_SPACE(8 * fds.itemsize))
+    for _, _, data in extras:
+        fds.frombytes(data)
+    return list(fds)
+
+
+def _why_not_forkable() -> str:
+    # Pools that can be forked, such as OpenBLAS's, end their threads when it happens.
+    pid = os.fork()
+    if pid == 0:
+        os._exit(0)
+    os.waitpid(pid, 0)
+    if len(os.listdir("/proc/self/task")) > 1:
+        return "started threads"
+    for fd in os.listdir("/proc/self/fd"):
+        if os.path.realpath(f"/proc/self/fd/{fd}").startswith(
+            ("/dev/nvidia", "/dev/kfd", "/dev/dxg")
+        ):
+            return "initialised CUDA"
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return ""
+    return "started a process"
+
+
+def _import_all(names: "list[str]") -> str:
+    for name in names:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            is_missing = isinstance(error, ImportError) and f"{name}.".startswith(f"{error.name}.")
+            verdict = "missing" if is_missing else "cold"
+            return f"{verdict} importing {name} failed ({type(error).__name__}: {error})"
+        reason = _why_not_forkable()
+        if reason:
+            return f"cold importing {name} {reason}"
+    return "ready"
+
+
+def _fork_rank(clone_call: int, keeper_fds: "list[int]") -> "int | socket.socket":
+    """Returns the keeper's pid or, in the new rank, its gate."""
+    keeper: int = _libc.syscall(
+        *map(ctypes.c_long, (clone_call, _CLONE_PARENT | signal.SIGCHLD, 0, 0, 0, 0))
+    )
+    if keeper != 0:
+        return keeper
+    try:
+        os.setsid()
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        gate, other_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        rank = os.fork()
+        if rank == 0:
+            other_end.close()
+            return gate
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        channel, program = keeper_fds
+        for fd in (channel, other_end.fileno()):
+            os.set_inheritable(fd, True)
+        os.set_inheritable(program, False)
+        os.execve(program, ["rr-keeper", str(channel), str(rank), str(other_end.fileno())], {})
+    except BaseException:
+        os._exit(1)
+
+
+def _serve(channel: socket.socket, clone_call: int) -> socket.socket:
+    """Returns only in a new rank."""
+    while True:
+        fds = _receive(channel)
+        if not fds:
+            os._exit(0)
+        made = _fork_rank(clone_call, fds)
+        for fd in fds:
+            os.close(fd)
+        if not isinstance(made, int):
+            return made
+        channel.send(str(made).encode())
+
+
+def _pass_gate(gate: socket.socket) -> "list[str]":
+    """Takes on the rank's variables and streams, and returns its Python's arguments."""
+    os.setsid()
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    with gate:
+        fds = _receive(gate)
+    if len(fds) != 3:
+        os._exit(1)
+    for target in (1, 2):
+        os.dup2(fds[target], target)
+        os.close(fds[target])
+    with open(fds[0], "rb") as file:
+        words = [os.fsdecode(word) for word in file.read().split(b"\0")]
+    lists = []
+    for _ in ("program", "argv", "environment"):
+        count = int(words[0])
+        lists.append(words[1 : count + 1])
+        del words[: count + 1]
+    for name, _, value in (entry.partition("=") for entry in lists[2]):
+        if name and _ENVIRONMENT_AT_START.get(name) != value:
+            os.environ[name] = value
+    return lists[1][2:]
+
+
+def _become_own_process() -> None:
+    """Redoes what a fresh Python would have done differently from its siblings."""
+    reread_journal_setting = getattr(_libc, "rankrun_reread_setting", None)
+    if reread_journal_setting is not None:
+        reread_journal_setting()
+    # The random module reseeds itself after a fork.
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
+    if "RANKRUN_TRACEBACK_FILE" in os.environ:
+        hook = types.ModuleType("rankrun_hook")
+        hook.__file__ = os.environ["PYTHONPATH"].split(":")[0] + "/sitecustomize.py"
+        _execute(hook.__file__, hook)
+        hook.start(hides_another=False)
+
+
+def _execute(path: str, module: types.ModuleType) -> None:
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    exec(code, module.__dict__)
+
+
+def _run_as_main(arguments: "list[str]") -> None:
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__dict__["__builtins__"] = sys.modules["builtins"]
+    if arguments[0] == "-m":
+        sys.argv = ["-m", *arguments[2:]]
+        runpy._run_module_as_main(arguments[1])  # type: ignore[attr-defined]
+    elif arguments[0] == "-c":
+        sys.argv = ["-c", *arguments[2:]]
+        exec(arguments[1], main.__dict__)
+    else:
+        sys.argv = arguments
+        sys.path[0] = _search_folder(arguments)
+        main.__file__ = os.path.abspath(arguments[0])
+        _execute(main.__file__, main)
+
+
+def _search_folder(arguments: "list[str]") -> str:
+    if arguments[0] in ("-m", "-c"):
+        return os.getcwd() if arguments[0] == "-m" else ""
+    return os.path.dirname(os.path.realpath(arguments[0]))
+
+
+def _end_with(error: BaseException) -> NoReturn:
+    """As Python does, but without this file's frames."""
+    trace = error.__traceback__
+    while trace is not None and trace.tb_frame.f_globals is globals():
+        trace = trace.tb_next
+    sys.last_value = error = error.with_traceback(trace)
+    sys.excepthook(type(error), error, trace)
+    sys.excepthook = lambda *_: None
+    raise error
+
+
+def _main() -> None:
+    fd, clone_call, names = os.environ.pop("RANKRUN_PRELOADER").split(" ")
+    del _ENVIRONMENT_AT_START["RANKRUN_PRELOADER"]
+    if sys.path[0] == _HERE:
+        del sys.path[0]
+    sys.argv = sys.argv[1:]
+    sys.path.insert(0, _search_folder(sys.argv))
+    with socket.socket(fileno=int(fd)) as channel:
+        channel.set_inheritable(False)
+        channel.send(_import_all(names.split(",")).encode(errors="replace")[:2000])
+        gate = _serve(channel, int(clone_call))
+    arguments = _pass_gate(gate)
+    _become_own_process()
+    try:
+        _run_as_main(arguments)
+    except SystemExit:
+        raise
+    except BaseException as error:
+        failure = error
+    else:
+        return
+    _end_with(failure)
+
+
+# What a module has changed since stays changed, as it would in a cold rank.
+_ENVIRONMENT_AT_START = dict(os.environ)
+_THIS_MODULE = sys.modules[__name__]  # which the script is about to replace there
+_main()

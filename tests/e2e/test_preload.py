@@ -1,0 +1,170 @@
+"""--preload: a warm rank is as much its own process as a cold one."""
+
+import json
+import os
+import signal
+
+import pytest
+from harness import (
+    EXAMPLES,
+    WORK,
+    fake_device_files,
+    leftovers,
+    lines_of,
+    parent_of,
+    report,
+    run,
+    script,
+    start,
+    survivors,
+    until,
+)
+
+DESCRIBE = """
+    import json, random, resource, slow
+    names = sorted(name for name in os.environ if "FILE" not in name and "JOURNAL" not in name)
+    mark(sys.argv[1], json.dumps({
+        "same": [RANK, __name__, __file__, sys.argv, sys.path, __spec__ and __spec__.name, names,
+                 os.environ["WORLD_SIZE"], os.getsid(0) == os.getpid(),
+                 resource.getrlimit(resource.RLIMIT_NOFILE), len(os.listdir("/proc/self/fd")),
+                 list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
+                 sys.modules["__main__"].__dict__ is globals()],
+        "own": [random.random(), os.getppid()]}))
+    print("out", RANK); print("err", RANK, file=sys.stderr)
+"""
+
+
+def module(source=""):
+    (WORK / "slow.py").write_text(
+        f"import os, random\nwith open('imports', 'a') as f: f.write('x')\n{source}\n"
+    )
+    return "--preload=slow"
+
+
+@pytest.mark.parametrize("how", [["job.py"], ["-m", "job"], ["--run-path", "job.py"]])
+def test_a_warm_rank_sees_what_a_cold_one_does(how):
+    script(DESCRIBE, "job.py")
+    runs = []
+    for flags in ([], [module()]):
+        module()
+        job = run("--nproc=2", "--tee=3", *flags, *how, "seen", "${local_rank}")
+        rows = sorted(map(json.loads, lines_of("seen")), key=lambda row: row["same"][0])
+        runs.append(
+            (
+                [row["same"] for row in rows],
+                sorted(job.out.splitlines()),
+                sorted(job.err.splitlines()),
+            )
+        )
+        assert all(a != b for a, b in zip(rows[0]["own"], rows[1]["own"], strict=True))
+        os.unlink("seen")
+    assert runs[0] == runs[1] and lines_of("imports") == ["xxx"]
+
+
+def test_failures_budgets_and_cleanup_are_each_ranks_own():
+    job = script("""
+        import _posixshmem
+        os.posix_fallocate(_posixshmem.shm_open(f"/leak{RANK}", os.O_CREAT | os.O_RDWR), 0, MIB)
+        daemon()
+        if RANK == 1 and ATTEMPT == 0:
+            raise ValueError("a bad batch")
+        if RANK == 1:
+            os.posix_fallocate(_posixshmem.shm_open("/big", os.O_CREAT | os.O_RDWR), 0, 200 * MIB)
+        idle()
+    """)
+    err = run(
+        module(),
+        "--nproc=2",
+        "--max-restarts=1",
+        "--max-rss=100M",
+        "--report=report.json",
+        job,
+        expect=137,
+    ).err
+    assert err.count("ValueError: a bad batch") >= 2 and "warm_start" not in err
+    assert [(one["cause"]["kind"], one["cause"]["rank"]) for one in report()["history"]] == [
+        ("exit", 1),
+        ("rss_budget", 1),
+    ]
+    assert lines_of("imports") == ["x"] and not survivors() and not leftovers()
+
+
+@pytest.mark.parametrize("victim", ["launcher", "keeper", "image"])
+def test_nothing_outlives_a_kill(victim):
+    flags = [module("open('image', 'w').write(str(os.getpid()))"), "--nproc=2", "--max-restarts=1"]
+    job = start(*flags, script("if ATTEMPT == 0: family(); idle()"))
+    rank, _ = job.marked("ready.0", "ready.1")
+    os.kill(
+        {"launcher": job.pid, "keeper": parent_of(rank), "image": int(lines_of("image")[0])}[
+            victim
+        ],
+        signal.SIGKILL,
+    )
+    if victim == "image":
+        os.kill(rank, signal.SIGKILL)
+    assert job.code == (-9 if victim == "launcher" else 0)
+    assert ("so ranks start cold" in job.err) == (victim == "image")
+    until(lambda: not survivors())
+
+
+@pytest.mark.parametrize(
+    "source, reason",
+    [
+        (
+            "import _thread, time; _thread.start_new_thread(time.sleep, (99,))",
+            "started threads",
+        ),
+        (
+            "import subprocess; os.environ.get('RANK') or subprocess.Popen(['sleep', '99'])",
+            "started a process",
+        ),
+        ("held = open('/dev/nvidia0')", "initialised CUDA"),
+        ("os.environ['RANK']", "failed (KeyError"),
+    ],
+)
+def test_a_module_that_cannot_be_forked_means_a_cold_start(source, reason):
+    fake_device_files()
+    err = run(module(source), "--nproc=2", script("import slow")).err
+    assert f"importing slow {reason}" in err and "so ranks start cold" in err
+    assert lines_of("imports") == ["xxx"] and not survivors()
+
+
+def test_what_an_import_starts_before_it_crashes_is_ended():
+    crashes = "if 'RANK' not in os.environ: os.system('sleep 999 &'); os.abort()"
+    assert "died while importing" in run(module(crashes), script("import slow")).err
+    until(lambda: not survivors())
+
+
+def test_a_missing_module_is_refused_and_a_slow_one_can_be_interrupted():
+    assert "No module named 'troch'" in run("--preload=troch", script("ready()"), expect=125).err
+    assert "--preload runs a Python" in run("--preload=os", "--no-python", "true", expect=2).err
+    job = start(module("import time; time.sleep(999)"), script("ready()"))
+    job.until(lambda: lines_of("imports"))
+    job.signal(signal.SIGINT)
+    assert job.code == 130 and not lines_of("ready.0") and not survivors()
+
+
+def test_torch_trains_restarts_and_spawns_loaders():
+    flags = ["--preload=torch", "--nproc=2", "--max-restarts=1"]
+    job = run(
+        *flags,
+        EXAMPLES / "ddp_train.py",
+        "--checkpoint=model.pt",
+        "--epochs=3",
+        "--crash-in-epoch=1",
+    )
+    assert "resuming at epoch 1" in job.out and "cold" not in job.err and "  left " not in job.err
+    spawns = script("""
+        import numpy, torch
+        class Squares:
+            def __len__(self): return 4
+            def __getitem__(self, index): return index * index
+        if __name__ == "__main__":
+            how = {"num_workers": 1, "multiprocessing_context": "spawn"} if RANK else {}
+            total = next(iter(torch.utils.data.DataLoader(Squares(), 4, **how))).sum()
+            mark("seen", f"{total} {torch.rand(1).item()} {numpy.random.rand()}")
+    """)
+    assert "rankrun:" not in run("--preload=torch,numpy.random", "--nproc=2", spawns).err
+    first, second = map(str.split, lines_of("seen"))
+    assert first[0] == second[0] == "14" and first[1] != second[1] and first[2] != second[2]
+    assert not leftovers() and not survivors()

@@ -1,0 +1,125 @@
+#include "tests/fuzz/parsers.h"
+
+#include "base/files.h"
+#include "base/http.h"
+#include "base/text.h"
+#include "host/ipc/journal.h"
+#include "host/process.h"
+#include "host/process_memory.h"
+#include "host/run_record.h"
+#include "launcher/inspect/report_page.h"
+#include "launcher/job_file/job_file.h"
+#include "launcher/slurm/node_list.h"
+#include "rendezvous/builtin/frames.h"
+#include "rendezvous/store.h"
+#include "supervisor/nodes/plan_json.h"
+#include "supervisor/policy/coordinator.h"
+#include "supervisor/policy/job.h"
+#include "supervisor/policy/stacks.h"
+#include "tests/unit/scratch.h"
+
+namespace rankrun {
+namespace {
+
+using Text = std::string_view;
+
+// Returns the folder.
+std::string Written(const std::string& name, Text content) {
+  static const Scratch kScratch;
+  (void)WriteFileAtomically(kScratch.path() + "/" + name, content);
+  return kScratch.path();
+}
+
+void StoreProtocol(Text bytes) {
+  Store store([](Store::Client, Text) {}, kMiB);
+  StoreDialect dialect = StoreDialect::kUnknown;
+  for (Store::Client client = 0;; ++client) {
+    const ParsedRequest parsed = ParseStoreRequest(bytes, dialect);
+    if (!parsed.request || !store.Handle(client % 3, *parsed.request)) return;
+    bytes.remove_prefix(parsed.length);
+  }
+}
+
+void Frames(Text bytes) {
+  FrameCodec codec;
+  for (const Text part : {bytes.substr(0, bytes.size() / 2), bytes.substr(bytes.size() / 2)}) {
+    codec.Feed(part);
+    for (auto frame = codec.Next(); frame && *frame;) frame = codec.Next();
+  }
+}
+
+// Each line is what a peer might say, to the coordinator and to a node.
+void StatesAndPlans(Text bytes) {
+  const Quorum quorum{.min = 1, .max = 2, .last_call = 1s};
+  Instant now;
+  Coordinator coordinator({.max_restarts = 1}, quorum, now);
+  Job job({}, quorum, {});
+  for (const Text line : Split(bytes, '\n')) {
+    if (line.empty()) continue;
+    const Json json = Json::Parse(line.substr(1)).value_or({});
+    const NodeId id = std::to_string(line[0] % 3);
+    NodeState state{.info = {.max_nodes = 2}};
+    Decode(json, state);
+    json.is_null() ? coordinator.Lose(id, "", now, now) : coordinator.Hear(id, state, now);
+    coordinator.Decide(now += 600ms);
+    job.Step(event::WordArrived{Decoded<Plan>(json), Decoded<Standing>(json)}, now);
+  }
+}
+
+void Arguments(Text bytes) {
+  const std::vector<Text> words = Split(bytes, '\n');
+  const Result<CommandLine> line = ParseCommandLine({words.begin(), words.end()});
+  Settings settings;
+  if (line && line->Find("config") == nullptr) (void)ApplySettings(*line, {}, settings);
+}
+
+void SlurmLists(Text bytes) {
+  (void)ExpandNodeList(bytes);
+  (void)ExpandCounts(bytes);
+}
+
+void ProcFiles(Text bytes) {
+  (void)ParseStat(bytes);
+  (void)ParseSmaps(bytes);
+  (void)FindAmount(bytes, "Pss:");
+}
+
+void JournalFile(Text bytes) { Journal(JournalPath(Written("journal", bytes))).CatchUp(); }
+
+void RunRecordFile(Text bytes) { (void)ReadRunRecord(Written("run.json", bytes)); }
+
+void JobFiles(Text bytes) {
+  (void)LoadJobFile(Written("job.yaml", bytes) + "/job.yaml", Mode::kRun);
+}
+
+void HistoryFiles(Text bytes) {
+  Written(kEventsFile, R"({"event":"run_started","time":1})"
+                       "\n" +
+                           std::string(bytes));
+  if (const auto run = LoadRecordedRun({Written(kMemoryFile, bytes)})) FormatReportPage(*run);
+}
+
+void HttpAndStacks(Text bytes) {
+  (void)ParseHttpRequest(bytes);
+  (void)HttpResponseReader().Add(bytes);
+  FromBase64(bytes);
+  FormatStackGroups({{.frames = ParseFaulthandlerDump(bytes)}});
+}
+
+constexpr void (*kParsers[])(Text) = {StoreProtocol, Frames,       StatesAndPlans, Arguments,
+                                      SlurmLists,    ProcFiles,    JournalFile,    RunRecordFile,
+                                      JobFiles,      HistoryFiles, HttpAndStacks};
+
+}  // namespace
+
+void FeedParser(std::string_view bytes) {
+  if (!bytes.empty())
+    kParsers[static_cast<uint8_t>(bytes[0] - 'a') % std::size(kParsers)](bytes.substr(1));
+}
+
+}  // namespace rankrun
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  rankrun::FeedParser({reinterpret_cast<const char*>(data), size});
+  return 0;
+}

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace rankrun {
+
+// Gives the bytes to the parser that the first of them chooses. It must neither crash nor hang.
+void FeedParser(std::string_view bytes);
+
+}  // namespace rankrun
