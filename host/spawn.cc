@@ -188,7 +188,7 @@ Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::func
   sigprocmask(SIG_SETMASK, &all, &before);
   const pid_t pid = fork();
   if (pid != 0) {
-    const Result<pid_t> result = pid > 0 ? Result<pid_t>(pid) : FailWithErrno("cannot fork");
+    Result<pid_t> result = pid > 0 ? Result<pid_t>(pid) : FailWithErrno("cannot fork");
     sigprocmask(SIG_SETMASK, &before, nullptr);
     return result;
   }

@@ -181,7 +181,7 @@ Status ResolveNodes(const Settings& settings, JobSpec& spec) {
   spec.run_id = settings.rendezvous_id;
   const bool none_can_join = backend == Backend::kC10d && endpoint && endpoint->port == 0;
   if (settings.nodes.max > 1 && !(none_can_join && settings.nodes.min == 1)) {
-    RANKRUN_TRY(token);
+    if (!token) return token.error();
     return ResolveMeeting(settings, endpoint, spec);
   }
   if (backend != Backend::kStatic) return kOk;

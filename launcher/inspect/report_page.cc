@@ -132,10 +132,11 @@ std::string GrowthFinding(const RecordedRun& run) {
         });
         const auto count = end - std::exchange(first, end);
         if (count < 9) continue;
-        // The very last samples may be of its exit.
         const auto& early = *(end - count * 2 / 3);
         const auto& middle = *(end - count / 3 - 1);
-        const auto& late = *(end - 3);
+        // The last samples may be of its exit.
+        const auto& late = *std::ranges::max_element(
+            end - count / 3, end, {}, [&](const auto& sample) { return sample.point.*part.bytes; });
         const Bytes noticeable = std::max(
             8 * kMiB, (part.bytes == &MemoryPoint::vram ? late.point.vram : late.point.ram()) / 40);
         if (middle.point.*part.bytes - early.point.*part.bytes < noticeable ||

@@ -42,7 +42,8 @@ EtcdCall::EtcdCall(EventLoop& loop, EtcdServer& server, const std::string& metho
   dialer_.Resolve(server.host, server.port, [this, connected](const Dialer::Lookup& found) {
     if (!found) return Fail(found.error());
     std::vector<Address> members = *found;
-    std::ranges::rotate(members, members.begin() + server_.failures % std::ssize(members));
+    std::rotate(members.begin(), members.begin() + server_.failures % std::ssize(members),
+                members.end());
     dialer_.Connect(members, connected);
   });
 }

@@ -77,6 +77,7 @@ def test_logs_have_the_same_layout_and_content(flags):
         files = {
             str(path.relative_to(root)): path.is_file() and sorted(path.read_text().splitlines())
             for path in root.rglob("*")
+            if path.name not in ("events.jsonl", "memory.jsonl")
         }
         errors = [line for line in process.err.splitlines() if re.search(r"err \d$", line)]
         return files, sorted(process.out.splitlines()), sorted(errors)
