@@ -1,5 +1,6 @@
 add_library(rankrun_base STATIC
-  console.cc event_loop.cc fd.cc files.cc format.cc http.cc json.cc random.cc sha256.cc text.cc units.cc)
+  console.cc event_loop.cc fd.cc files.cc format.cc http.cc json.cc random.cc sha256.cc text.cc
+  thread.cc units.cc)
 target_include_directories(rankrun_base PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(rankrun_base PUBLIC BOOST_ALL_NO_LIB)
 target_include_directories(rankrun_base SYSTEM PUBLIC

@@ -4,10 +4,9 @@
 #include <future>
 #include <memory>
 #include <optional>
-#include <system_error>
-#include <thread>
 
 #include "base/awaiter.h"
+#include "base/thread.h"
 
 namespace rankrun {
 
@@ -19,11 +18,7 @@ void InBackground(Awaiter& awaiter, Duration patience, std::function<T()> work,
   const auto promise = std::make_shared<std::promise<T>>();
   const std::shared_future<T> result = promise->get_future();
   const auto task = [promise, work = std::move(work)] { promise->set_value(work()); };
-  try {
-    std::thread(task).detach();
-  } catch (const std::system_error&) {  // out of pids
-    task();
-  }
+  if (!StartThread(task)) task();
   const auto finished = [result] { return result.wait_for(0s) == std::future_status::ready; };
   awaiter.Await(
       [finished, give_up_at = Clock::now() + patience] {

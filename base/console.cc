@@ -7,10 +7,9 @@
 #include <climits>
 #include <condition_variable>
 #include <mutex>
-#include <system_error>
-#include <thread>
 
 #include "base/fd.h"
+#include "base/thread.h"
 
 namespace rankrun {
 namespace {
@@ -120,12 +119,10 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
   void Wake() {
     changed_.notify_all();
     if (started_) return;
-    try {
-      std::thread([self = shared_from_this()] { self->WriteUntilClosed(); }).detach();
-      started_ = true;
-    } catch (const std::system_error&) {  // out of pids, which the user must still get to hear
-      (void)WriteAll(fd_, std::exchange(queue_, {}));
-    }
+    started_ =
+        static_cast<bool>(StartThread([self = shared_from_this()] { self->WriteUntilClosed(); }));
+    // Out of pids, which the user must still get to hear.
+    if (!started_) (void)WriteAll(fd_, std::exchange(queue_, {}));
   }
 
   void WriteUntilClosed() {

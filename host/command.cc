@@ -2,12 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
-#include <thread>
 
 #include "base/fd.h"
 #include "base/text.h"
@@ -40,15 +38,10 @@ Result<std::string> OutputOf(const std::vector<std::string>& argv, const Environ
                                    .dies_with_parent = true});
   if (!pid) return Fail("cannot run {}: {}", name, pid.error().message);
 
-  int status = 0;
-  const Instant give_up_at = Clock::now() + patience;
-  for (Duration pause = 200us; waitpid(*pid, &status, WNOHANG) == 0;
-       pause = std::min<Duration>(2 * pause, 10ms)) {
-    if (Clock::now() > give_up_at) {
-      kill(-*pid, SIGKILL);
-      return Fail("{} did not finish in {}", name, FormatDuration(patience));
-    }
-    std::this_thread::sleep_for(pause);
+  const std::optional<int> status = AwaitChild(*pid, Clock::now() + patience);
+  if (!status) {
+    kill(-*pid, SIGKILL);
+    return Fail("{} did not finish in {}", name, FormatDuration(patience));
   }
   if (status == 0) return ContentOf(out);
   const std::string complaint = ContentOf(err);

@@ -3,11 +3,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <thread>
 
 #include "host/nvml.h"
 #include "host/spawn.h"
@@ -26,11 +24,7 @@ Result<GpuProbe> GpuProbe::Start() {
 }
 
 GpuProbe::~GpuProbe() {
-  if (!socket_ || !SignalProcess(id_, SIGKILL)) return;
-  const Instant give_up_at = Clock::now() + 250ms;
-  while (waitpid(id_.pid, nullptr, WNOHANG) == 0 && Clock::now() < give_up_at) {
-    std::this_thread::sleep_for(100us);
-  }
+  if (socket_ && SignalProcess(id_, SIGKILL)) AwaitChild(id_.pid, Clock::now() + 250ms);
 }
 
 void GpuProbe::Ask() { send(socket_.get(), "?", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }

@@ -28,6 +28,14 @@ std::optional<Bytes> ReadCgroupNumber(const std::string& path) {
   return ToNumber<Bytes>(Trim(ReadFile(path, 64).value_or("")));
 }
 
+Bytes KernelMemoryIn(std::string_view stat) {
+  Bytes total = 0;
+  for (const char* key : {"kernel_stack", "pagetables", "slab_unreclaimable", "sock"}) {
+    total += FindAmount(stat, key).value_or(0);
+  }
+  return total;
+}
+
 std::optional<CgroupPlace> FindMemoryCgroup(const std::string& root) {
   std::optional<std::string> path;
   bool v2 = true;
@@ -104,8 +112,7 @@ std::optional<MemoryPool> MemoryPools::ReadCgroup(const std::string& folder,
       .anonymous = field(v2 ? "anon" : "rss"),
       .shared = field("shmem")};
   // Summed from what cannot be reclaimed. Usage less cache would count cache that is between lists.
-  const Bytes used = pool.anonymous + pool.shared + field("kernel_stack") + field("pagetables") +
-                     field("slab_unreclaimable") + field("sock");
+  const Bytes used = pool.anonymous + pool.shared + KernelMemoryIn(stat);
   if (const auto most =
           free_swap > 0 ? number(v2 ? "swap.max" : "memsw.limit_in_bytes") : std::nullopt) {
     const Bytes swapped = v2 ? number("swap.current").value_or(0) : field("swap");

@@ -48,5 +48,7 @@ class MemoryPools {
 
 // A cgroup's file that holds one number. Nothing for "max".
 std::optional<Bytes> ReadCgroupNumber(const std::string& path);
+// What the kernel itself holds and cannot reclaim, by a cgroup v2's memory.stat.
+Bytes KernelMemoryIn(std::string_view stat);
 
 }  // namespace rankrun

@@ -95,8 +95,7 @@ std::optional<Bytes> RankCgroups::Limit(int rank, Bytes budget, Bytes counted_sh
   const std::string stat = Read(GroupOf(rank), "memory.stat");
   if (stat.empty()) return std::nullopt;
   const auto field = [&](std::string_view key) { return FindAmount(stat, key).value_or(0); };
-  const Bytes kernel =
-      field("kernel_stack") + field("pagetables") + field("slab_unreclaimable") + field("sock");
+  const Bytes kernel = KernelMemoryIn(stat);
   const Bytes uncounted = kernel + std::max<Bytes>(field("shmem") - counted_shared, 0);
   const Bytes limit = budget + kBackstopSlack + uncounted;
   if (std::abs(ReadCgroupNumber(GroupOf(rank) + "/memory.max").value_or(0) - limit) > 8 * kMiB) {

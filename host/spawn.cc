@@ -11,10 +11,12 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -203,6 +205,15 @@ Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::func
   } catch (const std::exception&) {  // it must never return into the launcher's code
     _exit(EXIT_FAILURE);
   }
+}
+
+std::optional<int> AwaitChild(pid_t child, Instant give_up_at) {
+  int status = 0;
+  for (const Instant began = Clock::now(); waitpid(child, &status, WNOHANG) == 0;) {
+    if (Clock::now() > give_up_at) return std::nullopt;
+    std::this_thread::sleep_for(std::clamp<Duration>((Clock::now() - began) / 16, 50us, 10ms));
+  }
+  return status;
 }
 
 std::string SearchPath(const Environment& environment) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "base/units.h"
 #include "host/environment.h"
 
 namespace rankrun {
@@ -35,10 +36,12 @@ Result<pid_t> Spawn(const SpawnRequest& request);
 // It works even if the file has since been replaced.
 SpawnRequest HelperRequest(const std::string& role, int socket_fd);
 
-// The same as a copy of this process, which saves loading the program. `run` gives its status. Only
-// while this process is small and has one thread; `fds` are the only ones above stderr that it
-// keeps.
+// The same as a copy of this process, which saves loading the program. Only while this process is
+// small and has one thread. `run` gives its status, and above stderr it keeps only `fds`.
 Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::function<int()>& run);
+
+// Reaps a child and gives its wait status, unless it has not ended by then.
+std::optional<int> AwaitChild(pid_t child, Instant give_up_at);
 
 std::string SearchPath(const Environment& environment);
 // Resolves a command as a shell does. Error::number is ENOENT if there is no such file.

@@ -1,5 +1,5 @@
 add_library(rankrun_launcher STATIC
-  inspect/plot.cc inspect/recorded_run.cc inspect/report.cc inspect/report_page.cc
+  inspect/growth.cc inspect/plot.cc inspect/recorded_run.cc inspect/report.cc inspect/report_page.cc
   inspect/running_jobs.cc inspect/stacks.cc inspect/status.cc inspect/status_view.cc
   job_file/job_file.cc job_file/schema.cc job_file/yaml.cc
   slurm/defaults.cc slurm/node_list.cc slurm/requeue.cc slurm/srun_line.cc slurm/step.cc

@@ -148,8 +148,7 @@ Status ResolvePreflight(const Settings& settings, JobSpec& spec) {
   if (settings.preflight && !gpucheck) {
     return Fail(
         "--preflight needs gpucheck, which is built only where the CUDA runtime and NCCL are "
-        "found; "
-        "rebuild with CUDA_HOME set, or use --preflight-command");
+        "found; rebuild with CUDA_HOME set, or use --preflight-command");
   }
   const std::string& command = settings.preflight_command;
   if (settings.preflight) spec.preflight_command = {*gpucheck};

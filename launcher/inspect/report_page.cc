@@ -7,6 +7,7 @@
 
 #include "base/json_fields.h"
 #include "base/text.h"
+#include "launcher/inspect/growth.h"
 #include "launcher/inspect/plot.h"
 #include "supervisor/closing_block.h"
 
@@ -104,8 +105,6 @@ std::string VerdictSection(const RecordedRun& run) {
   return html + "</header>\n";
 }
 
-// What grew through both later halves of an attempt's time after its first third, which is
-// start-up.
 std::string GrowthFinding(const RecordedRun& run) {
   struct Part {
     Bytes MemoryPoint::*bytes;
@@ -116,43 +115,14 @@ std::string GrowthFinding(const RecordedRun& run) {
        {&MemoryPoint::helpers, "The loaders or other helpers keep growing"},
        {&MemoryPoint::shared, "Shared memory keeps growing"},
        {&MemoryPoint::vram, "GPU memory keeps growing"}}};
-  struct Growth {
-    Bytes bytes = 0;
-    double seconds = 0;
-    int rank = 0;
-  };
   std::string html;
   for (const Part& part : kParts) {
-    Growth most;
-    std::set<int> ranks;
-    for (const auto& [rank, curve] : run.ranks) {
-      for (auto first = curve.samples.begin(); first != curve.samples.end();) {
-        const auto end = std::find_if(first, curve.samples.end(), [&](const auto& sample) {
-          return sample.attempt != first->attempt;
-        });
-        const auto count = end - std::exchange(first, end);
-        if (count < 9) continue;
-        const auto& early = *(end - count * 2 / 3);
-        const auto& middle = *(end - count / 3 - 1);
-        // The last samples may be of its exit.
-        const auto& late = *std::ranges::max_element(
-            end - count / 3, end, {}, [&](const auto& sample) { return sample.point.*part.bytes; });
-        const Bytes noticeable = std::max(
-            8 * kMiB, (part.bytes == &MemoryPoint::vram ? late.point.vram : late.point.ram()) / 40);
-        if (middle.point.*part.bytes - early.point.*part.bytes < noticeable ||
-            late.point.*part.bytes - middle.point.*part.bytes < noticeable / 2)
-          continue;
-        ranks.insert(rank);
-        const Growth growth{late.point.*part.bytes - early.point.*part.bytes,
-                            late.time - early.time, rank};
-        if (growth.bytes > most.bytes) most = growth;
-      }
-    }
-    if (ranks.empty()) continue;
+    const std::optional<Growth> growth = FindGrowth(run, part.bytes);
+    if (!growth) continue;
     html += fmt::format(
         R"(<p class="finding"><b>{}</b> in {} of {}, which looks like a leak: by {} in {} on rank {}.)",
-        part.sentence, ranks.size(), Counted(run.ranks.size(), "rank"), FormatSize(most.bytes),
-        FormatDuration(FromSeconds(std::min(most.seconds, 1e9))), most.rank);
+        part.sentence, growth->ranks, Counted(run.ranks.size(), "rank"), FormatSize(growth->bytes),
+        FormatDuration(FromSeconds(std::min(growth->seconds, 1e9))), growth->rank);
   }
   return html;
 }

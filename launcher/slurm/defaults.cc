@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "host/process.h"
+#include "launcher/slurm/requeue.h"
 #include "launcher/slurm/step.h"
 
 namespace rankrun {
@@ -127,9 +128,7 @@ Status ApplySlurmDefaults(Settings& settings) {
       RANKRUN_TRY(FitGrace(settings, *kill_wait));
     FollowMemory(step, environment, settings.spec.memory);
   }
-  if (settings.requeue && !Lookup(environment, "SLURM_JOB_ID")) {
-    return Fail("--requeue needs a Slurm batch job; submit it with sbatch, or leave the flag out");
-  }
+  RANKRUN_TRY(CheckRequeue(settings));
   if (settings.mode != Mode::kExec) return step ? FollowStep(settings, *step) : kOk;
   if (settings.requeue && step && step->tasks() > 1) {
     return Fail(

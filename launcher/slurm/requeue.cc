@@ -34,6 +34,11 @@ Status Requeue(const Settings& settings) {
 
 }  // namespace
 
+Status CheckRequeue(const Settings& settings) {
+  if (!settings.requeue || Lookup(settings.spec.environment, "SLURM_JOB_ID")) return kOk;
+  return Fail("--requeue needs a Slurm batch job; submit it with sbatch, or leave the flag out");
+}
+
 void RequeueIfWarned(const Settings& settings, const RunResult& result) {
   // When ranks save and leave in different steps, the later ones fail as the victims of the first.
   const std::optional<Cause>& cause = result.verdict.cause;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "launcher/settings.h"
 #include "launcher/slurm/node_list.h"
+#include "launcher/slurm/requeue.h"
 
 namespace rankrun {
 namespace {
@@ -100,9 +101,7 @@ Result<SrunLine> MakeSrunLine(const Argv& arguments, const Environment& environm
   Settings settings;
   RANKRUN_TRY(ApplySettings(command_line, environment, settings));
   if (settings.command.empty()) return Fail("no script given; put it after the --");
-  if (settings.requeue && !Lookup(environment, "SLURM_JOB_ID")) {
-    return Fail("--requeue needs a Slurm batch job; submit it with sbatch, or leave the flag out");
-  }
+  RANKRUN_TRY(CheckRequeue(settings));
   const auto own_flags_end = words.end() - std::ssize(command_line.command);
   words.erase(std::remove_if(words.begin(), own_flags_end,
                              [](const std::string& word) {
@@ -110,8 +109,7 @@ Result<SrunLine> MakeSrunLine(const Argv& arguments, const Environment& environm
                              }),
               own_flags_end);
 
-  // With --disable-status, one SIGINT is passed on to the tasks. The user's flags come last, and
-  // win.
+  // With --disable-status, one SIGINT is passed on to the tasks. The user's flags come last to win.
   const bool is_elastic = settings.nodes.min < settings.nodes.max;
   SrunLine line{.argv = {"srun", "--disable-status", "--export=ALL",
                          is_elastic ? "--kill-on-bad-exit=0" : "--kill-on-bad-exit=1"},

@@ -148,8 +148,7 @@ void HangWatch::LookForStragglers() {
     look_for_stragglers_at_ = Instant::max();
     handlers_.say(fmt::format(
         "rank {} ({}, pid {}) is still running, and all its peers have exited 0, the first over {} "
-        "ago; "
-        "see where it is with rankrun stacks",
+        "ago; see where it is with rankrun stacks",
         running[0].rank, Printable(running[0].host), running[0].pid, FormatDuration(patience)));
   });
 }

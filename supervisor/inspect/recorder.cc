@@ -6,11 +6,10 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <system_error>
-#include <thread>
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/thread.h"
 
 namespace rankrun {
 namespace {
@@ -95,12 +94,8 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
 
 Recorder::Recorder(const std::string& folder) {
   if (folder.empty()) return;
-  try {
-    auto writer = std::make_shared<Writer>(folder);
-    std::thread([writer] { writer->Run(); }).detach();
-    writer_ = std::move(writer);
-  } catch (const std::system_error&) {  // out of pids: the job matters more
-  }
+  auto writer = std::make_shared<Writer>(folder);
+  if (StartThread([writer] { writer->Run(); })) writer_ = std::move(writer);
 }
 
 Recorder::~Recorder() {

@@ -1,12 +1,10 @@
 #include "supervisor/keeper/keeper_pool.h"
 
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
-#include <thread>
 
 #include "base/exit_codes.h"
 #include "base/json_fields.h"
@@ -52,10 +50,10 @@ KeeperPool::~KeeperPool() {
   Dismiss();
   const Instant give_up_at = Clock::now() + 2s;
   for (const Slot& slot : slots_) {
-    while (slot.keeper != 0 && waitpid(slot.keeper, nullptr, WNOHANG) == 0 &&
+    // Another program may stop it at any moment.
+    while (slot.keeper != 0 && !AwaitChild(slot.keeper, Clock::now() + 5ms) &&
            Clock::now() < give_up_at) {
       kill(slot.keeper, SIGCONT);
-      std::this_thread::sleep_for(50us);
     }
   }
 }

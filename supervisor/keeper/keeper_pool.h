@@ -26,8 +26,8 @@ struct EndedProcesses {
 };
 
 // The launcher's side of its keepers, one per local rank. A keeper serves every attempt, unless
-// ranks start warm. If one
-// dies, its tree falls to the launcher, which kills it; the next attempt gets a new keeper.
+// ranks start warm. If one dies, its tree falls to the launcher, which kills it; the next attempt
+// gets a new keeper.
 class KeeperPool {
  public:
   struct Options {
@@ -97,8 +97,7 @@ class KeeperPool {
   Preloader& preloader_;
   std::function<void(Event)> on_event_;
   std::vector<Slot> slots_;
-  // Whether only the job can leave orphans here: not so for PID 1, or after `helper & exec
-  // rankrun`.
+  // Not so for PID 1, or after `helper & exec rankrun`.
   bool all_orphans_are_ours_;
   Timer kill_adopted_again_;
   EndedProcesses ended_;

@@ -4,9 +4,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
-
-#include <thread>
 
 #include "base/text.h"
 #include "host/installation.h"
@@ -94,9 +91,7 @@ void Preloader::Stop() {
   const std::optional<Process> python = id_.pid != 0 ? ReadProcess(id_.pid) : std::nullopt;
   if (python && python->id == id_) {
     KillTree([&] { return std::vector{*python}; });
-    const Instant give_up_at = Clock::now() + 2s;
-    while (waitpid(id_.pid, nullptr, WNOHANG) == 0 && Clock::now() < give_up_at)
-      std::this_thread::sleep_for(200us);
+    AwaitChild(id_.pid, Clock::now() + 2s);
   }
   id_ = {};
   // Only now: it would exit at the sight, and its children would be out of reach.

@@ -16,6 +16,32 @@ constexpr Bytes kSurelyOver = 32 * kMiB;
 
 Bytes Noticeable(Bytes total) { return std::max(16 * kMiB, total / 32); }
 
+// What the cheap counters say of a rank.
+struct Estimate {
+  Bytes solid = 0;
+  Bytes suspected = 0;
+  bool trusted = false;
+};
+
+bool SeemsOverBudget(const WatchedRank& rank, const Estimate& estimate) {
+  return estimate.solid > rank.budget + kSurelyOver ||
+         (estimate.solid > rank.budget && (estimate.trusted || rank.meter.IsSimple())) ||
+         (estimate.suspected > rank.budget + kSurelyOver && rank.false_alarms == 0);
+}
+
+bool SeemsPast(Bytes mark, const WatchedRank& rank, const Estimate& estimate) {
+  return estimate.solid > mark + kSurelyOver || (estimate.suspected > mark && estimate.trusted) ||
+         (estimate.solid > mark && rank.MayRead(10));
+}
+
+bool RoutineReadingIsDue(const WatchedRank& rank, const Estimate& estimate, int ranks) {
+  const bool may_be_copying = estimate.suspected - estimate.solid > Noticeable(estimate.solid);
+  if (!may_be_copying && !rank.meter.changed_since_reading()) return false;
+  return Clock::now() - rank.read_at >= 500ms &&
+         rank.MayRead(may_be_copying && estimate.trusted ? kSpacingWhileGrowing
+                                                         : kRoutineSpacing * ranks);
+}
+
 }  // namespace
 
 MemoryWatch::MemoryWatch(MemorySpec spec, int ranks, MemoryPools pools,
@@ -126,35 +152,20 @@ std::optional<Usage> MemoryWatch::Read(WatchedRank& rank) {
 
 void MemoryWatch::CheckBudget(WatchedRank& rank) {
   if (rank.condemned) return;
-  const Bytes solid = rank.meter.Solid().total();
-  const Bytes suspected = rank.meter.Suspected();
-  rank.gauge.Track(solid, rank.budget, Clock::now());
-  // Loaders that allocate and free all the time look like growth, so each false alarm makes the
-  // next reading wait four times as long.
-  const bool trusted = rank.MayRead(rank.false_alarms == 0 ? 0 : 1 << (2 * rank.false_alarms));
+  const Estimate estimate{rank.meter.Solid().total(), rank.meter.Suspected(), rank.IsTrusted()};
+  rank.gauge.Track(estimate.solid, rank.budget, Clock::now());
   const std::optional<Bytes> mark =
       rank.budget > 0 ? rank.gauge.NextMark(rank.budget) : std::nullopt;
-  if (mark && spec_.enforces &&
-      (solid > rank.budget + kSurelyOver ||
-       (solid > rank.budget && (trusted || rank.meter.IsSimple())) ||
-       (suspected > rank.budget + kSurelyOver && rank.false_alarms == 0))) {
-    return Confirm(rank);
-  }
+  if (mark && spec_.enforces && SeemsOverBudget(rank, estimate)) return Confirm(rank);
 
   std::optional<Usage> usage;
-  const Bytes noticeable = Noticeable(solid);
-  const bool routine =
-      (rank.meter.changed_since_reading() || suspected - solid > noticeable) &&
-      Clock::now() - rank.read_at >= 500ms &&
-      rank.MayRead(suspected - solid > noticeable && trusted ? kSpacingWhileGrowing
-                                                             : kRoutineSpacing * rank_count_);
   if (rank.meter.IsSimple()) {
     usage = rank.meter.Solid();
-  } else if (routine || (mark && (solid > *mark + kSurelyOver || (suspected > *mark && trusted) ||
-                                  (solid > *mark && rank.MayRead(10))))) {
+  } else if (RoutineReadingIsDue(rank, estimate, rank_count_) ||
+             (mark && SeemsPast(*mark, rank, estimate))) {
     usage = Read(rank);
     // Where short-lived children spoil every reading, the estimate will do for all but a kill.
-    if (!usage && mark && solid > *mark) usage = rank.meter.Solid();
+    if (!usage && mark && estimate.solid > *mark) usage = rank.meter.Solid();
   }
   if (!usage || !mark) return;
   if (spec_.enforces && usage->total() > rank.budget) return Confirm(rank);

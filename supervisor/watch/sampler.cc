@@ -6,11 +6,10 @@
 #include <algorithm>
 #include <condition_variable>
 #include <csignal>
-#include <system_error>
-#include <thread>
 
 #include "base/exit_codes.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "host/ipc/claims.h"
 #include "supervisor/watch/memory_watch.h"
 
@@ -236,12 +235,7 @@ Sampler::~Sampler() {
 }
 
 Status Sampler::Start() {
-  try {
-    std::thread([worker = worker_] { worker->Run(); }).detach();
-  } catch (const std::system_error& error) {
-    return Fail("cannot start a thread: {}; see ulimit -u", error.what());
-  }
-  return kOk;
+  return StartThread([worker = worker_] { worker->Run(); });
 }
 
 void Sampler::BeginAttempt() {

@@ -25,6 +25,9 @@ struct WatchedRank {
 
   // Whether this multiple of the last reading's cost has passed since.
   bool MayRead(int cost_multiple) const;
+  // Whether an estimate is reason enough for a reading. Loaders that allocate and free all the time
+  // look like growth, so each false alarm makes the next reading wait four times as long.
+  bool IsTrusted() const { return MayRead(false_alarms == 0 ? 0 : 1 << (2 * false_alarms)); }
   MemoryScene Scene(const Usage& usage) const;
 };
 

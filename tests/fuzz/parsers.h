@@ -4,7 +4,8 @@
 
 namespace rankrun {
 
-// Gives the bytes to the parser that the first of them chooses. It must neither crash nor hang.
+// Gives the bytes to the parser that the first of them chooses: 'a' for the first in parsers.cc's
+// table, and so on. It must neither crash nor hang.
 void FeedParser(std::string_view bytes);
 
 }  // namespace rankrun
