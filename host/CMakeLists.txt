@@ -5,6 +5,8 @@ add_library(rankrun_host STATIC
   memory_pools.cc process_memory.cc rank_cgroups.cc
   process.cc process_tag.cc run_folder.cc run_record.cc spawn.cc)
 target_link_libraries(rankrun_host PUBLIC rankrun_base PRIVATE ${CMAKE_DL_LIBS})
+# The kernel's TCP header clashes with libc's, and Boost.Process is configured by a macro.
+set_source_files_properties(activity.cc spawn.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(TARGET Boost::process)
   target_link_libraries(rankrun_host PRIVATE Boost::process)
 endif()
@@ -19,4 +21,4 @@ target_compile_options(rankrun_journal PRIVATE -fvisibility=hidden -U_FORTIFY_SO
 target_link_options(rankrun_journal PRIVATE LINKER:--no-as-needed,-z,now -fno-sanitize=all)
 target_link_libraries(rankrun_journal PRIVATE rt pthread ${CMAKE_DL_LIBS})
 set_target_properties(rankrun_journal PROPERTIES OUTPUT_NAME rankrun-journal
-  LIBRARY_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}" SKIP_BUILD_RPATH ON)
+  LIBRARY_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}" SKIP_BUILD_RPATH ON UNITY_BUILD OFF)

@@ -17,7 +17,7 @@ namespace rankrun {
 namespace {
 
 constexpr Duration kKillPatience = 30s;
-constexpr Duration kDriverPatience = 5s;
+constexpr Duration kPatienceForHolders = 5s;
 constexpr int kExitSomethingSurvived = 1;
 
 // A Slurm epilog runs as root. Becoming the job's user means that a forged record can make rankrun
@@ -77,7 +77,7 @@ Result<int> RunClean(const Arguments& arguments) {
   result.runs = FinishDeadRuns(environment, keep_patterns, kKillPatience, dry_run);
   result.stray_processes = FindStrayProcesses({}, result.runs);
   if (!result.stray_processes.empty()) {  // only their sizes need the driver
-    result.stray_processes = FindStrayProcesses(SnapshotGpus(kDriverPatience), result.runs);
+    result.stray_processes = FindStrayProcesses(SnapshotGpus(kPatienceForHolders), result.runs);
   }
   result.stray_objects = FindStrayObjects(result.runs, keep_patterns);
 

@@ -35,7 +35,7 @@ The failed rank's own; 128+N for signal N; 2 for bad usage; 124 for a hang; 125 
 The manual in share/doc/rankrun.
 )";
 
-std::string Escaped(std::string_view text) {
+std::string RoffEscaped(std::string_view text) {
   return "\\&" + ReplaceAll(ReplaceAll(text, "\\", "\\e"), "-", "\\-");
 }
 
@@ -43,8 +43,8 @@ std::string Entry(char letter, std::string_view name, std::string_view value_nam
                   std::string_view help) {
   const std::string flags =
       (letter != 0 ? fmt::format("-{}, --", letter) : "--") + std::string(name);
-  return fmt::format(".TP\n\\fB{}\\fR {}\n{}\n", Escaped(flags), Escaped(value_name),
-                     Escaped(help));
+  return fmt::format(".TP\n\\fB{}\\fR {}\n{}\n", RoffEscaped(flags), RoffEscaped(value_name),
+                     RoffEscaped(help));
 }
 
 }  // namespace
@@ -58,8 +58,8 @@ std::string ManualPage() {
   }
   page += ".SH COMMANDS\n";
   for (const Subcommand& command : AllSubcommands()) {
-    page += fmt::format(".SS rankrun {} {}\n{}\n", command.name, Escaped(command.synopsis),
-                        Escaped(command.description));
+    page += fmt::format(".SS rankrun {} {}\n{}\n", command.name, RoffEscaped(command.synopsis),
+                        RoffEscaped(command.description));
     for (const SubcommandFlag& flag : command.flags)
       page += Entry(flag.letter, flag.name, flag.value_name, flag.help);
   }

@@ -13,7 +13,6 @@ namespace rankrun {
 namespace {
 
 constexpr uint64_t kInitialPidNamespace = 0xEFFFFFFC;
-constexpr int64_t kSecond = 1'000'000'000;
 // Start times and file times both come in ticks of up to this length.
 constexpr int64_t kTick = 10'000'000;
 
@@ -88,7 +87,7 @@ void ClaimObjectsOf(const std::vector<ProcessId>& processes, const std::string& 
   }
   for (const SysvSegment& segment : ListSysvSegments()) {
     // The kernel gives this pid in our namespace, but the time only in whole seconds.
-    if (!created(segment.creator, segment.changed + kSecond)) continue;
+    if (!created(segment.creator, segment.changed + kSecondInNanoseconds)) continue;
     AppendToJournal(journal,
                     {kIpcSysvMemory, std::to_string(segment.key), OwnIpcNamespace(),
                      static_cast<uint64_t>(segment.id), segment.changed},

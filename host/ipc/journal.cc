@@ -15,8 +15,6 @@ constexpr size_t kLongestRecord = 2 * kKiB;
 // killed between the call and the record.
 constexpr uint64_t kIntentHoldsFor = std::chrono::nanoseconds(250ms).count();
 
-constexpr uint64_t kSecond = std::chrono::nanoseconds(1s).count();
-
 std::string Record(JournalOp op, const IpcObject& object, int rank, uint64_t token = 0) {
   return fmt::format("{0}{1} {2} {3} {4} {5} {6} {7} {8}${0}", '\0', static_cast<char>(op),
                      static_cast<char>(object.kind), rank, token, object.device, object.inode,
@@ -37,7 +35,8 @@ std::optional<IpcObject> MadeAfter(IpcObject intent) {
   if (intent.is_sysv()) {
     for (const SysvSegment& segment : ListSysvSegments()) {
       if (static_cast<uint64_t>(segment.creator) == intent.inode &&
-          std::to_string(segment.key) == intent.path && segment.changed + kSecond > intent.birth &&
+          std::to_string(segment.key) == intent.path &&
+          segment.changed + kSecondInNanoseconds > intent.birth &&
           segment.changed <= intent.birth + kIntentHoldsFor) {
         intent.inode = segment.id;
         return intent;

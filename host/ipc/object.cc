@@ -15,12 +15,11 @@
 namespace rankrun {
 namespace {
 
-constexpr uint64_t kSecond = 1'000'000'000;
 constexpr Bytes kBlock = 512;
 
 template <typename Time>
 uint64_t Nanoseconds(const Time& time) {
-  return static_cast<uint64_t>(time.tv_sec) * kSecond + time.tv_nsec;
+  return static_cast<uint64_t>(time.tv_sec) * kSecondInNanoseconds + time.tv_nsec;
 }
 
 // An id comes round again only after tens of thousands of others, and then with its own key.
@@ -29,7 +28,7 @@ bool IsSameSysvObject(const IpcObject& object, const ipc_perm& owner, time_t cha
   const bool same_key =
       lost_its_key || std::to_string(static_cast<uint32_t>(owner.__key)) == object.path;
   return same_key && owner.cuid == geteuid() && object.device == OwnIpcNamespace() &&
-         static_cast<uint64_t>(changed + 2) * kSecond >= object.birth;
+         static_cast<uint64_t>(changed + 2) * kSecondInNanoseconds >= object.birth;
 }
 
 }  // namespace
@@ -71,7 +70,7 @@ std::vector<SysvSegment> ListSysvSegments() {
                         .key = static_cast<uint32_t>(column(0)),
                         .creator = static_cast<pid_t>(column(4)),
                         .owner = static_cast<uid_t>(column(9)),
-                        .changed = column(13) * kSecond,
+                        .changed = column(13) * kSecondInNanoseconds,
                         .resident = column(14) + column(15)});
   }
   return segments;

@@ -13,6 +13,8 @@
 
 namespace rankrun {
 
+constexpr uint64_t kSecondInNanoseconds = 1'000'000'000;
+
 // One object, named so exactly that a later one of the same name does not match.
 // host/preload/journal_format.h explains the fields.
 struct IpcObject {

@@ -10,7 +10,7 @@ namespace rankrun {
 namespace {
 
 constexpr size_t kLargestFile = 64 * kMiB;
-constexpr int kDeepest = 3;
+constexpr int kDeepestFolder = 3;
 constexpr size_t kMostRows = 600;
 
 struct NodeRun {
@@ -39,7 +39,7 @@ Status FindNodeRuns(const std::string& folder, int depth, std::map<std::string, 
   NodeRun run{folder, ReadLines(path)};
   if (run.events.empty() || run.header()["event"] != Json("run_started")) {
     for (const std::string& name :
-         depth < kDeepest ? ListFolder(folder) : std::vector<std::string>()) {
+         depth < kDeepestFolder ? ListFolder(folder) : std::vector<std::string>()) {
       const std::string inner = fmt::format("{}/{}", folder, name);
       if (IsFolder(inner)) RANKRUN_TRY(FindNodeRuns(inner, depth + 1, found));
     }

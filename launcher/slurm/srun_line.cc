@@ -14,7 +14,7 @@ namespace {
 using Argv = std::vector<std::string>;
 
 // Such as "-N2", "--nodes 2" or "--nodes=2".
-bool Mentions(const Argv& flags, std::string_view letter, const std::string& name) {
+bool HasFlag(const Argv& flags, std::string_view letter, const std::string& name) {
   return std::ranges::any_of(flags, [&](const std::string& word) {
     return word == name || word.starts_with(name + "=") ||
            (!letter.empty() && word.starts_with(letter));
@@ -44,9 +44,9 @@ void AskForAllGpus(const Argv& given, const Environment& environment, SrunLine& 
   const std::string asked = Lookup(environment, "SLURM_GPUS_PER_TASK").value_or("");
   const auto per_task = ToNumber<uint16_t>(asked.substr(asked.rfind(':') + 1));
   const auto tasks = ExpandCounts(Lookup(environment, "SLURM_TASKS_PER_NODE").value_or(""));
-  if (!per_task || !tasks || Mentions(given, "--gpus", "--gres") || Mentions(given, "-G", "--gpus"))
+  if (!per_task || !tasks || HasFlag(given, "--gpus", "--gres") || HasFlag(given, "-G", "--gpus"))
     return;
-  const bool is_part = Mentions(given, "-N", "--nodes") || Mentions(given, "-w", "--nodelist");
+  const bool is_part = HasFlag(given, "-N", "--nodes") || HasFlag(given, "-w", "--nodelist");
   const auto [fewest, most] = std::ranges::minmax(*tasks);
   line.argv.push_back(
       is_part || fewest == most
@@ -56,12 +56,12 @@ void AskForAllGpus(const Argv& given, const Environment& environment, SrunLine& 
 }
 
 bool AsksForManyTasksPerNode(const Argv& given) {
-  return Mentions(given, "", "--ntasks-per-node") &&
+  return HasFlag(given, "", "--ntasks-per-node") &&
          !Contains(ReplaceAll(Join(given, " "), "=", " ") + " ", "--ntasks-per-node 1 ");
 }
 
 void AddLayout(const Argv& given, const Environment& environment, SrunLine& line) {
-  if (Mentions(given, "-n", "--ntasks") || AsksForManyTasksPerNode(given)) return;
+  if (HasFlag(given, "-n", "--ntasks") || AsksForManyTasksPerNode(given)) return;
   line.argv.emplace_back("--ntasks-per-node=1");
   AskForAllGpus(given, environment, line);
   for (const char* name :
@@ -69,14 +69,14 @@ void AddLayout(const Argv& given, const Environment& environment, SrunLine& line
         "SLURM_TRES_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_CPUS_PER_TASK"}) {
     if (Lookup(environment, name)) line.unset.emplace_back(name);
   }
-  if (Mentions(given, "-w", "--nodelist") && !Mentions(given, "-N", "--nodes")) {
+  if (HasFlag(given, "-w", "--nodelist") && !HasFlag(given, "-N", "--nodes")) {
     for (const char* name : {"SLURM_NNODES", "SLURM_JOB_NUM_NODES"}) {
       if (Lookup(environment, name)) line.unset.emplace_back(name);
     }
   }
   // The one task gets all of the job's CPUs on its node; srun does not take sbatch's -c by itself.
   const auto cpus = ExpandCounts(Lookup(environment, "SLURM_JOB_CPUS_PER_NODE").value_or(""));
-  if (cpus && !Mentions(given, "-c", "--cpus-per-task") && !Mentions(given, "", "--cpus-per-gpu") &&
+  if (cpus && !HasFlag(given, "-c", "--cpus-per-task") && !HasFlag(given, "", "--cpus-per-gpu") &&
       !Lookup(environment, "SLURM_CPUS_PER_GPU")) {
     line.argv.push_back(fmt::format("--cpus-per-task={}", std::ranges::min(*cpus)));
   }
@@ -88,7 +88,7 @@ Result<SrunLine> MakeSrunLine(const Argv& arguments, const Environment& environm
                               const std::string& own_path) {
   const auto separator = std::ranges::find(arguments, "--");
   Argv srun_flags(arguments.begin(), separator);
-  if (Mentions(srun_flags, "", "--help") || Mentions(srun_flags, "", "-h"))
+  if (HasFlag(srun_flags, "", "--help") || HasFlag(srun_flags, "", "-h"))
     return SrunLine{.help = true};
   if (separator == arguments.end()) {
     return Fail(

@@ -14,7 +14,7 @@
 namespace rankrun {
 namespace {
 
-constexpr Duration kSampleInterval = 400ms;
+constexpr Duration kRecordInterval = 400ms;
 constexpr size_t kMostWaiting = 256;
 constexpr size_t kMostEventBytes = 4 * kMiB;
 
@@ -109,7 +109,7 @@ void Recorder::AddEvent(Json event) {
 }
 
 void Recorder::AddSample(const JobVitals& job) {
-  if (!writer_ || job.ranks.empty() || Clock::now() - sampled_at_ < kSampleInterval) return;
+  if (!writer_ || job.ranks.empty() || Clock::now() - sampled_at_ < kRecordInterval) return;
   sampled_at_ = Clock::now();
   MemoryRow row{UnixTime(), job.attempts - 1, job.ranks[0].rank};
   for (const RankVitals& rank : job.ranks) {

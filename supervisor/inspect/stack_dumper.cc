@@ -14,7 +14,7 @@
 namespace rankrun {
 namespace {
 
-constexpr Duration kTimeToAnswer = 2s;
+constexpr Duration kTimeToDump = 2s;
 constexpr size_t kLongestSource = 200;
 
 struct Request {
@@ -69,7 +69,7 @@ bool IsHandling(pid_t pid) {
 
 std::vector<Request> Collect(std::vector<Request> requests) {
   for (Request& request : requests) request.stack.problem = Prompt(request);
-  const Instant give_up_at = Clock::now() + kTimeToAnswer;
+  const Instant give_up_at = Clock::now() + kTimeToDump;
   for (Request& request : requests) {
     while (request.header > 0 && Clock::now() < give_up_at) {
       const bool was_handling = IsHandling(request.stack.pid);
@@ -119,7 +119,7 @@ void StackDumper::Dump(Then then) {
   }
   monitor_.BeginStackDump();
   InBackground<std::vector<Request>>(
-      awaiter_, 2 * kTimeToAnswer, [requests] { return Collect(requests); },
+      awaiter_, 2 * kTimeToDump, [requests] { return Collect(requests); },
       [this, requests](const std::optional<std::vector<Request>>& answered) {
         std::vector<RankStack> stacks;
         std::map<int, Bytes> written;

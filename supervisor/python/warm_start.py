@@ -7,6 +7,7 @@ streams. So a warm rank is contained exactly as a cold one is.
 
 import array
 import ctypes
+import gc
 import importlib
 import os
 import runpy
@@ -63,6 +64,7 @@ def _import_all(names: "list[str]") -> str:
         reason = _why_not_forkable()
         if reason:
             return f"cold importing {name} {reason}"
+    gc.freeze()  # or each rank's first full collection would copy most of the image
     return "ready"
 
 

@@ -154,20 +154,20 @@ void MemoryWatch::CheckBudget(WatchedRank& rank) {
   if (rank.condemned) return;
   const Estimate estimate{rank.meter.Solid().total(), rank.meter.Suspected(), rank.IsTrusted()};
   rank.gauge.Track(estimate.solid, rank.budget, Clock::now());
-  const std::optional<Bytes> mark =
-      rank.budget > 0 ? rank.gauge.NextMark(rank.budget) : std::nullopt;
-  if (mark && spec_.enforces && SeemsOverBudget(rank, estimate)) return Confirm(rank);
+  const Bytes mark = rank.budget > 0 ? rank.gauge.NextMark(rank.budget).value_or(0) : 0;
+  const bool has_mark = mark > 0;
+  if (has_mark && spec_.enforces && SeemsOverBudget(rank, estimate)) return Confirm(rank);
 
   std::optional<Usage> usage;
   if (rank.meter.IsSimple()) {
     usage = rank.meter.Solid();
   } else if (RoutineReadingIsDue(rank, estimate, rank_count_) ||
-             (mark && SeemsPast(*mark, rank, estimate))) {
+             (has_mark && SeemsPast(mark, rank, estimate))) {
     usage = Read(rank);
     // Where short-lived children spoil every reading, the estimate will do for all but a kill.
-    if (!usage && mark && estimate.solid > *mark) usage = rank.meter.Solid();
+    if (!usage && has_mark && estimate.solid > mark) usage = rank.meter.Solid();
   }
-  if (!usage || !mark) return;
+  if (!usage || !has_mark) return;
   if (spec_.enforces && usage->total() > rank.budget) return Confirm(rank);
   if (const std::optional<Crossing> crossing = rank.gauge.Pass(usage->total(), rank.budget)) {
     report_(EventFor(*crossing, rank.Scene(*usage), rank.budget, false,

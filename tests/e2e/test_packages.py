@@ -87,9 +87,12 @@ def by_pip(source="."):
     ):
         call("git", *words, cwd=WORK / "source")
     call(PYTHON, "-m", "venv", "--system-site-packages", "--without-pip", WORK / "venv")
-    # These two settings only let the compiler's cache serve this build.
+    # These settings only let the compiler's cache serve this build.
     cached = ["-Cbuild-dir=build", "-Ccmake.define.RANKRUN_WERROR=ON"]
     cache = {"CCACHE_BASEDIR": "/tmp", "CCACHE_NOHASHDIR": "1", "CCACHE_DIR": str(COMPILER_CACHE)}
+    cache["CXX"] = re.search(
+        "^CMAKE_CXX_COMPILER:\\w+=(.+)", (BUILD / "CMakeCache.txt").read_text(), re.M
+    )[1]
     call(
         WORK / "venv/bin/python",
         "-m",

@@ -11,7 +11,7 @@ namespace rankrun {
 namespace {
 
 using testing::ElementsAre;
-using Words = std::vector<std::string>;
+using WordList = std::vector<std::string>;
 
 TEST(CommandLine, EveryOptionParsesInEachSpelling) {
   for (const Option& option : AllOptions()) {
@@ -35,9 +35,9 @@ TEST(CommandLine, NothingAfterTheScriptIsParsed) {
     const auto word =
         rc::gen::oneOf(rc::gen::element<std::string>("--", "-h", "--nnodes", "--n", ""),
                        rc::gen::arbitrary<std::string>());
-    Words command = *rc::gen::container<Words>(word);
+    WordList command = *rc::gen::container<WordList>(word);
     command.insert(command.begin(), {"train.py", "--first"});
-    Words arguments = {"--nproc", "2"};
+    WordList arguments = {"--nproc", "2"};
     arguments.insert(arguments.end(), command.begin(), command.end());
     const Result<CommandLine> line = ParseCommandLine(arguments);
     RC_ASSERT(line->command == command);
