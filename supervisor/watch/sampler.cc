@@ -25,6 +25,7 @@ constexpr Duration kCostOfNewPid = 10us;
 constexpr Duration kIntervalOfBusyJournal = 100ms;
 constexpr Duration kFirstSampleAfter = 100ms;
 constexpr Duration kSampleInterval = 480ms;
+constexpr Duration kPublishInterval = 200ms;
 constexpr Duration kPidsRemembered = 1min;
 constexpr Duration kShmRemembered = 5s;
 // A rank notices a loader's death at its next batch, or within its loader's 5 s poll.
@@ -62,7 +63,8 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
 
   void Run() {
     std::unique_lock lock(mutex);
-    for (Instant next = Clock::now() + 1h; !closed;) {
+    // The ranks may have started, and said so, before this thread first ran.
+    for (Instant next = Clock::now(); !closed;) {
       changed.wait_until(lock, next);
       if (closed || followed.empty() || Clock::now() < started_at + kFirstWalkInterval) {
         next = followed.empty() ? Clock::now() + 1h : started_at + kFirstWalkInterval;
@@ -174,10 +176,15 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
     const size_t new_records = journal_ ? journal_->CatchUp() : 0;
     if (journal_) journal_->CompactIfLarge();
     // Read before the trees: a rank that is well after this was not among those kills.
-    const bool publishes = Clock::now() - published_at_ >= 200ms;
+    const bool publishes = Clock::now() - published_at_ >= kPublishInterval;
     const int64_t oom_kills = publishes ? watch.pools().OomKills() : 0;
+    if (oom_kills > oom_kills_settled_) {
+      for (auto& [number, rank] : watch.ranks()) rank.poll_at = {};
+    }
     Instant next = watch.Tick(new_records > 0);
     if (publishes) Publish(oom_kills);
+    if (oom_kills_seen_ > oom_kills_settled_)
+      next = std::min(next, published_at_ + kPublishInterval);
     if (Clock::now() - sampled_at_ >= kSampleInterval) PostSamples();
     if (new_records > 64 * kKiB) next = std::min(next, Clock::now() + kIntervalOfBusyJournal);
     return std::min(next, walk_at_);
@@ -186,6 +193,8 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
   void Publish(int64_t oom_kills) {
     const std::lock_guard lock(mutex);
     const Instant now = published_at_ = Clock::now();
+    // The kernel counts a kill before its victim shows it, so a count settles one round later.
+    oom_kills_settled_ = std::exchange(oom_kills_seen_, oom_kills);
     if (attempt_ != attempt) return;
     for (auto& [number, rank] : watch.ranks()) {
       Followed& tree = followed.at(number);
@@ -195,7 +204,7 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
       tree.budget = rank.budget;
       for (const Process& process : rank.meter.Processes()) seen_at[process.id.pid] = now;
       if (!rank.meter.LeaderIsWell()) continue;
-      tree.oom_kills_when_well = oom_kills;
+      tree.oom_kills_when_well = std::max(tree.oom_kills_when_well, oom_kills_settled_);
       // As it was at its largest: by the rank's end, the victim's memory is gone.
       if (const Usage usage = rank.meter.Solid(); usage.total() > tree.scene.usage.total()) {
         tree.scene = {.rank = number, .usage = usage, .trend = rank.history.FindTrend()};
@@ -216,6 +225,8 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
   Duration walk_cost_{};
   Instant walk_at_;
   Instant published_at_;
+  int64_t oom_kills_seen_ = 0;
+  int64_t oom_kills_settled_ = 0;
   Fd last_pid_file_{open("/proc/sys/kernel/ns_last_pid", O_RDONLY | O_CLOEXEC)};
   pid_t last_pid_ = 0;
   bool saw_new_pids_ = false;

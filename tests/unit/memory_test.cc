@@ -1,8 +1,10 @@
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include "host/memory_pools.h"
 #include "host/process_memory.h"
 #include "launcher/values.h"
+#include "supervisor/watch/sampler.h"
 #include "tests/unit/job_driver.h"
 #include "tests/unit/scratch.h"
 
@@ -102,6 +104,24 @@ TEST(Pools, AContainersV1LimitIsFoundAndItsCacheIsNotUse) {
   EXPECT_EQ(pools.ReadAll().size(), 2U);
   EXPECT_EQ(pools.Smallest().available, 4000);
   EXPECT_EQ(pools.OomKills(), 4);
+}
+
+TEST(Sampler, SamplesRanksThatStartedBeforeItsThread) {
+  EventLoop loop;
+  Timer give_up(loop, [&] { loop.Stop(); });
+  give_up.SetAfter(1min);
+  size_t sampled = 0;
+  Sampler sampler(
+      loop, JobSpec(), nullptr, MemoryPools(), std::nullopt, [](const Event&) {},
+      [&](const auto& samples) {
+        sampled = samples.size();
+        loop.Stop();
+      });
+  sampler.BeginAttempt();
+  sampler.Follow(0, getpid(), getpid());
+  ASSERT_TRUE(sampler.Start());
+  loop.Run();
+  EXPECT_EQ(sampled, 1U);
 }
 
 }  // namespace
