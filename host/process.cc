@@ -150,27 +150,46 @@ Status CheckProcIsOurs() {
       "told from others; mount it (unshare has --mount-proc)");
 }
 
+std::optional<Process> ChildFinder::Read(pid_t pid) {
+  errno = 0;
+  std::optional<Process> process = ReadProcess(pid);
+  if (!process) NoteFailure(errno);
+  return process;
+}
+
+std::vector<pid_t> ChildFinder::ListedChildrenOf(const Process& parent) {
+  const pid_t pid = parent.id.pid;
+  const std::vector<std::string> threads =
+      parent.threads == 1 ? std::vector{std::to_string(pid)} : ListFolder(ProcPath(pid, "task"));
+  if (threads.empty()) NoteFailure(errno);
+  std::vector<pid_t> pids;
+  for (const std::string& thread : threads) {
+    const Result<std::string> list =
+        ReadFile(fmt::format("/proc/{}/task/{}/children", pid, thread));
+    if (!list) {
+      NoteFailure(list.error().number);
+      continue;
+    }
+    for (const std::string_view word : Words(*list))
+      pids.push_back(ToNumber<pid_t>(word).value_or(0));
+  }
+  return pids;
+}
+
 std::vector<Process> ChildFinder::ChildrenOf(const Process& parent) {
   std::vector<Process> children;
   const pid_t pid = parent.id.pid;
   if (KernelListsChildren()) {
-    const std::vector<std::string> threads =
-        parent.threads == 1 ? std::vector{std::to_string(pid)} : ListFolder(ProcPath(pid, "task"));
-    for (const std::string& thread : threads) {
-      const std::string list =
-          ReadFile(fmt::format("/proc/{}/task/{}/children", pid, thread)).value_or("");
-      for (const std::string_view word : Words(list)) {
-        if (auto child = ReadProcess(ToNumber<pid_t>(word).value_or(0))) {
-          children.push_back(std::move(*child));
-        }
-      }
+    for (const pid_t listed : ListedChildrenOf(parent)) {
+      if (auto child = Read(listed)) children.push_back(std::move(*child));
     }
   } else {
     if (!everyone_) {
       everyone_.emplace();
       for (const pid_t other : AllPids()) {
-        if (auto process = ReadProcess(other)) everyone_->push_back(std::move(*process));
+        if (auto process = Read(other)) everyone_->push_back(std::move(*process));
       }
+      was_blind_ |= everyone_->empty();
     }
     std::copy_if(everyone_->begin(), everyone_->end(), std::back_inserter(children),
                  [&](const Process& process) { return process.parent == pid; });
@@ -178,9 +197,14 @@ std::vector<Process> ChildFinder::ChildrenOf(const Process& parent) {
   std::erase_if(children, [&](const Process& child) { return child.parent != pid; });
   if (children.empty()) return children;
   // Had the parent's pid been reused meanwhile, these would be a stranger's children.
-  const std::optional<Process> still = ReadProcess(pid);
+  const std::optional<Process> still = Read(pid);
   if (!still || still->id != parent.id) children.clear();
   return children;
+}
+
+std::vector<Process> ChildFinder::ChildrenOf(pid_t parent) {
+  const std::optional<Process> process = Read(parent);
+  return process ? ChildrenOf(*process) : std::vector<Process>();
 }
 
 std::vector<Process> WithDescendants(std::vector<Process> roots) {
@@ -195,9 +219,6 @@ std::vector<Process> WithDescendants(std::vector<Process> roots) {
   return roots;
 }
 
-std::vector<Process> ChildrenOf(pid_t parent) {
-  const std::optional<Process> process = ReadProcess(parent);
-  return process ? ChildFinder().ChildrenOf(*process) : std::vector<Process>();
-}
+std::vector<Process> ChildrenOf(pid_t parent) { return ChildFinder().ChildrenOf(parent); }
 
 }  // namespace rankrun

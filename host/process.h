@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cerrno>
 #include <compare>
 #include <cstdint>
 #include <optional>
@@ -68,9 +69,17 @@ Status CheckProcIsOurs();
 class ChildFinder {
  public:
   std::vector<Process> ChildrenOf(const Process& parent);
+  std::vector<Process> ChildrenOf(pid_t parent);
+  // Whether a list may have been too short, because descriptors had run out.
+  bool was_blind() const { return was_blind_; }
 
  private:
+  std::optional<Process> Read(pid_t pid);
+  std::vector<pid_t> ListedChildrenOf(const Process& parent);
+  void NoteFailure(int number) { was_blind_ |= number == EMFILE || number == ENFILE; }
+
   std::optional<std::vector<Process>> everyone_;
+  bool was_blind_ = false;
 };
 
 // `roots` and all below them, parents before their children.

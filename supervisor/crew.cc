@@ -41,7 +41,8 @@ Status Crew::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int6
                                        .uses_journal = !janitor_->journal_library().empty(),
                                        .report_path = spec_.report_path.value_or(""),
                                        .fds_for_ranks = std::move(fds_for_ranks),
-                                       .open_files_for_ranks = open_files},
+                                       .open_files_for_ranks = open_files,
+                                       .free_descriptors = [this] { reserve_.clear(); }},
                    preloader_, [this](Event event) { OnKeeperEvent(std::move(event)); });
   if (spec_.preload.empty()) keepers_->ForkKeepers();
   if (const auto warning = SmallShmWarning(ReadShmSpace())) console_.Say(*warning);

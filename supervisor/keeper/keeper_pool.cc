@@ -223,7 +223,12 @@ void KeeperPool::OnKeeperDied(int rank, ExitStatus status) {
 }
 
 std::vector<Process> KeeperPool::AdoptedRoots() const {
-  std::vector<Process> roots = ChildrenOf(getpid());
+  ChildFinder finder;
+  return AdoptedRoots(finder);
+}
+
+std::vector<Process> KeeperPool::AdoptedRoots(ChildFinder& finder) const {
+  std::vector<Process> roots = finder.ChildrenOf(getpid());
   std::erase_if(roots, [&](const Process& child) {
     if (child.id.pid == preloader_.pid() ||
         std::ranges::count(slots_, child.id.pid, &Slot::keeper) > 0)
@@ -235,8 +240,9 @@ std::vector<Process> KeeperPool::AdoptedRoots() const {
 }
 
 void KeeperPool::KillAdopted() {
+  options_.free_descriptors();
   // Zombies count as well: one may have passed a child on to us after the list was read.
-  if (!AdoptedRoots().empty()) {
+  if (ChildFinder finder; !AdoptedRoots(finder).empty() || finder.was_blind()) {
     ended_.count += std::ssize(KillTree([this] { return AdoptedRoots(); }));
     kill_adopted_again_.SetAfter(50ms);
     return;

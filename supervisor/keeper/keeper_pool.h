@@ -39,6 +39,7 @@ class KeeperPool {
     std::string report_path;
     std::vector<int> fds_for_ranks;
     int64_t open_files_for_ranks = 0;
+    std::function<void()> free_descriptors;  // before the launcher has to walk a tree itself
   };
 
   // For each StartRank, `on_event` hears RankStarted and RankExited, or StartFailed, and then
@@ -90,6 +91,7 @@ class KeeperPool {
   Status SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams);
   void Listen(int rank);
   void OnKeeperDied(int rank, ExitStatus status);
+  std::vector<Process> AdoptedRoots(ChildFinder& finder) const;
   void KillAdopted();
 
   EventLoop& loop_;

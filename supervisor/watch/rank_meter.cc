@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/kcmp.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -12,6 +13,21 @@ namespace {
 
 // Less than this, such as a few semaphores, is not worth reading every mapping for.
 constexpr Bytes kNoticeableShared = 1 * kMiB;
+
+// Nothing once half of all descriptors are taken: stopping and cleaning up need them more.
+Fd KeepStatOpen(pid_t pid) {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  Fd stat(open(ProcPath(pid, "stat").c_str(), O_RDONLY | O_CLOEXEC));
+  return static_cast<rlim_t>(stat.get()) < files.rlim_cur / 2 ? std::move(stat) : Fd();
+}
+
+std::optional<Process> Reread(const Fd& stat, pid_t pid) {
+  if (!stat) return ReadProcess(pid);
+  char line[1024];
+  const ssize_t length = pread(stat.get(), line, sizeof line, 0);
+  return length > 0 ? ParseStat({line, static_cast<size_t>(length)}) : std::nullopt;
+}
 
 }  // namespace
 
@@ -28,9 +44,7 @@ bool RankMeter::Adopt(const Process& process) {
 void RankMeter::Add(const Process& process) {
   const pid_t pid = process.id.pid;
   if (members_.contains(pid) || process.dead()) return;
-  Result<Fd> stat = Open(ProcPath(pid, "stat"), O_RDONLY);
-  if (!stat) return;
-  Member member{process, std::move(*stat),
+  Member member{process, KeepStatOpen(pid),
                 ReadResidentMemory(LivingThreadOf(process)).value_or(ResidentMemory())};
   if (process.forked_without_exec) {
     // What an orphan inherited is unknown; a reading will tell.
@@ -46,10 +60,7 @@ void RankMeter::Add(const Process& process) {
 }
 
 bool RankMeter::Refresh(Member& member) {
-  char line[1024];
-  const ssize_t length = pread(member.stat.get(), line, sizeof line, 0);
-  std::optional<Process> now =
-      length > 0 ? ParseStat({line, static_cast<size_t>(length)}) : std::nullopt;
+  std::optional<Process> now = Reread(member.stat, member.process.id.pid);
   if (!now || now->dead() || now->id != member.process.id) return false;
   saw_death_ |= now->dying;
   const Process before = std::exchange(member.process, std::move(*now));

@@ -53,7 +53,7 @@ class RankMeter {
  private:
   struct Member {
     Process process;
-    Fd stat;  // kept open: rereading is cheaper, and stays with this process
+    Fd stat;  // kept open if possible, since rereading is cheaper
     ResidentMemory resident;
     Bytes inherited = 0;  // from its parent by fork
     // At the last reading, or when first seen.

@@ -1,6 +1,7 @@
 """RAM budgets, the node guard and recycling."""
 
 import re
+import resource
 import signal
 from pathlib import Path
 
@@ -243,3 +244,12 @@ def test_each_story_is_forecast_and_then_stopped(story, kind):
     blocks = job.err.split("rankrun: ")
     assert kind in blocks[-1]
     assert any("seems to be leaking" in block and kind in block for block in blocks)
+
+
+def test_a_budget_covers_more_processes_than_the_launcher_has_descriptors():
+    job = script("""
+        keep = [subprocess.Popen(["/bin/sleep", "999"]) for _ in range(150)]
+        child(lambda: grow(up_to=400)); idle()
+    """)
+    few = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))}
+    assert "151 helper processes" in run("--max-rss=200M", job, expect=137, **few).err

@@ -9,6 +9,7 @@ import pytest
 from harness import (
     AS_USER,
     RANKRUN,
+    SANITIZED,
     UID,
     Process,
     lines_of,
@@ -85,6 +86,17 @@ def test_taking_over_from_a_keeper_spares_children_that_are_not_the_jobs():
     os.kill(parent_of(rank), signal.SIGKILL)
     assert job.code == 137
     assert survivors() == {bystander}
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs files of its own")
+def test_taking_over_from_a_keeper_needs_no_free_descriptor():
+    job = start(script(FAMILY))
+    keeper = parent_of(*job.marked("ready.0"))
+    most = len(os.listdir(f"/proc/{job.pid}/fd")) - 8
+    assert Process("prlimit", f"--pid={job.pid}", f"--nofile={most}").code == 0
+    os.kill(keeper, signal.SIGKILL)
+    assert job.code == 137
+    assert processes() == {}
 
 
 def test_a_stopped_keeper_still_obeys():

@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -34,6 +35,21 @@ TEST(Process, AReusedPidIsNotSignalled) {
   EXPECT_TRUE(SignalProcess(self, 0));
   --self.started;
   EXPECT_FALSE(SignalProcess(self, SIGKILL));
+}
+
+TEST(Process, AListMadeWithoutDescriptorsIsNotTakenForEmpty) {
+  rlimit usual{};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  ChildFinder sighted;
+  sighted.ChildrenOf(getpid());
+  EXPECT_FALSE(sighted.was_blind());
+
+  const rlimit none{0, usual.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &none);
+  ChildFinder blind;
+  blind.ChildrenOf(getpid());
+  setrlimit(RLIMIT_NOFILE, &usual);
+  EXPECT_TRUE(blind.was_blind());
 }
 
 TEST(Tree, ANoticeGoesToTheTopmostHandlers) {
