@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -11,6 +13,8 @@
 
 namespace rankrun {
 namespace {
+
+constexpr Bytes kMostKib = Bytes{1} << 40;  // so that sums cannot overflow
 
 bool IsNameless(std::string_view path) {
   if (path.starts_with("[anon_shmem")) return true;
@@ -47,7 +51,8 @@ std::optional<Bytes> FindAmount(std::string_view text, std::string_view key) {
       continue;
     const std::string_view value = Trim(text.substr(end, text.find('\n', end) - end));
     const std::optional<Bytes> number = ToNumber<Bytes>(value.substr(0, value.find(' ')));
-    return number && value.ends_with(" kB") ? *number * kKiB : number;
+    if (!number || !value.ends_with(" kB")) return number;
+    return std::clamp<Bytes>(*number, 0, kMostKib) * kKiB;
   }
   return std::nullopt;
 }

@@ -35,7 +35,8 @@ void StoreProtocol(Text bytes) {
   StoreDialect dialect = StoreDialect::kUnknown;
   for (Store::Client client = 0;; ++client) {
     const ParsedRequest parsed = ParseStoreRequest(bytes, dialect);
-    if (!parsed.request || !store.Handle(client % 3, *parsed.request)) return;
+    if (!parsed.request) return;
+    if (!store.Handle(client % 3, *parsed.request) || client % 7 == 6) store.Forget(client % 3);
     bytes.remove_prefix(parsed.length);
   }
 }
@@ -63,6 +64,7 @@ void StatesAndPlans(Text bytes) {
     json.is_null() ? coordinator.Lose(id, "", now, now) : coordinator.Hear(id, state, now);
     coordinator.Decide(now += 600ms);
     job.Step(event::WordArrived{Decoded<Plan>(json), Decoded<Standing>(json)}, now);
+    if (line[0] % 2 == 0) job.Step(event::DeadlineReached{}, now);
   }
 }
 
@@ -84,7 +86,11 @@ void ProcFiles(Text bytes) {
   (void)FindAmount(bytes, "Pss:");
 }
 
-void JournalFile(Text bytes) { Journal(JournalPath(Written("journal", bytes))).CatchUp(); }
+void JournalFile(Text bytes) {
+  Journal journal(JournalPath(Written("journal", bytes)));
+  journal.CatchUp();
+  (void)journal.objects();
+}
 
 void RunRecordFile(Text bytes) { (void)ReadRunRecord(Written("run.json", bytes)); }
 

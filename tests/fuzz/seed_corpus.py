@@ -1,0 +1,54 @@
+"""Writes valid inputs for each parser in parsers.cc. Usage: seed_corpus.py BUILD_FOLDER"""
+
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+BUILD = Path(sys.argv[1])
+HERE = Path(__file__).resolve().parent
+ARGUMENTS = """--nnodes=1:4 --nproc-per-node 2 --rdzv-conf=join_timeout=5,is_host=1 --tee=0:1,1:3
+    --rdzv-endpoint=[::1]:29400 --max-rss=0:1.5G,50% --hang-timeout=1h30m --no-retry-codes=2,3
+    --metrics-port=0.0.0.0:9 --recycle-at=90% --checkpoint-signal=USR1 --preload=torch,a.b
+    --signals-to-handle=SIGTERM,INT --duplicate-stdout-filters=a,b train.py"""
+
+
+def store_requests(first_opcode):
+    key, value, one = b"\1" + bytes(7) + b"k", b"\1" + bytes(7) + b"7", struct.pack("=q", 1)
+    fields = {6: one + key, 1: key + value, 2: key + value + value, 3: key, 4: key + one}
+    fields |= {5: one + key, 7: b"", 9: key + value, 10: one + key, 8: key, 11: one + key + value}
+    if first_opcode == 1:
+        fields |= {12: b"", 13: bytes(4), 14: key + value, 15: key, 16: key, 17: b"", 18: key + one}
+    return b"".join(bytes([op - 1 + first_opcode]) + rest for op, rest in fields.items())
+
+
+def files_of_a_real_job():
+    with tempfile.TemporaryDirectory() as folder:
+        job = 'timeout 2 "$0"; cd "${RANKRUN_HEARTBEAT%/*}"; cp journal run.json "$1"; exit 1'
+        command = ["sh", "-c", job, BUILD / "tests/chaos_rank", folder]
+        subprocess.run(
+            [BUILD / "rankrun", "exec", "--log-dir", folder, *command], capture_output=True
+        )
+        journal, record, memory, events = (
+            next(Path(folder).rglob(name)).read_bytes()
+            for name in ("journal", "run.json", "memory.jsonl", "events.jsonl")
+        )
+    return [b"g" + journal, b"h" + record, b"j" + memory + events.split(b"\n", 1)[1]]
+
+
+seeds = [
+    b"a\x00\xce\xf7\x85\x3c" + store_requests(1),
+    b"a" + store_requests(0),
+    b"bRANKRUN\1" + 2 * b'\0\0\0\7{"a":1}',
+    b"c" + (HERE / "states.txt").read_bytes(),
+    b"d" + "\n".join(ARGUMENTS.split()).encode(),
+    b"erack[1-2]n[08-11,3],login",
+    *(b"f" + Path("/proc/self", name).read_bytes() for name in ("stat", "smaps", "status")),
+    *(b"i" + path.read_bytes() for path in HERE.parents[1].glob("configs/*.yaml")),
+    b"iscript: a\nargs: &a [x, ~]\nenv: {A: *a}",
+    *files_of_a_real_job(),
+]
+(BUILD / "corpus").mkdir(exist_ok=True)
+for number, seed in enumerate(seeds):
+    (BUILD / f"corpus/seed{number}").write_bytes(seed)
