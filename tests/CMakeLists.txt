@@ -23,7 +23,10 @@ foreach(variant current oldest)
   target_include_directories(fake_nvml_${variant} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_include_directories(fake_nvml_${variant} SYSTEM PRIVATE "${NVML_INCLUDE_DIR}")
   target_compile_options(fake_nvml_${variant} PRIVATE -fno-sanitize=all)
-  target_link_options(fake_nvml_${variant} PRIVATE -fno-sanitize=all -static-libstdc++ LINKER:--exclude-libs,ALL)
+  target_link_options(fake_nvml_${variant} PRIVATE -fno-sanitize=all)
+  if(NOT RANKRUN_SANITIZE)  # which brings its own operator new
+    target_link_options(fake_nvml_${variant} PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+  endif()
   set_target_properties(fake_nvml_${variant} PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
     LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml_${variant}")
 endforeach()

@@ -157,9 +157,10 @@ def run_folders():
     return list(Path("/tmp").glob("rankrun-*/*"))
 
 
-def peak_rss_mib(pid):
+def assert_peak_rss_below(pid, mib):
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+    if not SANITIZED:  # a sanitizer holds freed memory back
+        assert int(status.split("VmHWM:")[1].split()[0]) / 1024 < mib
 
 
 def fake_gpus(*facts, variant="current"):

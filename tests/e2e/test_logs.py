@@ -3,7 +3,7 @@ import re
 import signal
 import subprocess
 
-from harness import WORK, peak_rss_mib, processes, run, run_folders, script, start, touch
+from harness import WORK, assert_peak_rss_below, processes, run, run_folders, script, start, touch
 from sandbox import mount_tmpfs
 
 FLOOD = """
@@ -34,7 +34,7 @@ def test_no_line_is_torn_or_lost():
 def test_a_stuck_reader_costs_neither_the_job_nor_its_log_nor_memory():
     job = start("--tee=1", "--log-dir=logs", script(FLOOD), stdout=subprocess.PIPE)
     job.marked("ready.0")
-    assert peak_rss_mib(job.pid) < 40
+    assert_peak_rss_below(job.pid, 40)
     touch("go")
     assert job.code == 0
     assert next(WORK.glob("logs/*/*/0/stdout.log")).stat().st_size == 200_000_000

@@ -9,8 +9,8 @@ from harness import (
     OLD_PYTHON,
     PYTHON,
     Process,
+    assert_peak_rss_below,
     lines_of,
-    peak_rss_mib,
     run,
     script,
     start,
@@ -104,7 +104,7 @@ def test_a_client_that_reads_slowly_gets_everything_and_costs_no_memory():
     assert answers_ping(connect(port, HANDSHAKE))
     replies = slow.makefile("rb")
     assert all(replies.read(8 + len(value)) == field(value) for _ in range(300))
-    assert peak_rss_mib(job.pid) < 40
+    assert_peak_rss_below(job.pid, 40)
 
 
 def test_twenty_default_launches_at_once():
