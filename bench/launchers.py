@@ -11,13 +11,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 RANKRUN = sys.argv[1]
 TORCHRUN = str(Path(sys.executable).with_name("torchrun"))
 LAUNCHERS = ["rankrun", "torchrun", "mpiexec", "shell"]
-IDLE_RANK = ["sh", "-c", "echo $$; exec sleep 999"]
+# torchrun would turn $$ into $.
+IDLE_RANK = ["sh", "-c", "read pid rest </proc/self/stat; echo $pid; exec sleep 999"]
 
 FIRST_COLLECTIVE = """
 import os, time, torch, torch.distributed as dist
@@ -121,6 +122,12 @@ def running(words: list[str], ranks: int = 8) -> Iterator[Job]:
         finally:
             if job.process.poll() is None:
                 os.killpg(job.process.pid, signal.SIGTERM)
+            job.process.wait()
+            # torchrun can leave ranks behind. Only ours work in this private folder.
+            for pid in job.pids:
+                with suppress(OSError):
+                    if os.path.samefile(f"/proc/{pid}/cwd", "."):
+                        os.kill(pid, signal.SIGKILL)
 
 
 def pss_mib(pids: list[int]) -> float:
@@ -167,7 +174,7 @@ def failure() -> None:
         with running(command(launcher, 8, IDLE_RANK, "--max-restarts=1")) as job:
             began = time.perf_counter()
             os.kill(job.pids[3], signal.SIGKILL)
-            job.await_ranks()
+            job.pids = job.await_ranks()
             return (time.perf_counter() - began) * 1000
 
     compare("failure to exit, ms", until_exit, 20, LAUNCHERS[:3])
@@ -220,7 +227,7 @@ def warm() -> None:
             memory[launcher] = round(pss_mib(job.own_pids() + job.pids))
             began = time.perf_counter()
             os.kill(job.pids[3], signal.SIGKILL)
-            job.await_ranks()
+            job.pids = job.await_ranks()
             return (time.perf_counter() - began) * 1000
 
     compare(

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 RANKRUN = Path(__file__).resolve().parent.parent / "build/rankrun"
@@ -99,7 +99,10 @@ def store_server(whose: str) -> Iterator[int]:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         assert server.stdout is not None
         server.stdout.readline()
-        yield port
+        try:
+            yield port
+        finally:
+            server.terminate()
 
 
 def calls_per_second(port: int) -> float:
@@ -118,17 +121,17 @@ def seconds_for_barrier(port: int, clients: int = 10000) -> float:
     """They connect, shake hands and enter one barrier, in PyTorch's wire format."""
     request = struct.pack("=BIBQ2sq", 0, 0x3C85F7CE, 18, 2, b"/b", clients)
     began = time.perf_counter()
-    connections = []
-    for _ in range(clients):
-        connections.append(connection := socket.socket())
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        connection.connect(("127.0.0.1", port))
-        connection.sendall(request)
-    assert all(connection.recv(1) == b"\0" for connection in connections)
-    seconds = time.perf_counter() - began
-    for connection in connections:
-        connection.close()
-    return seconds
+    with ExitStack() as stack:
+        connections = []
+        for _ in range(clients):
+            connections.append(connection := stack.enter_context(socket.socket()))
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # a server may stall
+                connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", 20, 0))
+            connection.connect(("127.0.0.1", port))
+            connection.sendall(request)
+        assert all(connection.recv(1) == b"\0" for connection in connections)
+        return time.perf_counter() - began
 
 
 def store() -> None:
@@ -137,7 +140,10 @@ def store() -> None:
         for whose in ("rankrun", "PyTorch"):
             with store_server(whose) as port:
                 for measure in (calls_per_second, seconds_for_barrier):
-                    results.setdefault((measure.__name__, whose), []).append(measure(port))
+                    try:
+                        results.setdefault((measure.__name__, whose), []).append(measure(port))
+                    except BlockingIOError:
+                        print(f"{whose}'s store stalled, and that run is left out")
     for (name, whose), values in sorted(results.items()):
         spread = f"{min(values):.3f} to {max(values):.3f}"
         print(f"{name}, {whose}: {statistics.median(values):.3f} ({spread})")
