@@ -154,13 +154,14 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
 
   void Walk() {
     const Instant began = Clock::now();
+    const Duration cpu_before = ThreadCpuTime();
     for (auto& [number, rank] : watch.ranks()) {
       rank.meter.Walk();
       if (journal_)
         ClaimObjectsOf(WithoutJournal(rank.meter.Processes()), journal_->path(), number);
     }
     walk_interval_ = std::min(2 * walk_interval_, kWalkInterval);
-    walk_cost_ = Clock::now() - began;
+    walk_cost_ = ThreadCpuTime() - cpu_before;
     walk_at_ = began + (walk_interval_ < kWalkInterval
                             ? walk_interval_
                             : std::clamp<Duration>(walk_cost_ * kWalkSpacing, kWalkInterval, 10s));

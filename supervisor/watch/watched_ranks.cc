@@ -1,6 +1,7 @@
 #include "supervisor/watch/watched_ranks.h"
 
 #include <algorithm>
+#include <ctime>
 
 namespace rankrun {
 
@@ -9,6 +10,12 @@ Duration TimeToUse(Bytes room, Duration shortest) {
   constexpr double kFastestGrowth = 24.0 * kGiB;
   const double seconds = std::min(static_cast<double>(room) / kFastestGrowth, 1.0);
   return std::clamp(FromSeconds(seconds), shortest, kLongestInterval);
+}
+
+Duration ThreadCpuTime() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
 }
 
 bool WatchedRank::MayRead(int cost_multiple) const {
@@ -35,12 +42,12 @@ std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all) {
     }
     return (*holders)[key];
   };
-  const Instant began = Clock::now();
+  const Duration cpu_before = ThreadCpuTime();
   const Bytes solid = rank.meter.Solid().total();
   const Bytes suspected = rank.meter.Suspected();
   const std::optional<Usage> usage = rank.meter.ReadExactly(other_holders);
   rank.read_at = Clock::now();
-  rank.reading_cost = rank.read_at - began;
+  rank.reading_cost = ThreadCpuTime() - cpu_before;
   if (usage) rank.history.AddAfterGap(rank.read_at, *usage);
   if (usage && suspected > solid) {
     const bool was_true = usage->total() - solid > std::max((suspected - solid) / 4, kMiB);

@@ -8,6 +8,9 @@
 
 namespace rankrun {
 
+// The measure of what looking costs. Wall time would make a busy machine space the looks out.
+Duration ThreadCpuTime();
+
 // One rank's meter, and what has been made of its readings in this attempt.
 struct WatchedRank {
   int number = 0;
