@@ -71,6 +71,8 @@ def _run_as_init(function, needed_folders):
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hung"))
     signal.alarm(600)
+    for number in (signal.SIGINT, signal.SIGQUIT):  # a shell ignores them in background jobs
+        signal.signal(number, signal.SIG_DFL)
     try:
         _furnish(needed_folders)
         function()

@@ -14,6 +14,8 @@ GUEST = ROOT / ".deps/guest"
 
 def boot(cgroups):
     """Runs jobs/guest_init, and returns each scenario's output."""
+    if os.environ.get("RANKRUN_TEST_SANITIZER") == "thread":
+        pytest.skip("TSan's runtime needs instructions that the guest's CPU lacks")
     kernel = next(GUEST.glob("boot/vmlinuz-*"), None)
     if not (kernel and shutil.which("qemu-system-x86_64")):
         assert not os.environ.get("CI"), "the guest is not installed"
