@@ -35,12 +35,14 @@ dist.init_process_group("gloo")
 torch.set_num_threads(1)
 layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4)))
 model = torch.nn.parallel.DistributedDataParallel(layers)
-optimizer, inputs, times = torch.optim.SGD(model.parameters(), 1e-3), torch.randn(64, 512), []
-for _ in range(300):
-    began = time.perf_counter()
+optimizer, inputs = torch.optim.SGD(model.parameters(), 1e-3), torch.randn(64, 512)
+print(os.getpid(), flush=True)
+while not os.path.exists("go"): time.sleep(0.001)
+began, steps = time.perf_counter(), 0
+while time.perf_counter() < began + 6:
     optimizer.zero_grad(); model(inputs).square().mean().backward(); optimizer.step()
-    times.append(time.perf_counter() - began)
-print(sorted(times)[len(times) // 2] * 1000)
+    steps += 1
+print((time.perf_counter() - began) / steps * 1000, flush=True)
 """
 
 
@@ -95,9 +97,12 @@ class Job:
         )
         self.pids = self.await_ranks()
 
-    def await_ranks(self) -> list[int]:
+    def read_line(self) -> bytes:
         assert self.process.stdout is not None
-        return [int(self.process.stdout.readline()) for _ in range(self.ranks)]
+        return self.process.stdout.readline()
+
+    def await_ranks(self) -> list[int]:
+        return [int(self.read_line()) for _ in range(self.ranks)]
 
     def own_pids(self) -> list[int]:
         """The launcher and all its helpers."""
@@ -203,16 +208,28 @@ def scale() -> None:
 
 
 def training() -> None:
+    """Both at once, each with its launcher on one core, so that they share the machine's noise."""
     Path("training.py").write_text(TRAINING)
-
-    def step(launcher: str) -> float:
-        return float(
-            subprocess.check_output(
-                command(launcher, 1, ["training.py"]), stderr=subprocess.DEVNULL
-            )
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    pairs = []
+    for _ in range(10):
+        cores.reverse()
+        ours, theirs = (
+            ["taskset", "-c", str(core), *command(name, 1, ["training.py"], "--standalone")]
+            for name, core in zip(LAUNCHERS[:2], cores, strict=True)
         )
-
-    compare("training step, ms", step, 5, LAUNCHERS[:2])
+        with running(ours, 1) as first, running(theirs, 1) as second:
+            Path("go").touch()
+            pairs.append((float(first.read_line()), float(second.read_line())))
+            Path("go").unlink()
+    ours_ms, theirs_ms = map(statistics.mean, zip(*pairs, strict=True))
+    excess = [100 * (one / other - 1) for one, other in pairs]
+    error = statistics.stdev(excess) / len(excess) ** 0.5
+    print(
+        f"training step, ms: rankrun {ours_ms:.2f}; torchrun {theirs_ms:.2f}; "
+        f"{statistics.mean(excess):+.1f}%, standard error {error:.1f}",
+        flush=True,
+    )
 
 
 def warm() -> None:

@@ -1,6 +1,7 @@
 """How the rendezvous and the store scale, on loopback. Usage: python bench/nodes.py [SECTION...]
 
-Run it with a Python that has PyTorch, on an idle machine, after scripts/build.
+Run it with a Python that has PyTorch, on an idle machine, after scripts/build. PyTorch's store
+looks up each client's name, so run `store` in `unshare -rn` with `lo` up, where that fails fast.
 """
 
 import json
@@ -43,7 +44,8 @@ def event_times(log: Path, name: str) -> list[float]:
 
 
 def cpu_seconds(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 def run_job(nodes: int, folder: Path) -> dict[str, float]:
@@ -91,16 +93,19 @@ def rendezvous() -> None:
 
 
 @contextmanager
-def store_server(whose: str) -> Iterator[int]:
+def store_server(whose: str) -> Iterator[tuple[int, int]]:
+    """Gives its port and pid."""
     port = free_port()
     command = [sys.executable, "-c", PYTORCH_STORE, str(port)]
     if whose == "rankrun":
         command = [str(RANKRUN), f"--master-port={port}", "--no-python", "sh", "-c", "echo; cat"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as server:
         assert server.stdout is not None
         server.stdout.readline()
         try:
-            yield port
+            yield port, server.pid
         finally:
             server.terminate()
 
@@ -138,12 +143,17 @@ def store() -> None:
     results: dict[tuple[str, str], list[float]] = {}
     for _ in range(2 * RUNS + 1):
         for whose in ("rankrun", "PyTorch"):
-            with store_server(whose) as port:
+            with store_server(whose) as (port, pid):
                 for measure in (calls_per_second, seconds_for_barrier):
+                    before = cpu_seconds(pid)
                     try:
-                        results.setdefault((measure.__name__, whose), []).append(measure(port))
+                        value = measure(port)
                     except BlockingIOError:
                         print(f"{whose}'s store stalled, and that run is left out")
+                        continue
+                    cpu = cpu_seconds(pid) - before
+                    results.setdefault((measure.__name__, whose), []).append(value)
+                    results.setdefault((f"{measure.__name__}, server's CPU", whose), []).append(cpu)
     for (name, whose), values in sorted(results.items()):
         spread = f"{min(values):.3f} to {max(values):.3f}"
         print(f"{name}, {whose}: {statistics.median(values):.3f} ({spread})")
