@@ -139,8 +139,12 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.use_env, ParseSwitch(v)); }},
     {kWhat, "underscore-local-rank", "", "Pass --local_rank=N, as torch 1.x did", Option::kLaunchOnly,
      [](Settings& s, Text v) { return Set(s.underscore_local_rank, ParseSwitch(v)); }},
-    {kWhat, "preload", "MODULES", "Import these once, such as torch, and fork every rank and restart from that", Option::kRanksOnly | kList | kOrEmpty,
-     [](Settings& s, Text v) { return Set(s.spec.preload, ParseModules(v)); }},
+    {kWhat, "preload", "MODULES", "Import these once, such as torch, and fork every rank and restart from that", Option::kRanksOnly | Option::kRepeats | kList | kOrEmpty,
+     [](Settings& s, Text v) -> Status {
+       RANKRUN_ASSIGN(const std::vector<std::string> modules, ParseModules(v));
+       s.spec.preload.insert(s.spec.preload.end(), modules.begin(), modules.end());
+       return kOk;
+     }},
     {kWhat, "role", "NAME", "The ranks' ROLE_NAME (default: default)", kRanks | kOrEmpty,
      [](Settings& s, Text v) { return Set(s.spec.role, v); }},
     {kWhat, "virtual-local-rank", "", "Show each rank only its own GPU, with LOCAL_RANK=0", kRanks,

@@ -90,6 +90,12 @@ Status ApplySettings(const CommandLine& line, const Environment& environment, Se
       "RANKRUN_CONFIG");  // a launcher inside the job would run the job again
   // It goes on after an error, so that --report is known and can tell of that error.
   Status first_error = loaded ? Status(kOk) : loaded.error();
+  if (!file.command.empty() && !line.command.empty() && line.command[0].starts_with('-')) {
+    first_error = Fail(
+        "{} would replace the job file's script; name the script before it, or add it to the "
+        "file's args",
+        Quoted(line.command[0]));
+  }
   for (const Option& option : AllOptions()) {
     if (!option.AppliesTo(line.mode)) continue;
     for (const Given& given : Mentions(option, line, environment, file)) {

@@ -121,6 +121,12 @@ Result<RecordedRun> LoadRecordedRun(const std::vector<std::string>& folders) {
                   .command = Decoded<std::string>(job[0]->header()["command"]),
                   .started = job[0]->start,
                   .other_runs = static_cast<int>(found.size() - job.size())};
+  // Another of the folders may hold another job, and its page.
+  run.folder = *std::ranges::max_element(folders, {}, [&](const std::string& folder) {
+    return std::ranges::any_of(job, [&](const NodeRun* node) {
+      return node->folder == folder || node->folder.starts_with(folder + "/");
+    });
+  });
   for (const NodeRun* node : job) Add(*node, run);
   std::ranges::sort(run.hosts, NaturalLess);
   std::ranges::stable_sort(run.events, {},

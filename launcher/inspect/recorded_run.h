@@ -32,6 +32,7 @@ struct RecordedRun {
   std::vector<Json> events;   // in order, with `time` since the start, and `host`
   std::vector<Json> reports;  // of each node that saw the end
   std::map<int, RankCurve> ranks;
+  std::string folder;  // the first of those given that holds a part of it
   int other_runs = 0;  // earlier ones in the same folders
 };
 

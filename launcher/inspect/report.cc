@@ -13,11 +13,10 @@ Result<int> RunReport(const Arguments& arguments) {
     return Fail("no folder given; use rankrun report DIR, with the job's --log-dir");
   RANKRUN_ASSIGN(const RecordedRun run, LoadRecordedRun(arguments.operands));
   if (run.other_runs > 0) {
-    SayNow(fmt::format("this is the latest job there; for {}, give its own folder",
-                       run.other_runs == 1 ? "the other run" : "another"));
+    SayNow(fmt::format("this is the latest job there, run {}; for {}, give its own folder",
+                       Printable(run.run_id), run.other_runs == 1 ? "the other run" : "another"));
   }
-  const std::string path =
-      arguments.Last("output").value_or(arguments.operands[0] + "/report.html");
+  const std::string path = arguments.Last("output").value_or(run.folder + "/report.html");
   if (path == "-") return Print(FormatReportPage(run));
   if (const Status written = WriteFileAtomically(path, FormatReportPage(run)); !written) {
     return Fail("{}; choose another place with --output", written.error().message);

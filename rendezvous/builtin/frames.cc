@@ -57,7 +57,7 @@ Result<std::optional<Json>> FrameCodec::Next() {
 
   const std::string_view frame = std::string_view(input_).substr(kLengthSize, length + seal_size);
   if (!SameSecret(frame.substr(length), in_.SealOf(frame.substr(0, length)))) {
-    return Error{"its RANKRUN_TOKEN is not this node's; set the same one on every node", EACCES};
+    return Error{"the two sides differ in RANKRUN_TOKEN; set the same one on every node", EACCES};
   }
   RANKRUN_ASSIGN(Json message, Json::Parse(frame.substr(0, length)));
   input_.erase(0, kLengthSize + frame.size());

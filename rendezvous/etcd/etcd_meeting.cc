@@ -109,7 +109,7 @@ class EtcdMeeting : public Meeting {
     }
     const std::string_view text = value.substr(seal_end + 1);
     if (!SameSecret(value.substr(version.size(), seal_end - version.size()), SealOf(key, text))) {
-      return Fail("its RANKRUN_TOKEN is not this node's; set the same one on every node");
+      return Fail("the two sides differ in RANKRUN_TOKEN; set the same one on every node");
     }
     return Json::Parse(text);
   }

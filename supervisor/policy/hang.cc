@@ -51,6 +51,10 @@ Cause Blame(const std::vector<Pulse>& pulses, std::string what) {
   } else if (counts.size() == 1) {
     why = stack.empty() ? "without Python stacks, no rank stands out"
                         : "all ranks are at the same line, so none stands out";
+  } else if (!culprit.since_heartbeat && std::ranges::all_of(pulses, IsStuckByItself)) {
+    const bool is_odd = 2 * counts[FormatFrames(culprit.stack.frames, "")] < std::ssize(pulses);
+    why = is_odd ? "no rank is in a collective, and this one has the rarest stack"
+                 : "no rank is in a collective, and none stands out";
   } else if (!MayWaitForPeers(culprit.stack.frames)) {
     why += fmt::format("it is in no collective, while {}",
                        spinning > 0 && !culprit.busy ? "its peers spin" : "its peers wait");

@@ -15,6 +15,7 @@ import signal
 import socket
 import sys
 import types
+import warnings
 from typing import NoReturn
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -35,9 +36,11 @@ def _receive(channel: socket.socket) -> "list[int]":
 
 def _why_not_forkable() -> str:
     # Pools that can be forked, such as OpenBLAS's, end their threads when it happens.
-    pid = os.fork()
-    if pid == 0:
-        os._exit(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # of threads, which is the question
+        pid = os.fork()
+        if pid == 0:
+            os._exit(0)
     os.waitpid(pid, 0)
     if len(os.listdir("/proc/self/task")) > 1:
         return "started threads"

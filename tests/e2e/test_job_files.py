@@ -233,3 +233,8 @@ def test_the_dockerfiles_entry_point_runs_as_pid_1():
     container = ["/usr/bin/unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
     assert Process(*container, *entry, "train.py", env={"PATH": BUILD, **variables}).code == 0
     assert len(lines_of("seen")) == 1
+
+
+def test_arguments_alone_do_not_replace_the_files_script():
+    err = run(write("script: train.py"), "--", "--lr", "3", expect=2).err
+    assert "'--lr' would replace the job file's script" in err

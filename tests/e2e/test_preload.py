@@ -126,6 +126,7 @@ def test_a_module_that_cannot_be_forked_means_a_cold_start(source, reason):
     fake_device_files()
     err = run(module(source), "--nproc=2", script("import slow")).err
     assert f"importing slow {reason}" in err and "so ranks start cold" in err
+    assert "Warning" not in err
     assert lines_of("imports") == ["xxx"] and not survivors()
 
 
@@ -168,3 +169,8 @@ def test_torch_trains_restarts_and_spawns_loaders():
     first, second = map(str.split, lines_of("seen"))
     assert first[0] == second[0] == "14" and first[1] != second[1] and first[2] != second[2]
     assert not leftovers() and not survivors()
+
+
+def test_the_flag_may_be_repeated():
+    job = script("print('wave' in sys.modules, 'netrc' in sys.modules)")
+    assert run("--preload=wave", "--preload=netrc", job).out == "True True\n"

@@ -163,3 +163,9 @@ def test_what_is_no_run_is_refused_with_the_fix():
     assert "there is no run in" in run("report", ".", expect=2).err
     write_history(0, 1, version=2)
     assert "a newer rankrun" in run("report", "logs", expect=2).err
+
+
+def test_a_page_is_written_beside_its_own_job():
+    for folder in ("older", "newer"):
+        run(f"--log-dir={folder}", "--no-python", "true")
+    assert run("report", "older", "newer").out == "newer/report.html\n"

@@ -37,6 +37,20 @@ TEST(Hang, ARankThatIsIdleOutsideACollectiveIsStuck) {
   EXPECT_EQ(Culprit(Busy(kInOwnCode), Idle(kInOwnCode)), 1);  // NCCL spins at any line
 }
 
+TEST(Hang, NoPeerIsSaidToWaitIfNoneIsInACollective) {
+  HangJudge judge(10s);
+  std::optional<Cause> hang;
+  Pulse first = Idle(kInOwnCode);
+  Pulse second = Idle({{"train.py", 20, "nap"}});
+  second.stack.rank = 1;
+  for (Duration age = 10s; !hang && age < 1h; age += 10s) {
+    first.still_for = second.still_for = age;
+    hang = judge.Observe({first, second}, Instant() + age);
+  }
+  ASSERT_TRUE(hang);
+  EXPECT_EQ(hang->details.at(1).text, "no rank is in a collective, and none stands out");
+}
+
 TEST(Hang, ABusyRankIsWorkingWhileTheOthersMayWaitForIt) {
   EXPECT_FALSE(Culprit(Busy(kInOwnCode), Idle(kInCollective)));
   EXPECT_FALSE(Culprit(Busy(kInOwnCode), Idle(kInBackward)));
