@@ -120,7 +120,7 @@ TEST(Membership, ANodeThatHasFinishedCanGo) {
 
 // Returns how many ranks were made to fail.
 std::shared_ptr<int> PlanFaults(ClusterSimulation& world, const Quorum& quorum) {
-  const auto failures = std::make_shared<int>();
+  auto failures = std::make_shared<int>();
   const auto moment = [&](int seconds) {
     return std::chrono::milliseconds(world.Pick(seconds * 1000));
   };
