@@ -102,10 +102,12 @@ std::string FormatStackGroups(const std::vector<RankStack>& stacks) {
                               group.ranks.size(), stacks.size());
     // Of many groups, the largest and the smallest are in full, and the rest show where they are.
     const bool is_shortened = at > 0 && at + kMostGroups <= groups.size() && !first.frames.empty();
-    text += is_shortened ? ": " + FormatFrames({{first.frames[0].file, first.frames[0].line,
-                                                 first.frames[0].function}},
-                                               "")
-                         : "\n" + group.text;
+    if (is_shortened) {
+      const Frame place{first.frames[0].file, first.frames[0].line, first.frames[0].function};
+      text += ": " + FormatFrames({place}, "");
+    } else {
+      text += "\n" + group.text;
+    }
   }
   return text;
 }
