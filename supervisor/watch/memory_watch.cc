@@ -154,8 +154,9 @@ void MemoryWatch::CheckBudget(WatchedRank& rank) {
   if (rank.condemned) return;
   const Estimate estimate{rank.meter.Solid().total(), rank.meter.Suspected(), rank.IsTrusted()};
   rank.gauge.Track(estimate.solid, rank.budget, Clock::now());
-  const Bytes mark = rank.budget > 0 ? rank.gauge.NextMark(rank.budget).value_or(0) : 0;
-  const bool has_mark = mark > 0;
+  const std::optional<Bytes> next_mark = rank.gauge.NextMark(rank.budget);
+  const bool has_mark = rank.budget > 0 && next_mark.has_value();
+  const Bytes mark = next_mark.value_or(0);
   if (has_mark && spec_.enforces && SeemsOverBudget(rank, estimate)) return Confirm(rank);
 
   std::optional<Usage> usage;

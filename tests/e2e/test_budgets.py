@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import (
+    BUILD,
     EXAMPLES,
     leftovers,
     lines_of,
@@ -253,3 +254,10 @@ def test_a_budget_covers_more_processes_than_the_launcher_has_descriptors():
     """)
     few = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))}
     assert "151 helper processes" in run("--max-rss=200M", job, expect=137, **few).err
+
+
+def test_a_budget_holds_although_its_recycle_mark_rounds_to_zero():
+    deaf = "trap '' USR1; exec \"$0\" 400 5"
+    flags = ["--max-rss=8M", "--recycle-at=0.000001%", "--no-python"]
+    job = run(*flags, "sh", "-c", deaf, BUILD / "tests/hog", expect=137)
+    assert "went over its memory budget" in job.err
