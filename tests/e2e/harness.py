@@ -1,5 +1,6 @@
 """Starts the real rankrun as an ordinary user, and looks at what it leaves."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -127,20 +128,25 @@ def report():
     return json.loads((WORK / "report.json").read_text())
 
 
-def stat_of(pid):
-    """The fields of /proc/PID/stat from the state on, or None."""
+def _stat_of(pid):
+    """The name, state and parent of a process. Any process may end between listing and reading."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rsplit(")", 1)[1].split()
+        text = Path(f"/proc/{pid}/stat").read_text(errors="replace")
     except (FileNotFoundError, ProcessLookupError):
-        return None
+        return None, None, None
+    name, _, rest = text.partition("(")[2].rpartition(")")
+    state, parent = rest.split()[:2]
+    return name, state, int(parent)
 
 
 def state_of(pid):
-    return (stat_of(pid) or [None])[0]
+    return _stat_of(pid)[1]
 
 
 def parent_of(pid):
-    return int(stat_of(pid)[1])
+    parent = _stat_of(pid)[2]
+    assert parent, f"process {pid} is gone"
+    return parent
 
 
 def processes():
@@ -151,6 +157,19 @@ def processes():
 
 def survivors():
     return {pid for pid, state in processes().items() if state != "Z"}
+
+
+def named(name):
+    return sorted(pid for pid in survivors() if _stat_of(pid)[0] == name)
+
+
+def children_of(parent):
+    return sorted(pid for pid in survivors() if _stat_of(pid)[2] == parent)
+
+
+def signal_if_there(pid, number):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
 
 
 def run_folders():
@@ -192,7 +211,7 @@ def kill_launcher_and_keepers(job):
     """So that neither gets to clean up after the other."""
     job.signal(signal.SIGSTOP)
     until(lambda: state_of(job.pid) == "T")
-    for pid in [pid for pid in survivors() if parent_of(pid) == job.pid]:
+    for pid in children_of(job.pid):
         os.kill(pid, signal.SIGKILL)
         until(lambda pid=pid: state_of(pid) in ("Z", None))
     job.signal(signal.SIGKILL)

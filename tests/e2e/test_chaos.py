@@ -15,13 +15,15 @@ from harness import (
     BUILD,
     SANITIZED,
     WORK,
+    children_of,
     leftovers,
     lines_of,
+    named,
     report,
     run,
     run_folders,
+    signal_if_there,
     start,
-    stat_of,
     survivors,
     touch,
     until,
@@ -46,14 +48,6 @@ def reap_orphans(*but):
     for pid in {int(name) for name in os.listdir("/proc") if name.isdigit()} - {1, *but}:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
-
-
-def named(name, spared):
-    def name_of(pid):
-        with contextlib.suppress(OSError):
-            return Path(f"/proc/{pid}/comm").read_text().strip()
-
-    return [pid for pid in sorted(survivors() - spared) if name_of(pid) == name]
 
 
 class Trial:
@@ -95,22 +89,18 @@ class Trial:
         self.user = {key: value for key, value in options.items() if key != "preexec_fn"}
         self.job = start(*flags, "--no-python", RANK, **options)
 
+    def own(self, name):
+        return [pid for pid in named(name) if pid not in self.spared]
+
     def await_ranks(self):
         until(
-            lambda: (
-                len(named("chaos-rank", self.spared)) == self.ranks
-                or self.job.popen.poll() is not None
-            )
+            lambda: len(self.own("chaos-rank")) == self.ranks or self.job.popen.poll() is not None
         )
 
     def strike(self, whom, number):
         """Notes the statuses that this may rightly lead to."""
         # Until it has run its program, a rank has its keeper's name.
-        keepers = [
-            pid
-            for pid in named("rr-keeper", self.spared)
-            if (stat_of(pid) or "00")[1] == str(self.job.pid)
-        ]
+        keepers = sorted({*self.own("rr-keeper")} & {*children_of(self.job.pid)})
         if whom.startswith("launcher"):
             targets = [self.job.pid] + (keepers if "keepers" in whom else [])
             # Before it has taken its signals, nothing has started, and they act as on any program.
@@ -118,7 +108,7 @@ class Trial:
             self.needs_clean |= number == SIGKILL and (
                 "keepers" in whom or self.moment == "start-up"
             )
-        elif candidates := keepers if whom == "rr-keeper" else named(whom, self.spared):
+        elif candidates := keepers if whom == "rr-keeper" else self.own(whom):
             targets = [self.dice.choice(candidates)]
             if number != SIGSTOP and (
                 whom == "chaos-rank" or (whom, number) == ("rr-keeper", SIGKILL)
@@ -128,8 +118,7 @@ class Trial:
         else:
             return
         for pid in targets if self.job.popen.poll() is None else []:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
+            signal_if_there(pid, number)
         if number == SIGSTOP and whom in ("launcher", "chaos-rank"):
             self.stopped += targets
 
@@ -146,8 +135,7 @@ class Trial:
         self.strike(*self.fault)
         time.sleep(self.dice.uniform(0, 0.004))
         for pid in self.stopped:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, SIGCONT)
+            signal_if_there(pid, SIGCONT)
         # An early signal can find no rank, and a keeper that has no rank yet is replaced.
         may_be_harmless = self.moment == "start-up" and self.fault in (
             ("launcher", SIGUSR1),
@@ -169,7 +157,7 @@ class Trial:
             )
             assert self.moment == "teardown" or self.victim in (None, cause["pid"])
         if self.needs_clean or status < 0:
-            until(lambda: not named("rr-keeper", self.spared), "the keepers")
+            until(lambda: not self.own("rr-keeper"), "the keepers")
             # Keepers leave nothing but, if the launcher was just then removing it, its own folder.
             assert self.needs_clean or 125 in self.statuses or leftovers() == objects
             for folder in run_folders():
@@ -190,8 +178,8 @@ def test_faults_leave_nothing_and_harm_no_bystander(part):
     until(
         lambda: (
             len(leftovers()) == 12
-            and not named("rr-gpu-probe", set())
-            and len(named("chaos-helper", set())) == 4
+            and children_of(bystander.pid) == named("rr-keeper")  # the GPU probe has left
+            and len(named("chaos-helper")) == 4
         )
     )
     spared, objects, folders = survivors(), leftovers(), run_folders()

@@ -6,7 +6,7 @@ import socket
 import threading
 
 import pytest
-from harness import WORK, lines_of, report, run, script, start, touch, until
+from harness import WORK, lines_of, report, run, script, start, state_of, touch, until
 from network import make_nodes, meeting_flags
 
 FLAGS = ["--hang-timeout=3", "--report=report.json"]
@@ -175,6 +175,7 @@ def test_a_pause_is_no_hang():
     )
     job.marked("ready.0")
     job.signal(signal.SIGTSTP)
+    until(lambda: state_of(job.pid) == "T")
     assert "not answering" in run("status").out  # which takes longer than the timeout to find out
     job.signal(signal.SIGCONT)
     until(lambda: "running" in run("status").out)

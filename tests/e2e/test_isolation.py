@@ -6,15 +6,17 @@ from harness import (
     RANKRUN,
     UID,
     Process,
+    children_of,
     leftovers,
     lines_of,
+    named,
     outsider,
-    parent_of,
     processes,
     report,
     run,
     run_folders,
     script,
+    signal_if_there,
     start,
     state_of,
     survivors,
@@ -27,10 +29,6 @@ LEAKY = """
     from ipclib import *
     one_of_each("x"); open("/dev/shm/unprovable", "w"); family(); idle()
 """
-
-
-def named(name):
-    return [pid for pid in survivors() if open(f"/proc/{pid}/comm").read() == f"{name}\n"]
 
 
 def test_the_job_sees_only_its_own_and_keeps_its_identity_and_limits():
@@ -51,8 +49,7 @@ def test_the_kernel_frees_everything(victims):
     job = start("--isolate", script(LEAKY))
     job.marked("ready.0")
     for pid in [pid for name in victims.split() for pid in named(name)]:
-        if state_of(pid):
-            os.kill(pid, signal.SIGKILL)
+        signal_if_there(pid, signal.SIGKILL)
     until(lambda: not survivors())
     run("clean")  # for the temp folders
     assert (leftovers(), run_folders()) == ([], [])
@@ -70,7 +67,7 @@ def test_signals_are_relayed_once():
     source = "note_signals('rank', [signal.SIGUSR1, signal.SIGINT]); wait_for('go')"
     job = start("--isolate", script(source))
     job.marked("listening.rank")
-    (rank,) = (pid for pid in survivors() if parent_of(pid) in named("rr-keeper"))
+    (rank,) = children_of(*named("rr-keeper"))
     job.signal(signal.SIGTSTP)
     until(lambda: state_of(rank) == state_of(job.pid) == "T")
     job.signal(signal.SIGCONT)

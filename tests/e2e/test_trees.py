@@ -12,6 +12,7 @@ from harness import (
     SANITIZED,
     UID,
     Process,
+    children_of,
     lines_of,
     parent_of,
     processes,
@@ -155,7 +156,7 @@ def test_as_pid_1_it_reaps_orphans_and_takes_signals():
     outer = Process(*unshare, RANKRUN, script(source))
     outer.marked("ready.0")
     outer.until(lambda: len(lines_of("short")) == 20 and "Z" not in processes().values())
-    os.kill(next(pid for pid in survivors() if parent_of(pid) == outer.pid), signal.SIGTERM)
+    os.kill(*children_of(outer.pid), signal.SIGTERM)
     assert outer.code == 143
 
 
