@@ -124,7 +124,8 @@ std::string RankLogs::HiddenStderr(int local_rank) const {
 }
 
 std::string RankLogs::KeptFolder(int local_rank) const {
-  return spec_.logs.folder ? PathOf(local_rank, "") : "";
+  const std::string folder = spec_.logs.folder ? PathOf(local_rank, "") : "";
+  return ListFolder(folder).empty() ? "" : folder;
 }
 
 }  // namespace rankrun

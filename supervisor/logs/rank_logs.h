@@ -34,6 +34,7 @@ class RankLogs {
   std::string KeptRunFolder() const { return spec_.logs.folder ? run_folder_ : ""; }
   std::string ErrorFile(int local_rank) const;
   std::string HiddenStderr(int local_rank) const;
+  // Under --log-dir, if it holds anything.
   std::string KeptFolder(int local_rank) const;
 
  private:

@@ -119,6 +119,10 @@ def test_a_redirected_programs_last_words_are_shown():
     assert job.err.endswith("  oops\n") and "/attempt_0/0" in job.err
 
 
+def test_an_empty_log_folder_is_not_pointed_to():
+    assert "/attempt_0/0" not in run("--log-dir=logs", "--no-python", "false", expect=1).err
+
+
 def test_record_is_honoured_and_passed_up():
     source = """
         from torch.distributed.elastic.multiprocessing.errors import record
