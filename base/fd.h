@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -40,6 +41,10 @@ struct Pipe {
 Result<Fd> Open(const std::string& path, int flags, mode_t mode = 0666);
 Result<Pipe> MakePipe();
 Result<std::pair<Fd, Fd>> MakeSocketPair(int type);
+
+int64_t OpenFileLimit();
+// Raises it to the hard limit, and returns what it was, which is what children are to get.
+int64_t RaiseOpenFileLimit();
 
 void SetNonBlocking(int fd);
 // If `fd` is non-blocking and takes nothing for `patience_ms`, this fails.

@@ -104,6 +104,12 @@ class Job:
     def await_ranks(self) -> list[int]:
         return [int(self.read_line()) for _ in range(self.ranks)]
 
+    def milliseconds_to_restart(self) -> float:
+        began = time.perf_counter()
+        os.kill(self.pids[3], signal.SIGKILL)
+        self.pids = self.await_ranks()
+        return (time.perf_counter() - began) * 1000
+
     def own_pids(self) -> list[int]:
         """The launcher and all its helpers."""
         found, unseen = [], [self.process.pid]
@@ -177,10 +183,7 @@ def failure() -> None:
 
     def until_restart(launcher: str) -> float:
         with running(command(launcher, 8, IDLE_RANK, "--max-restarts=1")) as job:
-            began = time.perf_counter()
-            os.kill(job.pids[3], signal.SIGKILL)
-            job.pids = job.await_ranks()
-            return (time.perf_counter() - began) * 1000
+            return job.milliseconds_to_restart()
 
     compare("failure to exit, ms", until_exit, 20, LAUNCHERS[:3])
     compare("failure to next attempt, ms", until_restart, 20, LAUNCHERS[:2])
@@ -242,10 +245,7 @@ def warm() -> None:
         flags = ["--max-restarts=1", *launcher.split()[1:]]
         with running(command(launcher.split()[0], 8, ["collective.py"], *flags)) as job:
             memory[launcher] = round(pss_mib(job.own_pids() + job.pids))
-            began = time.perf_counter()
-            os.kill(job.pids[3], signal.SIGKILL)
-            job.pids = job.await_ranks()
-            return (time.perf_counter() - began) * 1000
+            return job.milliseconds_to_restart()
 
     compare(
         "failure to first collective, ms", restart, 2, ["rankrun --preload=torch", *LAUNCHERS[:2]]

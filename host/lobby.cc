@@ -1,7 +1,5 @@
 #include "host/lobby.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 
 #include "host/net.h"
@@ -21,14 +19,7 @@ Lobby::Lobby(EventLoop& loop, std::vector<Fd> listeners, OnArrival on_arrival,
   }
 }
 
-size_t Lobby::MostStrangers() {
-  static const size_t kMost = [] {
-    rlimit files{};
-    getrlimit(RLIMIT_NOFILE, &files);
-    return std::min<size_t>(files.rlim_cur / 8, 4096);
-  }();
-  return kMost;
-}
+size_t Lobby::MostStrangers() { return std::min<size_t>(OpenFileLimit() / 8, 4096); }
 
 void Lobby::Clear() {
   waiting_.clear();

@@ -8,7 +8,6 @@
 #include <csignal>
 #include <set>
 
-#include "base/fd.h"
 #include "base/files.h"
 #include "base/text.h"
 
@@ -21,11 +20,8 @@ constexpr uint64_t kForkedWithoutExec = 0x40;
 constexpr size_t kLongestCommandShown = 60;
 
 std::optional<Process> ReadStatAt(int folder_fd, const std::string& path) {
-  const Fd fd(openat(folder_fd, path.c_str(), O_RDONLY | O_CLOEXEC));
-  char line[1024];
-  const ssize_t length = fd ? read(fd.get(), line, sizeof line) : -1;
-  if (length <= 0) return std::nullopt;
-  return ParseStat({line, static_cast<size_t>(length)});
+  const Fd stat(openat(folder_fd, path.c_str(), O_RDONLY | O_CLOEXEC));
+  return stat ? ReadOpenStat(stat) : std::nullopt;
 }
 
 bool KernelListsChildren() {
@@ -68,6 +64,12 @@ std::optional<Process> ParseStat(std::string_view line) {
                  .dying = ((field(9) & kExiting) != 0 && field(20) <= 1) ||
                           ((field(31) >> (SIGKILL - 1)) & 1) != 0,
                  .is_thread = words.size() + kFirstField > 38 && words[38 - kFirstField] == "-1"};
+}
+
+std::optional<Process> ReadOpenStat(const Fd& stat) {
+  char line[1024];
+  const ssize_t length = pread(stat.get(), line, sizeof line, 0);
+  return length > 0 ? ParseStat({line, static_cast<size_t>(length)}) : std::nullopt;
 }
 
 std::string ProcPath(pid_t pid, std::string_view file) {

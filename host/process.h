@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/fd.h"
 #include "base/result.h"
 #include "base/units.h"
 
@@ -44,6 +45,8 @@ struct Process {
 
 std::optional<Process> ParseStat(std::string_view line);
 std::optional<Process> ReadProcess(pid_t pid);
+// Reads a /proc/PID/stat afresh, at less cost than opening it again.
+std::optional<Process> ReadOpenStat(const Fd& stat);
 bool IsAlive(ProcessId id);
 // Too much by up to a clock tick.
 Duration AgeOf(ProcessId id);

@@ -8,7 +8,6 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -236,14 +235,6 @@ Result<std::string> FindProgram(const std::string& name, const Environment& envi
     if (usable.error().number == EACCES && Exists(path)) error = usable.error();
   }
   return error;
-}
-
-int64_t RaiseOpenFileLimit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const auto inherited = static_cast<int64_t>(std::exchange(limit.rlim_cur, limit.rlim_max));
-  setrlimit(RLIMIT_NOFILE, &limit);
-  return inherited;
 }
 
 std::vector<int> InheritedFds() {

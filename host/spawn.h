@@ -47,9 +47,6 @@ std::string SearchPath(const Environment& environment);
 // Resolves a command as a shell does. Error::number is ENOENT if there is no such file.
 Result<std::string> FindProgram(const std::string& name, const Environment& environment);
 
-// Raises it to the hard limit, and returns what it was, which is what children are to get.
-int64_t RaiseOpenFileLimit();
-
 // Descriptors above stderr that this process was given.
 std::vector<int> InheritedFds();
 

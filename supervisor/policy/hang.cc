@@ -35,11 +35,13 @@ bool InSameCall(const std::vector<Frame>& a, const std::vector<Frame>& b) {
 // stand still.
 Cause Blame(const std::vector<Pulse>& pulses, std::string what) {
   std::map<std::string, int> counts;
-  for (const Pulse& pulse : pulses) ++counts[FormatFrames(pulse.stack.frames, "")];
+  const auto sharing_stack = [&](const Pulse& pulse) -> int& {
+    return counts[FormatFrames(pulse.stack.frames, "")];
+  };
+  for (const Pulse& pulse : pulses) ++sharing_stack(pulse);
   const Pulse& culprit = *std::ranges::min_element(pulses, {}, [&](const Pulse& pulse) {
     return std::tuple(!pulse.frozen, !IsStuckByItself(pulse), MayWaitForPeers(pulse.stack.frames),
-                      counts[FormatFrames(pulse.stack.frames, "")],
-                      -pulse.since_heartbeat.value_or(pulse.still_for));
+                      sharing_stack(pulse), -pulse.since_heartbeat.value_or(pulse.still_for));
   });
   const std::string stack = FormatFrames(culprit.stack.frames, "  ");
   const auto spinning = std::ranges::count_if(pulses, &Pulse::busy);
@@ -52,7 +54,7 @@ Cause Blame(const std::vector<Pulse>& pulses, std::string what) {
     why = stack.empty() ? "without Python stacks, no rank stands out"
                         : "all ranks are at the same line, so none stands out";
   } else if (!culprit.since_heartbeat && std::ranges::all_of(pulses, IsStuckByItself)) {
-    const bool is_odd = 2 * counts[FormatFrames(culprit.stack.frames, "")] < std::ssize(pulses);
+    const bool is_odd = 2 * sharing_stack(culprit) < std::ssize(pulses);
     why = is_odd ? "no rank is in a collective, and this one has the rarest stack"
                  : "no rank is in a collective, and none stands out";
   } else if (!MayWaitForPeers(culprit.stack.frames)) {

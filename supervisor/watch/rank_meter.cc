@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <linux/kcmp.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,17 +15,8 @@ constexpr Bytes kNoticeableShared = 1 * kMiB;
 
 // Nothing once half of all descriptors are taken: stopping and cleaning up need them more.
 Fd KeepStatOpen(pid_t pid) {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
   Fd stat(open(ProcPath(pid, "stat").c_str(), O_RDONLY | O_CLOEXEC));
-  return static_cast<rlim_t>(stat.get()) < files.rlim_cur / 2 ? std::move(stat) : Fd();
-}
-
-std::optional<Process> Reread(const Fd& stat, pid_t pid) {
-  if (!stat) return ReadProcess(pid);
-  char line[1024];
-  const ssize_t length = pread(stat.get(), line, sizeof line, 0);
-  return length > 0 ? ParseStat({line, static_cast<size_t>(length)}) : std::nullopt;
+  return stat.get() < OpenFileLimit() / 2 ? std::move(stat) : Fd();
 }
 
 }  // namespace
@@ -60,7 +50,8 @@ void RankMeter::Add(const Process& process) {
 }
 
 bool RankMeter::Refresh(Member& member) {
-  std::optional<Process> now = Reread(member.stat, member.process.id.pid);
+  std::optional<Process> now =
+      member.stat ? ReadOpenStat(member.stat) : ReadProcess(member.process.id.pid);
   if (!now || now->dead() || now->id != member.process.id) return false;
   saw_death_ |= now->dying;
   const Process before = std::exchange(member.process, std::move(*now));

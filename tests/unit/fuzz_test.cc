@@ -3,12 +3,15 @@
 #include <gtest/gtest.h>
 
 #include "host/process_memory.h"
+#include "tests/fuzz/parsers.h"
 
 namespace rankrun {
 namespace {
 
 TEST(FuzzFindings, AHugeAmountInProcDoesNotOverflow) {
-  EXPECT_EQ(FindAmount("Pss: 9223372036854775807 kB\n", "Pss:"), Bytes{1} << 50);
+  const std::string input = "fPss: 9223372036854775807 kB\n";
+  FeedParser(input);
+  EXPECT_EQ(FindAmount(input.substr(1), "Pss:"), Bytes{1} << 50);
 }
 
 }  // namespace
