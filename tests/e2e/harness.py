@@ -39,7 +39,8 @@ if SANITIZED:
     ENVIRONMENT["TSAN_OPTIONS"] = (
         f"log_path={WORK}/sanitizer:die_after_fork=0:atexit_sleep_ms=0:report_thread_leaks=0"
     )
-PATIENCE = float(os.environ.get("RANKRUN_TEST_PATIENCE", 180))
+# Only a failing test waits this long. The slowest job takes 4 minutes on an overloaded machine.
+PATIENCE = float(os.environ.get("RANKRUN_TEST_PATIENCE", 480))
 
 _numbers = itertools.count()
 

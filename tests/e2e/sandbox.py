@@ -70,7 +70,7 @@ def _furnish(needed_folders):
 def _run_as_init(function, needed_folders):
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hung"))
-    signal.alarm(600)
+    signal.alarm(900)
     for number in (signal.SIGINT, signal.SIGQUIT):  # a shell ignores them in background jobs
         signal.signal(number, signal.SIG_DFL)
     try:

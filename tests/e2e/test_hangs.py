@@ -48,7 +48,12 @@ def test_the_stuck_rank_is_named_and_the_stacks_come_first(peers, doing):
 def test_a_deadlock_across_nodes_restarts_the_whole_job():
     nodes = make_nodes("a", "b")
     job = script(
-        GLOO + "    if ATTEMPT == 0: dist.recv(ones, 1 - rank)\n    dist.destroy_process_group()"
+        GLOO
+        + """
+    if ATTEMPT == 0: dist.recv(ones, 1 - rank)
+    dist.barrier()  # or one rank could leave while the other is still connecting
+    dist.destroy_process_group()
+    """
     )
     flags = [*meeting_flags("c10d", nodes[0], 2), "--hang-timeout=3", "--max-restarts=1"]
     for one, node in [(node.start(*flags, job), node) for node in nodes]:
