@@ -175,14 +175,11 @@ def test_faults_leave_nothing_and_harm_no_bystander(part):
     bystander = start(
         "--nproc=2", "--no-python", RANK, cwd="elsewhere", stdout=open(os.devnull, "w")
     )
-    until(
-        lambda: (
-            len(leftovers()) == 12
-            and children_of(bystander.pid) == named("rr-keeper")  # the GPU probe has left
-            and len(named("chaos-helper")) == 4
-        )
-    )
-    spared, objects, folders = survivors(), leftovers(), run_folders()
+    until(lambda: len(leftovers()) == 12)
+    # By name, since the launcher's GPU probe comes and goes.
+    spared = {bystander.pid, *named("rr-keeper"), *named("chaos-rank"), *named("chaos-helper")}
+    assert len(spared) == 9
+    objects, folders = leftovers(), run_folders()
     endings = collections.Counter()
     for seed in range(FIRST_SEED + part, FIRST_SEED + RUNS, 4):
         for path in [*WORK.glob("*.std*"), WORK / "end", WORK / "report.json"]:

@@ -119,6 +119,7 @@ def test_a_notice_goes_to_the_topmost_handler_only(number):
     source = f"""
         note_signals("script", [{number}])
         loader = child(lambda: (note_signals("loader", [{number}]), wait_for("got.script")))
+        wait_for("got.script")  # Python would put off a signal that came just before waitpid
         os.waitpid(loader, 0)
     """
     job = start("--no-python", "bash", "-c", 'trap true EXIT; "$PYTHON_EXEC" "$0"', script(source))
