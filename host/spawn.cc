@@ -154,21 +154,20 @@ Status CheckExecutable(const std::string& path) {
 Result<pid_t> Spawn(const SpawnRequest& request) {
   IgnoredSignals();
   bp::error_code error;
-  pid_t pid = -1;
+  bp::posix::default_launcher launcher;
   try {
     boost::asio::io_context context(1);
     ChildSetup setup{request};
-    auto process = bp::posix::default_launcher()(context.get_executor(), error, request.program,
-                                                 std::vector<std::string>(), setup);
-    pid = process.id();
-    process.detach();
+    launcher(context.get_executor(), error, request.program, std::vector<std::string>(), setup)
+        .detach();
   } catch (const boost::system::system_error& thrown) {  // out of descriptors
-    error = thrown.code();
+    // Boost's handle takes some after the fork. Without it the child runs all the same.
+    if (!error && launcher.pid <= 0) error = thrown.code();
   }
   // Boost resets the handler of SIGCHLD, and that discards one that is pending.
   kill(getpid(), SIGCHLD);
   if (error) return Error{std::strerror(error.value()), error.value()};
-  return pid;
+  return launcher.pid;
 }
 
 SpawnRequest HelperRequest(const std::string& role, int socket_fd) {

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -9,6 +10,7 @@
 #include "host/gpu.h"
 #include "host/numa.h"
 #include "host/process.h"
+#include "host/spawn.h"
 #include "signals/tree.h"
 #include "tests/unit/scratch.h"
 
@@ -50,6 +52,21 @@ TEST(Process, AListMadeWithoutDescriptorsIsNotTakenForEmpty) {
   blind.ChildrenOf(getpid());
   setrlimit(RLIMIT_NOFILE, &usual);
   EXPECT_TRUE(blind.was_blind());
+}
+
+TEST(Spawn, NoChildIsLostWhenDescriptorsRunShort) {
+  rlimit usual{};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  int started = 0;
+  for (rlim_t most = 3; most < 64; ++most) {
+    const rlimit few{most, usual.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &few);
+    const Result<pid_t> pid = Spawn({.program = "/bin/true", .argv = {"true"}});
+    setrlimit(RLIMIT_NOFILE, &usual);
+    EXPECT_EQ(wait(nullptr), pid.value_or(-1)) << "with " << most << " descriptors";
+    started += pid ? 1 : 0;
+  }
+  EXPECT_GT(started, 0);
 }
 
 TEST(Tree, ANoticeGoesToTheTopmostHandlers) {
