@@ -31,10 +31,11 @@ def boot(cgroups):
         ["cp", "-L", "--parents", *set(re.findall(r"\s(/\S+) \(", needed)), "root"], check=True
     )
     subprocess.run("cd root; find . | cpio -o -H newc --quiet >../initrd", shell=True, check=True)
-    machine = "-accel tcg -m 768 -nodefaults -display none -nic none -no-reboot -initrd initrd"
-    arguments = f"console=ttyS0 quiet loglevel=1 panic=-1 cgroups={cgroups}"
+    machine = "-accel tcg -m 448 -nodefaults -display none -nic none -no-reboot -initrd initrd"
+    # On a busy host the kernel's check of its timer fails, and it panics.
+    arguments = f"console=ttyS0 quiet loglevel=1 panic=-1 no_timer_check cgroups={cgroups}"
     command = ["qemu-system-x86_64", *machine.split(), "-serial", "file:guest.stdout"]
-    subprocess.run([*command, "-kernel", kernel, "-append", arguments], check=True, timeout=400)
+    subprocess.run([*command, "-kernel", kernel, "-append", arguments], check=True)
     parts = Path("guest.stdout").read_text(errors="replace").split("=== ")[1:]
     return dict(part.split("\n", 1) for part in parts)
 

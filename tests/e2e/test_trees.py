@@ -127,7 +127,7 @@ def test_elusive_processes_are_caught(body):
         idle()
     """
     # A user of its own, since the limit on processes counts other tests' too.
-    user = {"user": 54321} if AS_USER else {}
+    user = {"user": 40000 + os.stat("/proc/self/ns/pid").st_ino % 9999} if AS_USER else {}
     job = start("--shutdown-timeout=0.1", script(source), **user)
     job.marked("ready.0")
     job.signal(signal.SIGTERM)
