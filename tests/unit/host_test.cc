@@ -55,6 +55,8 @@ TEST(Process, AListMadeWithoutDescriptorsIsNotTakenForEmpty) {
 }
 
 TEST(Spawn, NoChildIsLostWhenDescriptorsRunShort) {
+  if (Lookup(CurrentEnvironment(), "RANKRUN_TEST_SANITIZER"))
+    GTEST_SKIP() << "a sanitizer needs files of its own";
   rlimit usual{};
   getrlimit(RLIMIT_NOFILE, &usual);
   int started = 0;
