@@ -19,7 +19,10 @@ Lobby::Lobby(EventLoop& loop, std::vector<Fd> listeners, OnArrival on_arrival,
   }
 }
 
-size_t Lobby::MostStrangers() { return std::min<size_t>(OpenFileLimit() / 8, 4096); }
+size_t Lobby::MostStrangers() {
+  static const size_t kMost = std::min<size_t>(OpenFileLimit() / 8, 4096);
+  return kMost;
+}
 
 void Lobby::Clear() {
   waiting_.clear();
