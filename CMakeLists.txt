@@ -1,5 +1,7 @@
-cmake_minimum_required(VERSION 3.22)
-project(rankrun VERSION 0.1.0 LANGUAGES C CXX)
+cmake_minimum_required(VERSION 3.22...3.31)
+project(rankrun VERSION 0.1.0 LANGUAGES NONE)
+
+include(dependencies.cmake)
 
 option(RANKRUN_TESTS "Build the tests" OFF)
 option(RANKRUN_WERROR "Treat warnings as errors" OFF)
@@ -37,16 +39,6 @@ endif()
 if(RANKRUN_SANITIZE)
   string(APPEND CMAKE_CXX_FLAGS " -O1 -g1 -D_GLIBCXX_ASSERTIONS -fsanitize=${RANKRUN_SANITIZE} -fno-sanitize-recover=all")
 endif()
-
-find_package(Threads REQUIRED)
-find_package(Boost 1.81 CONFIG REQUIRED)
-if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
-  find_package(Boost CONFIG REQUIRED COMPONENTS process)
-endif()
-find_package(fmt REQUIRED)
-find_package(CLI11 REQUIRED)
-find_path(YAML_CPP_INCLUDE_DIR yaml-cpp/parser.h REQUIRED)
-find_library(YAML_CPP_LIBRARY NAMES libyaml-cpp.a yaml-cpp REQUIRED)
 
 # What rankrun loads into ranks. The build tree mirrors an installation's lib/rankrun.
 set(RANKRUN_SUPPORT_DIR "${PROJECT_BINARY_DIR}/lib/rankrun")

@@ -12,7 +12,9 @@ dependencies:
   - libboost-devel >=1.81
   - cli11
   - fmt
-  - yaml-cpp
+  - yaml-cpp-static
+  - mbedtls =3
+  - openssl
   - gtest
   - gmock
   - rapidcheck

@@ -7,4 +7,5 @@ target_include_directories(rankrun_base PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(rankrun_base PUBLIC BOOST_ALL_NO_LIB)
 target_include_directories(rankrun_base SYSTEM PUBLIC
   $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(rankrun_base PUBLIC Boost::headers Threads::Threads)
+target_link_libraries(rankrun_base PUBLIC Boost::headers Threads::Threads PRIVATE "${MBEDCRYPTO_LIBRARY}")
+target_include_directories(rankrun_base SYSTEM PRIVATE "${MBEDTLS_INCLUDE_DIR}")

@@ -5,7 +5,7 @@
 
 namespace rankrun {
 
-// FIPS 180-4 and RFC 2104, as 32 raw bytes. They are here so that a token needs no libcrypto.
+// As 32 raw bytes, from Mbed TLS.
 std::string Sha256(std::string_view message);
 std::string HmacSha256(std::string_view key, std::string_view message);
 

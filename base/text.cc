@@ -180,8 +180,9 @@ std::string Printable(std::string_view text) {
 
 std::string Quoted(std::string_view text) {
   constexpr size_t kLongest = 200;
-  return fmt::format("'{}{}'", Printable(text.substr(0, kLongest)),
-                     text.size() > kLongest ? "..." : "");
+  return fmt::format(
+      "'{}{}'", ReplaceAll(Printable(text.substr(0, kLongest)), kNoBreakSpace, "<no-break space>"),
+      text.size() > kLongest ? "..." : "");
 }
 
 std::string ShellQuoted(std::string_view text) {

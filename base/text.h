@@ -10,6 +10,8 @@
 
 namespace rankrun {
 
+inline constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+
 std::string_view Trim(std::string_view text);
 std::string ToLower(std::string_view text);
 std::string ToUpper(std::string_view text);

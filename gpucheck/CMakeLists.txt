@@ -1,17 +1,5 @@
-# Optional: the only program that links CUDA. It has no kernels of its own, so it needs no nvcc.
-set(cuda_roots ENV CUDA_HOME ENV CUDA_PATH ENV NCCL_ROOT ENV CONDA_PREFIX /usr/local/cuda)
-set(cuda_target "targets/${CMAKE_SYSTEM_PROCESSOR}-linux")
-find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ${cuda_roots} PATH_SUFFIXES include ${cuda_target}/include)
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${cuda_roots} PATH_SUFFIXES include)
-find_library(CUDA_RUNTIME cudart_static HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib ${cuda_target}/lib)
-find_library(NCCL_LIBRARY nccl HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
-if(NOT (CUDA_INCLUDE_DIR AND NCCL_INCLUDE_DIR AND CUDA_RUNTIME AND NCCL_LIBRARY))
-  message(STATUS "The CUDA runtime or NCCL was not found, so gpucheck is not built")
-  return()
-endif()
-
-add_executable(gpucheck gpucheck.cc store_client.cc)
-target_include_directories(gpucheck SYSTEM PRIVATE "${CUDA_INCLUDE_DIR}" "${NCCL_INCLUDE_DIR}")
-target_link_libraries(gpucheck PRIVATE rankrun_host "${CUDA_RUNTIME}" "${NCCL_LIBRARY}" rt)
-target_link_options(gpucheck PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections,--exclude-libs,ALL)
+# The only program that uses the CUDA runtime and NCCL. It loads the job's own, and has no kernels.
+add_executable(gpucheck cuda_libraries.cc gpucheck.cc store_client.cc)
+target_link_libraries(gpucheck PRIVATE rankrun_host ${CMAKE_DL_LIBS})
+target_link_options(gpucheck PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections,--as-needed,--exclude-libs,ALL)
 set_target_properties(gpucheck PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}")

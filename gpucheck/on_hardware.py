@@ -47,6 +47,26 @@ print(holder.pid)
 sys.exit(3)
 """
 
+OUTLIVE_THE_PROBE = """
+import os, signal, time, torch
+launcher = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1]
+for pid in open(f"/proc/{launcher}/task/{launcher}/children").read().split():
+    if open(f"/proc/{pid}/comm").read() == "rr-gpu-probe\\n":
+        os.kill(int(pid), signal.SIGKILL)
+        print("killed", flush=True)
+held = torch.ones(3 << 30, dtype=torch.uint8, device="cuda")
+time.sleep(60)
+"""
+
+SHARE_AN_EVENT = """
+import os, signal, torch
+event = torch.cuda.Event(interprocess=True)
+event.record()
+event.ipc_handle()
+print(*(name for name in os.listdir("/dev/shm") if name.startswith("cuda.shm.")), flush=True)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
 
 class Failed(Exception):
     pass
@@ -83,7 +103,7 @@ def free_gpu_mib() -> int:
 
 
 def gpucheck() -> str:
-    job = run(["--preflight", "--nproc-per-node=gpu"], "")
+    job = run(["--preflight", "--nproc-per-node=gpu", "--max-vram=1G"], "")
     job.expect(job.status == 0 and "is correct" in job.out, "the preflight to pass")
     return job.out.splitlines()[-1]
 
@@ -118,7 +138,47 @@ def orphaned_holder() -> str:
     return f"{before} MiB free before, {after} after"
 
 
-CHECKS: list[Callable[[], str]] = [gpucheck, nccl_step, vram_breach, vram_leak, orphaned_holder]
+def gpu_count() -> str:
+    code = "import torch; print(torch.cuda.device_count())"
+    expected = int(subprocess.check_output([sys.executable, "-c", code]))
+    job = run(["--nproc-per-node=auto"], "")
+    job.expect(len(job.report["ranks"]) == expected, f"{expected} rank(s)")
+    return f"{expected}, as PyTorch counts"
+
+
+def dead_probe() -> str:
+    job = run(["--max-vram=2G"], OUTLIVE_THE_PROBE)
+    job.expect("killed" in job.out and job.ended_on("vram_budget"), "a breach to be seen after it")
+    return "replaced"
+
+
+def growing_neighbour() -> str:
+    with subprocess.Popen([sys.executable, "-c", ALLOCATE, "64", "0.25"]) as neighbour:
+        job = run(["--max-vram=1G"], "import time; time.sleep(20)")
+        neighbour.kill()
+    job.expect(job.status == 0 and "--max-vram" not in job.err, "no word of the budget")
+    return "not taken for the job's"
+
+
+def cuda_segment() -> str:
+    before = set(os.listdir("/dev/shm"))
+    job = run([], SHARE_AN_EVENT)
+    made = set(job.out.split()) - before
+    job.expect(not made & set(os.listdir("/dev/shm")), f"{made} to be removed")
+    return f"{len(made)} made and removed"
+
+
+CHECKS: list[Callable[[], str]] = [
+    gpucheck,
+    nccl_step,
+    vram_breach,
+    vram_leak,
+    orphaned_holder,
+    gpu_count,
+    dead_probe,
+    growing_neighbour,
+    cuda_segment,
+]
 
 
 def has_gpu() -> bool:

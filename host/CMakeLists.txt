@@ -1,10 +1,11 @@
 add_library(rankrun_host STATIC
   ipc/claims.cc ipc/journal.cc ipc/object.cc ipc/sweep.cc
   activity.cc command.cc dialer.cc lobby.cc local_socket.cc request_server.cc tls.cc
-  environment.cc gpu.cc gpu_probe.cc holders.cc installation.cc mappings.cc net.cc numa.cc nvml.cc
+  cuda_driver.cc environment.cc gpu.cc gpu_probe.cc holders.cc installation.cc kernel_features.cc mappings.cc net.cc numa.cc nvml.cc
   memory_pools.cc process_memory.cc rank_cgroups.cc
   process.cc process_tag.cc run_folder.cc run_record.cc spawn.cc)
 target_link_libraries(rankrun_host PUBLIC rankrun_base PRIVATE ${CMAKE_DL_LIBS})
+target_include_directories(rankrun_host SYSTEM PRIVATE "${OPENSSL_INCLUDE_DIR}")
 # The kernel's TCP header clashes with libc's, and Boost.Process is configured by a macro.
 set_source_files_properties(activity.cc spawn.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(TARGET Boost::process)

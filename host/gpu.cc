@@ -28,19 +28,26 @@ const Gpu* FindGpu(const std::vector<Gpu>& all, std::string_view entry) {
 }  // namespace
 
 RANKRUN_FIELDS(GpuProcess, pid, used)
-RANKRUN_FIELDS(Gpu, index, uuid, pci_address, minor, total, used, mig_uuids, processes,
+RANKRUN_FIELDS(Gpu, index, uuid, model, pci_address, minor, total, used, mig_uuids, processes,
                listing_problem)
 RANKRUN_FIELDS(XidEvent, gpu, number)
-RANKRUN_FIELDS(GpuSnapshot, gpus, problem, driver_failed, xids)
+RANKRUN_FIELDS(GpuSnapshot, gpus, problem, driver_failed, has_unified_memory, cuda_uuids, xids)
 
 Json ToJson(const GpuSnapshot& snapshot) { return Encode(snapshot); }
 
 GpuSnapshot GpuSnapshotFromJson(const Json& json) { return Decoded<GpuSnapshot>(json); }
 
-std::vector<Gpu> VisibleGpus(const std::vector<Gpu>& all,
+std::vector<Gpu> VisibleGpus(const GpuSnapshot& snapshot,
                              const std::optional<std::string>& visible_devices) {
-  if (!visible_devices) return all;
+  const std::vector<Gpu>& all = snapshot.gpus;
   std::vector<Gpu> visible;
+  if (snapshot.cuda_uuids) {
+    for (const std::string& uuid : *snapshot.cuda_uuids) {
+      if (const Gpu* gpu = FindGpu(all, uuid)) visible.push_back(*gpu);
+    }
+    return visible;
+  }
+  if (!visible_devices) return all;
   std::set<std::string_view> seen;
   for (const std::string_view entry : Split(*visible_devices, ',')) {
     const Gpu* gpu = FindGpu(all, Trim(entry));

@@ -20,6 +20,7 @@ struct GpuProcess {
 struct Gpu {
   int index = 0;  // NVML's
   std::string uuid;
+  std::string model;
   std::string pci_address;   // as sysfs writes it
   std::optional<int> minor;  // the N of /dev/nvidiaN
   std::optional<Bytes> total;
@@ -39,6 +40,11 @@ struct GpuSnapshot {
   std::vector<Gpu> gpus;
   std::string problem;         // why there are none
   bool driver_failed = false;  // there is a driver, but it gives no answer
+  bool probe_died = false;
+  // The GPUs have no memory of their own, and take the machine's, as on GB10 and Jetson.
+  bool has_unified_memory = false;
+  // What CUDA shows the job, in its order. It is asked only where NVML cannot tell.
+  std::optional<std::vector<std::string>> cuda_uuids;
   std::vector<XidEvent> xids;  // since the snapshot before
 };
 
@@ -47,7 +53,7 @@ GpuSnapshot GpuSnapshotFromJson(const Json& json);
 
 // The GPUs that CUDA shows under this CUDA_VISIBLE_DEVICES, in its order. A MIG instance is
 // given as the GPU that it is part of.
-std::vector<Gpu> VisibleGpus(const std::vector<Gpu>& all,
+std::vector<Gpu> VisibleGpus(const GpuSnapshot& snapshot,
                              const std::optional<std::string>& visible_devices);
 
 }  // namespace rankrun

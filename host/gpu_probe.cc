@@ -5,19 +5,46 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
+#include "host/cuda_driver.h"
 #include "host/nvml.h"
 #include "host/spawn.h"
 
 namespace rankrun {
 
-Result<GpuProbe> GpuProbe::Start() {
+namespace {
+
+// CUDA puts the fastest GPU first, and only equal ones in NVML's order, which is that of the bus.
+bool NvmlKnowsCudasOrder(const std::vector<Gpu>& gpus) {
+  if (gpus.empty()) return false;
+  return gpus.size() == 1 || Lookup(CurrentEnvironment(), "CUDA_DEVICE_ORDER") == "PCI_BUS_ID" ||
+         std::ranges::all_of(gpus, [&](const Gpu& gpu) {
+           return !gpu.model.empty() && gpu.model == gpus[0].model && gpu.total == gpus[0].total;
+         });
+}
+
+GpuSnapshot QueryDriver() {
+  GpuSnapshot snapshot = QueryNvml();
+  static const std::optional<CudaDevices> kCuda =
+      NvmlKnowsCudasOrder(snapshot.gpus) ? std::nullopt : QueryCudaDriver();
+  if (kCuda) {
+    snapshot.cuda_uuids = kCuda->uuids;
+    snapshot.has_unified_memory |= kCuda->has_unified_memory;
+  }
+  return snapshot;
+}
+
+}  // namespace
+
+Result<GpuProbe> GpuProbe::Start(const Environment& environment) {
   RANKRUN_ASSIGN(auto sockets, MakeSocketPair(SOCK_STREAM));
   // If it gets stuck, it must not hold the job's output pipes open.
   RANKRUN_ASSIGN(const Fd null, Open("/dev/null", O_RDWR));
   SpawnRequest request = HelperRequest(kRole, sockets.second.get());
   request.streams = {null.get(), null.get(), null.get()};
+  request.environment = ToEntries(environment);
   request.dies_with_parent = true;
   RANKRUN_ASSIGN(const pid_t pid, Spawn(request));
   return GpuProbe(std::move(sockets.first), ReadProcess(pid).value_or(Process()).id);
@@ -42,11 +69,12 @@ std::optional<GpuSnapshot> GpuProbe::Take() {
   }
   if (got < 0 && errno == EAGAIN) return std::nullopt;
   return GpuSnapshot{.problem = "the process that queries the NVIDIA driver has died",
-                     .driver_failed = true};
+                     .driver_failed = true,
+                     .probe_died = true};
 }
 
-GpuSnapshot SnapshotGpus(Duration patience) {
-  Result<GpuProbe> probe = GpuProbe::Start();
+GpuSnapshot SnapshotGpus(const Environment& environment, Duration patience) {
+  Result<GpuProbe> probe = GpuProbe::Start(environment);
   if (!probe)
     return {.problem = "cannot ask the NVIDIA driver: " + probe.error().message,
             .driver_failed = true};
@@ -63,7 +91,7 @@ GpuSnapshot SnapshotGpus(Duration patience) {
 
 int RunGpuProbe(int socket_fd) {
   for (char question = 0; read(socket_fd, &question, 1) == 1;) {
-    if (!WriteAll(socket_fd, ToJson(QueryNvml()).Compact() + "\n")) break;
+    if (!WriteAll(socket_fd, ToJson(QueryDriver()).Compact() + "\n")) break;
   }
   return 0;
 }

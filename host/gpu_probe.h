@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/fd.h"
+#include "host/environment.h"
 #include "host/gpu.h"
 #include "host/process.h"
 
@@ -15,7 +16,8 @@ class GpuProbe {
  public:
   static constexpr const char* kRole = "rr-gpu-probe";
 
-  static Result<GpuProbe> Start();
+  // With the job's variables, which decide what CUDA shows.
+  static Result<GpuProbe> Start(const Environment& environment);
   GpuProbe(GpuProbe&&) = default;
   ~GpuProbe();
 
@@ -33,7 +35,7 @@ class GpuProbe {
 };
 
 // One snapshot from a probe of its own, for when there is no job to supervise meanwhile.
-GpuSnapshot SnapshotGpus(Duration patience);
+GpuSnapshot SnapshotGpus(const Environment& environment, Duration patience);
 
 // The probe's main().
 int RunGpuProbe(int socket_fd);

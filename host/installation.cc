@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "host/command.h"
 #include "host/spawn.h"
 
 namespace rankrun {
@@ -58,6 +59,12 @@ Result<Interpreter> FindPython(const Environment& environment) {
     }
   }
   return Error{"there is no python on PATH; activate your environment or set PYTHON_EXEC", ENOENT};
+}
+
+Result<std::string> AskPython(const std::string& code, const Environment& environment) {
+  RANKRUN_ASSIGN(const Interpreter python, FindPython(environment));
+  RANKRUN_ASSIGN(const std::string printed, OutputOf({python.name, "-c", code}, environment, 5min));
+  return std::string(Split(Trim(printed), '\n').back());
 }
 
 }  // namespace rankrun

@@ -22,4 +22,7 @@ struct Interpreter {
 // PYTHON_EXEC, else the Python of the environment rankrun is installed in, else that on PATH.
 Result<Interpreter> FindPython(const Environment& environment);
 
+// The last line that this code prints in the job's Python. It waits, for up to 5 minutes.
+Result<std::string> AskPython(const std::string& code, const Environment& environment);
+
 }  // namespace rankrun

@@ -44,6 +44,7 @@ void Lobby::AcceptFrom(int listener_fd) {
       WantConnections(false);  // out of descriptors: the listener would stay ready, and spin
       return resume_accepting_.SetAfter(100ms);
     }
+    if (is_local_ && !BelongsToThisMachine(Address::PeerOf(fd->get()))) continue;
     const uint64_t number = next_number_++;
     Waiting& added = waiting_[number] = {std::move(*fd)};
     if (Look(number)) continue;

@@ -21,6 +21,8 @@ class Lobby {
   Lobby(EventLoop& loop, std::vector<Fd> listeners, OnArrival on_arrival,
         std::function<void(const Error&)> on_trouble = {});
 
+  // From now on, connections from other machines are closed as they are accepted.
+  void ServeOnlyThisMachine() { is_local_ = true; }
   // Drops every connection that has not arrived, those not yet accepted too.
   void Clear();
   // How many connections that have proved nothing a server may hold.
@@ -45,6 +47,7 @@ class Lobby {
   Timer resume_accepting_;
   std::map<uint64_t, Waiting> waiting_;
   uint64_t next_number_ = 0;
+  bool is_local_ = false;
 };
 
 }  // namespace rankrun

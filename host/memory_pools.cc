@@ -19,7 +19,8 @@ MemoryPool ParseMeminfo(std::string_view text) {
           .available =
               FindAmount(text, "MemAvailable:").value_or(field("MemTotal:")) + field("SwapFree:"),
           .anonymous = field("AnonPages:") + field("SwapTotal:") - field("SwapFree:"),
-          .shared = field("Shmem:")};
+          .shared = field("Shmem:"),
+          .free_swap = field("SwapFree:")};
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ struct MemoryPool {
   Bytes available = 0;  // page cache and free swap are available
   Bytes anonymous = 0;
   Bytes shared = 0;
+  Bytes free_swap = 0;  // of the machine
 };
 
 struct CgroupPlace {

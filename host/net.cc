@@ -193,9 +193,9 @@ Result<Listeners> ListenFor(const std::string& host, uint16_t port, BusyPort bus
   const bool is_localhost = ToLower(host) == "localhost";
   const std::optional<Address> address = Address::Parse(is_localhost ? "127.0.0.1" : host, port);
   for (int tries = 0;; ++tries) {
-    Listeners listeners{.everywhere = !address || !address->is_loopback()};
-    RANKRUN_ASSIGN(Fd first,
-                   listeners.everywhere ? ListenEverywhere(port, busy) : Listen(*address, busy));
+    Listeners listeners;
+    RANKRUN_ASSIGN(Fd first, address && address->is_loopback() ? Listen(*address, busy)
+                                                               : ListenEverywhere(port, busy));
     listeners.port = Address::LocalOf(first.get()).port();
     listeners.sockets.push_back(std::move(first));
     if (!is_localhost) return listeners;

@@ -51,7 +51,6 @@ enum class BusyPort { kNameItsOwner, kIsExpected };
 struct Listeners {
   std::vector<Fd> sockets;
   uint16_t port = 0;
-  bool everywhere = false;
 };
 
 // A non-blocking listening socket. "::" takes IPv4 too.

@@ -73,7 +73,8 @@ class Driver {
       nvml::Device device = nullptr;
       // The count includes GPUs that this user may not open.
       if (CallNewest("nvmlDeviceGetHandleByIndex", {"_v2", ""}, index, &device) == nvml::kSuccess) {
-        snapshot.gpus.push_back(Describe(device, static_cast<int>(index)));
+        snapshot.gpus.push_back(
+            Describe(device, static_cast<int>(index), snapshot.has_unified_memory));
         if (events_ != nullptr && watched_.emplace(device, index).second) {
           Call("nvmlDeviceRegisterEvents", device, nvml::kXidEvents, events_);
         }
@@ -120,8 +121,10 @@ class Driver {
     return uuid;
   }
 
-  Gpu Describe(nvml::Device device, int index) const {
-    Gpu gpu{.index = index, .uuid = Uuid(device)};
+  Gpu Describe(nvml::Device device, int index, bool& has_unified_memory) const {
+    char model[nvml::kNameSize + 1] = {};
+    Call("nvmlDeviceGetName", device, &model[0], nvml::kNameSize);
+    Gpu gpu{.index = index, .uuid = Uuid(device), .model = model};
     if (unsigned minor = 0; Call("nvmlDeviceGetMinorNumber", device, &minor) == nvml::kSuccess) {
       gpu.minor = minor;
     }
@@ -129,7 +132,10 @@ class Driver {
     if (CallNewest("nvmlDeviceGetPciInfo", {"_v3", "_v2"}, device, &pci) == nvml::kSuccess) {
       gpu.pci_address = fmt::format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device);
     }
-    if (nvml::Memory memory{}; Call("nvmlDeviceGetMemoryInfo", device, &memory) == nvml::kSuccess) {
+    nvml::Memory memory{};
+    const int of_memory = Call("nvmlDeviceGetMemoryInfo", device, &memory);
+    has_unified_memory |= of_memory == nvml::kNotSupported;
+    if (of_memory == nvml::kSuccess) {
       gpu.total = memory.total;
       gpu.used = memory.used;
     }

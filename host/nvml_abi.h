@@ -1,7 +1,7 @@
 #pragma once
 
 // The little of NVML's binary interface that rankrun uses, so that building needs no CUDA.
-// tests/fake_nvml checks these against NVIDIA's nvml.h.
+// tests/fake_driver checks these against NVIDIA's nvml.h.
 
 #include <cstdint>
 
@@ -20,6 +20,7 @@ inline constexpr int kVersionMismatch = 18;
 
 inline constexpr uint64_t kValueNotAvailable = ~uint64_t{0};
 inline constexpr unsigned kUuidSize = 96;
+inline constexpr unsigned kNameSize = 96;
 
 struct Memory {
   uint64_t total;

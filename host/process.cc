@@ -10,12 +10,14 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "host/kernel_features.h"
 
 namespace rankrun {
 namespace {
 
 constexpr long kPidfdSendSignal = 424;  // the same on every architecture; older headers lack it
-constexpr uint64_t kExiting = 0x4;      // the kernel's PF_ flags
+constexpr long kPidfdOpen = 434;
+constexpr uint64_t kExiting = 0x4;  // the kernel's PF_ flags
 constexpr uint64_t kForkedWithoutExec = 0x40;
 constexpr size_t kLongestCommandShown = 60;
 
@@ -24,9 +26,9 @@ std::optional<Process> ReadStatAt(int folder_fd, const std::string& path) {
   return stat ? ReadOpenStat(stat) : std::nullopt;
 }
 
-bool KernelListsChildren() {
-  static const bool kLists = Exists("/proc/thread-self/children");
-  return kLists;
+bool SignalThrough(const Fd& handle, pid_t pid, int signal) {
+  if (syscall(kPidfdSendSignal, handle.get(), signal, nullptr, 0) == 0) return true;
+  return errno != ESRCH && kill(pid, signal) == 0;  // before Linux 5.1, or under seccomp
 }
 
 bool CannotRun(char state) { return Contains("TtZX", {&state, 1}); }
@@ -63,7 +65,8 @@ std::optional<Process> ParseStat(std::string_view line) {
                  .forked_without_exec = (field(9) & kForkedWithoutExec) != 0,
                  .dying = ((field(9) & kExiting) != 0 && field(20) <= 1) ||
                           ((field(31) >> (SIGKILL - 1)) & 1) != 0,
-                 .is_thread = words.size() + kFirstField > 38 && words[38 - kFirstField] == "-1"};
+                 .is_thread = words.size() + kFirstField > 38 && words[38 - kFirstField] == "-1",
+                 .has_terminal = field(7) != 0};
 }
 
 std::optional<Process> ReadOpenStat(const Fd& stat) {
@@ -81,9 +84,17 @@ std::optional<Process> ReadProcess(pid_t pid) {
 }
 
 bool IsAlive(ProcessId id) {
+  if (id.hidden_under != 0) {
+    const std::optional<Process> parent = ReadProcess(id.hidden_under);
+    return parent && parent->id.started == id.started &&
+           std::ranges::count(ChildFinder().ChildrenOf(*parent), id.pid,
+                              [](const Process& child) { return child.id.pid; }) > 0;
+  }
   const std::optional<Process> process = ReadProcess(id.pid);
   return process && process->id == id && !process->dead();
 }
+
+bool PidExists(pid_t pid) { return pid > 0 && (getpgid(pid) >= 0 || errno != ESRCH); }
 
 Duration AgeOf(ProcessId id) {
   timespec now{};
@@ -113,6 +124,11 @@ pid_t LivingThreadOf(const Process& process) {
   return process.id.pid;
 }
 
+bool StartedWith(pid_t pid, const std::string& name, const std::string& value) {
+  const std::string variables = ReadFile(ProcPath(pid, "environ"), 4 * kMiB).value_or("");
+  return std::ranges::count(Split(variables, '\0'), name + "=" + value) > 0;
+}
+
 std::vector<pid_t> AllPids() {
   std::vector<pid_t> pids;
   for (const std::string& name : ListFolder("/proc")) {
@@ -122,6 +138,7 @@ std::vector<pid_t> AllPids() {
 }
 
 std::string DescribeProcess(const Process& process) {
+  if (process.hidden()) return fmt::format("a process that /proc hides (pid {})", process.id.pid);
   // Reading the command line takes a lock that a process stuck in the kernel may hold for ever.
   std::string command =
       process.state == 'D' ? "" : ReadFile(ProcPath(process.id.pid, "cmdline"), 4096).value_or("");
@@ -136,13 +153,16 @@ std::string DescribeProcess(const Process& process) {
 }
 
 bool SignalProcess(ProcessId id, int signal) {
+  if (id.hidden_under != 0) {
+    const Fd handle(static_cast<int>(syscall(kPidfdOpen, id.pid, 0)));
+    return IsAlive(id) && SignalThrough(handle, id.pid, signal);
+  }
   // An open /proc/PID stays with its process, so the check and the signal cannot be split by reuse.
   const Fd folder(open(ProcPath(id.pid, "").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!folder) return false;
   const std::optional<Process> process = ReadStatAt(folder.get(), "stat");
   if (!process || process->id != id) return false;
-  if (syscall(kPidfdSendSignal, folder.get(), signal, nullptr, 0) == 0) return true;
-  return errno != ESRCH && kill(id.pid, signal) == 0;  // before Linux 5.1, or under seccomp
+  return SignalThrough(folder, id.pid, signal);
 }
 
 Status CheckProcIsOurs() {
@@ -178,29 +198,38 @@ std::vector<pid_t> ChildFinder::ListedChildrenOf(const Process& parent) {
   return pids;
 }
 
+std::vector<Process> ChildFinder::ScannedChildrenOf(pid_t parent) {
+  if (!everyone_) {
+    everyone_.emplace();
+    for (const pid_t other : AllPids()) {
+      if (auto process = Read(other)) everyone_->push_back(std::move(*process));
+    }
+    was_blind_ |= everyone_->empty();
+  }
+  std::vector<Process> children;
+  std::ranges::copy_if(*everyone_, std::back_inserter(children),
+                       [&](const Process& process) { return process.parent == parent; });
+  return children;
+}
+
 std::vector<Process> ChildFinder::ChildrenOf(const Process& parent) {
   std::vector<Process> children;
   const pid_t pid = parent.id.pid;
-  if (KernelListsChildren()) {
-    for (const pid_t listed : ListedChildrenOf(parent)) {
-      if (auto child = Read(listed)) children.push_back(std::move(*child));
-    }
+  if (parent.hidden() || !KernelListsChildren()) {
+    children = ScannedChildrenOf(pid);
   } else {
-    if (!everyone_) {
-      everyone_.emplace();
-      for (const pid_t other : AllPids()) {
-        if (auto process = Read(other)) everyone_->push_back(std::move(*process));
+    for (const pid_t listed : ListedChildrenOf(parent)) {
+      if (std::optional<Process> child = Read(listed)) {
+        if (child->parent == pid) children.push_back(std::move(*child));
+      } else if ((errno == ENOENT || errno == EPERM) && PidExists(listed)) {
+        children.push_back({.id = {listed, parent.id.started, pid}, .parent = pid});
       }
-      was_blind_ |= everyone_->empty();
     }
-    std::copy_if(everyone_->begin(), everyone_->end(), std::back_inserter(children),
-                 [&](const Process& process) { return process.parent == pid; });
   }
-  std::erase_if(children, [&](const Process& child) { return child.parent != pid; });
   if (children.empty()) return children;
   // Had the parent's pid been reused meanwhile, these would be a stranger's children.
-  const std::optional<Process> still = Read(pid);
-  if (!still || still->id != parent.id) children.clear();
+  if (parent.hidden() ? !IsAlive(parent.id) : Read(pid).value_or(Process()).id != parent.id)
+    children.clear();
   return children;
 }
 

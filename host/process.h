@@ -20,6 +20,9 @@ namespace rankrun {
 struct ProcessId {
   pid_t pid = 0;
   uint64_t started = 0;  // clock ticks since boot
+  // Under hidepid, /proc shows nothing of a process that is not dumpable, but its parent still
+  // lists it. It is then named as the child of this parent, and `started` is the parent's.
+  pid_t hidden_under = 0;
   auto operator<=>(const ProcessId&) const = default;
 };
 
@@ -38,7 +41,10 @@ struct Process {
   bool forked_without_exec = false;
   bool dying = false;  // exiting, or about to take a SIGKILL
   bool is_thread = false;
+  bool has_terminal = false;
 
+  // Then only its pid and parent are known.
+  bool hidden() const { return id.hidden_under != 0; }
   // A zombie main thread does not make a process dead while its other threads run.
   bool dead() const { return (state == 'Z' || state == 'X') && threads <= 1; }
 };
@@ -48,6 +54,8 @@ std::optional<Process> ReadProcess(pid_t pid);
 // Reads a /proc/PID/stat afresh, at less cost than opening it again.
 std::optional<Process> ReadOpenStat(const Fd& stat);
 bool IsAlive(ProcessId id);
+// In this PID namespace, be it a zombie or one that /proc hides.
+bool PidExists(pid_t pid);
 // Too much by up to a clock tick.
 Duration AgeOf(ProcessId id);
 // Whether no thread of the process can run until it is continued.
@@ -55,6 +63,9 @@ bool IsAtRest(const Process& process);
 
 // The pid under which /proc shows its memory and files: another thread's, if the first has exited.
 pid_t LivingThreadOf(const Process& process);
+
+// Whether it had this variable when it began its program.
+bool StartedWith(pid_t pid, const std::string& name, const std::string& value);
 
 std::vector<pid_t> AllPids();
 // "python train.py (pid 12)".
@@ -79,6 +90,7 @@ class ChildFinder {
  private:
   std::optional<Process> Read(pid_t pid);
   std::vector<pid_t> ListedChildrenOf(const Process& parent);
+  std::vector<Process> ScannedChildrenOf(pid_t parent);
   void NoteFailure(int number) { was_blind_ |= number == EMFILE || number == ENFILE; }
 
   std::optional<std::vector<Process>> everyone_;

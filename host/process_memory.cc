@@ -8,12 +8,14 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "host/ipc/object.h"
+#include "host/kernel_features.h"
 #include "host/mappings.h"
 #include "host/process.h"
 
 namespace rankrun {
 namespace {
 
+constexpr size_t kLongestSmaps = 256 * kMiB;
 constexpr Bytes kMostKib = Bytes{1} << 40;  // so that sums cannot overflow
 
 bool IsNameless(std::string_view path) {
@@ -21,6 +23,17 @@ bool IsNameless(std::string_view path) {
   return path.ends_with(" (deleted)") &&
          (path.starts_with("/dev/zero") || path.starts_with("/memfd:") ||
           path.starts_with(SHM_FOLDER));
+}
+
+void ForEachMapping(std::string_view smaps, const auto& visit) {
+  while (!smaps.empty()) {
+    const std::optional<Mapping> mapping = ParseMappingLine(smaps.substr(0, smaps.find('\n')));
+    const size_t end =
+        smaps.find('\n', smaps.find("\nVmFlags:") + 1);  // the last field of an entry
+    if (mapping) visit(*mapping, smaps.substr(0, end));
+    if (end == std::string_view::npos) break;
+    smaps.remove_prefix(end + 1);
+  }
 }
 
 void AddEntry(const Mapping& mapping, std::string_view fields, ProportionalMemory& memory) {
@@ -57,23 +70,32 @@ std::optional<Bytes> FindAmount(std::string_view text, std::string_view key) {
   return std::nullopt;
 }
 
-std::optional<ResidentMemory> ReadResidentMemory(pid_t pid) {
-  const std::string status = ReadFile(ProcPath(pid, "status")).value_or("");
+std::optional<ResidentMemory> ParseResidentMemory(std::string_view status) {
   const std::optional<Bytes> anonymous = FindAmount(status, "RssAnon:");
   if (!anonymous) return std::nullopt;
   return ResidentMemory{*anonymous + FindAmount(status, "VmSwap:").value_or(0),
                         FindAmount(status, "RssShmem:").value_or(0)};
 }
 
+std::optional<ResidentMemory> ReadResidentMemory(pid_t pid) {
+  if (KernelDividesSharedPages())
+    return ParseResidentMemory(ReadFile(ProcPath(pid, "status")).value_or(""));
+  const Result<std::string> smaps = ReadFile(ProcPath(pid, "smaps"), kLongestSmaps);
+  if (!smaps) return std::nullopt;
+  ResidentMemory memory;
+  ForEachMapping(*smaps, [&](const Mapping& mapping, std::string_view fields) {
+    memory.anonymous += FindAmount(fields, "Anonymous:").value_or(0);
+    if (mapping.shared && IsNameless(mapping.path))
+      memory.shared += FindAmount(fields, "Rss:").value_or(0);
+  });
+  return memory;
+}
+
 ProportionalMemory ParseSmaps(std::string_view text) {
   ProportionalMemory memory;
-  while (!text.empty()) {
-    const std::optional<Mapping> mapping = ParseMappingLine(text.substr(0, text.find('\n')));
-    const size_t end = text.find('\n', text.find("\nVmFlags:") + 1);  // the last field of an entry
-    if (mapping) AddEntry(*mapping, text.substr(0, end), memory);
-    if (end == std::string_view::npos) break;
-    text.remove_prefix(end + 1);
-  }
+  ForEachMapping(text, [&](const Mapping& mapping, std::string_view fields) {
+    AddEntry(mapping, fields, memory);
+  });
   return memory;
 }
 
@@ -82,7 +104,7 @@ std::optional<ProportionalMemory> ReadProportionalMemory(pid_t pid, bool maps_sh
       Contains(ReadFile("/proc/self/smaps_rollup").value_or(""), "Pss_Anon:");
   const bool in_full = maps_shared_memory || !kRollupHasKinds;
   const std::string text =
-      ReadFile(ProcPath(pid, in_full ? "smaps" : "smaps_rollup"), 256 * kMiB).value_or("");
+      ReadFile(ProcPath(pid, in_full ? "smaps" : "smaps_rollup"), kLongestSmaps).value_or("");
   if (text.empty()) return std::nullopt;
   if (in_full) return ParseSmaps(text);
   const auto field = [&](std::string_view key) { return FindAmount(text, key).value_or(0); };

@@ -19,6 +19,7 @@ struct ResidentMemory {
   Bytes anonymous = 0;  // in RAM or swap
   Bytes shared = 0;
 };
+std::optional<ResidentMemory> ParseResidentMemory(std::string_view status);
 std::optional<ResidentMemory> ReadResidentMemory(pid_t pid);
 
 using FileKey = std::pair<uint64_t, uint64_t>;  // device and inode

@@ -4,6 +4,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
+
+#include "host/process.h"
 
 namespace rankrun {
 
@@ -24,5 +27,7 @@ void ApplyProcessTag(pid_t pid, ProcessTag tag);
 void BorrowProcessTag(ProcessTag tag);
 void ClearProcessTag(pid_t child);
 bool HasProcessTag(pid_t pid, uint64_t tag_value);
+// The living ones.
+std::vector<Process> TaggedProcesses(uint64_t tag_value);
 
 }  // namespace rankrun

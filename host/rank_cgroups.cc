@@ -104,6 +104,8 @@ std::optional<Bytes> RankCgroups::Limit(int rank, Bytes budget, Bytes counted_sh
   return limit - field("anon") - field("shmem") - kernel;
 }
 
+void RankCgroups::LiftLimit(int rank) const { Write(GroupOf(rank), "memory.max", "max"); }
+
 int64_t RankCgroups::LimitHits(int rank) const {
   return FindAmount(Read(GroupOf(rank), "memory.events"), "oom").value_or(0);
 }

@@ -28,6 +28,7 @@ struct RankCgroups {
   // Sets memory.max, and gives the room left under it, if the group can be limited. It adds the
   // kernel's own memory and tmpfs pages beyond `counted_shared`, as those are no part of a budget.
   std::optional<Bytes> Limit(int rank, Bytes budget, Bytes counted_shared) const;
+  void LiftLimit(int rank) const;
   // How often the group has met its own limit with nothing left to reclaim.
   int64_t LimitHits(int rank) const;
 };

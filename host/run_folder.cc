@@ -14,7 +14,8 @@ namespace rankrun {
 
 std::vector<std::string> StateFolderCandidates(const Environment& environment, uid_t user) {
   if (const auto chosen = LookupNonEmpty(environment, "RANKRUN_STATE_DIR")) {
-    return {AbsolutePath(*chosen)};
+    // One that others can enter, as after a plain mkdir, gets a private folder inside.
+    return {AbsolutePath(*chosen), fmt::format("{}/rankrun-{}", AbsolutePath(*chosen), user)};
   }
   std::vector<std::string> candidates;
   const std::string temp = AbsolutePath(LookupNonEmpty(environment, "TMPDIR").value_or("/tmp"));

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "host/net.h"
 #include "host/process.h"
+#include "host/process_memory.h"
 
 namespace rankrun {
 namespace {
@@ -17,13 +18,21 @@ std::string ReadLine(const std::string& path) {
   return std::string(Trim(ReadFile(path, 256).value_or("")));
 }
 
+std::string BootId() {
+  std::string id = ReadLine("/proc/sys/kernel/random/boot_id");
+  if (!id.empty()) return id;
+  return fmt::format(
+      "booted at {}",
+      FindAmount(ReadFile("/proc/stat").value_or(""), "btime").value_or(0));  // gVisor
+}
+
 }  // namespace
 
 RunScope CurrentScope() {
   // The kernel hands out a dead namespace's number again, so the start of its init is part of it.
   return {.host = HostName(),
           .machine_id = ReadLine("/etc/machine-id"),
-          .boot_id = ReadLine("/proc/sys/kernel/random/boot_id"),
+          .boot_id = BootId(),
           .container = fmt::format("{} {} {}", ReadLink("/proc/self/ns/pid").value_or(""),
                                    ReadLink("/proc/self/ns/ipc").value_or(""),
                                    ReadProcess(1).value_or(Process()).id.started)};

@@ -6,6 +6,8 @@
 
 #include "base/result.h"
 
+struct ssl_st;
+
 namespace rankrun {
 
 // Paths of PEM files. Without `authority`, the system's certificates are trusted.
@@ -37,7 +39,7 @@ class TlsClient {
  private:
   Result<size_t> Outcome(int returned);
 
-  void* session_;
+  ssl_st* session_;
   bool wants_output_ = false;
 };
 

@@ -2,7 +2,7 @@ add_library(rankrun_launcher STATIC
   inspect/growth.cc inspect/plot.cc inspect/recorded_run.cc inspect/report.cc inspect/report_page.cc
   inspect/running_jobs.cc inspect/stacks.cc inspect/status.cc inspect/status_view.cc
   job_file/job_file.cc job_file/schema.cc job_file/yaml.cc
-  slurm/defaults.cc slurm/node_list.cc slurm/requeue.cc slurm/srun_line.cc slurm/step.cc
+  slurm/defaults.cc slurm/job_record.cc slurm/node_list.cc slurm/requeue.cc slurm/srun_line.cc slurm/step.cc
   slurm/wrapper.cc slurm/wrapper_link.cc
   clean.cc clean_report.cc doctor.cc subcommand.cc
   command_line.cc completion.cc devices.cc dry_run.cc help.cc manual.cc options.cc

@@ -77,7 +77,8 @@ Result<int> RunClean(const Arguments& arguments) {
   result.runs = FinishDeadRuns(environment, keep_patterns, kKillPatience, dry_run);
   result.stray_processes = FindStrayProcesses({}, result.runs);
   if (!result.stray_processes.empty()) {  // only their sizes need the driver
-    result.stray_processes = FindStrayProcesses(SnapshotGpus(kPatienceForHolders), result.runs);
+    result.stray_processes =
+        FindStrayProcesses(SnapshotGpus(environment, kPatienceForHolders), result.runs);
   }
   result.stray_objects = FindStrayObjects(result.runs, keep_patterns);
 

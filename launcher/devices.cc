@@ -12,13 +12,21 @@ namespace {
 // Without persistence mode, bringing up eight GPUs takes tens of seconds.
 constexpr Duration kDriverPatience = 60s;
 
+// A file that a maker's driver brings, and the module of torch that counts its devices.
+constexpr std::pair<const char*, const char*> kOtherMakers[] = {
+    {"/dev/kfd", "cuda"},
+    {"/sys/module/xe", "xpu"},
+    {"/sys/module/i915", "xpu"},
+    {"/dev/accel", "accelerator"},
+    {"/dev/davinci_manager", "accelerator"}};
+
 }  // namespace
 
 const GpuSnapshot& Devices::Visible() {
   if (!visible_) {
-    visible_ = SnapshotGpus(kDriverPatience);
+    visible_ = SnapshotGpus(environment_, kDriverPatience);
     const auto chosen = Lookup(environment_, "CUDA_VISIBLE_DEVICES");
-    visible_->gpus = VisibleGpus(visible_->gpus, chosen);
+    visible_->gpus = VisibleGpus(*visible_, chosen);
     if (visible_->gpus.empty() && visible_->problem.empty()) {
       visible_->problem =
           fmt::format("CUDA_VISIBLE_DEVICES={} shows no GPU", Quoted(chosen.value_or("")));
@@ -29,30 +37,38 @@ const GpuSnapshot& Devices::Visible() {
 
 // Other makers' accelerators are counted by the job's own PyTorch, in a process of its own.
 int Devices::AskTorch(const std::string& module) const {
-  const Result<Interpreter> python = FindPython(environment_);
-  if (!python) return 0;
   const std::string code = fmt::format("import torch; print(torch.{}.device_count())", module);
-  const std::string printed = OutputOf({python->name, "-c", code}, environment_, 5min).value_or("");
-  return ToNumber<int>(Split(Trim(printed), '\n').back()).value_or(0);
+  return ToNumber<int>(AskPython(code, environment_).value_or("")).value_or(0);
 }
+
+int Devices::CountOtherMakers() const {
+  for (const auto& [sign, module] : kOtherMakers) {
+    if (const int count = Exists(sign) ? AskTorch(module) : 0; count > 0) return count;
+  }
+  return 0;
+}
+
+bool Devices::AreAllOtherMakers() { return Visible().gpus.empty() && CountOtherMakers() > 0; }
 
 Result<int> Devices::CountRanks(const RankCount& wanted) {
   const std::string& device = wanted.device;
   if (device.empty()) return wanted.number;
-  int count = 0;
-  if (device == "gpu" || device == "auto") {
-    count = static_cast<int>(Visible().gpus.size());
-    if (count == 0 && Exists("/dev/kfd")) count = AskTorch("cuda");  // AMD
+  const int cpus = static_cast<int>(std::min<size_t>(AllowedCpus().size(), kMostLocalRanks));
+  if (device == "cpu") return cpus;
+  if (device != "gpu" && device != "auto") {
+    if (const int count = AskTorch(device); count > 0) return count;
+    return Fail("--nproc-per-node {0}: PyTorch finds no {0}; give a number, or auto, gpu or cpu",
+                device);
   }
-  const bool may_have_xpu = Exists("/sys/module/xe") || Exists("/sys/module/i915");
-  if (device == "xpu" || (device == "auto" && count == 0 && may_have_xpu)) count = AskTorch("xpu");
+  const GpuSnapshot& visible = Visible();
+  int count =
+      static_cast<int>(visible.cuda_uuids ? visible.cuda_uuids->size() : visible.gpus.size());
+  if (count == 0 && device == "auto") count = CountOtherMakers();
+  if (count == 0 && device == "gpu" && Exists("/dev/kfd")) count = AskTorch("cuda");
   if (count > 0) return count;
   // A driver that is there but broken must not quietly turn 8 GPU ranks into 128 CPU ranks.
-  if (device == "cpu" || (device == "auto" && !Visible().driver_failed)) {
-    return static_cast<int>(std::min<size_t>(AllowedCpus().size(), kMostLocalRanks));
-  }
-  return Fail("--nproc-per-node {}: {}; give a number, or cpu", device,
-              device == "xpu" ? "PyTorch finds no XPU" : Visible().problem);
+  if (device == "auto" && !visible.driver_failed) return cpus;
+  return Fail("--nproc-per-node {}: {}; give a number, or cpu", device, visible.problem);
 }
 
 Result<std::vector<std::string>> Devices::OnePerRank(int ranks) const {

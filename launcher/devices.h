@@ -18,12 +18,14 @@ class Devices {
   explicit Devices(const Environment& environment) : environment_(environment) {}
 
   Result<int> CountRanks(const RankCount& wanted);
+  bool AreAllOtherMakers();
   // Each rank's CUDA_VISIBLE_DEVICES under --virtual-local-rank.
   Result<std::vector<std::string>> OnePerRank(int ranks) const;
   Result<std::vector<CpuSet>> CpusPerRank(NumaBinding binding, int ranks);
 
  private:
   const GpuSnapshot& Visible();
+  int CountOtherMakers() const;
   int AskTorch(const std::string& module) const;
 
   const Environment& environment_;

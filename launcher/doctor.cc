@@ -19,6 +19,7 @@
 #include "launcher/slurm/step.h"
 #include "supervisor/cleanup/strays.h"
 #include "supervisor/closing_block.h"
+#include "supervisor/kernel_gaps.h"
 #include "supervisor/shm_advice.h"
 
 namespace rankrun {
@@ -59,6 +60,12 @@ Finding Containment(const Environment& environment) {
           "ask for ulimit -x to be unlimited"};
 }
 
+Finding Kernel() {
+  const std::vector<std::string> gaps = KernelGaps();
+  if (gaps.empty()) return {Grade::kOk, "it shows all that rankrun reads"};
+  return {Grade::kWarn, Join(gaps, "; ")};
+}
+
 Finding Cgroup() {
   const MemoryPool pool = MemoryPools().Smallest();
   const std::string guard =
@@ -82,6 +89,7 @@ Finding JournalLibrary() {
 
 Finding SharedMemory() {
   const std::optional<ShmSpace> space = ReadShmSpace();
+  if (!space && IsFolder("/dev/shm")) return {Grade::kOk, "it has no limit"};
   if (!space)
     return {Grade::kWarn, "there is no /dev/shm, which DataLoader workers need",
             "mount a tmpfs there"};
@@ -136,7 +144,13 @@ Finding Python(const Environment& environment) {
           "activate your environment, or set PYTHON_EXEC"};
 }
 
-Finding Driver(const GpuSnapshot& snapshot) {
+Finding Driver(const GpuSnapshot& snapshot, const Environment& environment) {
+  if (snapshot.gpus.empty() && snapshot.cuda_uuids && !snapshot.cuda_uuids->empty()) {
+    return {Grade::kWarn,
+            fmt::format("CUDA shows {}, but --max-vram cannot be enforced without NVML: {}",
+                        Counted(snapshot.cuda_uuids->size(), "GPU"), snapshot.problem),
+            "in a container, add utility to NVIDIA_DRIVER_CAPABILITIES"};
+  }
   if (snapshot.driver_failed)
     return {Grade::kWarn, snapshot.problem, "see nvidia-smi; the node may need a reboot"};
   if (snapshot.gpus.empty()) return {Grade::kOff, snapshot.problem};
@@ -146,9 +160,14 @@ Finding Driver(const GpuSnapshot& snapshot) {
     return {Grade::kWarn,
             "it lists no processes, so --max-vram cannot be enforced: " + blind->listing_problem};
   }
-  return {Grade::kOk, FindSupportFile("gpucheck")
-                          ? "it answers, and --preflight can test the GPUs"
-                          : "it answers; this build has no gpucheck for --preflight"};
+  const Result<std::string> libraries =
+      OutputOf({FindSupportFile("gpucheck").value_or("lib/rankrun/gpucheck"),
+                FindPython(environment).value_or({"python3"}).name, "--libraries"},
+               environment, kPatience);
+  return {Grade::kOk, libraries
+                          ? fmt::format("it answers, and --preflight can test the GPUs with {}",
+                                        Trim(*libraries))
+                          : "it answers, but --preflight cannot run: " + libraries.error().message};
 }
 
 Finding GpuUse(const Gpu& gpu) {
@@ -159,9 +178,10 @@ Finding GpuUse(const Gpu& gpu) {
                                : fmt::format("pid {}, which is not visible here", holder.pid)) +
                       (holder.used ? " with " + FormatSize(*holder.used) : ""));
   }
-  const std::string found =
-      fmt::format("{}: {} of {} in use", gpu.uuid, FormatSize(gpu.used.value_or(0)),
-                  FormatSize(gpu.total.value_or(0)));
+  const std::string found = gpu.total && gpu.used
+                                ? fmt::format("{}: {} of {} in use", gpu.uuid,
+                                              FormatSize(*gpu.used), FormatSize(*gpu.total))
+                                : gpu.uuid + ": the driver gives no total of its memory";
   if (holders.empty()) return {Grade::kOk, found};
   return {Grade::kWarn, fmt::format("{}, by {}", found, JoinSome(holders, holders.size(), 8))};
 }
@@ -175,7 +195,7 @@ Finding Slurm(const Environment& environment) {
   }
   const auto step = ReadSlurmStep(environment);
   if (!step) return {Grade::kWarn, step.error().message};
-  const auto memory = ReadSlurmMemory(environment);
+  const auto memory = ReadSlurmMemory(environment, step->has_value(), true);
   return {
       Grade::kOk,
       fmt::format(
@@ -204,7 +224,7 @@ Finding Leftovers(const Environment& environment, const GpuSnapshot& snapshot) {
 
 Result<int> RunDoctor(const Arguments& arguments) {
   const Environment environment = CurrentEnvironment();
-  const GpuSnapshot snapshot = SnapshotGpus(kPatience);
+  const GpuSnapshot snapshot = SnapshotGpus(environment, kPatience);
   std::vector<std::pair<std::string, Finding>> findings = {
       {"containment", Containment(environment)},
       {"cgroup", Cgroup()},
@@ -212,11 +232,12 @@ Result<int> RunDoctor(const Arguments& arguments) {
       {"shm", SharedMemory()},
       {"limits", Limits()},
       {"python", Python(environment)},
-      {"driver", Driver(snapshot)}};
+      {"driver", Driver(snapshot, environment)}};
   for (const Gpu& gpu : snapshot.gpus)
     findings.emplace_back(fmt::format("gpu{}", gpu.index), GpuUse(gpu));
   findings.emplace_back("slurm", Slurm(environment));
   findings.emplace_back("leftovers", Leftovers(environment, snapshot));
+  findings.emplace_back("kernel", Kernel());
 
   std::string text;
   Json::Array checks;

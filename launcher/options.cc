@@ -58,8 +58,14 @@ Status SetLogFolder(Settings& settings, Text text) {
 }
 
 Status SetStopSignals(Settings& settings, Text text) {
-  RANKRUN_ASSIGN(std::set<int> signals, ParseStopSignals(text));
-  settings.spec.stop_signals.merge(signals);
+  for (const std::string_view name : Split(text, ',')) {
+    if (Trim(name).empty()) continue;
+    if (const Result<int> signal = ParseStopSignal(name)) {
+      settings.spec.stop_signals.insert(*signal);
+    } else {
+      settings.warnings.push_back("--signals-to-handle skips one: " + signal.error().message);
+    }
+  }
   return Set(settings.spec.signals_to_handle_text, text);
 }
 
@@ -109,6 +115,7 @@ Status Ignore(Settings& /*settings*/, Text /*text*/) { return kOk; }
 constexpr unsigned kShared = Option::kTorchrun | Option::kPet;
 constexpr unsigned kRanks = kShared | Option::kRanksOnly;
 constexpr unsigned kOrEmpty = Option::kMayBeEmpty;
+constexpr unsigned kOrUnset = Option::kEmptyIsUnset;
 constexpr unsigned kList = Option::kList;
 constexpr unsigned kMap = Option::kMap;
 constexpr unsigned kAction = Option::kNoVariable | Option::kNotInFiles;
@@ -165,16 +172,16 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.master_addr, ParseHost(v)); }},
     {kMeeting, "master-port", "PORT", "The one port that static rendezvous uses, on node 0 (default 29500)", kRanks,
      [](Settings& s, Text v) { return Set(s.master_port, ParseInteger(v, 0, 65535)); }},
-    {kMeeting, "local-addr", "HOST", "The address by which this node is reached", kRanks,
+    {kMeeting, "local-addr", "HOST", "The address by which this node is reached", kRanks | kOrUnset,
      [](Settings& s, Text v) { return Set(s.local_addr, ParseHost(v)); }},
     {kMeeting, "rdzv-backend", "static|c10d|etcd|etcd-v2", "How nodes meet (default static)", kRanks,
      [](Settings& s, Text v) { return Set(s.backend, ParseBuiltIn(v, {"static", "c10d", "etcd", "etcd-v2"})); }},
-    {kMeeting, "rdzv-endpoint", "HOST:PORT", "Where nodes meet", kRanks,
+    {kMeeting, "rdzv-endpoint", "HOST:PORT", "Where nodes meet", kRanks | kOrUnset,
      [](Settings& s, Text v) { return Set(s.endpoint_text, v); }},
-    {kMeeting, "rdzv-id", "ID", "The job's name, and its TORCHELASTIC_RUN_ID", kRanks,
+    {kMeeting, "rdzv-id", "ID", "The job's name, and its TORCHELASTIC_RUN_ID", kRanks | kOrUnset,
      [](Settings& s, Text v) { return Set(s.rendezvous_id, v); }},
     {kMeeting, "rdzv-conf", "KEY=VALUE,...", "Rendezvous settings", kRanks | kOrEmpty | kMap,
-     [](Settings& s, Text v) { return Set(s.rendezvous_conf, ParseRendezvousConf(v)); }},
+     [](Settings& s, Text v) { return Set(s.rendezvous_conf, ParseRendezvousConf(v, s.standalone ? "c10d" : s.backend, s.warnings)); }},
     {kMeeting, "store-host", "launcher|rank0", "Who serves the ranks' store; use rank0 if the script sets its own port",
      Option::kRanksOnly,
      [](Settings& s, Text v) { return Set(s.store_on_rank0, ParseEnum<bool>(v, {"launcher", "rank0"})); }},
@@ -229,7 +236,7 @@ constexpr Option kOptions[] = {
     {kCleanup, "isolate", "", "Run in private PID, IPC and /dev/shm namespaces, which the kernel frees", 0,
      [](Settings& s, Text v) { return Set(s.spec.isolate, ParseSwitch(v)); }},
 
-    {kOutput, "log-dir", "FOLDER", "Keep logs and error files here", kShared, SetLogFolder},
+    {kOutput, "log-dir", "FOLDER", "Keep logs and error files here", kShared | kOrUnset, SetLogFolder},
     {kOutput, "redirects", "STREAMS", "Send to log files: 1 stdout, 2 stderr, 3 both, or per rank 0:1,1:3", kShared | kMap,
      [](Settings& s, Text v) { return Set(s.spec.logs.redirects, ParseStreamChoice(v)); }, 'r'},
     {kOutput, "tee", "STREAMS", "Send to log files and, with a prefix, to the console", kShared | kMap,
@@ -289,12 +296,9 @@ constexpr Option kOptions[] = {
        RANKRUN_TRY(ParseChoice(v, {"spawn", "fork", "forkserver"}));
        return kOk;
      }},
-    {kCompatible, "logs-specs", "NAME", "Only 'default': rankrun loads no Python plug-ins",
+    {kCompatible, "logs-specs", "NAME", "No effect: rankrun loads no Python plug-ins",
      Option::kTorchrun | Option::kRanksOnly,
-     [](Settings& /*s*/, Text v) -> Status {
-       if (v == "default") return kOk;
-       return Fail("{} would be a Python plug-in, and rankrun loads none; use --log-dir, --tee and --redirects", Quoted(v));
-     }},
+     [](Settings& s, Text v) { return Set(s.logs_specs, v); }},
 };
 // clang-format on
 

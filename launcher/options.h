@@ -29,6 +29,7 @@ struct Option {
     kList = 512,           // a job file may give its parts as a list
     kMap = 1024,           // or as a map
     kMayHaveValue = 2048,  // a switch that also takes --name=value
+    kEmptyIsUnset = 4096,  // as torchrun reads it
   };
 
   std::string_view group;

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "host/installation.h"
+#include "host/spawn.h"
 #include "launcher/devices.h"
 #include "launcher/resolve_nodes.h"
 #include "launcher/subcommand.h"
@@ -53,6 +54,28 @@ Status CheckScriptExists(const std::string& script, int ranks) {
   return kOk;
 }
 
+// Such a wrapper may enter a container, which has other files.
+bool PythonIsWrapped(const Environment& environment) {
+  const auto program = FindProgram(Lookup(environment, "PYTHON_EXEC").value_or(""), environment);
+  return program && ReadFile(*program, 2).value_or("") == "#!";
+}
+
+// A plug-in only places log files, so a job that names a real one can run without it.
+Status CheckLogsSpecs(const std::string& name, ResolvedJob& job) {
+  if (name == "default") return kOk;
+  const Result<std::string> known = AskPython(
+      "from importlib.metadata import distributions as d\n"
+      "print(*(e.name for p in d() for e in p.entry_points if e.group == 'torchrun.logs_specs'))",
+      job.spec.environment);
+  if (!known || std::ranges::count(Words(*known), name) == 0)
+    return Fail("--logs-specs: the job's Python has no plug-in {}; leave the option out",
+                Quoted(name));
+  job.warnings.emplace_back(
+      "--logs-specs is ignored, as rankrun loads no Python plug-ins; logs follow --log-dir, --tee "
+      "and --redirects");
+  return kOk;
+}
+
 Status ResolveCommand(const Settings& settings, ResolvedJob& job) {
   JobSpec& spec = job.spec;
   const bool uses_python = settings.run_path || !settings.no_python;
@@ -78,8 +101,12 @@ Status ResolveCommand(const Settings& settings, ResolvedJob& job) {
   }
   if (!uses_python) return kOk;
 
-  if (settings.run_path || !settings.module)
-    RANKRUN_TRY(CheckScriptExists(spec.command[0], spec.ranks));
+  if (settings.run_path || !settings.module) {
+    if (const Status found = CheckScriptExists(spec.command[0], spec.ranks); !found) {
+      if (!PythonIsWrapped(spec.environment)) return found.error();
+      job.warnings.push_back(found.error().message + " (PYTHON_EXEC may find it)");
+    }
+  }
   RANKRUN_ASSIGN(const Interpreter python, FindPython(spec.environment));
   job.derived.push_back({"python", python.name, python.source});
   std::vector<std::string> head = {python.name, "-u"};
@@ -94,18 +121,21 @@ Status ResolveCommand(const Settings& settings, ResolvedJob& job) {
 
 Status ResolveRanks(const Settings& settings, ResolvedJob& job) {
   JobSpec& spec = job.spec;
-  RANKRUN_TRY(ResolveNodes(settings, spec));
+  RANKRUN_TRY(ResolveNodes(settings, spec, job.warnings));
   Devices devices(spec.environment);
   RANKRUN_ASSIGN(spec.ranks, devices.CountRanks(settings.ranks));
   if (const std::set<int>& shown = spec.logs.shown_ranks;
       !shown.empty() && *shown.begin() >= spec.ranks && spec.is_alone()) {
-    return Fail("--local-ranks-filter would hide every rank; use local ranks from 0 to {}",
-                spec.ranks - 1);
+    job.warnings.push_back(fmt::format(
+        "--local-ranks-filter hides every rank; local ranks go from 0 to {}", spec.ranks - 1));
   }
   if (settings.virtual_local_rank) {
     RANKRUN_ASSIGN(spec.virtual_devices, devices.OnePerRank(spec.ranks));
   }
-  if (settings.numa_binding) {
+  RANKRUN_TRY(CheckLogsSpecs(settings.logs_specs, job));
+  if (settings.numa_binding && devices.AreAllOtherMakers()) {
+    job.warnings.emplace_back("--numa-binding knows only NVIDIA's GPUs, so no rank is bound");
+  } else if (settings.numa_binding) {
     RANKRUN_ASSIGN(spec.cpus, devices.CpusPerRank(*settings.numa_binding, spec.ranks));
   }
   return ResolveCommand(settings, job);
@@ -146,16 +176,17 @@ Status CheckMemory(const JobSpec& spec) {
 Status ResolvePreflight(const Settings& settings, JobSpec& spec) {
   const std::optional<std::string> gpucheck = FindSupportFile("gpucheck");
   if (settings.preflight && !gpucheck) {
-    return Fail(
-        "--preflight needs gpucheck, which is built only where the CUDA runtime and NCCL are "
-        "found; rebuild with CUDA_HOME set, or use --preflight-command");
+    return Fail("--preflight needs lib/rankrun/gpucheck; copy lib/rankrun along with bin/rankrun");
   }
   const std::string& command = settings.preflight_command;
-  if (settings.preflight) spec.preflight_command = {*gpucheck};
+  const std::string python = FindPython(spec.environment).value_or({"python3"}).name;
+  if (settings.preflight) spec.preflight_command = {*gpucheck, python};
   if (!command.empty()) {
-    spec.preflight_command = {
-        "/bin/sh", "-c",
-        (settings.preflight ? ShellQuoted(*gpucheck) + " || exit\n" : "") + command};
+    const std::string first =
+        settings.preflight
+            ? fmt::format("{} {} || exit\n", ShellQuoted(*gpucheck), ShellQuoted(python))
+            : "";
+    spec.preflight_command = {"/bin/sh", "-c", first + command};
   }
   spec.meeting.quorum.preflight = !spec.preflight_command.empty();
   return kOk;

@@ -62,6 +62,9 @@ Status ResolveTimes(const Conf& conf, MeetingSpec& meeting) {
   const bool is_static = meeting.backend == Backend::kStatic;
   Quorum& quorum = meeting.quorum;
   quorum.join_timeout = conf.Time({"join_timeout", "timeout"}, is_static ? 15min : 10min);
+  // torchrun's c10d ignores `timeout`, so it may only lengthen the wait.
+  if (!is_static && meeting.backend != Backend::kEtcd && !conf.Text({"join_timeout"}))
+    quorum.join_timeout = std::max<Duration>(quorum.join_timeout, 10min);
   quorum.last_call = conf.Time({"last_call_timeout"}, quorum.last_call);
   // A job that was handed to another host must have time to find the endpoint taken again.
   if (meeting.backend == Backend::kC10d)
@@ -137,7 +140,9 @@ Status ResolveMeeting(const Settings& settings, const std::optional<Endpoint>& e
     return Fail("--rdzv-id is too long; use at most {} bytes", kLongestRunId);
   }
   meeting.job = ToValidUtf8(meeting.job);
-  meeting.node_rank = is_static ? settings.node_rank.value_or(0) : settings.node_rank;
+  meeting.quorum.needs_node_ranks = is_static;
+  if (is_static || settings.node_rank < settings.nodes.max)
+    meeting.node_rank = is_static ? settings.node_rank.value_or(0) : settings.node_rank;
   meeting.local_address = settings.local_addr.value_or("");
   if (const auto is_host = conf.Text({"is_host"}))
     meeting.is_host = ParseSwitch(*is_host).value_or(false);
@@ -162,7 +167,7 @@ Status TakeToken(JobSpec& spec) {
 
 }  // namespace
 
-Status ResolveNodes(const Settings& settings, JobSpec& spec) {
+Status ResolveNodes(const Settings& settings, JobSpec& spec, std::vector<std::string>& warnings) {
   const Status token = TakeToken(spec);
   spec.store.hosted_by_rank0 = settings.store_on_rank0.value_or(
       Lookup(spec.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1");
@@ -173,8 +178,11 @@ Status ResolveNodes(const Settings& settings, JobSpec& spec) {
     return Fail("--standalone is for one node; leave it out, and give --rdzv-endpoint");
   }
   if (settings.node_rank >= settings.nodes.max) {
-    return Fail("--node-rank {} is impossible with {}; ranks start at 0, or raise --nnodes",
-                *settings.node_rank, Counted(settings.nodes.max, "node"));
+    const Error error =
+        Fail("--node-rank {} is impossible with {}; ranks start at 0, or raise --nnodes",
+             *settings.node_rank, Counted(settings.nodes.max, "node"));
+    if (settings.has_static_rendezvous()) return error;
+    warnings.push_back(error.message + " (this job does not need it)");
   }
   const Backend backend = BackendOf(settings);
   RANKRUN_ASSIGN(std::optional<Endpoint> endpoint, GivenEndpoint(settings, backend));

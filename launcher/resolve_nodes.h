@@ -6,6 +6,6 @@
 namespace rankrun {
 
 // Works out the run id, how the nodes meet, and where the ranks' store is.
-Status ResolveNodes(const Settings& settings, JobSpec& spec);
+Status ResolveNodes(const Settings& settings, JobSpec& spec, std::vector<std::string>& warnings);
 
 }  // namespace rankrun

@@ -14,22 +14,41 @@ const Option& OptionNamed(std::string_view name) {
   return *std::ranges::find(AllOptions(), name, &Option::name);
 }
 
+// With `--nnodes $UNSET train.py`, the script is taken for the value.
+bool TookScript(const Given& given) {
+  return given.source == kCommandLine && given.value.ends_with(".py");
+}
+
+// Whether the way in which nodes meet leaves this option unread, so that any value will do.
+bool IsUnused(std::string_view name, const Settings& settings) {
+  const bool is_static = settings.backend == "static" && !settings.standalone;
+  const bool uses_master = is_static && !settings.endpoint_text;
+  if (name == "rdzv-backend") return settings.standalone;
+  if (name == "master-port") return !uses_master;
+  if (name == "master-addr") return !uses_master || !settings.has_static_rendezvous();
+  if (name == "local-addr") return settings.has_static_rendezvous();
+  return name == "node-rank" && !settings.has_static_rendezvous();
+}
+
 Status Apply(const Option& option, const Given& given, Settings& settings) {
   const bool is_variable = std::ranges::count(option.Variables(settings.mode), given.source) > 0;
   const std::string label = given.source == kCommandLine ? option.flag()
                             : is_variable                ? given.source
                                           : fmt::format("{}: {}", given.source, option.name);
   if (Trim(given.value).empty() && !option.Has(Option::kMayBeEmpty)) {
+    if (option.Has(Option::kEmptyIsUnset) && (is_variable || given.source == kCommandLine)) {
+      settings.warnings.push_back(label +
+                                  " is empty, so it is ignored; is a shell variable unset?");
+      return kOk;
+    }
     return Fail("{} is empty; {}", label,
                 given.source == kCommandLine ? "is a shell variable unset?"
                 : is_variable                ? "give it a value or unset it"
                                              : "give it a value or remove it");
   }
   if (const Status applied = option.apply(settings, given.value); !applied) {
-    // With `--nnodes $UNSET train.py`, the script is taken for the value.
-    const bool took_script = given.source == kCommandLine && given.value.ends_with(".py");
     return Fail("{}: {}{}", label, applied.error().message,
-                took_script ? " (is a shell variable before the script unset?)" : "");
+                TookScript(given) ? " (is a shell variable before the script unset?)" : "");
   }
   settings.given.push_back(given);
   return kOk;
@@ -74,6 +93,10 @@ bool Settings::Has(std::string_view option) const {
   return std::ranges::count(given, option, &Given::name) > 0;
 }
 
+bool Settings::has_static_rendezvous() const {
+  return backend == "static" && !standalone && (nodes.max > 1 || endpoint_text || master_port);
+}
+
 Status ApplyOption(std::string_view name, const std::string& value, const std::string& source,
                    Settings& settings) {
   return Apply(OptionNamed(name), {std::string(name), value, source}, settings);
@@ -96,11 +119,19 @@ Status ApplySettings(const CommandLine& line, const Environment& environment, Se
         "file's args",
         Quoted(line.command[0]));
   }
+  std::vector<std::pair<Given, Error>> refused;
   for (const Option& option : AllOptions()) {
     if (!option.AppliesTo(line.mode)) continue;
     for (const Given& given : Mentions(option, line, environment, file)) {
-      Status applied = Apply(option, given, settings);
-      if (first_error) first_error = std::move(applied);
+      if (const Status applied = Apply(option, given, settings); !applied)
+        refused.emplace_back(given, applied.error());
+    }
+  }
+  for (const auto& [given, error] : refused) {
+    if (IsUnused(given.name, settings) && !TookScript(given)) {
+      settings.warnings.push_back(error.message + " (this job does not need it)");
+    } else if (first_error) {
+      first_error = error;
     }
   }
   return first_error;

@@ -56,6 +56,7 @@ struct Settings {
   std::optional<NumaBinding> numa_binding;
   DryRun dry_run = DryRun::kNo;
 
+  std::string logs_specs = "default";
   bool preflight = false;
   std::string preflight_command;
   bool follows_slurm = true;
@@ -64,6 +65,8 @@ struct Settings {
   int max_requeues = 10;
 
   bool Has(std::string_view option) const;
+  // Not so for one node without an endpoint or port, which is as if it were --standalone.
+  bool has_static_rendezvous() const;
 };
 
 // Applies the command line and then, for what it leaves open, the environment and the job file.

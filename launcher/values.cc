@@ -18,24 +18,50 @@ std::string Hint(std::string_view text, const std::vector<std::string>& choices,
   return otherwise;
 }
 
+const std::vector<std::string> kRendezvousTimes = {
+    "timeout",           "join_timeout",        "last_call_timeout", "close_timeout",
+    "heartbeat_timeout", "keep_alive_interval", "read_timeout"};
+
 Status CheckRendezvousValue(const std::string& key, std::string_view value) {
-  const std::vector<std::string> numbers = {
-      "timeout",           "join_timeout",        "last_call_timeout",      "close_timeout",
-      "heartbeat_timeout", "keep_alive_interval", "keep_alive_max_attempt", "read_timeout"};
-  std::vector<std::string> known = {"is_host",  "store_type",   "protocol", "etcd_prefix",
-                                    "ssl_cert", "ssl_cert_key", "ca_cert",  "cacert",
-                                    "cert",     "key",          "rank",     "use_libuv"};
-  known.insert(known.end(), numbers.begin(), numbers.end());
-  if (std::ranges::count(numbers, key) > 0) RANKRUN_TRY(ParseDuration(value));
+  if (std::ranges::count(kRendezvousTimes, key) > 0) RANKRUN_TRY(ParseDuration(value));
   if (key == "keep_alive_max_attempt") RANKRUN_TRY(ParseInteger(value, 1, 1'000'000));
   if (key == "protocol") RANKRUN_TRY(ParseChoice(value, {"http", "https"}));
   if (key == "is_host") RANKRUN_TRY(ParseSwitch(value));
   if (key == "store_type") RANKRUN_TRY(ParseChoice(value, {"tcp", "file"}));
-  // torchrun ignores keys that it does not know, so only a near miss is refused.
-  if (const auto close = ClosestMatch(key, known); close && *close != key) {
-    return Fail("there is no such key; did you mean {}?", *close);
-  }
   return kOk;
+}
+
+// Keys that nobody knows are ignored in silence, unless they are near a known one.
+std::optional<std::string> KeyMeantBy(const std::string& key) {
+  std::vector<std::string> known = {"is_host",
+                                    "store_type",
+                                    "protocol",
+                                    "etcd_prefix",
+                                    "ssl_cert",
+                                    "ssl_cert_key",
+                                    "ca_cert",
+                                    "cacert",
+                                    "cert",
+                                    "key",
+                                    "rank",
+                                    "use_libuv",
+                                    "keep_alive_max_attempt"};
+  known.insert(known.end(), kRendezvousTimes.begin(), kRendezvousTimes.end());
+  const std::optional<std::string> close = ClosestMatch(key, known);
+  return close == key ? std::nullopt : close;
+}
+
+bool TorchrunReads(const std::string& key, std::string_view backend) {
+  if (backend == "static") return key == "timeout";
+  return backend != "c10d" || (key != "timeout" && key != "protocol");
+}
+
+// No shell removes them from a Kubernetes args list.
+std::string_view WithoutQuotes(std::string_view text) {
+  text = Trim(text);
+  const bool is_quoted =
+      text.size() > 1 && Contains("'\"", text.substr(0, 1)) && text.back() == text[0];
+  return is_quoted ? text.substr(1, text.size() - 2) : text;
 }
 
 }  // namespace
@@ -84,6 +110,11 @@ Result<RankCount> ParseRankCount(std::string_view text) {
   const std::vector<std::string> devices = {"auto", "cpu", "gpu", "xpu"};
   if (const auto device = ParseChoice(text, devices)) return RankCount{.device = *device};
   if (const auto number = ParseInteger(text, 1, kMostLocalRanks)) return RankCount{*number};
+  const bool may_be_other_device =
+      !text.empty() && !ClosestMatch(text, devices) &&
+      std::ranges::all_of(text, [](char c) { return c >= 'a' && c <= 'z'; });
+  if (may_be_other_device || text == "npu" || text == "hpu")
+    return RankCount{.device = std::string(text)};
   return Fail(
       "{} is not a number of ranks; {}", Quoted(text),
       Hint(text, devices, fmt::format("use 1 to {}, auto, cpu, gpu or xpu", kMostLocalRanks)));
@@ -133,9 +164,11 @@ Result<ListenAddress> ParseListenAddress(std::string_view text) {
               Quoted(text));
 }
 
-Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view text) {
+Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view text,
+                                                               std::string_view backend,
+                                                               std::vector<std::string>& warnings) {
   std::map<std::string, std::string> conf;
-  for (const std::string_view pair : Split(text, ',')) {
+  for (const std::string_view pair : Split(WithoutQuotes(text), ',')) {
     if (Trim(pair).empty()) continue;
     const size_t equals = pair.find('=');
     const std::string key(Trim(pair.substr(0, equals)));
@@ -144,10 +177,16 @@ Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view 
     if (key.empty() || value.empty()) {
       return Fail("{} is not complete; write KEY=VALUE,KEY=VALUE", Quoted(pair));
     }
-    if (const Status valid = CheckRendezvousValue(key, value); !valid) {
-      return Fail("{}: {}", Printable(key), valid.error().message);
+    Status valid = CheckRendezvousValue(key, value);
+    if (!valid && TorchrunReads(key, backend)) return Fail("{}: {}", key, valid.error().message);
+    if (const auto meant = KeyMeantBy(key))
+      valid = Fail("there is no such key; did you mean {}?", *meant);
+    if (valid) {
+      conf[key] = value;
+    } else {
+      warnings.push_back(
+          fmt::format("--rdzv-conf {} is ignored: {}", Printable(key), valid.error().message));
     }
-    conf[key] = value;
   }
   return conf;
 }
@@ -185,17 +224,12 @@ Result<std::set<int>> ParseIntegerSet(std::string_view text, int least, int most
   return numbers;
 }
 
-Result<std::set<int>> ParseStopSignals(std::string_view text) {
-  std::set<int> signals;
-  for (const std::string_view name : Split(text, ',')) {
-    if (Trim(name).empty()) continue;
-    RANKRUN_ASSIGN(const int signal, ParseSignal(name));
-    if (signal == SIGKILL || signal == SIGSTOP || signal == SIGCHLD || signal == SIGCONT) {
-      return Fail("{} cannot be handled as a request to stop; leave it out", SignalName(signal));
-    }
-    signals.insert(signal);
+Result<int> ParseStopSignal(std::string_view text) {
+  RANKRUN_ASSIGN(const int signal, ParseSignal(text));
+  if (signal == SIGKILL || signal == SIGSTOP || signal == SIGCHLD || signal == SIGCONT) {
+    return Fail("{} cannot be handled as a request to stop; leave it out", SignalName(signal));
   }
-  return signals;
+  return signal;
 }
 
 Result<double> ParsePercentage(std::string_view text) {

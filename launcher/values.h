@@ -39,12 +39,15 @@ Result<std::string> ParseHost(std::string_view text);
 Result<Endpoint> ParseEndpoint(std::string_view text);
 // "9400", "0.0.0.0:9400" or "[::]:9400".
 Result<ListenAddress> ParseListenAddress(std::string_view text);
-Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view text);
+// A mistake that torchrun would pass over with this backend is only a warning.
+Result<std::map<std::string, std::string>> ParseRendezvousConf(std::string_view text,
+                                                               std::string_view backend,
+                                                               std::vector<std::string>& warnings);
 // "3", or "0:1,1:3": 1 is stdout, 2 stderr, 3 both.
 Result<PerRank<PerStream<bool>>> ParseStreamChoice(std::string_view text);
 // "1,3,10-12".
 Result<std::set<int>> ParseIntegerSet(std::string_view text, int least, int most);
-Result<std::set<int>> ParseStopSignals(std::string_view text);
+Result<int> ParseStopSignal(std::string_view text);
 // "90%", from above 0 to 100.
 Result<double> ParsePercentage(std::string_view text);
 // A size or a percentage.

@@ -112,8 +112,7 @@ std::string DescribeAttendance(const std::vector<Candidate>& present, const Quor
   bool all_numbered = true;
   for (const Candidate& node : LineUp(present, quorum.max)) {
     hosts.push_back(Printable(node.info->host));
-    all_numbered &= node.info->node_rank.has_value();
-    missing.erase(node.info->node_rank.value_or(0));
+    all_numbered &= node.info->node_rank && missing.erase(*node.info->node_rank) > 0;
   }
   std::string text =
       fmt::format("{} of {} nodes {} joined ({})", hosts.size(),

@@ -23,8 +23,9 @@ struct Quorum {
   Duration last_call = 30s;  // from MIN nodes on, for more to come
   // A node that cannot be heard for this long has killed its ranks, and is lost.
   Duration silence = 15s;
-  bool replaceable = true;  // a lost node may come back, or another in its place
-  bool preflight = false;   // nodes are checked before they first run the job
+  bool replaceable = true;        // a lost node may come back, or another in its place
+  bool needs_node_ranks = false;  // each its own; otherwise they are only wishes
+  bool preflight = false;         // nodes are checked before they first run the job
 
   bool elastic() const { return min < max; }
 };

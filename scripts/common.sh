@@ -58,7 +58,7 @@ install_build_tools() {
     grep -qs bookworm /etc/os-release && boost=libboost1.81-dev
     grep -qsE 'focal|jammy|bullseye' /etc/os-release ||
       { debian_packages g++ cmake ninja-build ccache "$boost" libcli11-dev libfmt-dev \
-        libyaml-cpp-dev libgtest-dev libgmock-dev librapidcheck-dev && return; }
+        libyaml-cpp-dev libmbedtls-dev libssl-dev libgtest-dev libgmock-dev librapidcheck-dev && return; }
   }
   conda_env toolchain "$ROOT/environment.yml"
 }
@@ -78,6 +78,19 @@ install_guest() (
   [[ -x bin/busybox ]] || ln -s usr/bin bin
   rm ./*.deb
 )
+
+# debian_root SUITE: a tree of that release of Debian, with its Slurm.
+debian_root() {
+  local root=$DEPS/roots/$1 packages=slurmctld,slurmd,slurm-client,munge,iproute2,hostname
+  [[ -e $root/.made ]] && return
+  [[ $1 == sid ]] && packages+=,runsc
+  debian_packages debootstrap debian-archive-keyring || die "this needs debootstrap"
+  say "installing Debian $1 into .deps"
+  rm -rf --one-file-system "$root" && mkdir -p "$root"
+  debootstrap --variant=minbase --include=$packages "$1" "$root" >"$root.log" || die "see $root.log"
+  echo '127.0.0.1 localhost' >"$root/etc/hosts"
+  touch "$root/.made"
+}
 
 install_test_tools() {
   install_build_tools

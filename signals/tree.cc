@@ -1,13 +1,16 @@
 #include "signals/tree.h"
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <csignal>
 #include <map>
 #include <thread>
 #include <utility>
 
+#include "base/files.h"
 #include "base/units.h"
+#include "host/kernel_features.h"
 
 namespace rankrun {
 namespace {
@@ -20,6 +23,16 @@ constexpr Duration kLongestFreeze = 2s;
 bool Catches(const Process& process, int signal) {
   constexpr int kHighestListed = 31;
   return signal <= kHighestListed && ((process.caught_signals >> (signal - 1)) & 1) != 0;
+}
+
+// Programs that only wait for the real one.
+bool IsWrapper(const Process& process) {
+  constexpr std::array kWrappers = {"sh",    "bash",  "dash", "ash",  "zsh",     "ksh",
+                                    "csh",   "tcsh",  "fish", "time", "timeout", "tee",
+                                    "sleep", "flock", "uv",   "conda"};
+  const std::string program = BaseName(ReadLink(ProcPath(process.id.pid, "exe")).value_or(""));
+  return std::ranges::any_of(
+      kWrappers, [&](const char* name) { return program == name || process.name == name; });
 }
 
 // A bash with an EXIT trap catches every fatal signal, only to run that trap and die.
@@ -47,7 +60,7 @@ std::vector<Process> Freeze(const FindRoots& find_roots) {
       found_new |= is_new;
       if (process.dead()) continue;
       if (is_new) frozen.push_back(process);
-      if (!IsAtRest(process) && SignalProcess(process.id, SIGSTOP) &&
+      if (!IsAtRest(process) && SignalProcess(process.id, SIGSTOP) && !process.hidden() &&
           Clock::now() - entry->second < kPatienceForRest) {
         waiting = true;
         // Its children wait their turn: a shell that sees one stop takes it for finished.
@@ -69,13 +82,11 @@ std::vector<Process> Freeze(const FindRoots& find_roots) {
   return frozen;
 }
 
-void Thaw(const std::vector<Process>& frozen) {
-  std::for_each(frozen.rbegin(), frozen.rend(),
-                [](const Process& process) { SignalProcess(process.id, SIGCONT); });
-}
+void Thaw(const std::vector<Process>& frozen) { SignalEach(frozen, SIGCONT); }
 
 void SignalEach(const std::vector<Process>& processes, int signal) {
-  for (const Process& process : processes) SignalProcess(process.id, signal);
+  std::for_each(processes.rbegin(), processes.rend(),
+                [&](const Process& process) { SignalProcess(process.id, signal); });
 }
 
 std::vector<Process> KillTree(const FindRoots& find_roots) {
@@ -96,7 +107,9 @@ std::vector<Process> TopmostHandlers(const std::vector<Process>& tree, pid_t lea
                       : parent == depths.end() ? kDepthOfAdopted
                                                : parent->second + 1;
     depths[process.id.pid] = depth;
-    if (!Catches(process, signal) || process.dead()) continue;
+    if (process.dead() ||
+        (KernelShowsSignalHandlers() ? !Catches(process, signal) : IsWrapper(process)))
+      continue;
     const int order = depth + (CatchesEverything(process) ? kLastResort : 0);
     if (order > least_order) continue;
     if (order < least_order) topmost.clear();

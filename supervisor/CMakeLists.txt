@@ -20,6 +20,7 @@ add_library(rankrun_supervisor STATIC
   inspect/stack_dumper.cc
   inspect/traffic_meter.cc
   nodes/cluster.cc
+  nodes/master_name.cc
   nodes/rank_store.cc
   nodes/roll_call.cc
   nodes/survey.cc
@@ -49,6 +50,7 @@ add_library(rankrun_supervisor STATIC
   crew.cc
   evidence.cc
   file_timer.cc
+  kernel_gaps.cc
   preflight.cc
   rank_command.cc
   report.cc

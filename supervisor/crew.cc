@@ -11,6 +11,7 @@
 #include "signals/tree.h"
 #include "supervisor/cleanup/survivors.h"
 #include "supervisor/evidence.h"
+#include "supervisor/kernel_gaps.h"
 #include "supervisor/preflight.h"
 #include "supervisor/shm_advice.h"
 
@@ -46,14 +47,23 @@ Status Crew::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int6
                    preloader_, [this](Event event) { OnKeeperEvent(std::move(event)); });
   if (spec_.preload.empty()) keepers_->ForkKeepers();
   if (const auto warning = SmallShmWarning(ReadShmSpace())) console_.Say(*warning);
+  SayKernelGaps(KernelGapConcern::kAllJobs);
+  if (spec_.memory.has_rss_budget()) SayKernelGaps(KernelGapConcern::kBudgets);
+  if (spec_.hang_timeout > 0s) SayKernelGaps(KernelGapConcern::kHangs);
 
   sampler_.emplace(loop_, spec_, janitor_->journal(), std::move(pools), janitor_->cgroups(),
                    handlers_.event, handlers_.samples);
   const auto rank_of = [this](pid_t pid) { return keepers_->RankOf(pid); };
-  gpus_.emplace(
-      loop_, spec_, console_, [this] { return JobPids(); },
-      VramWatch(spec_, console_, rank_of, handlers_.event));
+  const auto job_pids = [this] { return JobPids(); };
+  gpus_.emplace(loop_, spec_, console_, job_pids,
+                VramWatch(spec_, console_, rank_of, job_pids, handlers_.event),
+                [this](UnifiedGpuUse use) { sampler_->NoteUnifiedGpuUse(std::move(use)); });
   return sampler_->Start();
+}
+
+void Crew::SayKernelGaps(KernelGapConcern concern) {
+  if (!said_gaps_.insert(concern).second) return;
+  for (const std::string& gap : KernelGaps(concern)) console_.Say(gap);
 }
 
 // Ranks may use up the rest, and cleaning up after them must not fail for that.
@@ -93,8 +103,8 @@ void Crew::Start(const action::StartAttempt& start) {
   was_warned_ = false;
   start.is_preflight ? preflight_overdue_.SetAfter(spec_.preflight_timeout)
                      : preflight_overdue_.Cancel();
-  sampler_->BeginAttempt();
-  gpus_->BeginAttempt();
+  sampler_->BeginAttempt(start.is_preflight);
+  gpus_->BeginAttempt(start.is_preflight);
   if (file_timer_) file_timer_->ForgetTimers();
 
   const int round = job_.state().round;
@@ -137,6 +147,7 @@ RankSetting Crew::SettingFor(int rank, const action::StartAttempt& start) const 
 }
 
 void Crew::Signal(const action::Signal& signal) {
+  if (signal.recipients == Recipients::kHandlers) SayKernelGaps(KernelGapConcern::kNotices);
   keepers_->Order(signal.rank,
                   signal.recipients == Recipients::kTree     ? KeeperMessage::kSignalTree
                   : signal.recipients == Recipients::kLeader ? KeeperMessage::kSignalLeader
@@ -148,6 +159,7 @@ void Crew::Signal(const action::Signal& signal) {
 // and is on its way out, so the keepers first get time to see theirs.
 void Crew::PassOnNotice(int signal) {
   was_warned_ = true;
+  SayKernelGaps(KernelGapConcern::kNotices);
   if (!Lookup(spec_.environment, "SLURM_JOB_ID"))
     return keepers_->OrderAll(KeeperMessage::kNotify, Json::Object{{"signal", signal}});
   const auto pass_on = [this, signal] {

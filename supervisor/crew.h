@@ -8,6 +8,7 @@
 #include "supervisor/cleanup/janitor.h"
 #include "supervisor/file_timer.h"
 #include "supervisor/keeper/keeper_pool.h"
+#include "supervisor/kernel_gaps.h"
 #include "supervisor/logs/rank_logs.h"
 #include "supervisor/outcome.h"
 #include "supervisor/watch/gpu_watch.h"
@@ -53,6 +54,7 @@ class Crew {
 
  private:
   Status ReserveDescriptors();
+  void SayKernelGaps(KernelGapConcern concern);
   Status OpenFileTimer();
   RankSetting SettingFor(int rank, const action::StartAttempt& start) const;
   std::set<pid_t> JobPids() const;
@@ -71,6 +73,7 @@ class Crew {
   Timer preflight_overdue_{loop_, [this] { OnPreflightOverdue(); }};
   std::map<int, Timer> notices_;
   bool was_warned_ = false;
+  std::set<KernelGapConcern> said_gaps_;
 
   std::optional<Janitor> janitor_;
   std::unique_ptr<FileTimer> file_timer_;

@@ -8,6 +8,11 @@ dependencies:
   - numpy
   - lightning
   - cuda-nvml-dev
+  - cuda-cudart-dev
+  - cuda-crt-dev_linux-64
+  - nccl
+  - openmpi
+  - mpi4py
   - jsonschema
   - pyyaml
   - py-spy

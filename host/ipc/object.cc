@@ -110,7 +110,9 @@ std::string DescribeObject(const IpcObject& object) {
 
 std::optional<ShmSpace> ReadShmSpace() {
   struct statvfs info {};
-  if (statvfs(SHM_FOLDER, &info) != 0 || info.f_blocks == 0) return std::nullopt;  // 0: unlimited
+  // Without a limit, Linux gives 0 and gVisor the largest size that there is.
+  if (statvfs(SHM_FOLDER, &info) != 0 || info.f_blocks == 0 || info.f_blocks >= uint64_t{1} << 48)
+    return std::nullopt;
   return ShmSpace{static_cast<Bytes>(info.f_blocks * info.f_frsize),
                   static_cast<Bytes>(info.f_bavail * info.f_frsize)};
 }

@@ -128,14 +128,16 @@ EXPORT sem_t* sem_open(const char* name, int flags, ...) {
 HOOK_SYSV(shmget, size_t, kIpcSysvMemory)
 HOOK_SYSV(semget, int, kIpcSysvSemaphores)
 
-// Only libraries' own segments count. NCCL's names could be a person's too ("nccl-report"), so
-// they must also be made as NCCL makes them: for the owner alone.
+// Only libraries' own segments count. NCCL's and Open MPI's names could be a person's too
+// ("nccl-report"), so they must also be made as those make them: for the owner alone.
 static int OpenFile(__typeof__(&open) next, const char* path, int flags, va_list rest) {
   const bool creates = (flags & O_CREAT) != 0;
   const mode_t mode = creates || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
   const char* name = creates && (flags & O_PATH) == 0 ? NameInShm(path) : "";
   struct Creation creation;
-  if (*name != '\0' && (BearsOwnPid(name) || (IsNcclSegment(name) && (mode & 077) == 0)) &&
+  if (*name != '\0' &&
+      (BearsOwnPid(name) ||
+       ((IsNcclSegment(name) || IsOpenMpiSegment(name)) && (mode & 077) == 0)) &&
       BeginCreation(&creation, kIpcSharedMemory, "", path)) {
     const int saved_errno = errno;
     const int fd = next(path, flags | O_EXCL, mode);

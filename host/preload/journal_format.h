@@ -52,6 +52,11 @@ static inline bool IsNcclSegment(const char* name) {
   return FitsPattern(name, "nccl-??????") || FitsPattern(name, "nccl-shm-*");
 }
 
+static inline bool IsOpenMpiSegment(const char* name) {
+  return FitsPattern(name, "sm_segment.*") || FitsPattern(name, "vader_segment.*") ||
+         FitsPattern(name, "osc_sm.*") || FitsPattern(name, "osc_rdma.*");
+}
+
 static inline bool IsLibraryTempFolder(const char* name) {
   return FitsPattern(name, "pymp-????????") || FitsPattern(name, "torch-shm-dir-??????");
 }

@@ -27,9 +27,22 @@ std::string WithHome(const std::string& path) {
   return home && path.starts_with("~/") ? *home + path.substr(1) : path;
 }
 
+// Text that is pasted from a web page has them, and they look like the spaces that YAML wants.
+std::string NoBreakSpaceNear(int line, std::string_view bytes) {
+  const std::vector<std::string_view> lines = Split(bytes, '\n');
+  for (const int near : {line, line - 1, line + 1}) {
+    if (near < 1 || near > std::ssize(lines)) continue;
+    const std::string_view text = lines[near - 1].substr(0, lines[near - 1].find('#'));
+    if (Contains(text, kNoBreakSpace) || Contains(text, {"\0\xa0\0", 3}))
+      return fmt::format("; line {} has a no-break space (U+00A0), so retype its spaces", near);
+  }
+  return {};
+}
+
 class Reader {
  public:
-  Reader(std::string path, Mode mode) : path_(std::move(path)), mode_(mode) {}
+  Reader(std::string path, std::string_view bytes, Mode mode)
+      : path_(std::move(path)), bytes_(bytes), mode_(mode) {}
 
   Result<JobFile> Read(const YamlNode& root) {
     if (root.kind == Kind::kNull) return Fail("{} is empty; write settings as `key: value`", path_);
@@ -52,7 +65,7 @@ class Reader {
 
  private:
   Error At(const YamlNode& node, const std::string& message) const {
-    return Fail("{}:{}: {}", path_, node.line, message);
+    return Fail("{}:{}: {}{}", path_, node.line, message, NoBreakSpaceNear(node.line, bytes_));
   }
 
   Status ForEach(const YamlNode& map, const auto& canonical, const auto& visit) const {
@@ -173,6 +186,7 @@ class Reader {
   }
 
   std::string path_;
+  std::string_view bytes_;
   Mode mode_;
   JobFile file_;
   std::optional<std::string> script_;
@@ -191,8 +205,9 @@ Result<JobFile> LoadJobFile(const std::string& path, Mode mode) {
   if (bytes->size() > kLargestYaml)
     return Fail("{} is over the 1 MiB that a job file may have; is it the right file?", shown);
   const Result<YamlNode> root = ParseYaml(*bytes);
-  if (!root) return Fail("{}:{}: {}", shown, root.error().number, root.error().message);
-  return Reader(shown, mode).Read(*root);
+  if (root) return Reader(shown, *bytes, mode).Read(*root);
+  const auto& [message, line] = root.error();
+  return Fail("{}:{}: {}{}", shown, line, message, NoBreakSpaceNear(line, *bytes));
 }
 
 Result<std::string> FormatJobFile(const Settings& settings) {

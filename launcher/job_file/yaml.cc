@@ -20,42 +20,12 @@ constexpr size_t kDeepest = 8;
 constexpr size_t kCostOfNode = 32;
 constexpr size_t kLargestExpanded = 4 * kLargestYaml;
 
-// yaml-cpp lets a quote that is never closed take the rest of the file, and so this comment too.
-constexpr std::string_view kEndMark = "#end-of-the-job-file";
-
-void AppendUtf8(std::string& text, uint32_t code) {
-  if (code < 0x80) return text.push_back(static_cast<char>(code));
-  int following = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(0xff80 >> following | code >> (6 * following));
-  while (following-- > 0) text += static_cast<char>(0x80 | (code >> (6 * following) & 0x3f));
-}
-
-std::string FromUtf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at += 2) & 0x3ff));
-    }
-    AppendUtf8(text, code);
-  }
-  return text;
-}
-
-// UTF-8 with \n and no byte order mark.
-Result<std::string> Normalised(std::string_view bytes) {
-  const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
-  const bool little_endian =
-      bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0');
-  std::string text =
-      big_endian || little_endian ? FromUtf16(bytes, big_endian) : std::string(bytes);
+// yaml-cpp misreads some line ends and marks, and has no words for bad indentation.
+Result<std::string> NormalisedUtf8(std::string text) {
   while (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   text = ReplaceAll(ReplaceAll(text, "\r\n", "\n"), "\r", "\n");
   if (text.ends_with('\x1a')) text.pop_back();
+  if (!text.ends_with('\n')) text += '\n';
   int number = 0;
   for (const std::string_view line : Split(text, '\n')) {
     ++number;
@@ -63,10 +33,7 @@ Result<std::string> Normalised(std::string_view bytes) {
     if (content.empty() || content.starts_with('#')) continue;
     if (line.starts_with('\t'))
       return Error{"YAML cannot be indented with tabs; use spaces", number};
-    if (content.starts_with("\xc2\xa0"))
-      return Error{"this is indented with no-break spaces; use plain ones", number};
-    if (line.find('\0') != std::string_view::npos)
-      return Error{"this is not text; save the file as UTF-8", number};
+    if (content.starts_with(kNoBreakSpace)) return Error{"this is not indented", number};
   }
   return text;
 }
@@ -110,6 +77,7 @@ class TreeBuilder : public YAML::EventHandler {
   explicit TreeBuilder(std::string_view text) : text_(text) {}
 
   YamlNode root;
+  int last_scalar_line = 1;
 
  private:
   using Kind = YamlNode::Kind;
@@ -129,8 +97,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
-    if (Trim(value).ends_with(kEndMark))
-      throw YAML::ParserException(mark, "this quote is never closed");
+    last_scalar_line = mark.line + 1;
     const bool is_quoted =
         tag == "!" && !text_.substr(std::min<size_t>(mark.pos, text_.size())).starts_with('!');
     if (tag != "?" && !is_quoted && !tag.starts_with("tag:yaml.org")) {
@@ -191,18 +158,32 @@ class TreeBuilder : public YAML::EventHandler {
   size_t size_ = 0;
 };
 
+// yaml-cpp lets a quote that is never closed take the rest of a file, if that ends in a line break.
+bool EndsInsideQuote(const std::string& bytes) {
+  size_t end = bytes.find_last_not_of(std::string_view(" \t\r\n\0", 5)) + 1;
+  if (bytes[end] == '\0') ++end;  // the other half of a UTF-16 unit
+  std::istringstream stream(bytes.substr(0, end));
+  try {
+    TreeBuilder unused("");
+    YAML::Parser(stream).HandleNextDocument(unused);
+  } catch (const YAML::Exception& error) {
+    return error.msg == YAML::ErrorMsg::EOF_IN_SCALAR;
+  }
+  return false;
+}
+
 }  // namespace
 
-Result<YamlNode> ParseYaml(std::string_view bytes) {
-  RANKRUN_ASSIGN(std::string text, Normalised(bytes));
-  const auto last_line =
-      static_cast<int>(std::ranges::count(text += text.ends_with('\n') ? "" : "\n", '\n'));
-  text.append(kEndMark).append("\n");
+Result<YamlNode> ParseYaml(const std::string& bytes) {
+  const bool is_utf8 = bytes.find('\0') == std::string::npos;  // yaml-cpp decodes the others
+  RANKRUN_ASSIGN(const std::string text, is_utf8 ? NormalisedUtf8(bytes) : bytes);
+  const int last_line = std::max(static_cast<int>(std::ranges::count(text, '\n')), 1);
   std::istringstream stream(text);
   try {
     YAML::Parser parser(stream);
-    TreeBuilder first(text);
+    TreeBuilder first(is_utf8 ? std::string_view(text) : "");
     parser.HandleNextDocument(first);
+    if (EndsInsideQuote(text)) return Error{"this quote is never closed", first.last_scalar_line};
     // Bounded, since yaml-cpp finds empty documents without end after some stray characters.
     for (int extra = 0; extra < 16; ++extra) {
       TreeBuilder next(text);

@@ -23,7 +23,7 @@ struct YamlNode {
 
 // One document, in UTF-8 or UTF-16, with any line endings. Depth, size and what aliases expand to
 // are limited. An error has its line as Error::number.
-Result<YamlNode> ParseYaml(std::string_view bytes);
+Result<YamlNode> ParseYaml(const std::string& bytes);
 // As one scalar that reads back as the same text.
 std::string YamlScalar(std::string_view text);
 

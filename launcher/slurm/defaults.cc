@@ -5,6 +5,8 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "host/process.h"
+#include "launcher/slurm/job_record.h"
+#include "launcher/slurm/node_list.h"
 #include "launcher/slurm/requeue.h"
 #include "launcher/slurm/step.h"
 
@@ -36,21 +38,29 @@ void FollowMemory(const std::optional<SlurmStep>& step, const Environment& envir
   const bool needs_it = spec.min_free || spec.max_rss.others.share > 0 ||
                         std::ranges::any_of(spec.max_rss.exceptions,
                                             [](const auto& one) { return one.second.share > 0; });
-  std::optional<SlurmMemory> memory = ReadSlurmMemory(environment);
-  if (!memory && step && needs_it) memory = AskSlurmForMemory(environment);
+  const std::optional<SlurmMemory> memory =
+      ReadSlurmMemory(environment, step.has_value(), needs_it);
   if (!memory) return;
   spec.allocation = memory->bytes;
   spec.allocation_sharers = step ? std::max(step->tasks_per_node[step->node], 1) : 1;
   spec.guards_allocation = spec.allocation_sharers == 1 && (memory->was_asked_for || spec.min_free);
 }
 
-Status CheckOneLauncherPerNode(const Settings& settings, const SlurmStep& step) {
+Status CheckOneLauncherPerNode(Settings& settings, const SlurmStep& step) {
   const int tasks = std::ranges::max(step.tasks_per_node);
   const bool is_alone = settings.standalone || (settings.Has("nnodes") && settings.nodes.max == 1);
   const bool has_one_rank = settings.ranks.device.empty() && settings.ranks.number == 1;
-  const bool has_own_gpus = Lookup(settings.spec.environment, "SLURM_GPUS_PER_TASK").has_value();
+  const bool has_own_gpus = GpusPerTask(settings.spec.environment) > 0;
   const bool each_task_is_a_node = settings.Has("nnodes") && settings.nodes.max == step.tasks();
   if (tasks == 1 || (is_alone && (has_one_rank || has_own_gpus)) || each_task_is_a_node) return kOk;
+  if (is_alone) {
+    if (step.task == 0)
+      settings.warnings.push_back(
+          fmt::format("each of this step's {} tasks runs a whole job of its own; for one job, use "
+                      "`rankrun slurm` without --standalone",
+                      step.tasks()));
+    return kOk;
+  }
   return Fail(
       "this step has {0} tasks on a node, and each would start all of that node's ranks; use "
       "`rankrun slurm` or "
@@ -60,11 +70,28 @@ Status CheckOneLauncherPerNode(const Settings& settings, const SlurmStep& step) 
       tasks, step.nodes.size());
 }
 
+// SLURM_JOB_GPUS comes from the batch script, and so tells only of the job's first node.
+void WarnOfIdleGpus(Settings& settings, const SlurmStep& step) {
+  const Environment& environment = settings.spec.environment;
+  const auto nodes = ExpandNodeList(Lookup(environment, "SLURM_JOB_NODELIST").value_or(""));
+  const auto of_job = std::ssize(Split(Lookup(environment, "SLURM_JOB_GPUS").value_or(""), ','));
+  if (settings.Has("nproc-per-node") || step.gpus != GpusPerTask(environment) ||
+      of_job <= step.gpus || !nodes || nodes->front() != step.nodes[step.node]) {
+    return;
+  }
+  settings.warnings.push_back(
+      fmt::format("this step has {} of the job's {} GPUs on {}, because of --gpus-per-task; "
+                  "`rankrun slurm` uses them all",
+                  step.gpus, of_job, Printable(nodes->front())));
+}
+
 Status FollowStep(Settings& settings, const SlurmStep& step) {
   RANKRUN_TRY(CheckOneLauncherPerNode(settings, step));
   const bool has_node_to_itself = std::ranges::max(step.tasks_per_node) == 1;
-  if (step.gpus > 0 && has_node_to_itself)
+  if (step.gpus > 0 && has_node_to_itself) {
+    WarnOfIdleGpus(settings, step);
     RANKRUN_TRY(Default(settings, "nproc-per-node", step.gpus));
+  }
   if (settings.standalone) return kOk;
   RANKRUN_TRY(Default(settings, "nnodes", step.nodes.size()));
   const NodeRange& nodes = settings.nodes;
@@ -98,13 +125,16 @@ Status FollowStep(Settings& settings, const SlurmStep& step) {
 bool IsInsideRank(const Environment& environment) {
   const std::optional<std::string> run_id = Lookup(environment, "TORCHELASTIC_RUN_ID");
   if (!run_id) return false;
-  const pid_t task =
-      ToNumber<pid_t>(Lookup(environment, "SLURM_TASK_PID").value_or("")).value_or(0);
-  const std::string of_task = ReadFile(ProcPath(task, "environ"), 4 * kMiB).value_or("");
-  return std::ranges::count(Split(of_task, '\0'), "TORCHELASTIC_RUN_ID=" + *run_id) == 0;
+  const std::optional<pid_t> task = FindSlurmTask(environment);
+  return !task || !StartedWith(*task, "TORCHELASTIC_RUN_ID", *run_id);
 }
 
 void AddRankVariables(const SlurmStep& step, Environment& environment) {
+  // A job that a rank has submitted inherits that rank's place, and the address of its store.
+  if (environment.contains("GROUP_WORLD_SIZE")) {
+    for (const char* name : {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE"})
+      environment.erase(name);
+  }
   for (const auto& [name, value] : {std::pair("RANK", step.task),
                                     {"WORLD_SIZE", step.tasks()},
                                     {"LOCAL_RANK", step.local_task},

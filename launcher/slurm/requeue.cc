@@ -3,6 +3,7 @@
 #include "base/console.h"
 #include "base/text.h"
 #include "host/command.h"
+#include "launcher/slurm/job_record.h"
 
 namespace rankrun {
 namespace {
@@ -12,21 +13,19 @@ constexpr Duration kPatienceWithSlurm = 1min;
 Status Requeue(const Settings& settings) {
   const Environment& environment = settings.spec.environment;
   const std::string job = Lookup(environment, "SLURM_JOB_ID").value_or("");
-  const int done =
-      ToNumber<int>(Lookup(environment, "SLURM_RESTART_COUNT").value_or("")).value_or(0);
+  // The variables for restarts and arrays may be those of a job that submitted this one.
+  const std::optional<JobRecord> record = AskSlurmAboutJob(environment);
+  if (!record) return Fail("`scontrol show job {}` gives no answer", Printable(job));
+  const int done = ToNumber<int>(Lookup(*record, "Restarts").value_or("")).value_or(0);
   if (done >= settings.max_requeues)
     return Fail("it has had its {} (--max-requeues)", Counted(done, "requeue"));
   // scontrol would bring a cancelled job back to life, too.
-  RANKRUN_ASSIGN(const std::string states,
-                 OutputOf({"squeue", "--noheader", "--jobs", job, "--format", "%A %T"}, environment,
-                          kPatienceWithSlurm));
-  if (!Contains("\n" + states, fmt::format("\n{} RUNNING", job)))
-    return Fail("it is already being ended");
+  if (Lookup(*record, "JobState") != "RUNNING") return Fail("it is already being ended");
   SayNow(fmt::format("the ranks have saved, so job {} is requeued ({} of {})", job, done + 1,
                      settings.max_requeues));
   // The first task of an array has the array's id, which would requeue them all.
-  const auto array = Lookup(environment, "SLURM_ARRAY_JOB_ID");
-  const auto index = Lookup(environment, "SLURM_ARRAY_TASK_ID");
+  const auto array = Lookup(*record, "ArrayJobId");
+  const auto index = Lookup(*record, "ArrayTaskId");
   RANKRUN_TRY(OutputOf({"scontrol", "requeue", array && index ? *array + "_" + *index : job},
                        environment, kPatienceWithSlurm));
   return kOk;

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "launcher/settings.h"
+#include "launcher/slurm/job_record.h"
 #include "launcher/slurm/node_list.h"
 #include "launcher/slurm/requeue.h"
 
@@ -41,18 +42,32 @@ void MoveOwnFlags(Argv& srun_flags, Argv& launcher_words) {
 
 // A step that names no GPUs gets the job's number for each task, and this one has fewer tasks.
 void AskForAllGpus(const Argv& given, const Environment& environment, SrunLine& line) {
-  const std::string asked = Lookup(environment, "SLURM_GPUS_PER_TASK").value_or("");
-  const auto per_task = ToNumber<uint16_t>(asked.substr(asked.rfind(':') + 1));
+  const int per_task = GpusPerTask(environment);
   const auto tasks = ExpandCounts(Lookup(environment, "SLURM_TASKS_PER_NODE").value_or(""));
-  if (!per_task || !tasks || HasFlag(given, "--gpus", "--gres") || HasFlag(given, "-G", "--gpus"))
+  if (per_task == 0 || !tasks || HasFlag(given, "--gpus", "--gres") ||
+      HasFlag(given, "-G", "--gpus"))
     return;
   const bool is_part = HasFlag(given, "-N", "--nodes") || HasFlag(given, "-w", "--nodelist");
   const auto [fewest, most] = std::ranges::minmax(*tasks);
   line.argv.push_back(
       is_part || fewest == most
-          ? fmt::format("--gres=gpu:{}", int64_t{fewest} * *per_task)
+          ? fmt::format("--gres=gpu:{}", int64_t{fewest} * per_task)
           : fmt::format("--gpus={}",
-                        std::reduce(tasks->begin(), tasks->end(), int64_t{0}) * *per_task));
+                        std::reduce(tasks->begin(), tasks->end(), int64_t{0}) * per_task));
+}
+
+// srun would take these for flags, although they describe a job or step that submitted this job.
+Environment WithoutInherited(Environment environment, SrunLine& line) {
+  const std::optional<JobRecord> job = AskSlurmAboutJob(environment);
+  Argv names = job ? InheritedRequests(environment, *job) : Argv();
+  if (environment.contains("SLURM_CPU_BIND_LIST")) {  // Slurm's own, and never a user's
+    names.insert(names.end(), {"SLURM_CPU_BIND", "SLURM_CPU_BIND_LIST", "SLURM_CPU_BIND_TYPE"});
+  }
+  names.insert(names.end(), {"SLURM_PTY_PORT", "SLURM_STEP_RESV_PORTS"});
+  for (const std::string& name : names) {
+    if (environment.erase(name) > 0) line.unset.push_back(name);
+  }
+  return environment;
 }
 
 bool AsksForManyTasksPerNode(const Argv& given) {
@@ -67,6 +82,9 @@ void AddLayout(const Argv& given, const Environment& environment, SrunLine& line
   for (const char* name :
        {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_GPUS_PER_TASK",
         "SLURM_TRES_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_CPUS_PER_TASK"}) {
+    if (Lookup(environment, name)) line.unset.emplace_back(name);
+  }
+  for (const char* name : {"SLURM_TRES_BIND", "SLURM_GPU_BIND"}) {  // the one task needs them all
     if (Lookup(environment, name)) line.unset.emplace_back(name);
   }
   if (HasFlag(given, "-w", "--nodelist") && !HasFlag(given, "-N", "--nodes")) {
@@ -115,8 +133,8 @@ Result<SrunLine> MakeSrunLine(const Argv& arguments, const Environment& environm
                          is_elastic ? "--kill-on-bad-exit=0" : "--kill-on-bad-exit=1"},
                 .is_elastic = is_elastic,
                 .dry_run = settings.dry_run != DryRun::kNo};
-  if (settings.mode != Mode::kExec || !settings.slurm_ranks)
-    AddLayout(srun_flags, environment, line);
+  const Environment own = WithoutInherited(environment, line);
+  if (settings.mode != Mode::kExec || !settings.slurm_ranks) AddLayout(srun_flags, own, line);
   line.argv.insert(line.argv.end(), srun_flags.begin(), srun_flags.end());
   line.argv.push_back(own_path);
   line.argv.insert(line.argv.end(), words.begin(), words.end());

@@ -1,10 +1,14 @@
 #include "launcher/slurm/step.h"
 
+#include <unistd.h>
+
 #include <numeric>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "host/command.h"
+#include "host/process.h"
+#include "launcher/slurm/job_record.h"
 #include "launcher/slurm/node_list.h"
 
 namespace rankrun {
@@ -57,7 +61,40 @@ std::optional<Duration> KillWaitIn(const std::string& path, int depth) {
   return found;
 }
 
+// A batch script keeps the step variables of whatever submitted it. But slurmstepd takes the
+// umask's variable away from a batch script, and every srun sets it again.
+bool IsBatchScript(const Environment& environment) {
+  return Lookup(environment, "ENVIRONMENT") == "BATCH" && !Lookup(environment, "SLURM_UMASK");
+}
+
+// Every step and job below an `srun --pty` inherits its variable. Only its own task has a terminal,
+// and only an interactive shell puts a command into a process group of its own.
+bool IsUnderInteractiveShell(const Environment& environment) {
+  if (!Lookup(environment, "SLURM_PTY_PORT")) return false;
+  const std::optional<pid_t> task = FindSlurmTask(environment);
+  const bool has_terminal = ReadProcess(task.value_or(getpid())).value_or(Process()).has_terminal;
+  return has_terminal && (!task || getpgid(*task) != getpgrp());
+}
+
+std::optional<SlurmMemory> MemoryInVariables(const Environment& environment) {
+  const auto amount = [&](const char* name) -> Bytes {
+    return NumberIn<uint32_t>(environment, name).value_or(0);
+  };
+  if (const Bytes mib = amount("SLURM_MEM_PER_NODE")) return SlurmMemory{mib * kMiB, true};
+  const Bytes per_gpu =
+      amount("SLURM_MEM_PER_GPU") * std::min<Bytes>(amount("SLURM_GPUS_ON_NODE"), 256);
+  const Bytes per_cpu =
+      amount("SLURM_MEM_PER_CPU") * std::min<Bytes>(amount("SLURM_CPUS_ON_NODE"), 2000);
+  if (per_gpu == 0 && per_cpu == 0) return std::nullopt;
+  return SlurmMemory{(per_gpu > 0 ? per_gpu : per_cpu) * kMiB};
+}
+
 }  // namespace
+
+std::optional<pid_t> FindSlurmTask(const Environment& environment) {
+  const std::optional<pid_t> pid = NumberIn<pid_t>(environment, "SLURM_TASK_PID");
+  return pid && StartedWith(*pid, "SLURM_TASK_PID", std::to_string(*pid)) ? pid : std::nullopt;
+}
 
 int SlurmStep::tasks() const { return std::reduce(tasks_per_node.begin(), tasks_per_node.end()); }
 
@@ -65,10 +102,14 @@ Result<std::optional<SlurmStep>> ReadSlurmStep(const Environment& environment) {
   const auto job = NumberIn<uint32_t>(environment, "SLURM_JOB_ID");
   const auto number = NumberIn<uint32_t>(environment, "SLURM_STEP_ID");
   const auto nodes = Lookup(environment, "SLURM_STEP_NODELIST");
-  if (!job || !number || !nodes || *number >= kFirstSpecialStep ||
-      Lookup(environment, "SLURM_PTY_PORT")) {
+  if (!job || !number || !nodes || *number >= kFirstSpecialStep || IsBatchScript(environment) ||
+      IsUnderInteractiveShell(environment)) {
     return std::optional<SlurmStep>();
   }
+  // As below an salloc that the step's task has run.
+  if (const auto task = FindSlurmTask(environment);
+      task && !StartedWith(*task, "SLURM_JOB_ID", std::to_string(*job)))
+    return std::optional<SlurmStep>();
   const auto unusable = [](const char* name, const Error& error) {
     return Fail("{} cannot be read: {}; give the flags yourself, with --no-slurm", name,
                 error.message);
@@ -94,33 +135,32 @@ Result<std::optional<SlurmStep>> ReadSlurmStep(const Environment& environment) {
   return std::optional(step);
 }
 
-std::optional<SlurmMemory> ReadSlurmMemory(const Environment& environment) {
-  const auto amount = [&](const char* name) -> Bytes {
-    return NumberIn<uint32_t>(environment, name).value_or(0);
-  };
+std::optional<SlurmMemory> ReadSlurmMemory(const Environment& environment, bool in_step,
+                                           bool is_needed) {
   if (!Lookup(environment, "SLURM_JOB_ID") || !Lookup(environment, "SLURMD_NODENAME"))
     return std::nullopt;
-  if (const Bytes mib = amount("SLURM_MEM_PER_NODE")) return SlurmMemory{mib * kMiB, true};
-  const Bytes per_gpu =
-      amount("SLURM_MEM_PER_GPU") * std::min<Bytes>(amount("SLURM_GPUS_ON_NODE"), 256);
-  const Bytes per_cpu =
-      amount("SLURM_MEM_PER_CPU") * std::min<Bytes>(amount("SLURM_CPUS_ON_NODE"), 2000);
-  if (per_gpu == 0 && per_cpu == 0) return std::nullopt;
-  return SlurmMemory{(per_gpu > 0 ? per_gpu : per_cpu) * kMiB};
-}
+  const std::array names = {"SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"};
+  const auto given =
+      std::ranges::count_if(names, [&](const char* name) { return environment.contains(name); });
+  // srun has asked for what one variable says, wherever that came from. So the controller is spared
+  // a question from every node.
+  const bool is_certain = given == 1 && in_step && !Lookup(environment, "SLURM_PTY_PORT");
+  if (is_certain || (!is_needed && !Lookup(environment, names[0])))
+    return given == 1 ? MemoryInVariables(environment) : std::nullopt;
 
-std::optional<SlurmMemory> AskSlurmForMemory(const Environment& environment) {
-  const std::string job = Lookup(environment, "SLURM_JOB_ID").value_or("");
-  const std::string fields =
-      OutputOf({"scontrol", "show", "job", job}, environment, 10s).value_or("");
-  Environment told = environment;
-  for (const std::string_view field : Words(fields)) {
-    const std::string mib =
-        std::to_string(ParseSize(field.substr(field.find('=') + 1)).value_or(0) / kMiB);
-    if (field.starts_with("MinMemoryNode=")) told.try_emplace("SLURM_MEM_PER_NODE", mib);
-    if (field.starts_with("MinMemoryCPU=")) told.try_emplace("SLURM_MEM_PER_CPU", mib);
+  const std::optional<JobRecord> job = AskSlurmAboutJob(environment);
+  const bool may_be_inherited =
+      given > 1 || (!in_step && IsBatchScript(environment) && Lookup(environment, "SLURM_STEP_ID"));
+  if (!job) return may_be_inherited ? std::nullopt : MemoryInVariables(environment);
+  Environment own = environment;
+  for (const std::string& name : InheritedRequests(environment, *job)) own.erase(name);
+  for (const auto& [name, field] :
+       {std::pair(names[0], "MinMemoryNode"), {names[1], "MinMemoryCPU"}}) {
+    if (const Result<Bytes> size = ParseSize(Lookup(*job, field).value_or("")))
+      own[name] = std::to_string(*size / kMiB);
   }
-  return ReadSlurmMemory(told);
+  if (own.contains(names[2])) own.erase(names[0]);  // the record has their product as well
+  return MemoryInVariables(own);
 }
 
 std::optional<Duration> ReadKillWait(const Environment& environment) {

@@ -2,6 +2,8 @@
 
 // What Slurm says of the job and step that this process is in.
 
+#include <sys/types.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,11 +32,16 @@ struct SlurmMemory {
   bool was_asked_for = false;
 };
 
-// Nothing outside srun, and in the shells of salloc and `srun --pty`.
+// The process that Slurm started, unless it has gone or is in another PID namespace.
+std::optional<pid_t> FindSlurmTask(const Environment& environment);
+
+// Nothing outside srun, and in the shells of salloc and `srun --pty`, whatever was inherited.
 Result<std::optional<SlurmStep>> ReadSlurmStep(const Environment& environment);
-std::optional<SlurmMemory> ReadSlurmMemory(const Environment& environment);
-// For an srun that made its own allocation, whose variables do not tell it.
-std::optional<SlurmMemory> AskSlurmForMemory(const Environment& environment);
+
+// It asks the controller about variables that may be inherited and, if `is_needed`, missing ones.
+std::optional<SlurmMemory> ReadSlurmMemory(const Environment& environment, bool in_step,
+                                           bool is_needed);
+
 // From SIGTERM to SIGKILL, by slurm.conf or else Slurm's default. Nothing outside a job.
 std::optional<Duration> ReadKillWait(const Environment& environment);
 

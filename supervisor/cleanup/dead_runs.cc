@@ -21,19 +21,6 @@ constexpr Duration kRecordIsOverdueAfter = 1min;
 // By then a run's container is surely gone, and its record would otherwise stay for ever.
 constexpr Duration kForeignRecordExpiresAfter = 30 * 24h;
 
-std::vector<Process> TaggedProcesses(uint64_t tag) {
-  std::vector<Process> tagged;
-  if (tag == 0) return tagged;
-  for (const pid_t pid : AllPids()) {
-    if (!HasProcessTag(pid, tag)) continue;
-    // Asked again, so that the start time is surely that of the process with the tag.
-    std::optional<Process> process = ReadProcess(pid);
-    if (process && !process->dead() && HasProcessTag(pid, tag))
-      tagged.push_back(std::move(*process));
-  }
-  return tagged;
-}
-
 std::vector<Process> TopsOf(std::vector<Process> processes) {
   std::set<pid_t> pids;
   for (const Process& process : processes) pids.insert(process.id.pid);

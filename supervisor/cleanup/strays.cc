@@ -48,7 +48,8 @@ bool IsDesktopOrService(const Process& process, const std::vector<HeldFile>& fil
 bool IsLibraryName(const std::string& name) {
   const char* text = name.c_str();
   if (BearsPid(text)) return !ReadProcess(PidInName(name));  // a running job's, unless it is gone
-  return name.starts_with("sem.") || IsNcclSegment(text) || FitsPattern(text, "psm_????????") ||
+  return name.starts_with("sem.") || IsNcclSegment(text) || IsOpenMpiSegment(text) ||
+         FitsPattern(text, "cuda.shm.*") || FitsPattern(text, "psm_????????") ||
          FitsPattern(text, "pym-#-????????");
 }
 

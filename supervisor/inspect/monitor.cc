@@ -142,7 +142,7 @@ RankVitals Monitor::VitalsOf(int number) const {
   if (const std::optional<VramUse> vram = history.tree_empty ? std::nullopt : vram_.UseOf(number)) {
     vitals.vram_bytes = vram->used;
     vitals.vram_budget_bytes = IfSet(vram->budget);
-    note_limit(vram->limit - vram->used, vram->bytes_per_second);
+    if (vram->limit) note_limit(*vram->limit - vram->used, vram->bytes_per_second);
   }
   return vitals;
 }

@@ -33,16 +33,25 @@ namespace {
 constexpr size_t kMostNamed = 8;
 constexpr Duration kKillAgainAfter = 50ms;
 
-// Has the kernel kill a process group when this process dies, however it dies: closing either
-// end of the pipe signals the owner of the other.
-Result<Pipe> ArmDeadMansSwitch(pid_t group) {
+// Closing either end of the pipe signals `owner`, however this process ends.
+Result<Pipe> ArmPipe(pid_t owner, int signal) {
   RANKRUN_ASSIGN(Pipe pipe, MakePipe());
   for (const int end : {pipe.read.get(), pipe.write.get()}) {
-    fcntl(end, F_SETOWN, -group);
-    fcntl(end, F_SETSIG, SIGKILL);
+    fcntl(end, F_SETOWN, owner);
+    fcntl(end, F_SETSIG, signal);
     fcntl(end, F_SETFL, O_ASYNC);
   }
   return pipe;
+}
+
+// Has the kernel kill a process group when this process dies. gVisor would do so at once, so it is
+// first tried with a signal that is blocked here.
+Result<Pipe> ArmDeadMansSwitch(pid_t group) {
+  static const bool kFiresAtOnce = [] {
+    const Result<Pipe> trial = ArmPipe(getpid(), SIGIO);
+    return !trial || TakePending(SIGIO);
+  }();
+  return kFiresAtOnce ? Result<Pipe>(Error()) : ArmPipe(-group, SIGKILL);
 }
 
 class Keeper {
@@ -105,12 +114,14 @@ class Keeper {
     });
     if (has_tree_) {
       if (killing_ && Clock::now() - killed_at_ >= kKillAgainAfter) Kill();
+      if (!killing_ && hidden_stop_) StopNewlyFound();
       return;
     }
     Tell(KeeperMessage::kTreeEmptied,
          Json::Object{{"ended", int64_t{std::ssize(ended_)}}, {"names", names_}});
     killing_ = false;
     dead_mans_switch_.reset();
+    hidden_stop_.reset();
     paused_.clear();
     ended_.clear();
     names_.clear();
@@ -220,6 +231,17 @@ class Keeper {
     Note(recipients);
     SignalEach(recipients, signal);
     Thaw(frozen);
+    if (std::ranges::any_of(recipients, &Process::hidden) && !leader_only) hidden_stop_ = signal;
+  }
+
+  // The hidden children of a hidden process can be found only once they have fallen to the keeper.
+  void StopNewlyFound() {
+    std::vector<Process> found = Roots();
+    std::erase_if(found, [&](const Process& root) {
+      return !root.hidden() || std::ranges::count(ended_, root.id.pid, &ProcessId::pid) > 0;
+    });
+    Note(found);
+    SignalEach(found, *hidden_stop_);
   }
 
   void Notify(int signal) const {
@@ -290,6 +312,7 @@ class Keeper {
   std::string program_;
   std::optional<Pipe> dead_mans_switch_;
   std::optional<Instant> lease_;
+  std::optional<int> hidden_stop_;  // the signal, if a stop met a hidden process
   bool killing_ = false;
   Instant killed_at_;
   std::vector<Process> paused_;

@@ -10,6 +10,7 @@
 #include "base/json_fields.h"
 #include "base/text.h"
 #include "host/gpu_probe.h"
+#include "host/kernel_features.h"
 #include "host/spawn.h"
 #include "signals/names.h"
 #include "signals/tree.h"
@@ -42,6 +43,7 @@ KeeperPool::KeeperPool(EventLoop& loop, Options options, Preloader& preloader,
       on_event_(std::move(on_event)),
       slots_(options_.ranks),
       all_orphans_are_ours_(getpid() != 1 && ChildrenOf(getpid()).empty()),
+      has_subreapers_(KernelHasSubreapers()),
       kill_adopted_again_(loop, [this] { Reap(); }) {
   BecomeSubreaper();
 }
@@ -181,7 +183,12 @@ void KeeperPool::Listen(int rank) {
       slot.has_tree = false;
       ended_.count += Decoded<int>(body["ended"]);
       for (std::string& name : body["names"].texts()) ended_.names.push_back(std::move(name));
-      on_event_(event::TreeEmptied{rank});
+      if (has_subreapers_ || std::ranges::any_of(slots_, &Slot::has_tree)) {
+        on_event_(event::TreeEmptied{rank});
+      } else {  // orphans went to init, and nothing tells which rank's they were
+        slot.has_tree = slot.orphaned = true;
+        KillAdopted();
+      }
     }
   }
 }
@@ -236,6 +243,10 @@ std::vector<Process> KeeperPool::AdoptedRoots(ChildFinder& finder) const {
     if (options_.tag && HasProcessTag(child.id.pid, options_.tag->value)) return false;
     return !all_orphans_are_ours_ || child.name == GpuProbe::kRole;
   });
+  if (has_subreapers_ || !options_.tag || getpid() == 1) return roots;
+  for (Process& process : TaggedProcesses(options_.tag->value)) {
+    if (process.parent == 1) roots.push_back(std::move(process));
+  }
   return roots;
 }
 

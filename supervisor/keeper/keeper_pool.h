@@ -101,6 +101,7 @@ class KeeperPool {
   std::vector<Slot> slots_;
   // Not so for PID 1, or after `helper & exec rankrun`.
   bool all_orphans_are_ours_;
+  bool has_subreapers_;
   Timer kill_adopted_again_;
   EndedProcesses ended_;
   Json lease_;

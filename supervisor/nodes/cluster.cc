@@ -72,17 +72,18 @@ void Cluster::OnJoined(const Location& location) {
 void Cluster::OnWord(const Json& plan, const Json& standing) {
   const event::WordArrived word{Decoded<Plan>(plan), Decoded<Standing>(standing)};
   if (word.plan.ledger.rounds > 0 && word.standing.refusal.empty()) meeting_->NoteJobBegun();
-  handlers_.event(word);
+  master_namer_.Take(word);
 }
 
 void Cluster::OnSevered(const Severance& severance) {
   coordinator_.reset();
+  master_namer_.DropWaitingWord();
   handlers_.event(event::Severed{severance.why, severance.chair_host});
 }
 
 void Cluster::OnStartingOver() {
   coordinator_.reset();
-  handlers_.event(event::WordArrived{});
+  master_namer_.Take({});
 }
 
 void Cluster::OnFailed(const Error& error) { handlers_.event(event::MeetingFailed{error.message}); }

@@ -7,6 +7,7 @@
 #include "base/console.h"
 #include "rendezvous/meeting.h"
 #include "supervisor/job_spec.h"
+#include "supervisor/nodes/master_name.h"
 #include "supervisor/policy/coordinator.h"
 #include "supervisor/policy/events.h"
 
@@ -54,6 +55,7 @@ class Cluster : private Meeting::Listener {
   const JobSpec& spec_;
   Console& console_;
   Handlers handlers_;
+  MasterNamer master_namer_{loop_, spec_.meeting.host, handlers_.event};
   std::unique_ptr<Meeting> meeting_;
   std::optional<Coordinator> coordinator_;
   Timer decide_;

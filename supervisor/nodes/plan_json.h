@@ -24,7 +24,7 @@ RANKRUN_FIELDS(Findings, failure, recycle, interruption, departure, failure_came
 RANKRUN_FIELDS(Interlude, round, kind, cause, note)
 RANKRUN_FIELDS(Verdict, exit_code, cause, error)
 RANKRUN_FIELDS(Plan, phase, ledger, max_restarts, is_preflight, is_finishing, master_address,
-               master_port, findings, interlude, expected_nodes, waiting, verdict)
+               master_host, master_port, findings, interlude, expected_nodes, waiting, verdict)
 RANKRUN_FIELDS(Standing, host, seat, is_spare, has_left, refusal)
 
 }  // namespace rankrun

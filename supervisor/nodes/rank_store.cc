@@ -3,14 +3,6 @@
 #include "host/net.h"
 
 namespace rankrun {
-namespace {
-
-bool ComesFromThisMachine(int fd) {
-  const Address peer = Address::PeerOf(fd);
-  return peer.is_loopback() || peer.host() == Address::LocalOf(fd).host();
-}
-
-}  // namespace
 
 RankStore::RankStore(EventLoop& loop, const JobSpec& spec, Console& console)
     : loop_(loop),
@@ -39,7 +31,7 @@ Result<uint16_t> RankStore::Prepare(const std::string& address) {
 
 Status RankStore::Bind(const std::string& host) {
   lobby_.reset();
-  Result<Listeners> listeners = ListenFor(host == "0.0.0.0" ? "127.0.0.1" : host, spec_.store.port);
+  Result<Listeners> listeners = ListenFor(spec_.is_alone() ? "::" : host, spec_.store.port);
   if (!listeners) {
     return Fail("{}; choose another port, or give none to get a free one",
                 listeners.error().message);
@@ -47,17 +39,13 @@ Status RankStore::Bind(const std::string& host) {
   port_ = listeners->port;
   bound_for_ = host;
   if (spec_.store.hosted_by_rank0) return kOk;
-  const bool local_peers_only = listeners->everywhere && spec_.is_alone();
   lobby_.emplace(
       loop_, std::move(listeners->sockets),
-      [this, local_peers_only](Fd connection, char /*first_byte*/) {
-        if (!local_peers_only || ComesFromThisMachine(connection.get())) {
-          server_.Adopt(std::move(connection));
-        }
-      },
+      [this](Fd connection, char /*first_byte*/) { server_.Adopt(std::move(connection)); },
       [this](const Error& error) {
         Complain("the store " + error.message + "; raise ulimit -Hn");
       });
+  if (spec_.is_alone()) lobby_->ServeOnlyThisMachine();
   return kOk;
 }
 

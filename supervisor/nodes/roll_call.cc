@@ -5,6 +5,7 @@
 #include "base/json_fields.h"
 #include "base/text.h"
 #include "host/activity.h"
+#include "host/kernel_features.h"
 #include "host/net.h"
 
 namespace rankrun {
@@ -50,9 +51,10 @@ Json RollCall::ListAbsent() const {
     return entry.second.remote_port != job_.plan().master_port;
   });
   std::vector<int> absent;
-  for (int rank = 0; rank < spec_.ranks; ++rank) {
+  for (int rank = 0; rank < spec_.ranks && KernelCountsTcpTraffic(); ++rank) {
     const auto is_connected = [&](const Process& process) {
-      return std::ranges::any_of(SocketsOf(process.id.pid),
+      return process.hidden() ||
+             std::ranges::any_of(SocketsOf(process.id.pid),
                                  [&](uint64_t inode) { return connections.contains(inode); });
     };
     if (std::ranges::none_of(keepers_.ProcessesOf(rank), is_connected)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "base/units.h"
@@ -26,6 +27,12 @@ struct Usage {
   int helper_count = 0;
 
   Bytes total() const { return own + helpers + copied + shared; }
+};
+
+// What GPUs without memory of their own have taken of the machine's. No process's figures show it.
+struct UnifiedGpuUse {
+  std::map<int, Bytes> by_rank;
+  Bytes by_all = 0;  // strangers included
 };
 
 enum class Crossing { kWarning, kRecycle, kOver };

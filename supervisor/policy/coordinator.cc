@@ -316,7 +316,7 @@ void Coordinator::Gather(Instant now) {
   });
   if (one_is_busy || !Reached(start_not_before_, now)) return;
   plan_.phase = Phase::kPreparing;
-  plan_.master_address = roster_.AssignSeats();
+  std::tie(plan_.master_address, plan_.master_host) = roster_.AssignSeats();
   plan_.waiting.clear();
   plan_.is_preflight =
       quorum_.preflight && std::ranges::any_of(roster_.entries(), [](const auto& one) {

@@ -111,6 +111,7 @@ struct Plan {
   bool is_preflight = false;  // this round checks the nodes, and is no attempt
   bool is_finishing = false;  // some node's ranks have all exited 0
   std::string master_address;
+  std::string master_host;  // node 0's name, unless it was given its address
   int master_port = 0;
   Findings findings;
   std::optional<Interlude> interlude;  // the latest

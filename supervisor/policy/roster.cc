@@ -50,8 +50,9 @@ std::optional<Instant> Roster::Review(bool job_has_begun, Instant now) {
     const NodeInfo& info = entry->state->info;
     std::string& refusal = entry->standing.refusal = ObjectionTo(info, quorum_);
     if (!refusal.empty()) continue;
-    const Entry* holder =
-        info.node_rank ? by_node_rank.try_emplace(*info.node_rank, entry).first->second : entry;
+    const Entry* holder = quorum_.needs_node_ranks && info.node_rank
+                              ? by_node_rank.try_emplace(*info.node_rank, entry).first->second
+                              : entry;
     const Instant patience_ends_at = entry->arrived_at + quorum_.silence + 3s;
     if (holder == entry) {
       entry->admitted = true;
@@ -86,7 +87,7 @@ int Roster::CountAvailable() const {
       std::ranges::count_if(entries_, [](const auto& one) { return one.second.available(); }));
 }
 
-std::string Roster::AssignSeats() {
+std::pair<std::string, std::string> Roster::AssignSeats() {
   const std::vector<Candidate> lineup = LineUp(Candidates(), quorum_.max);
   for (auto& [id, entry] : entries_) entry.standing.seat.reset();
   for (const Seat& seat : SeatsFor(lineup)) {
@@ -94,7 +95,8 @@ std::string Roster::AssignSeats() {
     standing.seat = seat;
     standing.is_spare = false;
   }
-  return AddressOfFirst(lineup);
+  const NodeInfo& first = *lineup.at(0).info;
+  return {AddressOfFirst(lineup), first.given_address.empty() ? first.host : ""};
 }
 
 Standings Roster::standings() const {

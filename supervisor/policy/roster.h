@@ -29,16 +29,17 @@ class Roster {
 
   void Hear(const NodeId& id, NodeState state, Instant now);
   void Lose(const NodeId& id, std::string why, Instant last_known_at);
-  // Admits or refuses newcomers. In a job that has begun, one whose node rank is taken may be that
-  // node's replacement, and waits until the old one is due to be lost. Returns when that is.
+  // Admits or refuses newcomers. In a static job that has begun, one whose node rank is taken may
+  // be that node's replacement, and waits until the old one is due to be lost. Returns when that
+  // is.
   std::optional<Instant> Review(bool job_has_begun, Instant now);
   // Forgets nodes that have gone and of which nothing is expected.
   void Prune();
 
   std::vector<Candidate> Candidates() const;
   int CountAvailable() const;
-  // Returns the address of node 0.
-  std::string AssignSeats();
+  // Returns the address of node 0, and the host name that may stand for it.
+  std::pair<std::string, std::string> AssignSeats();
   Standings standings() const;
 
   std::map<NodeId, Entry>& entries() { return entries_; }

@@ -20,12 +20,13 @@ constexpr Duration kPatienceWithUnattributed = 5s;
 // No rank has reached a GPU by then, so all that is in use is someone else's.
 constexpr Duration kBeforeRanksAllocate = 2s;
 constexpr double kMuchOfAGpu = 0.15;
+constexpr int kProbeDeathsWorthSaying = 3;
 constexpr size_t kMostXids = 8;
 constexpr Bytes kNoise = 256 * kMiB;
 
 bool DriverIsLikely(const Environment& environment) {
   const std::string folders = Lookup(environment, "LD_LIBRARY_PATH").value_or("");
-  return Exists("/dev/nvidiactl") || Exists("/dev/dxg") ||
+  return Exists("/dev/nvidiactl") || Exists("/dev/dxg") || Exists("/dev/nvmap") ||
          std::ranges::any_of(Split(folders, ':'), [](std::string_view folder) {
            return Exists(fmt::format("{}/libnvidia-ml.so.1", folder));
          });
@@ -35,7 +36,7 @@ bool DriverIsLikely(const Environment& environment) {
 Bytes Unattributed(const Gpu& gpu) {
   Bytes bytes = gpu.used.value_or(0);
   for (const GpuProcess& process : gpu.processes) {
-    if (ReadProcess(process.pid)) bytes -= process.used.value_or(0);
+    if (PidExists(process.pid)) bytes -= process.used.value_or(0);
   }
   return bytes;
 }
@@ -65,12 +66,14 @@ std::string DescribeDeviceHolders(const Gpu& gpu) {
 }  // namespace
 
 GpuWatch::GpuWatch(EventLoop& loop, const JobSpec& spec, Console& console,
-                   std::function<std::set<pid_t>()> job_pids, VramWatch vram)
+                   std::function<std::set<pid_t>()> job_pids, VramWatch vram,
+                   std::function<void(UnifiedGpuUse)> on_unified_memory)
     : loop_(loop),
       spec_(spec),
       console_(console),
       job_pids_(std::move(job_pids)),
       vram_(std::move(vram)),
+      on_unified_memory_(std::move(on_unified_memory)),
       ask_again_(loop, [this] { Ask(); }),
       stop_waiting_(loop, [this] { FinishRelease(); }),
       overdue_(loop, [this] { vram_.CannotEnforce("the NVIDIA driver does not answer"); }) {
@@ -81,17 +84,27 @@ GpuWatch::GpuWatch(EventLoop& loop, const JobSpec& spec, Console& console,
 }
 
 void GpuWatch::StartProbe() {
-  Result<GpuProbe> probe = GpuProbe::Start();
-  if (!probe) {
-    vram_.CannotEnforce(probe.error().message);
-    return;
-  }
+  Result<GpuProbe> probe = GpuProbe::Start(spec_.environment);
+  if (!probe) return ReplaceProbe(probe.error().message);
   probe_.emplace(std::move(*probe));
   answers_.emplace(loop_, probe_->fd(), [this] { OnAnswer(); });
   Ask();
 }
 
-void GpuWatch::BeginAttempt() {
+// It may have been the OOM killer's or a stray pkill's victim. One that keeps dying is tried less
+// often.
+void GpuWatch::ReplaceProbe(const std::string& problem) {
+  answers_.reset();
+  probe_.reset();
+  asked_at_.reset();
+  overdue_.Cancel();
+  if (++probe_deaths_ == kProbeDeathsWorthSaying) vram_.CannotEnforce(problem);
+  start_probe_.SetAfter(probe_deaths_ < kProbeDeathsWorthSaying ? 0s
+                                                                : std::min(probe_deaths_, 60) * 1s);
+}
+
+void GpuWatch::BeginAttempt(bool is_preflight) {
+  is_preflight_ = is_preflight;
   vram_.BeginAttempt();
   xids_.clear();
   if (first_) Ask();
@@ -110,6 +123,8 @@ void GpuWatch::Ask() {
 void GpuWatch::OnAnswer() {
   const std::optional<GpuSnapshot> snapshot = probe_->Take();
   if (!snapshot) return;
+  if (snapshot->probe_died) return ReplaceProbe(snapshot->problem);
+  probe_deaths_ = 0;
   if (!first_) OnFirstSnapshot(*snapshot);
   NoteXids(snapshot->xids);
   const Instant asked_at = std::exchange(asked_at_, std::nullopt).value_or(Instant());
@@ -121,9 +136,10 @@ void GpuWatch::OnAnswer() {
     if (release_) FinishRelease();
   } else if (release_) {
     asked_at >= release_->began ? CheckRelease(*snapshot) : Ask();
-  } else {
+  } else if (!is_preflight_) {  // which fills the GPU on purpose
     ask_again_.SetAfter(vram_.Judge(*snapshot, *first_));
   }
+  if (snapshot->has_unified_memory) on_unified_memory_(vram_.UnifiedUse(*snapshot));
 }
 
 void GpuWatch::NoteXids(const std::vector<XidEvent>& xids) {
@@ -160,8 +176,7 @@ void GpuWatch::OnFirstSnapshot(const GpuSnapshot& snapshot) {
 
 // By custom, local rank N takes visible GPU N.
 std::vector<Gpu> GpuWatch::GpusOfJob(const GpuSnapshot& snapshot) const {
-  std::vector<Gpu> gpus =
-      VisibleGpus(snapshot.gpus, Lookup(spec_.environment, "CUDA_VISIBLE_DEVICES"));
+  std::vector<Gpu> gpus = VisibleGpus(snapshot, Lookup(spec_.environment, "CUDA_VISIBLE_DEVICES"));
   if (spec_.has_ranks && std::ssize(gpus) > spec_.ranks) gpus.resize(spec_.ranks);
   return gpus;
 }
@@ -189,7 +204,7 @@ std::vector<std::string> GpuWatch::HeldByJob(const GpuSnapshot& snapshot) const 
   for (const Gpu& gpu : snapshot.gpus) {
     for (const GpuProcess& process : gpu.processes) {
       // One that lives is a survivor and named as that, or a stranger with a reused pid.
-      if (!ours.contains(process.pid) || ReadProcess(process.pid)) continue;
+      if (!ours.contains(process.pid) || PidExists(process.pid)) continue;
       held.push_back(
           fmt::format("pid {} is dead but still holds {} on GPU {}{}", process.pid,
                       process.used ? FormatSize(*process.used) : "memory", gpu.index,

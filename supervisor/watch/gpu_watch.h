@@ -20,9 +20,10 @@ class GpuWatch {
  public:
   // `job_pids` gives the pids that the job has, or had a moment ago.
   GpuWatch(EventLoop& loop, const JobSpec& spec, Console& console,
-           std::function<std::set<pid_t>()> job_pids, VramWatch vram);
+           std::function<std::set<pid_t>()> job_pids, VramWatch vram,
+           std::function<void(UnifiedGpuUse)> on_unified_memory);
 
-  void BeginAttempt();
+  void BeginAttempt(bool is_preflight);
 
   // Once the job's processes are gone, waits for the driver to release their memory. `then`
   // hears what is still held after `patience`. Before a restart it also waits a little for
@@ -45,6 +46,7 @@ class GpuWatch {
   };
 
   void StartProbe();
+  void ReplaceProbe(const std::string& problem);
   void Ask();
   void OnAnswer();
   void NoteXids(const std::vector<XidEvent>& xids);
@@ -59,6 +61,9 @@ class GpuWatch {
   Console& console_;
   std::function<std::set<pid_t>()> job_pids_;
   VramWatch vram_;
+  std::function<void(UnifiedGpuUse)> on_unified_memory_;
+  bool is_preflight_ = false;
+  int probe_deaths_ = 0;  // since the last answer
   std::optional<GpuProbe> probe_;
   std::optional<Watch> answers_;
   std::optional<Instant> asked_at_;  // of the question that is open

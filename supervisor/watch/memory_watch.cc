@@ -59,7 +59,8 @@ MemoryWatch::MemoryWatch(MemorySpec spec, int ranks, MemoryPools pools,
       guard_(spec_.min_free, ranks_, report_),
       leaks_(ranks_, report_) {}
 
-void MemoryWatch::BeginAttempt() {
+void MemoryWatch::BeginAttempt(bool has_budgets) {
+  has_budgets_ = has_budgets;
   ranks_.clear();
   named_shared_.clear();
   leaks_.BeginAttempt();
@@ -70,11 +71,12 @@ void MemoryWatch::Follow(int rank, pid_t keeper, pid_t leader) {
   if (ranks_.contains(rank)) return;
   WatchedRank added{.number = rank,
                     .meter = RankMeter(keeper, leader, start_),
-                    .budget = spec_.max_rss[rank].Of(share_of_node_),
+                    .budget = has_budgets_ ? spec_.max_rss[rank].Of(share_of_node_) : 0,
                     .gauge = BudgetGauge(spec_.recycle_share),
                     .recycles = spec_.recycle_share > 0,
                     .read_at = Clock::now()};
   added.gauge.Track(0, added.budget, Clock::now());
+  if (cgroups_ && !has_budgets_) cgroups_->LiftLimit(rank);
   added.meter.Walk();
   ranks_.emplace(rank, std::move(added));
 }
@@ -92,6 +94,16 @@ Instant MemoryWatch::Tick(bool journal_changed) {
     if (!guard_is_due && now + (kShortestInterval / 2) < rank.poll_at) continue;
     rank.meter.Poll(pools[0], named_shared_[number]);
     CheckBudget(rank);
+    if (rank.budget > 0 && rank.meter.unmeasured() && !std::exchange(said_unmeasured_, true)) {
+      report_(event::Noticed{
+          {.local_rank = number,
+           .what = "is only partly held to its memory budget",
+           .details = {
+               {"why",
+                fmt::format("/proc is mounted with hidepid and hides pid {}, as it does ssh-agent "
+                            "and all that is not dumpable, so that one's memory is not counted",
+                            rank.meter.unmeasured()->id.pid)}}}});
+    }
     // While pages may be being copied the estimate stands still; the next reading fills that gap.
     const Usage solid = rank.meter.Solid();
     if (rank.meter.Suspected() - solid.total() < Noticeable(solid.total()))
@@ -113,6 +125,11 @@ Instant MemoryWatch::Tick(bool journal_changed) {
   }
   if (guard_is_due) {
     if (spec_.guards_allocation) pools.push_back(Allocation());
+    if (unified_gpu_use_) {  // the GPU's memory cannot be swapped, nor come from swap
+      pools[0].available -= pools[0].free_swap;
+      pools[0].anonymous += unified_gpu_use_->by_all;
+      for (auto& [number, rank] : ranks_) rank.unified_gpu = unified_gpu_use_->by_rank[number];
+    }
     guard_at_ = now + guard_.Check(pools);
     const MemoryPool& tightest = *std::ranges::min_element(pools, {}, &MemoryPool::available);
     room_per_rank_ = (tightest.available - guard_.FloorOf(tightest)) / rank_count_;

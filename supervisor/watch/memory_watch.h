@@ -22,7 +22,8 @@ class MemoryWatch {
   MemoryWatch(MemorySpec spec, int ranks, MemoryPools pools, std::optional<RankCgroups> cgroups,
               std::function<OwnedObjects()> owned, std::function<void(Event)> report);
 
-  void BeginAttempt();
+  void BeginAttempt(bool has_budgets);
+  void NoteUnifiedGpuUse(const UnifiedGpuUse& use) { unified_gpu_use_ = use; }
   void Follow(int rank, pid_t keeper, pid_t leader);
   // Looks at whatever is due, and returns when to come again.
   Instant Tick(bool journal_changed);
@@ -51,6 +52,9 @@ class MemoryWatch {
   WatchedRanks ranks_;
   NodeGuard guard_;
   LeakWatch leaks_;
+  bool has_budgets_ = true;
+  bool said_unmeasured_ = false;
+  std::optional<UnifiedGpuUse> unified_gpu_use_;
   Instant guard_at_;
   Bytes room_per_rank_ = 0;
   std::map<int, Bytes> named_shared_;

@@ -44,9 +44,12 @@ bool NodeGuard::JobIsMainUser(const MemoryPool& pool, Bytes job) const {
 }
 
 void NodeGuard::ActOnShortage(const MemoryPool& pool) {
+  const auto size_of = [&](const WatchedRank& rank) {
+    return rank.meter.Solid().total() + (pool.is_machine ? rank.unified_gpu : 0);
+  };
   const auto total = [&] {
     Bytes sum = 0;
-    for (const auto& [number, rank] : ranks_) sum += rank.meter.Solid().total();
+    for (const auto& [number, rank] : ranks_) sum += size_of(rank);
     return sum;
   };
   // What an earlier victim holds is about to be free.
@@ -63,8 +66,8 @@ void NodeGuard::ActOnShortage(const MemoryPool& pool) {
       fmt::format("{} has {} available of {}; the floor is {} (--min-free-mem)", pool.name,
                   FormatSize(std::max<Bytes>(pool.available, 0)), FormatSize(pool.limit),
                   FormatSize(FloorOf(pool)));
-  const auto largest = std::ranges::max_element(ranks_, {}, [](const auto& entry) {
-    return entry.second.condemned ? 0 : entry.second.meter.Solid().total();
+  const auto largest = std::ranges::max_element(ranks_, {}, [&](const auto& entry) {
+    return entry.second.condemned ? 0 : size_of(entry.second);
   });
   if (largest == ranks_.end() || largest->second.condemned) return;
   if (!JobIsMainUser(pool, total())) {
@@ -82,9 +85,15 @@ void NodeGuard::ActOnShortage(const MemoryPool& pool) {
               .local_rank = number,
               .what = "was stopped before the node ran out of memory",
               .details = {{"node", shortage},
-                          {"using", fmt::format("{}, of the job's {}", FormatSize(usage.total()),
+                          {"using", fmt::format("{}, of the job's {}", FormatSize(size_of(rank)),
                                                 FormatSize(total()))}}};
-  for (Detail& detail : Diagnose(rank.Scene(usage))) cause.details.push_back(std::move(detail));
+  MemoryScene scene = rank.Scene(usage);
+  if (const Bytes on_gpu = size_of(rank) - usage.total(); on_gpu > usage.total()) {
+    scene = {.resource = Resource::kVram,
+             .usage = {.own = on_gpu},
+             .where = FormatSize(on_gpu) + " on the GPU, which takes it from the machine's memory"};
+  }
+  for (Detail& detail : Diagnose(scene)) cause.details.push_back(std::move(detail));
   report_(event::Condemned{std::move(cause)});
 }
 

@@ -7,6 +7,9 @@
 
 #include <algorithm>
 
+#include "base/files.h"
+#include "host/kernel_features.h"
+
 namespace rankrun {
 namespace {
 
@@ -14,9 +17,14 @@ namespace {
 constexpr Bytes kNoticeableShared = 1 * kMiB;
 
 // Nothing once half of all descriptors are taken: stopping and cleaning up need them more.
-Fd KeepStatOpen(pid_t pid) {
-  Fd stat(open(ProcPath(pid, "stat").c_str(), O_RDONLY | O_CLOEXEC));
-  return stat.get() < OpenFileLimit() / 2 ? std::move(stat) : Fd();
+Fd KeepOpen(pid_t pid, const char* file) {
+  Fd fd(open(ProcPath(pid, file).c_str(), O_RDONLY | O_CLOEXEC));
+  return fd.get() < OpenFileLimit() / 2 ? std::move(fd) : Fd();
+}
+
+// It holds the random addresses of the last exec.
+std::string ImageOf(pid_t pid) {
+  return KernelDividesSharedPages() ? "" : ReadFile(ProcPath(pid, "auxv")).value_or("");
 }
 
 }  // namespace
@@ -31,18 +39,44 @@ bool RankMeter::Adopt(const Process& process) {
   return true;
 }
 
+std::optional<Process> RankMeter::Member::Reread() const {
+  std::optional<Process> now = stat ? ReadOpenStat(stat) : ReadProcess(process.id.pid);
+  return now && !now->dead() && now->id == process.id ? now : std::nullopt;
+}
+
+ResidentMemory RankMeter::Member::ReadResident() const {
+  char text[8 * kKiB];
+  const ssize_t length =
+      status && process.state != 'Z' ? pread(status.get(), text, sizeof text, 0) : 0;
+  const std::optional<ResidentMemory> kept =
+      ParseResidentMemory({text, static_cast<size_t>(std::max<ssize_t>(length, 0))});
+  return kept ? *kept : ReadResidentMemory(LivingThreadOf(process)).value_or(ResidentMemory());
+}
+
+// What an orphan inherited is unknown, so it is taken for its own source until a reading tells.
+const RankMeter::Member* RankMeter::ForkedFrom(const Member& member) const {
+  const auto parent = members_.find(member.process.parent);
+  const Member* source = parent != members_.end() ? &parent->second : &member;
+  if (member.image.empty()) return member.process.forked_without_exec ? source : nullptr;
+  if (source != &member) return source->image == member.image ? source : nullptr;
+  for (const auto& [pid, other] : members_) {
+    if (other.image == member.image) return &other;
+  }
+  return nullptr;
+}
+
 void RankMeter::Add(const Process& process) {
   const pid_t pid = process.id.pid;
   if (members_.contains(pid) || process.dead()) return;
-  Member member{process, KeepStatOpen(pid),
-                ReadResidentMemory(LivingThreadOf(process)).value_or(ResidentMemory())};
-  if (process.forked_without_exec) {
-    // What an orphan inherited is unknown; a reading will tell.
-    const auto parent = members_.find(process.parent);
-    const std::optional<ResidentMemory> source =
-        parent == members_.end() ? std::nullopt : ReadResidentMemory(process.parent);
-    member.inherited =
-        std::min(member.resident.anonymous, source.value_or(member.resident).anonymous);
+  if (process.hidden()) {
+    unmeasured_ = process;
+    return;
+  }
+  Member member{process, KeepOpen(pid, "stat"), KeepOpen(pid, "status"), ImageOf(pid)};
+  member.resident = member.ReadResident();
+  if (const Member* source = ForkedFrom(member)) {
+    member.process.forked_without_exec = true;
+    member.inherited = std::min(member.resident.anonymous, source->ReadResident().anonymous);
     member.resident_then.anonymous = member.inherited;
   }
   members_.emplace(pid, std::move(member));
@@ -50,17 +84,19 @@ void RankMeter::Add(const Process& process) {
 }
 
 bool RankMeter::Refresh(Member& member) {
-  std::optional<Process> now =
-      member.stat ? ReadOpenStat(member.stat) : ReadProcess(member.process.id.pid);
-  if (!now || now->dead() || now->id != member.process.id) return false;
+  std::optional<Process> now = member.Reread();
+  if (!now) return false;
   saw_death_ |= now->dying;
+  if (!member.image.empty() && member.process.forked_without_exec)
+    now->forked_without_exec = ImageOf(now->id.pid) == member.image;
   const Process before = std::exchange(member.process, std::move(*now));
   if (before.forked_without_exec && !member.process.forked_without_exec) {
     member.inherited = member.resident_then.anonymous = 0;
   }
   if (before.faults != member.process.faults ||
       before.resident_pages != member.process.resident_pages) {
-    member.resident = ReadResidentMemory(LivingThreadOf(member.process)).value_or(ResidentMemory());
+    member.resident = member.ReadResident();
+    if (!member.process.forked_without_exec) member.image = ImageOf(before.id.pid);
     changed_ = true;
   }
   return true;
@@ -187,23 +223,33 @@ std::optional<Usage> RankMeter::ReadExactly(const OtherHolders& other_holders) {
   for (const auto& [pid, member] : members_) {
     if (SharesParentsMemory(member)) continue;
     const bool maps_shared = member.resident.shared >= kNoticeableShared;
-    // A process that has made itself undumpable shows only its counters.
-    const ProportionalMemory memory =
-        ReadProportionalMemory(LivingThreadOf(member.process), maps_shared)
-            .value_or(ProportionalMemory{
-                .anonymous = std::max<Bytes>(member.resident.anonymous - member.inherited, 0)});
+    const std::optional<ProportionalMemory> exact =
+        ReadProportionalMemory(LivingThreadOf(member.process), maps_shared);
+    ProportionalMemory memory = exact.value_or(ProportionalMemory());
+    // A process that has made itself undumpable shows only its counters, and gVisor no more than
+    // that.
+    if (!exact || !KernelDividesSharedPages()) {
+      memory.anonymous = std::max<Bytes>(member.resident.anonymous - member.inherited, 0);
+      memory.private_dirty = 0;
+    }
     anonymous += memory.anonymous;
     private_dirty[pid] = std::min(memory.private_dirty, member.resident.anonymous);
     const Bytes new_heap = std::max<Bytes>(member.resident.anonymous - member.inherited, 0);
     if (member.inherited > 0) copied += std::max<Bytes>(private_dirty[pid] - new_heap, 0);
     for (const auto& [key, use] : memory.nameless) {
-      mapped[key].share += use.share;
+      Bytes& share = mapped[key].share;
+      share = KernelDividesSharedPages() ? share + use.share : std::max(share, use.share);
       mapped[key].resident += use.resident;
     }
   }
-  const Bytes nameless = CountNameless(mapped, other_holders);
+  Bytes nameless = CountNameless(mapped, other_holders);
   for (const auto& [pid, member] : members_) {
-    if (!IsAlive(member.process.id)) return std::nullopt;
+    if (!member.Reread()) return std::nullopt;
+    if (!KernelDividesSharedPages()) anonymous = std::max(anonymous, member.resident.anonymous);
+  }
+  if (!KernelDividesSharedPages()) {  // only the sandbox's total counts each page once
+    anonymous = std::min(anonymous, machine_held_);
+    nameless = std::clamp<Bytes>(machine_held_ - anonymous - named_shared_, 0, nameless);
   }
   for (auto& [pid, member] : members_) {
     member.resident_then = member.resident;

@@ -42,6 +42,8 @@ class RankMeter {
   std::optional<Usage> ReadExactly(const OtherHolders& other_holders);
 
   std::vector<Process> Processes() const;
+  // One that was hidden before it was first seen, and so cannot be measured.
+  const std::optional<Process>& unmeasured() const { return unmeasured_; }
   pid_t keeper() const { return keeper_; }
   pid_t leader() const { return leader_; }
   // The rank itself: the leader, or what a wrapper script runs.
@@ -53,16 +55,23 @@ class RankMeter {
  private:
   struct Member {
     Process process;
-    Fd stat;  // kept open if possible, since rereading is cheaper
+    // Kept open if possible: rereading is cheaper, and still works once /proc hides the process.
+    Fd stat;
+    Fd status;
+    std::string image;  // tells forks from new programs, where the kernel does not
     ResidentMemory resident;
     Bytes inherited = 0;  // from its parent by fork
     // At the last reading, or when first seen.
     ResidentMemory resident_then;
     uint64_t faults_then = 0;
     Bytes private_then = 0;
+
+    std::optional<Process> Reread() const;
+    ResidentMemory ReadResident() const;
   };
 
   void Add(const Process& process);
+  const Member* ForkedFrom(const Member& member) const;
   bool Refresh(Member& member);
   bool SharesParentsMemory(const Member& member) const;
   const Member* Main() const;
@@ -74,6 +83,7 @@ class RankMeter {
   pid_t leader_;
   JobStart start_;
   std::map<pid_t, Member> members_;
+  std::optional<Process> unmeasured_;
   bool changed_ = true;
   bool saw_death_ = false;
   Bytes named_shared_ = 0;

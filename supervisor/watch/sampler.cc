@@ -75,9 +75,11 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
               ? followed
               : std::map<int, Followed>();
       const bool is_new_attempt = std::exchange(attempt_, attempt) != attempt;
+      const bool has_budgets = !is_preflight;
+      if (unified_gpu_use) watch.NoteUnifiedGpuUse(*unified_gpu_use);
       lock.unlock();
       if (is_new_attempt) {
-        watch.BeginAttempt();
+        watch.BeginAttempt(has_budgets);
         walk_interval_ = kFirstWalkInterval;
         walk_at_ = {};
         sampled_at_ = Clock::now() - kSampleInterval + kFirstSampleAfter;
@@ -105,6 +107,8 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
   std::condition_variable changed;
   bool closed = false;
   int attempt = 0;
+  bool is_preflight = false;
+  std::optional<UnifiedGpuUse> unified_gpu_use;
   Instant started_at;
   int64_t oom_kills_at_start = 0;
   std::map<int, Followed> followed;
@@ -250,10 +254,16 @@ Status Sampler::Start() {
   return StartThread([worker = worker_] { worker->Run(); });
 }
 
-void Sampler::BeginAttempt() {
+void Sampler::NoteUnifiedGpuUse(UnifiedGpuUse use) {
+  const std::lock_guard lock(worker_->mutex);
+  worker_->unified_gpu_use = std::move(use);
+}
+
+void Sampler::BeginAttempt(bool is_preflight) {
   const int64_t oom_kills = worker_->watch.pools().OomKills();
   const std::lock_guard lock(worker_->mutex);
   ++worker_->attempt;
+  worker_->is_preflight = is_preflight;
   worker_->started_at = Clock::now();
   worker_->oom_kills_at_start = oom_kills;
   worker_->followed.clear();

@@ -29,7 +29,9 @@ class Sampler {
   ~Sampler();
 
   Status Start();
-  void BeginAttempt();
+  // Budgets are for the job, and not for its preflight.
+  void BeginAttempt(bool is_preflight);
+  void NoteUnifiedGpuUse(UnifiedGpuUse use);
   void Follow(int rank, pid_t keeper, pid_t leader);
 
   // Of this attempt: its leaders, and others seen in the last minute.

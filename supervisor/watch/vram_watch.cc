@@ -23,14 +23,21 @@ bool DevicesHaveUsualNames() {
                              [](const std::string& name) { return IsGpuDevice("/dev/" + name); });
 }
 
-// Memory of processes that are someone else's for certain: they are alive here and not the job's.
-Bytes UseOfStrangers(const Gpu& gpu) {
-  Bytes bytes = 0;
+// What may be the job's, although the driver lists it under none of the job's pids.
+struct UnexplainedUse {
+  Bytes under_other_pids = 0;  // the host's, or an MPS server's
+  Bytes under_none = 0;
+};
+
+UnexplainedUse UnexplainedOn(const Gpu& gpu) {
+  UnexplainedUse use{.under_none = gpu.used.value_or(0)};
   for (const GpuProcess& process : gpu.processes) {
-    const std::optional<Process> found = ReadProcess(process.pid);
-    if (found && !found->name.starts_with("nvidia-cuda-mps")) bytes += process.used.value_or(0);
+    use.under_none -= process.used.value_or(0);
+    if (!PidExists(process.pid) ||
+        ReadProcess(process.pid).value_or(Process()).name.starts_with("nvidia-cuda-mps"))
+      use.under_other_pids += process.used.value_or(0);
   }
-  return bytes;
+  return use;
 }
 
 }  // namespace
@@ -72,19 +79,56 @@ std::optional<int> VramWatch::Owner(pid_t pid, const GpuSnapshot& at_start) {
   return rank;
 }
 
+UnifiedGpuUse VramWatch::UnifiedUse(const GpuSnapshot& snapshot) const {
+  UnifiedGpuUse use;
+  for (const auto& [number, rank] : ranks_) use.by_rank[number] = rank.use.used;
+  for (const Gpu& gpu : snapshot.gpus) {
+    for (const GpuProcess& process : gpu.processes) use.by_all += process.used.value_or(0);
+  }
+  return use;
+}
+
+bool VramWatch::JobHasOpen(const Gpu& gpu) const {
+  return gpu.minor && std::ranges::any_of(job_pids_(), [&](pid_t pid) {
+           return GpuMinorsIn(FilesHeldBy(pid, false)).contains(*gpu.minor);
+         });
+}
+
+// Growth on a GPU that the job has not opened is a neighbour's.
+void VramWatch::ExplainMissingFigures(const GpuSnapshot& snapshot, const GpuSnapshot& at_start) {
+  if (!spec_.memory.has_vram_budget() || said_unenforced_) return;
+  for (const Gpu& gpu : VisibleGpus(snapshot, Lookup(spec_.environment, "CUDA_VISIBLE_DEVICES"))) {
+    const auto before = std::ranges::find(at_start.gpus, gpu.index, &Gpu::index);
+    const UnexplainedUse then =
+        before != at_start.gpus.end() ? UnexplainedOn(*before) : UnexplainedUse();
+    const UnexplainedUse now = UnexplainedOn(gpu);
+    const bool is_listed = now.under_other_pids - then.under_other_pids > kUnexplained;
+    if (!is_listed && now.under_none - then.under_none <= kUnexplained) continue;
+    if (!JobHasOpen(gpu) && (!is_listed || DevicesHaveUsualNames())) continue;
+    if (++unexplained_snapshots_ < 2) return;
+    if (is_listed) {
+      return CannotEnforce(
+          "the driver lists GPU memory under none of the job's processes; it may give the host's "
+          "pids "
+          "(try --pid=host for the container), or charge it to an MPS server");
+    }
+    said_unenforced_ = true;
+    return console_.Say(fmt::format(
+        "--max-vram has no figure yet: the job has GPU {} open, and {} more is in use there under "
+        "no listed process; "
+        "that is a neighbour's, unless rankrun status shows no VRAM once the job trains",
+        gpu.index, FormatSize(now.under_none - then.under_none)));
+  }
+  unexplained_snapshots_ = 0;
+}
+
 Duration VramWatch::Judge(const GpuSnapshot& snapshot, const GpuSnapshot& at_start) {
   std::map<int, Holdings> holdings;
-  Bytes unexplained = 0;
-  for (const Gpu& gpu :
-       VisibleGpus(snapshot.gpus, Lookup(spec_.environment, "CUDA_VISIBLE_DEVICES"))) {
+  for (const Gpu& gpu : VisibleGpus(snapshot, Lookup(spec_.environment, "CUDA_VISIBLE_DEVICES"))) {
     if (!gpu.listing_problem.empty()) {
       CannotEnforce(fmt::format("the driver does not list the processes of GPU {} ({})", gpu.index,
                                 gpu.listing_problem));
     }
-    const auto before = std::ranges::find(at_start.gpus, gpu.index, &Gpu::index);
-    unexplained += gpu.used.value_or(0) - UseOfStrangers(gpu);
-    if (before != at_start.gpus.end())
-      unexplained -= before->used.value_or(0) - UseOfStrangers(*before);
   }
   for (const Gpu& gpu : snapshot.gpus) {
     for (const GpuProcess& process : gpu.processes) {
@@ -94,13 +138,7 @@ Duration VramWatch::Judge(const GpuSnapshot& snapshot, const GpuSnapshot& at_sta
         CannotEnforce("the driver gives no figures for single processes, as under WSL");
     }
   }
-  const bool blind = holdings.empty() && unexplained > kUnexplained;
-  unexplained_snapshots_ = blind ? unexplained_snapshots_ + 1 : 0;
-  if (unexplained_snapshots_ == 2) {
-    CannotEnforce(
-        "GPU memory is in use that the driver lists under none of the job's processes; it may give "
-        "the host's pids (try --pid=host for the container), or charge it to an MPS server");
-  }
+  if (holdings.empty() && ranks_.empty()) ExplainMissingFigures(snapshot, at_start);
 
   bool needs_confirming = false;
   const bool forecasts = forecasts_.Due(Clock::now(), Clock::now() - began_);
@@ -138,12 +176,13 @@ bool VramWatch::JudgeRank(int number, const Holdings& holdings, bool forecasts) 
   rank.history.Add(now, scene.usage);
   rank.gauge.Track(rank.history.size() == 1 ? 0 : used, budget, now);
 
-  const Bytes fills_gpu = used + gpu.total.value_or(0) - gpu.used.value_or(0);
-  const bool budget_is_nearer = budget > 0 && (!gpu.total || budget <= fills_gpu);
-  const Bytes limit = budget_is_nearer ? budget : fills_gpu;
+  std::optional<Bytes> limit;
+  if (gpu.total && gpu.used) limit = used + *gpu.total - *gpu.used;
+  const bool budget_is_nearer = budget > 0 && budget <= limit.value_or(budget);
+  if (budget_is_nearer) limit = budget;
   rank.use = {used, budget, limit};
   const std::optional<Leak> leak =
-      forecasts && used < limit ? rank.history.FindLeak(limit) : std::nullopt;
+      forecasts && used < limit ? rank.history.FindLeak(*limit) : std::nullopt;
   if (leak && forecasts_.Admits(*leak)) {
     report_(LeakNotice(scene, *leak,
                        budget_is_nearer ? BudgetName(Resource::kVram, budget)

@@ -17,7 +17,7 @@ namespace rankrun {
 struct VramUse {
   Bytes used = 0;
   Bytes budget = 0;
-  Bytes limit = 0;  // the budget, or what would fill its GPU
+  std::optional<Bytes> limit;  // the budget, or what would fill its GPU
   std::optional<double> bytes_per_second;
 };
 
@@ -26,14 +26,19 @@ class VramWatch {
  public:
   // `rank_of` tells whose tree a process is in.
   VramWatch(const JobSpec& spec, Console& console, std::function<std::optional<int>(pid_t)> rank_of,
-            std::function<void(Event)> report)
-      : spec_(spec), console_(console), rank_of_(std::move(rank_of)), report_(std::move(report)) {}
+            std::function<std::set<pid_t>()> job_pids, std::function<void(Event)> report)
+      : spec_(spec),
+        console_(console),
+        rank_of_(std::move(rank_of)),
+        job_pids_(std::move(job_pids)),
+        report_(std::move(report)) {}
 
   void BeginAttempt();
   // `at_start` is what others had before the job began. Returns how soon to look again.
   Duration Judge(const GpuSnapshot& snapshot, const GpuSnapshot& at_start);
   // Nothing if the driver has listed none of its processes.
   std::optional<VramUse> UseOf(int rank) const;
+  UnifiedGpuUse UnifiedUse(const GpuSnapshot& snapshot) const;
   // Says so, once, if a budget was asked for.
   void CannotEnforce(const std::string& why);
 
@@ -48,11 +53,14 @@ class VramWatch {
   using Holdings = std::map<const Gpu*, Bytes>;
 
   std::optional<int> Owner(pid_t pid, const GpuSnapshot& at_start);
+  bool JobHasOpen(const Gpu& gpu) const;
+  void ExplainMissingFigures(const GpuSnapshot& snapshot, const GpuSnapshot& at_start);
   bool JudgeRank(int number, const Holdings& holdings, bool forecasts);
 
   const JobSpec& spec_;
   Console& console_;
   std::function<std::optional<int>(pid_t)> rank_of_;
+  std::function<std::set<pid_t>()> job_pids_;
   std::function<void(Event)> report_;
   std::map<int, Rank> ranks_;
   std::set<ProcessId> known_holders_;

@@ -23,6 +23,7 @@ struct WatchedRank {
   Instant read_at;
   Duration reading_cost{};
   Bytes last_total = 0;
+  Bytes unified_gpu = 0;
   int false_alarms = 0;
   bool condemned = false;
 

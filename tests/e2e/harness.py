@@ -15,7 +15,7 @@ from sandbox import MS_BIND, WORK, mount, mount_tmpfs
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RANKRUN_BUILD_DIR", ROOT / "build")).resolve()
-RANKRUN = BUILD / "rankrun"
+RANKRUN = Path(os.environ.get("RANKRUN_TEST_PROGRAM", BUILD / "rankrun"))
 JOBS = Path(__file__).resolve().parent / "jobs"
 EXAMPLES = ROOT / "examples"
 PYTHON = sys.executable
@@ -183,14 +183,15 @@ def assert_peak_rss_below(pid, mib):
         assert int(status.split("VmHWM:")[1].split()[0]) / 1024 < mib
 
 
-def fake_gpus(*facts, variant="current"):
-    """The environment for a stand-in driver; tests/fake_nvml/fake_nvml.cc lists the facts."""
+def fake_gpus(*facts, variant="current", with_cuda=False):
+    """The environment for a stand-in driver; tests/fake_driver/fake_nvml.cc lists the facts."""
     folder = WORK / "nvml"
     folder.mkdir(exist_ok=True)
     folder.chmod(0o777)
     (WORK / "facts").write_text("".join(f"{fact}\n" for fact in facts))
     (WORK / "facts").replace(folder / "facts")
-    return {"FAKE_NVML": folder, "LD_LIBRARY_PATH": BUILD / f"tests/nvml_{variant}"}
+    libraries = [BUILD / f"tests/nvml_{variant}", *[BUILD / "tests/cuda"] * with_cuda]
+    return {"FAKE_NVML": folder, "LD_LIBRARY_PATH": ":".join(map(str, libraries))}
 
 
 def leftovers():

@@ -19,7 +19,7 @@ WORK = Path("/tmp/work")
 MS_BIND, MS_REC, MS_PRIVATE = 1 << 12, 1 << 14, 1 << 18
 CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER = 1 << 17, 1 << 27, 1 << 28
 CLONE_NEWPID, CLONE_NEWNET = 1 << 29, 1 << 30
-PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG, MNT_DETACH = 1, 2
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 
@@ -45,8 +45,24 @@ def _unshare():
         Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
 
 
+def enter_root(root, needed_folders):
+    """Makes another system's tree the root, with these folders of ours in their places."""
+    mount(root, root, flags=MS_BIND)
+    for folder in (Path("/dev"), Path("/sys"), Path("/proc"), *needed_folders):
+        inside = root / folder.relative_to("/")
+        inside.mkdir(parents=True, exist_ok=True)
+        mount(folder, inside, flags=MS_BIND | MS_REC)
+    here = os.getcwd()
+    os.chdir(root)
+    if libc.pivot_root(b".", b".") != 0 or libc.umount2(b".", MNT_DETACH) != 0:
+        raise OSError(ctypes.get_errno(), f"cannot enter {root}")
+    os.chdir(here)
+
+
 def _furnish(needed_folders):
     mount(None, "/", flags=MS_REC | MS_PRIVATE)
+    if root := os.environ.get("RANKRUN_TEST_ROOT"):
+        enter_root(Path(root), needed_folders)
     mount("proc", "/proc", "proc")
     held = {folder: os.open(folder, os.O_PATH) for folder in needed_folders}
     for private in ("/tmp", "/var/tmp", "/dev/shm"):

@@ -5,14 +5,14 @@ import socket
 import subprocess
 
 import pytest
-from harness import BUILD, ENVIRONMENT, WORK, Process, until
+from harness import ENVIRONMENT, RANKRUN, WORK, Process, until
 from network import CLONE_NEWUTS, SWITCH, make_nodes
 from sandbox import libc, mount
 
 HOME = WORK / "slurm"
 VARIABLES = {
     "SLURM_CONF": str(HOME / "slurm.conf"),
-    "PATH": f"{BUILD}:/usr/bin:/bin",
+    "PATH": f"{RANKRUN.parent}:/usr/bin:/bin",
     "GLOO_SOCKET_IFNAME": "eth0",
 }
 AS_ROOT = {"user": None, "group": None, "extra_groups": None}
@@ -54,7 +54,10 @@ def start_slurm(tracking="linuxproc", extra=""):
         (HOME / folder).mkdir(parents=True)
     settings = [*SETTINGS.split(), f"ProctrackType=proctrack/{tracking}", "KillWait=6", extra]
     (HOME / "slurm.conf").write_text("\n".join(settings) + NODES)
-    (HOME / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\nCgroupAutomount=no\n")
+    can_disable = int(ask("/usr/sbin/slurmd", "-V").split()[1].split(".")[0]) >= 24
+    (HOME / "cgroup.conf").write_text(
+        f"CgroupPlugin={'disabled' if can_disable else 'cgroup/v1'}\n"
+    )
     (HOME / "gres.conf").write_text(f"Name=gpu File={HOME}/gpu[0-1]\n")
     for gpu in ("gpu0", "gpu1"):
         os.mknod(HOME / gpu, 0o20666, os.makedev(1, 3))

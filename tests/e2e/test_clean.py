@@ -150,7 +150,8 @@ def strays():
     env = fake_gpus("gpu 8000 0")
     source = """
         from ipclib import *
-        for name in ("psm_0123abcd", "torch_99999_1_0", f"torch_{os.getpid()}_1_0", "dataset"):
+        stale = ("psm_0123abcd", "cuda.shm.fffe.2a.1", "torch_99999_1_0")
+        for name in (*stale, f"torch_{os.getpid()}_1_0", "dataset"):
             closed_shm(name)
         closed_sem("mp-stale"); held = shm("psm_held0000")
         orphan(lambda: (use_gpu(1500), mark("orphan"), idle()))
@@ -173,7 +174,7 @@ def test_strays_are_listed_and_removed_only_when_asked():
     found = json.loads(run("clean", "--json", env=env).out)["strays"]
     assert [process["pid"] for process in found["processes"]] == [orphan]
     stale = {os.path.basename(each["path"]) for each in found["objects"]}
-    assert stale == {"psm_0123abcd", "torch_99999_1_0", "sem.mp-stale"}
+    assert stale == {"psm_0123abcd", "cuda.shm.fffe.2a.1", "torch_99999_1_0", "sem.mp-stale"}
     assert all(each["bytes"] > 0 and each["age_seconds"] >= 0 for each in found["objects"])
 
     run("clean", "--yes", env=env)

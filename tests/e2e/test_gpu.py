@@ -139,3 +139,10 @@ def test_a_process_that_outlasts_sigkill_is_named_with_its_gpu():
     assert f"(pid {stuck}) outlasts SIGKILL in state t and holds the GPU /dev/nvidia0" in job.err
     assert "not tried" in job.err
     assert run_folders()
+
+
+@pytest.mark.parametrize(("order", "used"), [(None, 1), ("PCI_BUS_ID", 0)])
+def test_mixed_cards_are_taken_in_cudas_order(order, used):
+    env = fake_gpus("gpu 4000 0", "gpu 8000 1", "used 0 3000", "used 1 3000", with_cuda=True)
+    err = warned_at_start({**env, "FAKE_CUDA": "10", "CUDA_DEVICE_ORDER": order})
+    assert err.startswith(f"rankrun: GPU {used} already has") and err.count("\n") == 1

@@ -328,3 +328,17 @@ def test_a_job_runs_without_a_state_folder():
     (WORK / "full/filler").write_bytes(bytes(4096))
     job = run(script("print('ran')"), env={"RANKRUN_STATE_DIR": "full/state"})
     assert job.out == "ran\n" and "without tracebacks and shared-memory cleanup" in job.err
+
+
+def test_open_mpis_segments_are_counted_and_removed():
+    mpirun = [Path(PYTHON).with_name("mpirun"), "--oversubscribe", "--mca", "btl", "self,sm"]
+    source = """
+        from mpi4py import MPI
+        MPI.COMM_WORLD.sendrecv(bytes(MIB), 1 - MPI.COMM_WORLD.rank)
+        mark(f"up.{MPI.COMM_WORLD.rank}"); idle()
+    """
+    job = start("exec", "--", *mpirun, "-n", "2", PYTHON, script(source))
+    job.marked("up.0", "up.1")
+    assert sum(name.startswith("sm_segment.") for name in leftovers()) == 2
+    job.signal(signal.SIGKILL)
+    until(lambda: not leftovers(), "the segments to go")

@@ -3,11 +3,15 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from harness import (
     BUILD,
+    PYTHON,
     ROOT,
+    SANITIZED,
+    WORK,
     Process,
     fake_gpus,
     kill_launcher_and_keepers,
@@ -22,7 +26,7 @@ from network import make_nodes, meeting_flags
 from sandbox import mount_tmpfs
 
 HAS_GPU = os.path.exists("/dev/nvidiactl")
-HAS_GPUCHECK = (BUILD / "lib/rankrun/gpucheck").exists()
+GPUCHECK = BUILD / "lib/rankrun/gpucheck"
 TRAINS = "mark('trained', os.environ['TORCHELASTIC_RESTART_COUNT'])"
 
 
@@ -48,6 +52,7 @@ def test_doctor_says_what_is_in_force_and_changes_nothing():
             "gpu0",
             "slurm",
             "leftovers",
+            "kernel",
         )
     ]
     assert [checks[name]["status"] for name in ("containment", "journal", "driver")] == ["ok"] * 3
@@ -94,12 +99,46 @@ def test_a_stuck_check_is_blamed_and_not_those_that_wait_for_it():
 
 
 @pytest.mark.skipif(HAS_GPU, reason="this machine has a GPU driver")
+@pytest.mark.skipif(SANITIZED, reason="gpucheck is not built with sanitizers")
 def test_without_a_driver_the_preflight_says_so():
-    job = run("--preflight", script(TRAINS), expect=125 if HAS_GPUCHECK else 2)
-    assert ("there is no NVIDIA driver" if HAS_GPUCHECK else "needs gpucheck") in job.err
+    job = run("--preflight", script(TRAINS), expect=125)
+    assert "there is no NVIDIA driver" in job.err
     assert not lines_of("trained")
     hardware = Process(ROOT / "scripts/gpu-check", env={"RANKRUN_BUILD_DIR": BUILD})
     assert hardware.code == 2 and "sees a GPU" in hardware.err
+
+
+@pytest.mark.skipif(SANITIZED, reason="gpucheck is not built with sanitizers")
+@pytest.mark.parametrize(
+    "runtime",
+    [
+        "nvidia/cuda_runtime/lib/libcudart.so.12",
+        "nvidia/cu13/lib/libcudart.so.13",
+        "torch/lib/libcudart-d0da41ae.so.11.0",
+    ],
+)
+def test_gpucheck_takes_the_libraries_of_pytorchs_wheels_or_else_of_conda(runtime):
+    conda = Path(PYTHON).parents[1] / "lib"
+    of_conda = Process(GPUCHECK, PYTHON, "--libraries")
+    assert of_conda.code == 0 and of_conda.out.count(f"{conda}/lib") == 2
+    for name, real in ((runtime, "libcudart.so"), ("nvidia/nccl/lib/libnccl.so.2", "libnccl.so")):
+        (WORK / name).parent.mkdir(parents=True)
+        (WORK / name).symlink_to(conda / real)
+    (WORK / "torch").mkdir(exist_ok=True)
+    (WORK / "torch/__init__.py").touch()
+    of_wheels = Process(
+        GPUCHECK, PYTHON, "--libraries", env={"PYTHONPATH": WORK, "LD_LIBRARY_PATH": conda}
+    )
+    assert of_wheels.code == 0
+    assert of_wheels.out == f"{WORK}/{runtime} and {WORK}/nvidia/nccl/lib/libnccl.so.2\n"
+
+
+def test_budgets_are_not_for_the_preflight():
+    check = script("use_gpu(7200); held = hold(200); time.sleep(1.5)")
+    flags = ["--max-vram=1G", "--max-rss=100M", "--recycle-at=90%"]
+    env = fake_gpus("gpu 8000 0")
+    job = run(*flags, f"--preflight-command={PYTHON} {check}", script(TRAINS), env=env)
+    assert job.err == "" and lines_of("trained")
 
 
 @pytest.mark.parametrize("xid, expected", [(79, "Xid 79 on GPU 0"), (1079, None), (45, None)])

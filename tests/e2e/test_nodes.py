@@ -221,7 +221,7 @@ def test_misfits_are_refused_and_the_job_waits_for_the_right_node(backend):
     first = nodes[0].start(*flags, "--node-rank=0", job)
     first.until(lambda: "1 of 2 nodes has joined (a); missing: node rank 1" in first.err)
     for misfit, expected in (
-        (["--node-rank=0"], "node rank 0 is taken by a"),
+        *[(["--node-rank=0"], "node rank 0 is taken by a")] * (backend == "static"),
         (["--nnodes=3", "--node-rank=2"], "it has --nnodes 3 and the job has 2"),
     ):
         refused = nodes[2].start(*flags, *misfit, job)

@@ -1,70 +1,26 @@
-"""Each way to install, away from the checkout."""
+"""Each way to install from source, away from the checkout."""
 
-import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, EXAMPLES, PYTHON, ROOT, SANITIZED, WORK, Process, leftovers, survivors
-from sandbox import mount_tmpfs
+from harness import BUILD, PYTHON, ROOT, SANITIZED, WORK
+from installation import TOOLS, call, check_installation
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="packages are made from the ordinary build")
-TOOLS = {**os.environ, "PATH": f"{ROOT}/.deps/toolchain/bin:{os.environ['PATH']}"}
 COMPILER_CACHE = Path(
     subprocess.check_output(
         ["env", "ccache", "--get-config=cache_dir"], env=TOOLS, text=True
     ).strip()
 )
 NEEDED_FOLDERS = [COMPILER_CACHE]
-LEAVES_A_MESS = """
-import _posixshmem, os, subprocess
-_posixshmem.shm_open("/leak", os.O_CREAT | os.O_RDWR)
-subprocess.Popen(["/bin/sleep", "999"], start_new_session=True)
-raise ValueError("it failed")
-"""
-
-
-def call(*words, env=None, **options):
-    done = subprocess.run(
-        [str(word) for word in words],
-        env={**TOOLS, **(env or {})},
-        capture_output=True,
-        text=True,
-        **options,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def by_cmake():
     call("cmake", "--install", BUILD, "--prefix", WORK / "prefix")
     return WORK / "prefix"
-
-
-def by_cpack(generator, pattern):
-    call("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", WORK / "packages")
-    return next(WORK.glob(f"packages/{pattern}"))
-
-
-def by_deb():
-    (WORK / "root/var/lib/dpkg").mkdir(parents=True)
-    call(
-        "dpkg",
-        f"--root={WORK}/root",
-        f"--log={WORK}/dpkg.log",
-        "--force-depends",
-        "--force-not-root",
-        "--install",
-        by_cpack("DEB", "*.deb"),
-    )
-    return WORK / "root/usr"
-
-
-def by_tarball():
-    shutil.unpack_archive(by_cpack("TGZ", "*.tar.gz"), WORK / "unpacked", filter="tar")
-    return next(WORK.glob("unpacked/*")).rename(WORK / "moved here")
 
 
 def by_pip(source="."):
@@ -113,41 +69,14 @@ def by_pip_from_git():
     return by_pip(f"git+file://{WORK}/source")
 
 
-@pytest.mark.parametrize("install", [by_cmake, by_deb, by_tarball, by_pip, by_pip_from_git])
+@pytest.mark.parametrize("install", [by_cmake, by_pip, by_pip_from_git])
 def test_an_installation_trains_and_cleans_up(install):
-    prefix = install()
-    example = shutil.copy(EXAMPLES / "ddp_train.py", WORK)
-    mount_tmpfs(BUILD)
-    rankrun = prefix / "bin/rankrun"
-    variables = {"PYTHON_EXEC": None if (prefix / "bin/python").exists() else PYTHON}
-    job = Process(
-        rankrun,
-        "--nproc=2",
-        "--preload=torch",
-        example,
-        "--checkpoint=model.pt",
-        "--epochs=1",
-        env=variables,
-    )
-    assert job.code == 0 and "final weights" in job.out and "rankrun:" not in job.err
-    (WORK / "mess.py").write_text(LEAVES_A_MESS)
-    job = Process(rankrun, "mess.py", env=variables)
-    assert (
-        job.code == 1 and "cleaned  1 process" in job.err and "  ValueError: it failed" in job.err
-    )
-    assert not leftovers() and not survivors()
-
-    assert "--max-rss" in call("man", "--warnings", "-l", prefix / "share/man/man1/rankrun.1")
-    call("bash", "-n", prefix / "share/bash-completion/completions/rankrun")
-    call("zsh", "-n", prefix / "share/zsh/site-functions/_rankrun")
+    check_installation(install())
 
 
-def test_it_needs_only_the_glibc_that_the_manual_names():
-    promised = re.search(r"glibc (2\.\d+) or later", (ROOT / "docs/installing.md").read_text())[1]
-    for program in (BUILD / "rankrun", BUILD / "lib/rankrun/librankrun-journal.so"):
-        headers = call("objdump", "-p", program)
-        assert all(
-            re.match(r"lib(c|m|dl|rt|pthread)\.|ld-", name)
-            for name in re.findall(r"NEEDED +(\S+)", headers)
-        )
-        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers))) <= int(promised[2:])
+def test_a_build_without_its_libraries_stops_with_the_command_that_gets_them():
+    hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_Boost=ON"]
+    words = ["cmake", "-S", ROOT, "-B", WORK / "build", *hidden]
+    done = subprocess.run(words, env=TOOLS, capture_output=True, text=True)
+    assert done.returncode != 0 and "needs Boost 1.81, CLI11" in done.stderr
+    assert len(re.findall(r"(apt|conda) install .*cli11.*boost|conda install", done.stderr)) == 1

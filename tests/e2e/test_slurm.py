@@ -2,12 +2,14 @@
 
 import json
 import os
+import pty
 import signal
 
 import pytest
 from harness import (
-    BUILD,
+    EXAMPLES,
     PYTHON,
+    RANKRUN,
     ROOT,
     UID,
     WORK,
@@ -97,18 +99,97 @@ def test_one_task_per_rank_is_refused_with_the_fix_that_works():
     assert slurm("rankrun", "slurm", "-N2", "-n4", "--", *each, fails).code == 3
 
 
-def test_an_allocation_with_a_task_for_each_gpu_is_used_whole():
+@pytest.mark.parametrize(
+    ("layout", "srun_flags", "ranks"),
+    [
+        ("--ntasks-per-node=2 --gpus-per-task=1", "", 4),
+        ("--ntasks-per-node=2 --gpus-per-task=1", "--ntasks-per-node 1", 4),
+        ("--ntasks-per-node=2 --gpus-per-task=1 -c3", "", 4),
+        ("--ntasks=3 --gpus-per-task=1", "", 3),
+        ("--ntasks-per-node=2 --gpus-per-node=2", "", 4),
+        ("--ntasks-per-node=2 --gres=gpu:2 --gpu-bind=single:1", "", 4),
+        ("--gpus=4 --ntasks-per-gpu=1", "", 4),
+        ("--gpus=3 --cpus-per-gpu=2 --mem-per-gpu=500M", "", 3),
+    ],
+)
+def test_every_gpu_of_an_allocation_is_used(layout, srun_flags, ranks):
     start_slurm()
-    for layout, command, ranks in [
-        ("--ntasks-per-node=2", "rankrun slurm --", 4),
-        ("--ntasks-per-node=2", "rankrun slurm --ntasks-per-node 1 --", 4),
-        ("--ntasks=3", "rankrun slurm --", 3),
-    ]:
-        job = submit("-N2", layout, "--gpus-per-task=1", body=f"exec {command} {script(SHOW)}")
-        assert await_end(job) == ("COMPLETED", "0:0")
-        assert seen("WORLD_SIZE") == [(str(ranks),)] * ranks
+    job = submit("-N2", *layout.split(), body=f"exec rankrun slurm {srun_flags} -- {script(SHOW)}")
+    assert await_end(job) == ("COMPLETED", "0:0")
+    assert seen("WORLD_SIZE") == [(str(ranks),)] * ranks
+
+
+def test_a_step_that_leaves_gpus_idle_says_so():
+    start_slurm()
     advised = f"srun --ntasks=2 --ntasks-per-node=1 rankrun {script(SHOW)}"
     assert await_end(submit("-N2", "-n4", body=advised)) == ("COMPLETED", "0:0")
+    assert "rankrun:" not in (WORK / "batch.stdout").read_text()
+    assert await_end(submit("-N2", "-n4", "--gpus-per-task=1", body=advised))[0] == "COMPLETED"
+    assert (WORK / "batch.stdout").read_text().count("has 1 of the job's 2 GPUs on node1") == 1
+
+
+def test_the_example_trains_on_two_nodes():
+    start_slurm()
+    flags = f"--max-restarts=1 {EXAMPLES}/ddp_train.py --checkpoint=model.pt --crash-in-epoch=1"
+    job = submit("-N2", body=f"exec rankrun slurm -- {flags} --epochs=2")
+    assert await_end(job) == ("COMPLETED", "0:0")
+    assert "final weights" in (WORK / "batch.stdout").read_text()
+
+
+def type_into_a_pty_shell(line, *srun_flags):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, f"{line}; exit\n".encode())
+    streams = dict.fromkeys(("stdin", "stdout"), terminal)
+    assert slurm("srun", *srun_flags, "--pty", "/bin/bash", "--norc", **streams).code == 0
+
+
+def test_a_pty_shell_is_no_step_but_what_it_starts_with_srun_is():
+    start_slurm()
+    type_into_a_pty_shell(f"rankrun {script(SHOW)}", "-N2", "--gres=gpu:2")
+    assert seen("WORLD_SIZE") == [("1",)]
+    type_into_a_pty_shell(f"srun --overlap -N2 rankrun {script(SHOW)}", "-N2")
+    assert seen("WORLD_SIZE") == [("2",)] * 2
+
+
+@pytest.mark.parametrize(
+    ("layout", "command", "ranks"),
+    [
+        ("-N2", "srun rankrun", 2),
+        ("-N2 --gres=gpu:2", "exec rankrun slurm --", 4),
+        ("-N2 --gpus-per-node=2 --mem-per-cpu=400M", "exec rankrun slurm --", 4),
+        ("-N1", "exec rankrun", 1),
+    ],
+)
+def test_a_job_from_a_pty_shell_is_not_misled_by_that_shells_step(layout, command, ranks):
+    start_slurm()
+    (WORK / "batch.sh").write_text(f"#!/bin/bash\n{command} {script(SHOW)}\n")
+    outer = ["-N2", "--gpus-per-task=1", "--mem=300M"] if "slurm" in command else ["-N2"]
+    type_into_a_pty_shell(f"sbatch --parsable -o batch.stdout {layout} batch.sh >id", *outer)
+    assert await_end(lines_of("id")[0]) == ("COMPLETED", "0:0")
+    assert seen("WORLD_SIZE") == [(str(ranks),)] * ranks
+
+
+def test_a_batch_script_is_no_step_whichever_step_submitted_it():
+    start_slurm()
+    job = script(f"{SHOW}; held = hold(300); time.sleep(1.5)")
+    (WORK / "batch.sh").write_text(f"#!/bin/bash\nexec rankrun {job}\n")
+    inner = "[ $SLURM_PROCID != 0 ] || sbatch --parsable -o batch.stdout -N1 --mem=0 batch.sh >id"
+    assert slurm("salloc", "-N2", "--mem=100M", "srun", "sh", "-c", inner).code == 0
+    assert await_end(lines_of("id")[0]) == ("COMPLETED", "0:0")
+    assert seen("WORLD_SIZE") == [("1",)]
+
+
+def test_a_job_that_an_array_task_submitted_requeues_only_itself():
+    start_slurm()
+    other = submit("--array=5", "-w", "node3", body="sleep 999")
+    until(lambda: job_field(other, "JobState") == "RUNNING")
+    inherited = f"SLURM_ARRAY_JOB_ID={other},SLURM_ARRAY_TASK_ID=5,SLURM_RESTART_COUNT=10"
+    exports = "export " + inherited.replace(",", " ")
+    job = submit(body=f"{exports}; exec rankrun --requeue {script(SAVES_WHEN_WARNED)}")
+    await_ranks("up.10.{}", 1)
+    ask("scancel", "--batch", "--signal=USR1", job)
+    until(lambda: job_field(job, "JobState") == "PENDING", "the requeue")
+    assert job_field(other, "JobState") == "RUNNING"
 
 
 def test_a_rank_may_submit_a_job_or_start_a_launcher():
@@ -191,7 +272,7 @@ def test_the_wrapper_shows_its_line_and_checks_flags_before_queueing():
     )
     assert shown.out == (
         "env -u SLURM_NTASKS srun --disable-status --export=ALL --kill-on-bad-exit=1 "
-        f"--ntasks-per-node=1 --cpus-per-task=8 -p gpu {BUILD}/rankrun "
+        f"--ntasks-per-node=1 --cpus-per-task=8 -p gpu {RANKRUN} "
         "--requeue 'a b.py' --dry-run\n"
     )
     assert "put -- between" in run("slurm", "-N2", "train.py", expect=2).err
@@ -253,7 +334,7 @@ def test_the_sbatch_templates_run_as_they_are():
 
 def test_the_epilog_cleans_after_a_step_that_was_killed_outright():
     (WORK / "bin").mkdir()
-    (WORK / "bin/rankrun").symlink_to(BUILD / "rankrun")
+    (WORK / "bin/rankrun").symlink_to(RANKRUN)
     mount(WORK / "bin", "/usr/local/bin", flags=MS_BIND)
     start_slurm(extra=f"Epilog={CONFIGS}/slurm-epilog.sh")
     job = script("""

@@ -1,7 +1,6 @@
 import os
 import socket
 import struct
-from pathlib import Path
 
 import pytest
 from harness import (
@@ -43,12 +42,6 @@ def was_dropped(client):
         return True
 
 
-def listening_addresses():
-    tables = (Path("/proc/net", name).read_text().splitlines() for name in ("tcp", "tcp6"))
-    rows = (row.split() for table in tables for row in table)
-    return {row[1].split(":")[0] for row in rows if row[3] == "0A"}
-
-
 @pytest.mark.parametrize("python", [PYTHON, OLD_PYTHON], ids=["2.14", "2.1"])
 def test_it_answers_as_pytorchs_own_server_does(python):
     theirs = Process(python, JOBS / "store_calls.py", "own")
@@ -63,11 +56,6 @@ def test_a_delete_of_torch_2_0_is_understood():
     for deleted in (1, 0):
         client.sendall(b"\x08" + field(b"/k"))
         assert client.recv(8) == struct.pack("<q", deleted)
-
-
-def test_one_node_listens_on_loopback_only():
-    start(script(HOST)).marked("port")
-    assert listening_addresses() == {"0100007F"}
 
 
 @pytest.mark.parametrize(

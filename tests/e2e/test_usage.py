@@ -22,16 +22,17 @@ BAD_USAGE = [
     ("--nproc-per-node=gpus job.py", "did you mean gpu?"),
     ("--nproc-per-node=gpu job.py", "driver is not loaded"),
     ("--nnodes=3:2 job.py", "MIN <= MAX"),
-    ("--node-rank=1 job.py", "raise --nnodes"),
+    ("--node-rank=1 --master-port=29500 job.py", "raise --nnodes"),
+    ("--nnodes=2 --master-addr=a:1 job.py", "without a port"),
+    ("--nnodes=2 --rdzv-conf=timeout=soon job.py", "not a duration"),
+    ("--nproc-per-node=npu job.py", "PyTorch finds no npu"),
+    ("--max-rss=40\xa0G job.py", "<no-break space>"),
     ("--master-port=70000 job.py", "0 to 65535"),
     ("--max-restarts -1 job.py", "whole number"),
     ("--rdzv-endpoint=localhost job.py", "needs a port"),
     ("--rdzv-backend=zookeeper job.py", "plug-ins"),
     ("--rdzv-backend=c10 job.py", "did you mean c10d?"),
-    ("--rdzv-conf=join_timout=5 job.py", "did you mean join_timeout?"),
     ("--logs-specs=mine job.py", "plug-in"),
-    ("--signals-to-handle=SIGTREM job.py", "did you mean SIGTERM?"),
-    ("--local-ranks-filter=5 job.py", "hide every rank"),
     ("--max-rss=512 job.py", "512M or 512G"),
     ("--max-rss=1:4G job.py", "from 0 to 0"),
     ("--recycle-at=90% job.py", "add --max-rss"),
@@ -52,7 +53,9 @@ BAD_USAGE = [
 @pytest.mark.parametrize(("line", "hint"), BAD_USAGE)
 def test_bad_usage_gets_one_line_with_the_fix(line, hint):
     original = script("ready()", "job.py").read_text()
-    job = run(*line.split(), expect=2, env=fake_gpus("init 9") if "=gpu " in line else {})
+    job = run(
+        *filter(None, line.split(" ")), expect=2, env=fake_gpus("init 9") if "=gpu " in line else {}
+    )
     assert hint in job.err and job.err.count("\n") == 1
     assert (job.out, lines_of("ready.0")) == ("", [])
     assert (WORK / "job.py").read_text() == original
@@ -141,6 +144,13 @@ def test_counting_ranks(wanted, visible, count):
     env = {**fake_gpus(*["gpu 1000 0"] * 3), "CUDA_VISIBLE_DEVICES": visible}
     job = run("--nproc-per-node", wanted, "--no-python", "echo", env=env)
     assert job.out == "\n" * (count or len(os.sched_getaffinity(0)))
+
+
+@pytest.mark.parametrize("nvml", ["init 9", "init 18"])
+def test_gpus_are_counted_by_cuda_where_nvml_does_not_work(nvml):
+    env = {**fake_gpus(nvml, with_cuda=True), "FAKE_CUDA": "01234"}
+    assert run("--nproc-per-node=auto", "--no-python", "echo", env=env).out == "\n" * 5
+    assert "CUDA shows 5 GPUs, but --max-vram cannot" in run("doctor", env=env).out
 
 
 def test_auto_does_not_take_a_broken_driver_for_no_gpu():

@@ -1,7 +1,23 @@
 """VRAM budgets, against the stand-in driver."""
 
+import json
+import os
+import signal
+
 import pytest
-from harness import Process, fake_device_files, fake_gpus, report, run, script, start, touch
+from harness import (
+    WORK,
+    Process,
+    fake_device_files,
+    fake_gpus,
+    named,
+    report,
+    run,
+    script,
+    start,
+    touch,
+)
+from sandbox import MS_BIND, mount
 
 GPUS = ("gpu 8000 0", "gpu 8000 1")
 REPORT = "--report=report.json"
@@ -68,3 +84,57 @@ def test_a_creeping_leak_is_forecast_and_recycled():
     job = run("--max-vram=1000M", "--recycle-at=85%", REPORT, script(source), env=fake_gpus(*GPUS))
     assert job.err.count("seems to be leaking GPU memory") == 1
     assert report()["recycles"] == 1
+
+
+def rank_status():
+    jobs = json.loads(run("status", "--json").out)["jobs"]
+    return jobs[0]["ranks"][0] if jobs and jobs[0]["ranks"] else {}
+
+
+@pytest.mark.parametrize("growth", ["used 0 3000", "process 0 4000000 3000 compute 0"])
+def test_a_neighbours_growth_is_not_taken_for_a_blind_driver(growth):
+    fake_device_files()
+    source = "wait_for('go'); time.sleep(2); use_gpu(450); idle()"
+    job = start("--max-vram=500M", script(source), env=fake_gpus(*GPUS, "used 0 2000"))
+    job.until(lambda: "already has" in job.err)
+    fake_gpus(*GPUS, "used 0 2000", growth)
+    touch("go")
+    job.until(lambda: "has reached 90%" in job.err)
+    assert "--max-vram cannot" not in job.err and "no figure" not in job.err
+
+
+def test_unlisted_growth_on_a_gpu_that_the_job_has_open_gives_both_readings():
+    fake_device_files()
+    source = "os.open('/dev/nvidia0', 0); idle()"
+    job = start("--max-vram=500M", script(source), env=fake_gpus(*GPUS, "used 0 2000"))
+    job.until(lambda: "already has" in job.err)
+    fake_gpus(*GPUS, "used 0 3000")
+    job.until(lambda: "that is a neighbour's, unless" in job.err)
+
+
+def test_a_probe_that_dies_is_replaced():
+    source = "use_gpu(450); wait_for('go'); use_gpu(900); idle()"
+    job = start("--max-vram=500M", script(source), env=fake_gpus(*GPUS))
+    job.until(lambda: "has reached 90%" in job.err)
+    os.kill(*named("rr-gpu-probe"), signal.SIGKILL)
+    touch("go")
+    assert job.code == 137 and "cannot be enforced" not in job.err
+
+
+def test_unified_memory_has_no_limit_of_its_own():
+    source = "[(use_gpu(100 + step), time.sleep(0.05)) for step in range(200)]; ready(); idle()"
+    job = start(script(source), env=fake_gpus("gpu -1 0"))
+    job.marked("ready.0")
+    rank = rank_status()
+    assert rank["vram_bytes"] > 0 and rank["seconds_to_limit"] is None and job.err == ""
+
+
+@pytest.mark.parametrize(("by_stranger", "expected"), [(100, "on the GPU"), (60000, "others")])
+def test_on_unified_memory_the_node_guard_counts_the_gpu_and_no_swap(by_stranger, expected):
+    sizes = {"MemTotal": 64000, "MemAvailable": 500, "SwapTotal": 16000, "SwapFree": 16000}
+    lines = (f"{name}: {mib << 10} kB\n" for name, mib in {**sizes, "AnonPages": 2000}.items())
+    (WORK / "meminfo").write_text("".join(lines))
+    mount(WORK / "meminfo", "/proc/meminfo", flags=MS_BIND)
+    env = fake_gpus("gpu -1 0", f"process 0 1 {by_stranger} compute 0")
+    job = start(script("use_gpu(3000); idle()"), env=env)
+    job.until(lambda: expected in job.err)

@@ -94,7 +94,7 @@ TEST(Gpus, VisibleDevicesFollowCudasRules) {
                                 {.index = 2, .uuid = "GPU-c", .mig_uuids = {"MIG-x"}}};
   const auto visible = [&](const std::optional<std::string>& chosen) {
     std::string indices;
-    for (const Gpu& gpu : VisibleGpus(all, chosen)) indices += std::to_string(gpu.index);
+    for (const Gpu& gpu : VisibleGpus({all}, chosen)) indices += std::to_string(gpu.index);
     return indices;
   };
   EXPECT_EQ(visible(std::nullopt), "012");

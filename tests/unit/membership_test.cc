@@ -124,7 +124,7 @@ std::shared_ptr<int> PlanFaults(ClusterSimulation& world, const Quorum& quorum) 
   const auto moment = [&](int seconds) {
     return std::chrono::milliseconds(world.Pick(seconds * 1000));
   };
-  const bool numbered = world.Pick(4) == 0;
+  const bool numbered = quorum.needs_node_ranks || world.Pick(4) == 0;
   for (int node = 0, nodes = quorum.min + world.Pick(4); node < nodes; ++node) {
     const NodeInfo info{.host = fmt::format("node{}", world.Pick(100)),
                         .role = world.Pick(2) == 0 ? "trainer" : "server",

@@ -117,7 +117,7 @@ TEST(Sampler, SamplesRanksThatStartedBeforeItsThread) {
         sampled = samples.size();
         loop.Stop();
       });
-  sampler.BeginAttempt();
+  sampler.BeginAttempt(false);
   sampler.Follow(0, getpid(), getpid());
   ASSERT_TRUE(sampler.Start());
   loop.Run();

@@ -1,5 +1,5 @@
 // A stand-in for libnvidia-ml.so.1. Each call reads the files in $FAKE_NVML, a line per fact:
-//   gpu TOTAL_MIB MINOR             one more GPU; minor -1 is not supported
+//   gpu TOTAL_MIB MINOR             one more GPU; -1 for either is not supported
 //   process GPU PID MIB LIST LIFE   MIB -1 is "not available"; LIST is compute, graphics or mps;
 //                                   it is listed while the process LIFE lives, or always if 0
 //   used GPU MIB                    memory that belongs to no listed process
@@ -38,6 +38,7 @@ static_assert(ours::kGpuLost == NVML_ERROR_GPU_IS_LOST);
 static_assert(ours::kVersionMismatch == NVML_ERROR_LIB_RM_VERSION_MISMATCH);
 static_assert(ours::kValueNotAvailable == static_cast<uint64_t>(NVML_VALUE_NOT_AVAILABLE));
 static_assert(ours::kUuidSize == NVML_DEVICE_UUID_V2_BUFFER_SIZE);
+static_assert(ours::kNameSize == NVML_DEVICE_NAME_V2_BUFFER_SIZE);
 static_assert(sizeof(ours::Memory) == sizeof(nvmlMemory_t));
 static_assert(offsetof(ours::Memory, used) == offsetof(nvmlMemory_t, used));
 static_assert(sizeof(ours::PciInfo) == sizeof(nvmlPciInfo_t));
@@ -154,8 +155,13 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device)
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned length) {
-  snprintf(uuid, length, "%s-%da1b2c3d-0000", NumberOf(device) < kInstance ? "GPU" : "MIG",
-           IndexOf(device));
+  snprintf(uuid, length, "%s-%da1b2c3d-0000-0000-0000-000000000000",
+           NumberOf(device) < kInstance ? "GPU" : "MIG", IndexOf(device));
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length) {
+  snprintf(name, length, "Model %lld", Read().gpus.at(IndexOf(device)).first);
   return NVML_SUCCESS;
 }
 
@@ -173,6 +179,7 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
   const World world = Read();
+  if (world.gpus.at(IndexOf(device)).first < 0) return NVML_ERROR_NOT_SUPPORTED;
   *memory = {};
   memory->total = world.gpus.at(IndexOf(device)).first << kMiBShift;
   for (const Use& use : world.uses) {

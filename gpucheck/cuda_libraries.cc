@@ -1,0 +1,119 @@
+#include "gpucheck/cuda_libraries.h"
+
+#include <dlfcn.h>
+#include <fnmatch.h>
+#include <link.h>
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "host/command.h"
+
+namespace rankrun {
+
+namespace {
+
+// It finds PyTorch without importing it, which would take seconds.
+constexpr const char* kListFolders = R"py(
+import glob, importlib.util, os, sys
+torch = importlib.util.find_spec("torch")
+origin = os.path.dirname(torch.origin) if torch and torch.origin else ""
+places = [(origin, "lib"), (os.path.dirname(origin), "nvidia/*/lib")]
+places += [(entry, "nvidia/*/lib") for entry in sys.path]
+for prefix in sys.prefix, sys.base_prefix:
+    places += [(prefix, "lib"), (prefix, "targets/*/lib")]
+for top, pattern in places:
+    print(*(glob.glob(glob.escape(top) + "/" + pattern) if top else []), sep="\n")
+)py";
+
+std::vector<std::string> FoldersToSearch(const std::string& python,
+                                         const Environment& environment) {
+  std::string listed = OutputOf({python, "-c", kListFolders}, environment, 1min).value_or("");
+  listed += ReplaceAll(Lookup(environment, "LD_LIBRARY_PATH").value_or(""), ":", "\n");
+  for (const char* name : {"CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "NCCL_ROOT"}) {
+    if (const auto prefix = LookupNonEmpty(environment, name))
+      listed += fmt::format("\n{0}/lib\n{0}/lib64", *prefix);
+  }
+  const std::vector<std::string_view> folders = Split(listed, '\n');
+  return {folders.begin(), folders.end()};
+}
+
+class LoadedLibrary {
+ public:
+  // `names` are for the system's own search. Some wheels put a hash after the `stem`.
+  static Result<LoadedLibrary> Find(const std::vector<std::string>& folders,
+                                    const std::string& stem, std::vector<std::string> names) {
+    for (const std::string& folder : folders) {
+      std::vector<std::string> files = ListFolder(folder);
+      std::erase_if(files, [&](const std::string& file) {
+        return !file.starts_with(stem + ".so.") &&
+               fnmatch((stem + "-????????.so*").c_str(), file.c_str(), 0) != 0;
+      });
+      if (files.empty()) continue;
+      // No other is tried, as it would not be the one that the job uses.
+      const std::string path = folder + "/" + std::ranges::max(files, NaturalLess);
+      if (void* handle = dlopen(path.c_str(), RTLD_LAZY)) return LoadedLibrary(handle);
+      return Fail("cannot load {}", Printable(dlerror()));
+    }
+    names.push_back(fmt::format("/usr/local/cuda/lib64/{}.so", stem));
+    for (const std::string& name : names) {
+      if (void* handle = dlopen(name.c_str(), RTLD_LAZY)) return LoadedLibrary(handle);
+    }
+    return Fail(
+        "{} is not with the job's PyTorch, nor on the system; install a PyTorch with CUDA, or add "
+        "its folder to LD_LIBRARY_PATH",
+        stem);
+  }
+
+  std::string path() const {
+    link_map* entry = nullptr;
+    return dlinfo(handle_, RTLD_DI_LINKMAP, &entry) == 0 ? entry->l_name : "";
+  }
+
+  template <typename Function>
+  Status Bind(Function& function, const char* name) const {
+    function = reinterpret_cast<Function>(dlsym(handle_, name));
+    return function != nullptr ? Status(kOk) : Fail("{} has no {}", Printable(path()), name);
+  }
+
+ private:
+  explicit LoadedLibrary(void* handle) : handle_(handle) {}
+
+  void* handle_;
+};
+
+}  // namespace
+
+#define BIND(library, function) RANKRUN_TRY((library).Bind(found.library.function, #function))
+
+Result<CudaLibraries> LoadCudaLibraries(const std::string& python, const Environment& environment) {
+  const std::vector<std::string> folders = FoldersToSearch(python, environment);
+  RANKRUN_ASSIGN(const LoadedLibrary cuda,
+                 LoadedLibrary::Find(folders, "libcudart",
+                                     {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"}));
+  RANKRUN_ASSIGN(const LoadedLibrary nccl,
+                 LoadedLibrary::Find(folders, "libnccl", {"libnccl.so.2"}));
+  CudaLibraries found{.cuda_path = cuda.path(), .nccl_path = nccl.path()};
+  BIND(cuda, cudaRuntimeGetVersion);
+  BIND(cuda, cudaGetErrorString);
+  BIND(cuda, cudaGetDeviceCount);
+  BIND(cuda, cudaDeviceGetPCIBusId);
+  BIND(cuda, cudaDeviceGetAttribute);
+  BIND(cuda, cudaSetDevice);
+  BIND(cuda, cudaMemGetInfo);
+  BIND(cuda, cudaMalloc);
+  BIND(cuda, cudaMallocHost);
+  BIND(cuda, cudaFree);
+  BIND(cuda, cudaFreeHost);
+  BIND(cuda, cudaMemcpy);
+  BIND(cuda, cudaDeviceSynchronize);
+  BIND(nccl, ncclGetErrorString);
+  BIND(nccl, ncclGetUniqueId);
+  BIND(nccl, ncclCommInitRank);
+  BIND(nccl, ncclCommDestroy);
+  BIND(nccl, ncclAllReduce);
+  return found;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "base/awaiter.h"
+#include "supervisor/policy/events.h"
+
+namespace rankrun {
+
+// Scripts write tcp://$MASTER_ADDR:$MASTER_PORT, which an IPv6 address would break. So each node
+// puts a name in its place, if it knows one that leads there.
+class MasterNamer {
+ public:
+  // `endpoint` is the rendezvous' host as given, which may be such a name.
+  MasterNamer(EventLoop& loop, std::string endpoint, std::function<void(Event)> pass_on)
+      : endpoint_(std::move(endpoint)), pass_on_(std::move(pass_on)), lookup_(loop) {}
+
+  // Passes it on, unless a later word comes while a name is being looked up.
+  void Take(event::WordArrived word);
+  void DropWaitingWord() { waiting_.reset(); }
+
+ private:
+  std::string endpoint_;
+  std::function<void(Event)> pass_on_;
+  Awaiter lookup_;
+  bool is_looking_ = false;
+  std::optional<event::WordArrived> waiting_;
+  std::map<std::string, std::string> names_;  // by address
+};
+
+}  // namespace rankrun
