@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "base/fd.h"
+#include "base/text.h"
 #include "base/thread.h"
 
 namespace rankrun {
@@ -17,7 +18,12 @@ namespace {
 constexpr size_t kOutputBacklog = 2 * kMiB;
 constexpr size_t kMessageBacklog = kOutputBacklog + 2 * kMiB;
 
-std::string AsMessage(std::string_view message) { return fmt::format("rankrun: {}\n", message); }
+// Paths and other nodes' words are in messages too.
+std::string AsMessage(std::string_view message) {
+  std::string text = "rankrun: ";
+  for (const std::string_view line : Split(message, '\n')) text += Printable(line) + "\n";
+  return text;
+}
 
 bool SameFile(int a, int b) {
   struct stat first {};

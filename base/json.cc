@@ -2,7 +2,6 @@
 
 #include <boost/json.hpp>
 #include <boost/json/src.hpp>
-
 #include <cmath>
 
 #include "base/text.h"
@@ -33,7 +32,7 @@ Json FromBoost(const boost::json::value& value) {
 }
 
 std::string Escaped(std::string_view text) {
-  return boost::json::serialize(boost::json::string(ToValidUtf8(text)));
+  return EscapeUnicodeControls(boost::json::serialize(boost::json::string(ToValidUtf8(text))));
 }
 
 void BreakLine(std::string& out, int indent) {

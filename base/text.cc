@@ -164,9 +164,28 @@ std::string ToValidUtf8(std::string_view text) {
   return valid;
 }
 
+std::string EscapeUnicodeControls(std::string_view text) {
+  const std::string valid = ToValidUtf8(text);
+  std::string escaped;
+  for (size_t at = 0; at < valid.size(); ++at) {
+    const auto byte = [&](size_t offset) { return static_cast<unsigned char>(valid[at + offset]); };
+    const unsigned code = byte(0) == 0xc2   ? byte(1)
+                          : byte(0) == 0xe2 ? 0x2000U | (byte(1) & 0x3fU) << 6 | (byte(2) & 0x3fU)
+                                            : 0;
+    if ((code >= 0x80 && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
+        (code >= 0x2066 && code <= 0x2069)) {
+      escaped += fmt::format("\\u{:04x}", code);
+      at += code < 0x100 ? 1 : 2;
+    } else {
+      escaped += valid[at];
+    }
+  }
+  return escaped;
+}
+
 std::string Printable(std::string_view text) {
   std::string printable;
-  for (const char c : ToValidUtf8(text)) {
+  for (const char c : EscapeUnicodeControls(text)) {
     if (c == '\n') {
       printable += "\\n";
     } else if (c != '\t' && std::iscntrl(static_cast<unsigned char>(c)) != 0) {

@@ -44,6 +44,9 @@ std::optional<Number> ToNumber(std::string_view text, int base = 10) {
 std::string Counted(uint64_t count, std::string_view noun);
 // Valid UTF-8: every byte that is not part of a character becomes U+FFFD.
 std::string ToValidUtf8(std::string_view text);
+// Valid UTF-8, with \u009b and the like for the characters beyond ASCII that a terminal obeys, or
+// that reorder what is shown. That spelling is also JSON's.
+std::string EscapeUnicodeControls(std::string_view text);
 // One line that cannot steer a terminal: control characters are written as escapes.
 std::string Printable(std::string_view text);
 // Printable, shortened and in quotes: how messages cite what a user typed.

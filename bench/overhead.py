@@ -36,6 +36,21 @@ for mib in range(0, 8192, 4):
     os.write(1, b"%d " % (base + mib + 4))
 """
 
+# The same beside 100,000 segments of a page each, in the heap or in the oldest segment.
+BESIDE_SEGMENTS = """
+import _posixshmem as shm, mmap, os, sys, time
+def make(n): return shm.shm_open(f"/bench-{os.getpid()}-{n}", os.O_CREAT | os.O_RDWR)
+oldest = make("oldest")
+for n in range(100000): fd = make(n); os.write(fd, b"x"); os.close(fd)
+time.sleep(1)
+area = mmap.mmap(-1, 8 << 30, mmap.MAP_PRIVATE)
+base = 390 + (int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0]) >> 10)
+for mib in range(0, 4096, 4):
+    if sys.argv[1] == "heap": area.madvise(23, mib << 20, 4 << 20)
+    else: os.posix_fallocate(oldest, mib << 20, 4 << 20)
+    os.write(1, b"%d " % (base + mib + 4))
+"""
+
 STEADY = """
 import glob, os, time
 data = bytearray(b"x") * (205 << 20)
@@ -89,6 +104,14 @@ def overshoot() -> None:
             print(f"overshoot of {budget} MiB, {pages} pages: median {middle:.0f}, most {most:.0f}")
 
 
+def segments() -> None:
+    for place in ("heap", "segment"):
+        job = ["exec", "--max-rss=1G", sys.executable, "-c", BESIDE_SEGMENTS, place]
+        over = [measure(*job) - 1024 for _ in range(PAIRS)]
+        middle, most = statistics.median(over), max(over)
+        print(f"overshoot beside 100,000 segments, {place}: median {middle:.0f}, most {most:.0f}")
+
+
 def idle() -> None:
     for flags in ([], ["--max-rss=4G"], ["--max-rss=230M"]):
         share = measure("--nproc=8", *flags, "--no-python", sys.executable, "-c", STEADY)
@@ -114,7 +137,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 SECTIONS: dict[str, Callable[[], None]] = {
-    section.__name__: section for section in (journal, overshoot, idle, training)
+    section.__name__: section for section in (journal, overshoot, segments, idle, training)
 }
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 add_library(rankrun_host STATIC
-  ipc/claims.cc ipc/journal.cc ipc/object.cc ipc/sweep.cc
+  ipc/claims.cc ipc/inode_set.cc ipc/journal.cc ipc/object.cc ipc/sweep.cc ipc/unrecorded.cc
   activity.cc command.cc dialer.cc lobby.cc local_socket.cc request_server.cc tls.cc
   cuda_driver.cc environment.cc gpu.cc gpu_probe.cc holders.cc installation.cc kernel_features.cc mappings.cc net.cc numa.cc nvml.cc
   memory_pools.cc process_memory.cc rank_cgroups.cc
-  process.cc process_tag.cc run_folder.cc run_record.cc spawn.cc)
+  left_running.cc process.cc process_tag.cc run_folder.cc run_record.cc spawn.cc)
 target_link_libraries(rankrun_host PUBLIC rankrun_base PRIVATE ${CMAKE_DL_LIBS})
 target_include_directories(rankrun_host SYSTEM PRIVATE "${OPENSSL_INCLUDE_DIR}")
 # The kernel's TCP header clashes with libc's, and Boost.Process is configured by a macro.
@@ -13,7 +13,7 @@ if(TARGET Boost::process)
 endif()
 
 # Loaded into every process of a job: plain C, with nothing but libc.
-add_library(rankrun_journal MODULE preload/hooks.c preload/recorder.c)
+add_library(rankrun_journal MODULE preload/exec_hooks.c preload/hooks.c preload/recorder.c)
 target_include_directories(rankrun_journal PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(rankrun_journal PRIVATE _GNU_SOURCE)
 # Fortified headers define open() inline, which would clash with the hook.

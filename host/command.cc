@@ -31,16 +31,16 @@ Result<std::string> OutputOf(const std::vector<std::string>& argv, const Environ
   const Fd err(memfd_create("stderr", MFD_CLOEXEC));
   if (!out || !err) return FailWithErrno("cannot run {}", name);
   RANKRUN_ASSIGN(const Fd null, Open("/dev/null", O_RDONLY));
-  const Result<pid_t> pid = Spawn({.program = *program,
-                                   .argv = argv,
-                                   .environment = ToEntries(environment),
-                                   .streams = {null.get(), out.get(), err.get()},
-                                   .dies_with_parent = true});
-  if (!pid) return Fail("cannot run {}: {}", name, pid.error().message);
+  const Result<ProcessId> child = Spawn({.program = *program,
+                                         .argv = argv,
+                                         .environment = ToEntries(environment),
+                                         .streams = {null.get(), out.get(), err.get()},
+                                         .dies_with_parent = true});
+  if (!child) return Fail("cannot run {}: {}", name, child.error().message);
 
-  const std::optional<int> status = AwaitChild(*pid, Clock::now() + patience);
+  const std::optional<int> status = AwaitChild(*child, Clock::now() + patience);
   if (!status) {
-    kill(-*pid, SIGKILL);
+    SignalGroupOf(*child, SIGKILL);
     return Fail("{} did not finish in {}", name, FormatDuration(patience));
   }
   if (status == 0) return ContentOf(out);

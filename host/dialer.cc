@@ -14,13 +14,12 @@ constexpr Duration kLookupPatience = 1min;
 void Dialer::Resolve(const std::string& host, uint16_t port,
                      std::function<void(const Lookup&)> then) {
   Cancel();
-  lookup_.emplace(loop_);
   if (const std::optional<Address> address = Address::Parse(host, port)) {
-    return lookup_->Await([] { return true; },
-                          [address, then = std::move(then)] { then(std::vector{*address}); });
+    return parsed_.emplace(loop_).Await(
+        [] { return true; }, [address, then = std::move(then)] { then(std::vector{*address}); });
   }
-  InBackground<Lookup>(
-      *lookup_, kLookupPatience, [host, port] { return LookUpHost(host, port); },
+  lookup_.Run<Lookup>(
+      kLookupPatience, [host, port] { return LookUpHost(host, port); },
       [then = std::move(then)](const std::optional<Lookup>& found) {
         static const Lookup kNoAnswer = Error{"the name service does not answer"};
         then(found ? *found : kNoAnswer);
@@ -43,7 +42,8 @@ void Dialer::Dial(const std::string& host, uint16_t port, std::function<void(Res
 }
 
 void Dialer::Cancel() {
-  lookup_.reset();
+  parsed_.reset();
+  lookup_.Cancel();
   overdue_.Cancel();
   watch_.reset();
   socket_.Reset();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/awaiter.h"
+#include "base/background.h"
 #include "host/net.h"
 
 namespace rankrun {
@@ -30,7 +31,8 @@ class Dialer {
   void OnSettled();
 
   EventLoop& loop_;
-  std::optional<Awaiter> lookup_;
+  std::optional<Awaiter> parsed_;
+  Background lookup_{loop_};
   Timer overdue_;
   std::vector<Address> untried_;  // the next one is last
   Fd socket_;

@@ -46,12 +46,12 @@ Result<GpuProbe> GpuProbe::Start(const Environment& environment) {
   request.streams = {null.get(), null.get(), null.get()};
   request.environment = ToEntries(environment);
   request.dies_with_parent = true;
-  RANKRUN_ASSIGN(const pid_t pid, Spawn(request));
-  return GpuProbe(std::move(sockets.first), ReadProcess(pid).value_or(Process()).id);
+  RANKRUN_ASSIGN(const ProcessId probe, Spawn(request));
+  return GpuProbe(std::move(sockets.first), probe);
 }
 
 GpuProbe::~GpuProbe() {
-  if (socket_ && SignalProcess(id_, SIGKILL)) AwaitChild(id_.pid, Clock::now() + 250ms);
+  if (socket_ && SignalProcess(id_, SIGKILL)) AwaitChild(id_, Clock::now() + 250ms);
 }
 
 void GpuProbe::Ask() { send(socket_.get(), "?", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }

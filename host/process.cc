@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -31,9 +32,19 @@ bool SignalThrough(const Fd& handle, pid_t pid, int signal) {
   return errno != ESRCH && kill(pid, signal) == 0;  // before Linux 5.1, or under seccomp
 }
 
+bool IsUnreapedChild(pid_t pid) {
+  siginfo_t info{};
+  return pid > 0 && waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 bool CannotRun(char state) { return Contains("TtZX", {&state, 1}); }
 
 }  // namespace
+
+ProcessId ProcessId::OfChild(pid_t pid) {
+  const std::optional<Process> child = ReadProcess(pid);
+  return child && child->parent == getpid() ? child->id : OfUnreapedChild(pid);
+}
 
 std::optional<Process> ParseStat(std::string_view line) {
   // The name may hold anything, brackets and spaces included.
@@ -84,6 +95,7 @@ std::optional<Process> ReadProcess(pid_t pid) {
 }
 
 bool IsAlive(ProcessId id) {
+  if (id.started == ProcessId::kUnknownStart) return IsUnreapedChild(id.pid);
   if (id.hidden_under != 0) {
     const std::optional<Process> parent = ReadProcess(id.hidden_under);
     return parent && parent->id.started == id.started &&
@@ -102,6 +114,11 @@ Duration AgeOf(ProcessId id) {
   const Duration tick = Duration(1s) / sysconf(_SC_CLK_TCK);
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec) -
          static_cast<int64_t>(id.started) * tick;
+}
+
+uint64_t StartedAt(ProcessId id) {
+  const auto started = std::chrono::system_clock::now() - AgeOf(id) - 10ms;
+  return std::chrono::nanoseconds(started.time_since_epoch()).count();
 }
 
 bool IsAtRest(const Process& process) {
@@ -129,6 +146,17 @@ bool StartedWith(pid_t pid, const std::string& name, const std::string& value) {
   return std::ranges::count(Split(variables, '\0'), name + "=" + value) > 0;
 }
 
+std::vector<std::string> CommandLineOf(const Process& process) {
+  // Reading it takes a lock that a process stuck in the kernel may hold for ever.
+  const std::string text =
+      process.state == 'D' ? "" : ReadFile(ProcPath(process.id.pid, "cmdline"), 4096).value_or("");
+  std::vector<std::string> words;
+  for (const std::string_view word : Split(text, '\0')) {
+    if (!word.empty()) words.emplace_back(word);
+  }
+  return words;
+}
+
 std::vector<pid_t> AllPids() {
   std::vector<pid_t> pids;
   for (const std::string& name : ListFolder("/proc")) {
@@ -139,30 +167,37 @@ std::vector<pid_t> AllPids() {
 
 std::string DescribeProcess(const Process& process) {
   if (process.hidden()) return fmt::format("a process that /proc hides (pid {})", process.id.pid);
-  // Reading the command line takes a lock that a process stuck in the kernel may hold for ever.
-  std::string command =
-      process.state == 'D' ? "" : ReadFile(ProcPath(process.id.pid, "cmdline"), 4096).value_or("");
-  std::vector<std::string> words;
-  for (const std::string_view word : Split(command, '\0')) {
-    if (!word.empty()) words.emplace_back(word.starts_with('/') ? BaseName(word) : word);
+  std::vector<std::string> words = CommandLineOf(process);
+  for (std::string& word : words) {
+    if (word.starts_with('/')) word = BaseName(word);
   }
-  command = words.empty() ? process.name : Join(words, " ");
+  std::string command = words.empty() ? process.name : Join(words, " ");
   if (command.size() > kLongestCommandShown)
     command = command.substr(0, kLongestCommandShown) + "...";
   return fmt::format("{} (pid {})", Printable(command), process.id.pid);
 }
 
 bool SignalProcess(ProcessId id, int signal) {
+  if (id.pid <= 0) return false;
+  const auto signal_child = [&] { return IsUnreapedChild(id.pid) && kill(id.pid, signal) == 0; };
+  if (id.started == ProcessId::kUnknownStart) return signal_child();
   if (id.hidden_under != 0) {
     const Fd handle(static_cast<int>(syscall(kPidfdOpen, id.pid, 0)));
     return IsAlive(id) && SignalThrough(handle, id.pid, signal);
   }
   // An open /proc/PID stays with its process, so the check and the signal cannot be split by reuse.
   const Fd folder(open(ProcPath(id.pid, "").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!folder) return false;
-  const std::optional<Process> process = ReadStatAt(folder.get(), "stat");
-  if (!process || process->id != id) return false;
-  return SignalThrough(folder, id.pid, signal);
+  const std::optional<Process> process = folder ? ReadStatAt(folder.get(), "stat") : std::nullopt;
+  if (!process) return signal_child();  // descriptors have run out, or /proc hides it by now
+  return process->id == id && SignalThrough(folder, id.pid, signal);
+}
+
+bool SignalMainThread(ProcessId id, int signal) {
+  return IsAlive(id) && syscall(SYS_tgkill, id.pid, id.pid, signal) == 0;
+}
+
+bool SignalGroupOf(ProcessId child, int signal) {
+  return child.pid > 1 && IsUnreapedChild(child.pid) && kill(-child.pid, signal) == 0;
 }
 
 Status CheckProcIsOurs() {
@@ -233,23 +268,34 @@ std::vector<Process> ChildFinder::ChildrenOf(const Process& parent) {
   return children;
 }
 
-std::vector<Process> ChildFinder::ChildrenOf(pid_t parent) {
-  const std::optional<Process> process = Read(parent);
-  return process ? ChildrenOf(*process) : std::vector<Process>();
+std::vector<Process> ChildFinder::OwnChildren() {
+  const std::optional<Process> self = Read(getpid());
+  return self ? ChildrenOf(*self) : std::vector<Process>();
 }
 
-std::vector<Process> WithDescendants(std::vector<Process> roots) {
+std::vector<Process> WithDescendants(std::vector<Process> roots, const Exclusion& excluded) {
   ChildFinder finder;
   std::set<ProcessId> seen;
-  std::erase_if(roots, [&](const Process& root) { return !seen.insert(root.id).second; });
+  const auto is_skipped = [&](const Process& process) {
+    return !seen.insert(process.id).second || (excluded && excluded(process));
+  };
+  std::erase_if(roots, is_skipped);
   for (size_t at = 0; at < roots.size(); ++at) {
     for (Process& child : finder.ChildrenOf(roots[at])) {
-      if (seen.insert(child.id).second) roots.push_back(std::move(child));
+      if (!is_skipped(child)) roots.push_back(std::move(child));
     }
   }
   return roots;
 }
 
-std::vector<Process> ChildrenOf(pid_t parent) { return ChildFinder().ChildrenOf(parent); }
+std::vector<Process> ChildrenOf(ProcessId parent) {
+  const std::optional<Process> process = ReadProcess(parent.pid);
+  const bool is_same =
+      process && (parent.started == ProcessId::kUnknownStart ? IsUnreapedChild(parent.pid)
+                                                             : process->id == parent);
+  return is_same ? ChildFinder().ChildrenOf(*process) : std::vector<Process>();
+}
+
+std::vector<Process> OwnChildren() { return ChildFinder().OwnChildren(); }
 
 }  // namespace rankrun

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,7 +18,15 @@
 namespace rankrun {
 
 // Names one process for as long as the machine is up, which a pid alone does not.
+// Nothing else can be signalled.
 struct ProcessId {
+  static constexpr uint64_t kUnknownStart = UINT64_MAX;
+
+  // For a child that has just been made. It stays unique without /proc, until it is reaped.
+  static ProcessId OfUnreapedChild(pid_t pid) { return {pid, kUnknownStart}; }
+  // The same, with its start time if that can be read.
+  static ProcessId OfChild(pid_t pid);
+
   pid_t pid = 0;
   uint64_t started = 0;  // clock ticks since boot
   // Under hidepid, /proc shows nothing of a process that is not dumpable, but its parent still
@@ -58,6 +67,8 @@ bool IsAlive(ProcessId id);
 bool PidExists(pid_t pid);
 // Too much by up to a clock tick.
 Duration AgeOf(ProcessId id);
+// In nanoseconds since the epoch, and early by a tick, as the times of files come in ticks too.
+uint64_t StartedAt(ProcessId id);
 // Whether no thread of the process can run until it is continued.
 bool IsAtRest(const Process& process);
 
@@ -67,6 +78,9 @@ pid_t LivingThreadOf(const Process& process);
 // Whether it had this variable when it began its program.
 bool StartedWith(pid_t pid, const std::string& name, const std::string& value);
 
+// Its first 4 KiB; nothing if it is stuck in the kernel.
+std::vector<std::string> CommandLineOf(const Process& process);
+
 std::vector<pid_t> AllPids();
 // "python train.py (pid 12)".
 std::string DescribeProcess(const Process& process);
@@ -74,6 +88,9 @@ std::string ProcPath(pid_t pid, std::string_view file);
 
 // Signals exactly that process, never a later one that was given its pid.
 bool SignalProcess(ProcessId id, int signal);
+bool SignalMainThread(ProcessId id, int signal);
+// Only for an unreaped child that leads the group, since nobody else can then have its number.
+bool SignalGroupOf(ProcessId child, int signal);
 
 // Fails if /proc is missing, or numbers processes by another PID namespace than ours.
 Status CheckProcIsOurs();
@@ -83,7 +100,7 @@ Status CheckProcIsOurs();
 class ChildFinder {
  public:
   std::vector<Process> ChildrenOf(const Process& parent);
-  std::vector<Process> ChildrenOf(pid_t parent);
+  std::vector<Process> OwnChildren();
   // Whether a list may have been too short, because descriptors had run out.
   bool was_blind() const { return was_blind_; }
 
@@ -97,8 +114,13 @@ class ChildFinder {
   bool was_blind_ = false;
 };
 
+// Says which processes to leave out of a tree, along with all below them.
+using Exclusion = std::function<bool(const Process&)>;
+
 // `roots` and all below them, parents before their children.
-std::vector<Process> WithDescendants(std::vector<Process> roots);
-std::vector<Process> ChildrenOf(pid_t parent);
+std::vector<Process> WithDescendants(std::vector<Process> roots, const Exclusion& excluded = {});
+// None if the parent has gone, whoever has its pid now.
+std::vector<Process> ChildrenOf(ProcessId parent);
+std::vector<Process> OwnChildren();
 
 }  // namespace rankrun

@@ -25,6 +25,11 @@ bool IsNameless(std::string_view path) {
           path.starts_with(SHM_FOLDER));
 }
 
+// O_TMPFILE makes files that show as "#" and a number.
+bool HadName(std::string_view path) {
+  return path.starts_with(SHM_FOLDER) && !BaseName(path).starts_with('#');
+}
+
 void ForEachMapping(std::string_view smaps, const auto& visit) {
   while (!smaps.empty()) {
     const std::optional<Mapping> mapping = ParseMappingLine(smaps.substr(0, smaps.find('\n')));
@@ -36,21 +41,34 @@ void ForEachMapping(std::string_view smaps, const auto& visit) {
   }
 }
 
-void AddEntry(const Mapping& mapping, std::string_view fields, ProportionalMemory& memory) {
+void AddEntry(const Mapping& mapping, std::string_view fields, int processes,
+              ProportionalMemory& memory) {
   const auto field = [&](std::string_view key) { return FindAmount(fields, key).value_or(0); };
   const Bytes resident = field("Rss:");
   const Bytes share = field("Pss:");
   memory.anonymous += field("SwapPss:");
   if (resident == 0) return;
   if (!mapping.shared) {
-    // A private mapping of a file mixes the file's pages with copies of them.
-    const double copied = static_cast<double>(field("Anonymous:")) / static_cast<double>(resident);
-    memory.anonymous += static_cast<Bytes>(static_cast<double>(share) * copied);
-    memory.private_dirty += field("Private_Dirty:");
+    const Bytes copies = std::min(field("Anonymous:"), resident);
+    const Bytes own = std::min(field("Private_Dirty:"), copies);
+    const Bytes most = std::min(copies, share);
+    const Bytes least = std::clamp<Bytes>(share - (resident - copies), 0, most);
+    memory.anonymous += std::clamp(own + (copies - own) / processes, least, most);
+    memory.uncertain += most - least;
+    memory.private_dirty += own;
+    if (const Bytes freed = field("LazyFree:"); freed > 0) {
+      const std::optional<Bytes> dirty = FindAmount(fields, "Pss_Dirty:");  // since Linux 6.0
+      const double part = static_cast<double>(freed) / static_cast<double>(resident);
+      memory.lazily_freed += std::clamp<Bytes>(
+          dirty ? share - *dirty
+                : static_cast<Bytes>(static_cast<double>(share) * std::min(part, 1.0)),
+          0, freed);
+    }
   } else if (IsNameless(mapping.path)) {
     NamelessUse& use = memory.nameless[{mapping.device, mapping.inode}];
     use.share += share;
     use.resident += resident;
+    use.had_name = HadName(mapping.path);
   }
 }
 
@@ -91,24 +109,35 @@ std::optional<ResidentMemory> ReadResidentMemory(pid_t pid) {
   return memory;
 }
 
-ProportionalMemory ParseSmaps(std::string_view text) {
+ProportionalMemory ParseSmaps(std::string_view text, int processes) {
   ProportionalMemory memory;
   ForEachMapping(text, [&](const Mapping& mapping, std::string_view fields) {
-    AddEntry(mapping, fields, memory);
+    AddEntry(mapping, fields, std::max(processes, 1), memory);
   });
   return memory;
 }
 
-std::optional<ProportionalMemory> ReadProportionalMemory(pid_t pid, bool maps_shared_memory) {
+std::optional<ProportionalMemory> ReadProportionalMemory(pid_t pid, bool maps_shared_memory,
+                                                         int processes) {
   static const bool kRollupHasKinds =  // since Linux 5.3
       Contains(ReadFile("/proc/self/smaps_rollup").value_or(""), "Pss_Anon:");
-  const bool in_full = maps_shared_memory || !kRollupHasKinds;
-  const std::string text =
-      ReadFile(ProcPath(pid, in_full ? "smaps" : "smaps_rollup"), kLongestSmaps).value_or("");
-  if (text.empty()) return std::nullopt;
-  if (in_full) return ParseSmaps(text);
-  const auto field = [&](std::string_view key) { return FindAmount(text, key).value_or(0); };
-  return ProportionalMemory{field("Pss_Anon:") + field("SwapPss:"), field("Private_Dirty:")};
+  const auto read = [&](const char* file) {
+    return ReadFile(ProcPath(pid, file), kLongestSmaps).value_or("");
+  };
+  const auto anonymous_in = [](std::string_view rollup) {
+    return FindAmount(rollup, "Pss_Anon:").value_or(0) + FindAmount(rollup, "SwapPss:").value_or(0);
+  };
+  // Each file costs a walk of every page, so the second is read only if it adds something.
+  std::string rollup = kRollupHasKinds && !maps_shared_memory ? read("smaps_rollup") : "";
+  if (!rollup.empty() && FindAmount(rollup, "LazyFree:") < kMiB)
+    return ProportionalMemory{anonymous_in(rollup),
+                              FindAmount(rollup, "Private_Dirty:").value_or(0)};
+  const std::string smaps = read("smaps");
+  if (smaps.empty()) return std::nullopt;
+  ProportionalMemory memory = ParseSmaps(smaps, processes);
+  if (kRollupHasKinds && rollup.empty() && memory.uncertain >= kMiB) rollup = read("smaps_rollup");
+  if (!rollup.empty()) memory.anonymous = anonymous_in(rollup);
+  return memory;
 }
 
 JobStart JobStart::Now() {
@@ -127,13 +156,24 @@ bool JobStart::Predates(const FileKey& key, uint64_t birth) const {
   return birth != 0 && birth < time_;
 }
 
+std::set<FileKey> MappedNamelessFiles(pid_t pid) {
+  std::set<FileKey> files;
+  const std::string maps = ReadFile(ProcPath(pid, "maps"), kLongestSmaps).value_or("");
+  for (const std::string_view line : Split(maps, '\n')) {
+    const std::optional<Mapping> mapping = ParseMappingLine(line);
+    if (mapping && IsNameless(mapping->path)) files.emplace(mapping->device, mapping->inode);
+  }
+  return files;
+}
+
 std::map<FileKey, NamelessFile> OpenNamelessFiles(pid_t pid) {
   std::map<FileKey, NamelessFile> files;
   const std::string folder = ProcPath(pid, "fd/");
   for (const std::string& fd : ListFolder(folder)) {
-    if (!IsNameless(ReadLink(folder + fd).value_or(""))) continue;
+    const std::string path = ReadLink(folder + fd).value_or("");
+    if (!IsNameless(path)) continue;
     if (const auto file = LookAt(folder + fd, true); file && file->links == 0) {
-      files[{file->device, file->inode}] = {file->allocated, file->birth};
+      files[{file->device, file->inode}] = {file->allocated, file->birth, HadName(path)};
     }
   }
   return files;

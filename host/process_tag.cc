@@ -11,6 +11,11 @@ namespace {
 constexpr uint64_t kOuterFloor = uint64_t{1} << 61;
 constexpr uint64_t kNestedFloor = uint64_t{1} << 60;
 
+// Odd ones are for what is left running.
+uint64_t EvenNumberFrom(uint64_t floor) {
+  return floor + 2 + (RandomNumber() % (floor - 2) & ~uint64_t{1});
+}
+
 // gVisor lets nobody set RLIMIT_LOCKS. RLIMIT_RSS is as unenforced, but second choice, since Slurm
 // passes it on to other jobs.
 auto TagResource() {
@@ -29,9 +34,9 @@ std::optional<ProcessTag> NewProcessTag() {
   rlimit limit{};
   if (getrlimit(TagResource(), &limit) != 0 || limit.rlim_max < kOuterFloor) return std::nullopt;
   if (limit.rlim_max < 2 * kOuterFloor) {
-    return ProcessTag{kNestedFloor + RandomNumber() % kNestedFloor, limit.rlim_max};
+    return ProcessTag{EvenNumberFrom(kNestedFloor), limit.rlim_max};
   }
-  const uint64_t value = kOuterFloor + RandomNumber() % kOuterFloor;
+  const uint64_t value = EvenNumberFrom(kOuterFloor);
   return ProcessTag{value, value};
 }
 
@@ -44,6 +49,14 @@ void BorrowProcessTag(ProcessTag tag) {
   rlimit limit{};
   getrlimit(TagResource(), &limit);
   ApplyProcessTag(0, {tag.value, limit.rlim_max});
+}
+
+void ReplaceProcessTag(pid_t pid, uint64_t old_value, uint64_t lower_value) {
+  rlimit limit{};
+  if (prlimit(pid, TagResource(), nullptr, &limit) != 0) return;
+  if (limit.rlim_cur == old_value) limit.rlim_cur = lower_value;
+  if (limit.rlim_max == old_value) limit.rlim_max = lower_value;
+  prlimit(pid, TagResource(), &limit, nullptr);
 }
 
 void ClearProcessTag(pid_t child) {

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "host/ipc/object.h"
 #include "host/net.h"
 #include "host/process.h"
 #include "host/process_memory.h"
@@ -16,6 +17,11 @@ std::string RecordPath(const std::string& run_folder) { return run_folder + "/ru
 
 std::string ReadLine(const std::string& path) {
   return std::string(Trim(ReadFile(path, 256).value_or("")));
+}
+
+// Old gVisor has links there that lead nowhere, with another number for each process.
+std::string NamespaceAt(const std::string& link) {
+  return LookAt(link, true) ? ReadLink(link).value_or("") : "";
 }
 
 std::string BootId() {
@@ -33,8 +39,8 @@ RunScope CurrentScope() {
   return {.host = HostName(),
           .machine_id = ReadLine("/etc/machine-id"),
           .boot_id = BootId(),
-          .container = fmt::format("{} {} {}", ReadLink("/proc/self/ns/pid").value_or(""),
-                                   ReadLink("/proc/self/ns/ipc").value_or(""),
+          .container = fmt::format("{} {} {}", NamespaceAt("/proc/self/ns/pid"),
+                                   NamespaceAt("/proc/self/ns/ipc"),
                                    ReadProcess(1).value_or(Process()).id.started)};
 }
 
@@ -50,6 +56,7 @@ Status WriteRunRecord(const std::string& run_folder, const RunRecord& record) {
                    {"command", record.command},
                    {"tag", std::to_string(record.tag)},
                    {"keep", record.keep_patterns},
+                   {"leave_running", record.leave_running},
                    {"cgroup", record.cgroups ? Json(record.cgroups->folder) : Json()},
                    {"cgroup_enabled_memory", record.cgroups && record.cgroups->enabled_memory}};
   return WriteFileAtomically(RecordPath(run_folder), json.Pretty());
@@ -71,7 +78,8 @@ Result<RunRecord> ReadRunRecord(const std::string& run_folder) {
                    .command = text("command"),
                    .tag = ToNumber<uint64_t>(text("tag")).value_or(0),
                    .keep_patterns = json["keep"].texts(),
-                   .cgroups = cgroups};
+                   .cgroups = cgroups,
+                   .leave_running = json["leave_running"].texts()};
 }
 
 }  // namespace rankrun

@@ -33,6 +33,7 @@ struct RunRecord {
   uint64_t tag = 0;  // 0 if its processes carry none
   std::vector<std::string> keep_patterns;
   std::optional<RankCgroups> cgroups;
+  std::vector<std::string> leave_running;
 };
 
 Status WriteRunRecord(const std::string& run_folder, const RunRecord& record);

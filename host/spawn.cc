@@ -3,9 +3,6 @@
 // Boost.Process only starts processes here. Its waiting and killing know nothing of trees, and
 // with pidfds it throws on Linux before 5.3.
 #define BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN
-#include <boost/asio/io_context.hpp>
-#include <boost/process/v2/process.hpp>
-
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -14,6 +11,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <boost/process/v2/process.hpp>
 #include <csignal>
 #include <thread>
 
@@ -151,7 +150,7 @@ Status CheckExecutable(const std::string& path) {
 
 }  // namespace
 
-Result<pid_t> Spawn(const SpawnRequest& request) {
+Result<ProcessId> Spawn(const SpawnRequest& request) {
   IgnoredSignals();
   bp::error_code error;
   bp::posix::default_launcher launcher;
@@ -165,9 +164,9 @@ Result<pid_t> Spawn(const SpawnRequest& request) {
     if (!error && launcher.pid <= 0) error = thrown.code();
   }
   // Boost resets the handler of SIGCHLD, and that discards one that is pending.
-  kill(getpid(), SIGCHLD);
+  sigqueue(getpid(), SIGCHLD, {});
   if (error) return Error{std::strerror(error.value()), error.value()};
-  return launcher.pid;
+  return ProcessId::OfChild(launcher.pid);
 }
 
 SpawnRequest HelperRequest(const std::string& role, int socket_fd) {
@@ -178,7 +177,8 @@ SpawnRequest HelperRequest(const std::string& role, int socket_fd) {
           .unblocks_signals = false};
 }
 
-Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::function<int()>& run) {
+Result<ProcessId> ForkHelper(const char* role, std::vector<int> fds,
+                             const std::function<int()>& run) {
   static const size_t kCommandLineSize =
       ReadFile("/proc/self/cmdline", 64 << 20).value_or("").size();
   IgnoredSignals();
@@ -188,7 +188,8 @@ Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::func
   sigprocmask(SIG_SETMASK, &all, &before);
   const pid_t pid = fork();
   if (pid != 0) {
-    Result<pid_t> result = pid > 0 ? Result<pid_t>(pid) : FailWithErrno("cannot fork");
+    Result<ProcessId> result =
+        pid > 0 ? Result<ProcessId>(ProcessId::OfChild(pid)) : FailWithErrno("cannot fork");
     sigprocmask(SIG_SETMASK, &before, nullptr);
     return result;
   }
@@ -205,9 +206,9 @@ Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::func
   }
 }
 
-std::optional<int> AwaitChild(pid_t child, Instant give_up_at) {
+std::optional<int> AwaitChild(ProcessId child, Instant give_up_at) {
   int status = 0;
-  for (const Instant began = Clock::now(); waitpid(child, &status, WNOHANG) == 0;) {
+  for (const Instant began = Clock::now(); waitpid(child.pid, &status, WNOHANG) == 0;) {
     if (Clock::now() > give_up_at) return std::nullopt;
     std::this_thread::sleep_for(std::clamp<Duration>((Clock::now() - began) / 16, 50us, 10ms));
   }

@@ -10,6 +10,7 @@
 #include "base/result.h"
 #include "base/units.h"
 #include "host/environment.h"
+#include "host/process.h"
 
 namespace rankrun {
 
@@ -30,7 +31,7 @@ struct SpawnRequest {
 
 // Starts a process as the leader of a new session, with default signal handling (an ignored
 // SIGHUP stays ignored). The caller reaps it. Call from the main thread, with SIGCHLD blocked.
-Result<pid_t> Spawn(const SpawnRequest& request);
+Result<ProcessId> Spawn(const SpawnRequest& request);
 
 // A request to run this very program as the helper `role`, which main() finds in argv[0].
 // It works even if the file has since been replaced.
@@ -38,10 +39,11 @@ SpawnRequest HelperRequest(const std::string& role, int socket_fd);
 
 // The same as a copy of this process, which saves loading the program. Only while this process is
 // small and has one thread. `run` gives its status, and above stderr it keeps only `fds`.
-Result<pid_t> ForkHelper(const char* role, std::vector<int> fds, const std::function<int()>& run);
+Result<ProcessId> ForkHelper(const char* role, std::vector<int> fds,
+                             const std::function<int()>& run);
 
 // Reaps a child and gives its wait status, unless it has not ended by then.
-std::optional<int> AwaitChild(pid_t child, Instant give_up_at);
+std::optional<int> AwaitChild(ProcessId child, Instant give_up_at);
 
 std::string SearchPath(const Environment& environment);
 // Resolves a command as a shell does. Error::number is ENOENT if there is no such file.

@@ -74,7 +74,7 @@ Result<int> RunClean(const Arguments& arguments) {
   }
 
   CleanResult result{.dry_run = dry_run};
-  result.runs = FinishDeadRuns(environment, keep_patterns, kKillPatience, dry_run);
+  result.runs = FinishDeadRuns(environment, {keep_patterns, kKillPatience, dry_run});
   result.stray_processes = FindStrayProcesses({}, result.runs);
   if (!result.stray_processes.empty()) {  // only their sizes need the driver
     result.stray_processes =

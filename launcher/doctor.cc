@@ -207,7 +207,7 @@ Finding Slurm(const Environment& environment) {
 }
 
 Finding Leftovers(const Environment& environment, const GpuSnapshot& snapshot) {
-  const std::vector<FoundRun> runs = FinishDeadRuns(environment, {}, 0s, /*dry_run=*/true);
+  const std::vector<FoundRun> runs = FinishDeadRuns(environment, {.dry_run = true});
   std::vector<std::string> parts;
   for (const FoundRun& run : runs) {
     const std::string left = Summary(run.cleanup);

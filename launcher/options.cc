@@ -189,13 +189,13 @@ constexpr Option kOptions[] = {
      Option::kRanksOnly, [](Settings& s, Text v) { return Set(s.spec.arrival_warning, ParseDuration(v)); }},
 
     {kStopping, "max-restarts", "N", "Restart all ranks after a failure, this many times (default 0)", kShared,
-     [](Settings& s, Text v) { return Set(s.spec.rules.max_restarts, ParseInteger(v, 0, kMostRestarts)); }},
+     [](Settings& s, Text v) { return Set(s.spec.rules.max_restarts, ParseLimit(v, 0, kMostRestarts)); }},
     {kStopping, "no-retry-codes", "CODES", "Exit statuses that are not worth a restart, such as 2,64-78", kList,
      [](Settings& s, Text v) { return Set(s.spec.rules.no_retry_codes, ParseIntegerSet(v, 1, 255)); }},
     {kStopping, "max-backoff", "DURATION", "Longest pause between attempts that keep failing quickly (default 15s)", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.max_backoff, ParseDuration(v)); }},
     {kStopping, "shutdown-timeout", "DURATION", "Time between a stop signal and SIGKILL (default 30s)", kShared,
-     [](Settings& s, Text v) { return Set(s.spec.rules.shutdown_timeout, ParseDuration(v)); }, 0,
+     [](Settings& s, Text v) { return Set(s.spec.rules.shutdown_timeout, ParseTimeout(v)); }, 0,
      "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"},
     {kStopping, "kill-timeout", "DURATION", "How long to wait for a process that outlasts SIGKILL (default 30s)", 0,
      SetKillTimeout, 0, "TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT"},
@@ -231,6 +231,11 @@ constexpr Option kOptions[] = {
        for (const std::string& pattern : ParseSubstrings(v)) s.spec.keep_patterns.emplace_back(Trim(pattern));
        return kOk;
      }},
+    {kCleanup, "leave-running", "GLOB", "Shared daemons, such as 'tmux*', to neither charge nor end; may be repeated", Option::kRepeats | kList,
+     [](Settings& s, Text v) -> Status {
+       for (const std::string& pattern : ParseSubstrings(v)) s.spec.leave_running.emplace_back(Trim(pattern));
+       return kOk;
+     }},
     {kCleanup, "no-journal", "", "Preload nothing into ranks; most leaked shared memory then stays", 0,
      [](Settings& s, Text v) { return Set(s.spec.uses_journal, ParseNegatedSwitch(v)); }},
     {kCleanup, "isolate", "", "Run in private PID, IPC and /dev/shm namespaces, which the kernel frees", 0,
@@ -245,7 +250,7 @@ constexpr Option kOptions[] = {
      kShared | kOrEmpty, [](Settings& s, Text v) { return Set(s.spec.logs.prefix_template, v); }, 0,
      "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"},
     {kOutput, "local-ranks-filter", "RANKS", "Show only these local ranks on the console", kRanks | kOrEmpty | kList,
-     [](Settings& s, Text v) { return Set(s.spec.logs.shown_ranks, ParseIntegerSet(v, 0, kMostLocalRanks - 1)); }},
+     [](Settings& s, Text v) { return Set(s.spec.logs.shown_ranks, v == "-1" ? std::set{-1} : ParseIntegerSet(v, 0, kMostLocalRanks - 1)); }},
     {kOutput, "duplicate-stdout-filters", "TEXTS", "Copy teed lines with any of these to filtered_stdout.log",
      kShared | kOrEmpty | kList, [](Settings& s, Text v) { return Set(s.spec.logs.duplicate_filters.out, ParseSubstrings(v)); }},
     {kOutput, "duplicate-stderr-filters", "TEXTS", "The same for filtered_stderr.log", kShared | kOrEmpty | kList,

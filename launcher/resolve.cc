@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "host/installation.h"
+#include "host/left_running.h"
 #include "host/spawn.h"
 #include "launcher/devices.h"
 #include "launcher/resolve_nodes.h"
@@ -143,6 +144,9 @@ Status ResolveRanks(const Settings& settings, ResolvedJob& job) {
 
 Status CheckIsolation(const JobSpec& spec) {
   if (!spec.isolate) return kOk;
+  if (!spec.leave_running.empty()) {
+    return Fail("--leave-running cannot leave what --isolate ends; leave out one of them");
+  }
   if (!spec.keep_patterns.empty()) {
     return Fail("--keep-shm cannot keep what --isolate discards; leave out one of them");
   }
@@ -204,6 +208,23 @@ void ResolveHealthPort(ResolvedJob& job) {
   }
 }
 
+Status CheckLeaveRunning(ResolvedJob& job) {
+  constexpr size_t kLongestPattern = 255;
+  const std::vector<std::string>& command = job.spec.command;
+  for (const std::string& pattern : job.spec.leave_running) {
+    if (pattern.size() > kLongestPattern || Contains(pattern, "\n")) {
+      return Fail("--leave-running {} is not a pattern; use one line of up to {} bytes",
+                  Quoted(pattern), kLongestPattern);
+    }
+    if (!LeftRunning{{pattern}}.Matches(BaseName(command[0]), command)) continue;
+    job.warnings.push_back(fmt::format(
+        "--leave-running {} matches the job's own command, so loaders and other copies of it are "
+        "neither charged nor ended; use a narrower pattern",
+        Quoted(pattern)));
+  }
+  return kOk;
+}
+
 void WarnOfLostOutput(ResolvedJob& job) {
   const LogSpec& logs = job.spec.logs;
   if (logs.folder || logs.disabled) return;
@@ -237,6 +258,7 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
   if (settings.preflight || !settings.preflight_command.empty())
     RANKRUN_TRY(ResolvePreflight(settings, job.spec));
   RANKRUN_TRY(MakeRankCommand(job.spec, {}));
+  RANKRUN_TRY(CheckLeaveRunning(job));
   ResolveHealthPort(job);
   WarnOfLostOutput(job);
   return job;

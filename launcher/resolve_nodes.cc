@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "host/run_folder.h"
 
 namespace rankrun {
 namespace {
@@ -33,7 +34,7 @@ class Conf {
   }
 
   Duration Time(std::initializer_list<const char*> keys, Duration fallback) const {
-    return ParseDuration(Text(keys).value_or("")).value_or(fallback);
+    return ParseTimeout(Text(keys).value_or("")).value_or(fallback);
   }
 
  private:
@@ -101,10 +102,9 @@ Status ResolveEtcd(const Conf& conf, MeetingSpec& meeting) {
       return Error{FailWithErrno("--rdzv-conf: cannot read {}", Quoted(path)).message};
     }
   }
-  if (const auto context = TlsClient::MakeContext(files); !context) {
-    return Fail("--rdzv-conf: {}", context.error().message);
-  }
-  meeting.tls = files;
+  const auto context = TlsClient::MakeContext(files);
+  if (!context) return Fail("--rdzv-conf: {}", context.error().message);
+  meeting.tls = *context;
   return kOk;
 }
 
@@ -140,6 +140,7 @@ Status ResolveMeeting(const Settings& settings, const std::optional<Endpoint>& e
     return Fail("--rdzv-id is too long; use at most {} bytes", kLongestRunId);
   }
   meeting.job = ToValidUtf8(meeting.job);
+  meeting.state_folders = StateFolderCandidates(spec.environment, geteuid());
   meeting.quorum.needs_node_ranks = is_static;
   if (is_static || settings.node_rank < settings.nodes.max)
     meeting.node_rank = is_static ? settings.node_rank.value_or(0) : settings.node_rank;
@@ -182,7 +183,7 @@ Status ResolveNodes(const Settings& settings, JobSpec& spec, std::vector<std::st
         Fail("--node-rank {} is impossible with {}; ranks start at 0, or raise --nnodes",
              *settings.node_rank, Counted(settings.nodes.max, "node"));
     if (settings.has_static_rendezvous()) return error;
-    warnings.push_back(error.message + " (this job does not need it)");
+    warnings.push_back(error.message + " (ignored, as this job does not need it)");
   }
   const Backend backend = BackendOf(settings);
   RANKRUN_ASSIGN(std::optional<Endpoint> endpoint, GivenEndpoint(settings, backend));

@@ -129,7 +129,7 @@ Status ApplySettings(const CommandLine& line, const Environment& environment, Se
   }
   for (const auto& [given, error] : refused) {
     if (IsUnused(given.name, settings) && !TookScript(given)) {
-      settings.warnings.push_back(error.message + " (this job does not need it)");
+      settings.warnings.push_back(error.message + " (ignored, as this job does not need it)");
     } else if (first_error) {
       first_error = error;
     }

@@ -23,7 +23,7 @@ const std::vector<std::string> kRendezvousTimes = {
     "heartbeat_timeout", "keep_alive_interval", "read_timeout"};
 
 Status CheckRendezvousValue(const std::string& key, std::string_view value) {
-  if (std::ranges::count(kRendezvousTimes, key) > 0) RANKRUN_TRY(ParseDuration(value));
+  if (std::ranges::count(kRendezvousTimes, key) > 0) RANKRUN_TRY(ParseTimeout(value));
   if (key == "keep_alive_max_attempt") RANKRUN_TRY(ParseInteger(value, 1, 1'000'000));
   if (key == "protocol") RANKRUN_TRY(ParseChoice(value, {"http", "https"}));
   if (key == "is_host") RANKRUN_TRY(ParseSwitch(value));
@@ -95,10 +95,18 @@ Result<std::string> ParseChoice(std::string_view text, const std::vector<std::st
               Hint(word, choices, "use one of " + Join(choices, ", ")));
 }
 
+Result<int> ParseLimit(std::string_view text, int least, int most) {
+  return ToNumber<int64_t>(Trim(text)) > most ? most : ParseInteger(text, least, most);
+}
+
+Result<Duration> ParseTimeout(std::string_view text) {
+  return ParseDuration(ToNumber<int64_t>(Trim(text)) > 366 * 86400 ? "366d" : text);
+}
+
 Result<NodeRange> ParseNodeRange(std::string_view text) {
   const std::vector<std::string_view> ends = Split(text, ':');
   const Result<int> min = ParseInteger(ends.front(), 1, kMostNodes);
-  const Result<int> max = ParseInteger(ends.back(), 1, kMostNodes);
+  const Result<int> max = ParseLimit(ends.back(), 1, kMostNodes);
   if (ends.size() > 2 || !min || !max || *min > *max) {
     return Fail("{} is not valid; use N or MIN:MAX, with 1 <= MIN <= MAX <= {}", Quoted(text),
                 kMostNodes);

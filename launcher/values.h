@@ -33,6 +33,9 @@ struct RankCount {
 Result<int> ParseInteger(std::string_view text, int least, int most);
 Result<bool> ParseSwitch(std::string_view text);
 Result<std::string> ParseChoice(std::string_view text, const std::vector<std::string>& choices);
+// For torchrun's flags, in which a huge whole number means "no limit". It gives the most there is.
+Result<int> ParseLimit(std::string_view text, int least, int most);
+Result<Duration> ParseTimeout(std::string_view text);
 Result<NodeRange> ParseNodeRange(std::string_view text);
 Result<RankCount> ParseRankCount(std::string_view text);
 Result<std::string> ParseHost(std::string_view text);

@@ -38,7 +38,8 @@ struct MeetingSpec {
   Duration heartbeat_timeout = 5s;
   Duration close_timeout = 30s;
   std::string etcd_prefix = "/torchelastic/p2p";
-  std::optional<TlsFiles> tls;
+  std::shared_ptr<TlsClient::Context> tls;
+  std::vector<std::string> state_folders;  // for the note that a c10d host leaves at a handover
 
   // Often enough that one lost heartbeat loses no node.
   Duration heartbeat() const { return std::min(heartbeat_interval, quorum.silence / 3); }
@@ -49,6 +50,7 @@ struct Minutes {
   Json plan;
   std::map<NodeId, Json> standings;
   bool final = false;
+  Duration age{};  // of the job, at a handover
 };
 
 Json ToJson(const Minutes& minutes);

@@ -86,6 +86,15 @@ std::vector<Seat> SeatsFor(const std::vector<Candidate>& lineup);
 // An address, never a name that was not given, by which the whole line-up reaches node 0.
 std::string AddressOfFirst(const std::vector<Candidate>& lineup);
 
+// Of two jobs with one id that have both begun, the newer stops. The older is the one that was
+// handed over, and a launcher too old to tell its job's age can only have that one.
+inline bool MustYield(Duration own_age, std::optional<Duration> rivals_age) {
+  return own_age <= rivals_age.value_or(Duration::max());
+}
+inline constexpr const char* kYieldedToOlderJob =
+    "an older job with this --rdzv-id is still running, and was cut off when this one began; this "
+    "one has stopped, and can join it if started again";
+
 // "2 of 4 nodes have joined (node0, node2); missing: node ranks 1,3".
 std::string DescribeAttendance(const std::vector<Candidate>& present, const Quorum& quorum);
 

@@ -15,6 +15,18 @@ Bytes Cost(std::string_view key, std::string_view value) {
   return std::ssize(key) + std::ssize(value) + 128;
 }
 
+Status AddToReply(std::string& reply, std::string_view bytes) {
+  if (reply.size() + bytes.size() > kMaxStoreMessage)
+    return Fail("a reply is over the limit of {}", FormatSize(kMaxStoreMessage));
+  PutBytes(reply, bytes);
+  return kOk;
+}
+
+// Without reading all of a value that appends have made long.
+std::optional<int64_t> NumberIn(std::string_view value) {
+  return value.size() <= 64 ? ToNumber<int64_t>(value) : std::nullopt;
+}
+
 }  // namespace
 
 Status Store::Handle(Client client, const StoreRequest& request) {
@@ -39,17 +51,12 @@ Status Store::Answer(Client client, const StoreRequest& request, std::string& re
       }
       break;
     case StoreOp::kAppend:
-      return Put(keys[0], std::string(Get(keys[0])).append(request.values[0]));
+      return Append(keys[0], request.values[0]);
     case StoreOp::kCompareSet:
       return CompareAndSet(request, reply);
     case StoreOp::kGet:
     case StoreOp::kMultiGet:
-      for (const std::string_view key : keys) {
-        if (reply.size() + Get(key).size() > kMaxStoreMessage) {
-          return Fail("a reply is over the limit of {}", FormatSize(kMaxStoreMessage));
-        }
-        PutBytes(reply, Get(key));
-      }
+      for (const std::string_view key : keys) RANKRUN_TRY(AddToReply(reply, Get(key)));
       break;
     case StoreOp::kAdd: {
       RANKRUN_ASSIGN(const int64_t sum, Add(keys[0], request.number));
@@ -59,8 +66,7 @@ Status Store::Answer(Client client, const StoreRequest& request, std::string& re
     case StoreOp::kBarrier: {
       Forget(client);
       RANKRUN_TRY(Add(keys[0], 1));
-      Park(client, {{std::string(keys[0])}, request.number});
-      break;
+      return BeginWait(client, {{std::string(keys[0])}, request.number});
     }
     case StoreOp::kCheck:
       PutNumber<uint8_t>(
@@ -68,8 +74,7 @@ Status Store::Answer(Client client, const StoreRequest& request, std::string& re
       break;
     case StoreOp::kWait:
       Forget(client);
-      Park(client, {{keys.begin(), keys.end()}});
-      break;
+      return BeginWait(client, {{keys.begin(), keys.end()}});
     case StoreOp::kCancelWait:
       Forget(client);
       PutNumber(reply, kWaitCancelled);
@@ -79,7 +84,7 @@ Status Store::Answer(Client client, const StoreRequest& request, std::string& re
       break;
     case StoreOp::kListKeys:
       PutNumber<int64_t>(reply, std::ssize(values_));
-      for (const auto& [key, value] : values_) PutBytes(reply, key);
+      for (const auto& [key, value] : values_) RANKRUN_TRY(AddToReply(reply, key));
       break;
     case StoreOp::kDelete:
       PutNumber<int64_t>(reply, Delete(keys[0]) ? 1 : 0);
@@ -114,8 +119,17 @@ Status Store::Put(std::string_view key, std::string value) {
   return kOk;
 }
 
+Status Store::Append(std::string_view key, std::string_view more) {
+  const auto entry = values_.find(key);
+  if (entry == values_.end()) return Put(key, std::string(more));
+  RANKRUN_TRY(Reserve(std::ssize(more)));
+  entry->second += more;
+  Wake(key);
+  return kOk;
+}
+
 Result<int64_t> Store::Add(std::string_view key, int64_t amount) {
-  const std::optional<int64_t> old = values_.contains(key) ? ToNumber<int64_t>(Get(key)) : 0;
+  const std::optional<int64_t> old = values_.contains(key) ? NumberIn(Get(key)) : 0;
   if (!old) return Fail("it added to the key {}, which does not hold a number", Quoted(key));
   const auto sum = static_cast<int64_t>(static_cast<uint64_t>(*old) + amount);
   RANKRUN_TRY(Put(key, std::to_string(sum)));
@@ -164,10 +178,22 @@ bool Store::Has(std::string_view key) const {
   return values_.contains(key) || queues_.contains(key);
 }
 
+Status Store::BeginWait(Client client, Wait wait) {
+  for (const std::string& key : wait.keys) wait.cost += Cost(key, "");
+  RANKRUN_TRY(Reserve(wait.cost));
+  used_ -= wait.cost;
+  Park(client, std::move(wait));
+  return kOk;
+}
+
+Bytes Store::ParkedBy(Client client) const {
+  const auto wait = waits_.find(client);
+  return wait == waits_.end() ? 0 : wait->second.cost;
+}
+
 void Store::Park(Client client, Wait wait) {
   const auto satisfied = [&](const std::string& key) {
-    return wait.count == kAnyValue ? Has(key)
-                                   : ToNumber<int64_t>(Get(key)).value_or(0) >= wait.count;
+    return wait.count == kAnyValue ? Has(key) : NumberIn(Get(key)).value_or(0) >= wait.count;
   };
   while (!wait.keys.empty() && satisfied(wait.keys.back())) wait.keys.pop_back();
   if (wait.keys.empty()) {
@@ -175,32 +201,35 @@ void Store::Park(Client client, Wait wait) {
     return;
   }
   waiters_[wait.keys.back()].emplace(wait.count, client);
+  used_ += wait.cost;
+  parked_ += wait.cost;
   waits_[client] = std::move(wait);
 }
 
 void Store::Wake(std::string_view key, size_t most) {
   const auto waiters = waiters_.find(key);
   if (waiters == waiters_.end()) return;
-  const int64_t count = ToNumber<int64_t>(Get(key)).value_or(kAnyValue);
+  const int64_t count = NumberIn(Get(key)).value_or(kAnyValue);
   std::vector<Client> woken;
   for (const auto& [needed, client] : waiters->second) {
     if (needed > count || woken.size() == most) break;
     woken.push_back(client);
   }
-  for (const Client client : woken) {
-    Wait wait = waits_.at(client);
-    Forget(client);
-    Park(client, std::move(wait));
-  }
+  for (const Client client : woken) Park(client, *Unpark(client));
 }
 
-void Store::Forget(Client client) {
-  const auto wait = waits_.find(client);
-  if (wait == waits_.end()) return;
-  const auto waiters = waiters_.find(wait->second.keys.back());
-  waiters->second.erase({wait->second.count, client});
+std::optional<Store::Wait> Store::Unpark(Client client) {
+  auto parked = waits_.extract(client);
+  if (!parked) return std::nullopt;
+  Wait& wait = parked.mapped();
+  const auto waiters = waiters_.find(wait.keys.back());
+  waiters->second.erase({wait.count, client});
   if (waiters->second.empty()) waiters_.erase(waiters);
-  waits_.erase(wait);
+  used_ -= wait.cost;
+  parked_ -= wait.cost;
+  return std::move(wait);
 }
+
+void Store::Forget(Client client) { Unpark(client); }
 
 }  // namespace rankrun

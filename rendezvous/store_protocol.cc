@@ -28,6 +28,7 @@ class FieldReader {
   std::string_view TakeKey() { return TakeRaw(TakeSize(kMaxStoreKey, "a key length")); }
   std::string_view TakeValue() { return TakeRaw(TakeSize(kMaxStoreValue, "a value length")); }
 
+  void SkipTo(size_t offset) { wanted_ = offset; }
   bool ok() const { return error_.empty() && wanted_ <= bytes_.size(); }
   size_t wanted() const { return wanted_; }
   const std::string& error() const { return error_; }
@@ -58,14 +59,18 @@ std::optional<StoreOp> OpFor(uint8_t opcode, StoreDialect dialect) {
   return static_cast<StoreOp>(number);
 }
 
-void ReadFields(FieldReader& reader, StoreRequest& request) {
+void ReadFields(FieldReader& reader, StoreRequest& request, ListProgress& progress) {
   const auto take_entry = [&](int values) {
     request.keys.push_back(reader.TakeKey());
     for (int i = 0; i < values; ++i) request.values.push_back(reader.TakeValue());
   };
   const auto take_list = [&](int values) {
     const uint64_t count = reader.TakeSize(kMaxKeysPerRequest, "a key count");
-    for (uint64_t i = 0; i < count && reader.ok(); ++i) take_entry(values);
+    if (progress.entries > 0) reader.SkipTo(progress.offset);
+    while (progress.entries < count && reader.ok()) {
+      take_entry(values);
+      if (reader.ok()) progress = {progress.entries + 1, reader.wanted()};
+    }
   };
   switch (request.op) {
     case StoreOp::kValidate:
@@ -108,7 +113,8 @@ void ReadFields(FieldReader& reader, StoreRequest& request) {
 
 }  // namespace
 
-ParsedRequest ParseStoreRequest(std::string_view bytes, StoreDialect& dialect) {
+ParsedRequest ParseStoreRequest(std::string_view bytes, StoreDialect& dialect,
+                                ListProgress* progress) {
   if (bytes.empty()) return {.length = 1};
   if (dialect == StoreDialect::kUnknown) {
     // Opcode 0 is also an old SET, but the magic number is far too large for a key's length.
@@ -125,7 +131,11 @@ ParsedRequest ParseStoreRequest(std::string_view bytes, StoreDialect& dialect) {
   if (!op) return {.error = fmt::format("opcode {} is unknown", opcode)};
 
   StoreRequest request{.op = *op};
-  ReadFields(reader, request);
+  ListProgress seen = progress != nullptr ? *progress : ListProgress();
+  const bool resumes = seen.entries > 0;
+  ReadFields(reader, request, seen);
+  if (progress != nullptr) *progress = reader.ok() ? ListProgress() : seen;
+  if (reader.ok() && resumes) return ParseStoreRequest(bytes, dialect);
   if (!reader.ok()) {
     const bool ends_after_key = dialect == StoreDialect::kOld && *op == StoreOp::kAppend &&
                                 bytes.size() == 1 + sizeof(uint64_t) + request.keys[0].size();

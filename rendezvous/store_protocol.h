@@ -69,8 +69,15 @@ struct ParsedRequest {
   bool ambiguous = false;
 };
 
+// How much of an unfinished list of keys has been seen, so that each byte is looked at only twice.
+struct ListProgress {
+  uint64_t entries = 0;
+  size_t offset = 0;
+};
+
 // Parses the first request in `bytes`, and narrows `dialect` by what it sees.
-ParsedRequest ParseStoreRequest(std::string_view bytes, StoreDialect& dialect);
+ParsedRequest ParseStoreRequest(std::string_view bytes, StoreDialect& dialect,
+                                ListProgress* progress = nullptr);
 
 template <typename Number>
 void PutNumber(std::string& out, Number number) {

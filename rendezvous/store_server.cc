@@ -11,6 +11,7 @@ namespace {
 constexpr size_t kReplyBacklog = 1 * kMiB;
 // Past this total, connections that hold more than a small buffer are dropped.
 constexpr Bytes kMostBuffered = 1 * kGiB;
+constexpr size_t kSmallBuffer = 16 * kKiB;
 constexpr int kReadsInOneTurn = 16;
 constexpr Duration kSilenceOfTorch20 = 300ms;
 
@@ -64,6 +65,7 @@ struct StoreServer::Connection {
   Buffer output;
   StoreDialect dialect = StoreDialect::kUnknown;
   size_t needed = 1;
+  ListProgress progress;
   bool is_pytorch = false;
   bool held_back = false;
   std::unique_ptr<Timer> silence;
@@ -79,6 +81,7 @@ StoreServer::~StoreServer() { connections_.clear(); }
 void StoreServer::Reset() {
   connections_.clear();
   arrivals_ = 0;
+  has_waiting_clients_ = false;
   store_ = std::make_unique<Store>(
       [this](Store::Client client, std::string_view bytes) { Queue(client, bytes); });
 }
@@ -112,7 +115,8 @@ void StoreServer::Serve(Store::Client client) {
   while (error.empty() && connection.input.view().size() >= connection.needed) {
     connection.held_back = connection.output.view().size() >= kReplyBacklog;
     if (connection.held_back) break;
-    const ParsedRequest parsed = ParseStoreRequest(connection.input.view(), connection.dialect);
+    const ParsedRequest parsed =
+        ParseStoreRequest(connection.input.view(), connection.dialect, &connection.progress);
     error = parsed.error;
     connection.needed = parsed.request ? 1 : parsed.length;
     if (parsed.request) {
@@ -132,10 +136,12 @@ void StoreServer::Serve(Store::Client client) {
       connection.silence->SetAfter(kSilenceOfTorch20);
     }
   }
-  if (buffered_ > kMostBuffered &&
-      connection.input.view().size() + connection.output.view().size() > kReplyBacklog) {
-    error =
-        fmt::format("over {} of requests and replies are unfinished", FormatSize(kMostBuffered));
+  has_waiting_clients_ = store_->has_waiting_clients();
+  if (buffered_ + store_->parked() > kMostBuffered &&
+      connection.input.view().size() + connection.output.view().size() + store_->ParkedBy(client) >
+          kSmallBuffer) {
+    error = fmt::format("over {} of requests, waits and replies are unfinished",
+                        FormatSize(kMostBuffered));
   }
   connection.watch.WantInput(!connection.held_back);
   if (error.empty()) return;
@@ -176,6 +182,7 @@ void StoreServer::FlushQueued() {
 
 void StoreServer::Drop(Store::Client client) {
   store_->Forget(client);
+  has_waiting_clients_ = store_->has_waiting_clients();
   connections_.erase(client);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -23,9 +24,9 @@ class StoreServer {
   // Drops all keys and connections.
   void Reset();
 
-  // Since the last Reset.
+  // Since the last Reset. Any thread may ask.
   int64_t arrivals() const { return arrivals_; }
-  bool has_waiting_clients() const { return store_->has_waiting_clients(); }
+  bool has_waiting_clients() const { return has_waiting_clients_; }
 
  private:
   struct Connection;
@@ -38,7 +39,8 @@ class StoreServer {
 
   EventLoop& loop_;
   std::function<void(const std::string&)> on_trouble_;
-  int64_t arrivals_ = 0;
+  std::atomic<int64_t> arrivals_ = 0;
+  std::atomic<bool> has_waiting_clients_ = false;
   std::unique_ptr<Store> store_;
   std::unordered_map<Store::Client, std::unique_ptr<Connection>> connections_;
   std::vector<Store::Client> to_flush_;

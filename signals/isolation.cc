@@ -47,12 +47,12 @@ Status MountPrivateFolders() {
 }
 
 [[noreturn]] void RelayFromOutside(SignalInbox inbox, const std::set<int>& stop_signals,
-                                   pid_t init) {
+                                   ProcessId init) {
   EventLoop loop;
-  const auto relay = [&](int signal) { kill(init, signal); };
+  const auto relay = [&](int signal) { SignalProcess(init, signal); };
   const auto reap = [&] {
     ReapChildren([&](pid_t pid, ExitStatus status) {
-      if (pid == init) _exit(status.shell_code());
+      if (pid == init.pid) _exit(status.shell_code());
     });
   };
   const SignalRouter router(loop, std::move(inbox), stop_signals,
@@ -65,23 +65,23 @@ Status MountPrivateFolders() {
   _exit(kExitLauncherFailed);
 }
 
-[[noreturn]] void ActAsInit(SignalInbox inbox, Fd lifeline, pid_t launcher,
+[[noreturn]] void ActAsInit(SignalInbox inbox, Fd lifeline, ProcessId launcher,
                             const std::string& cleaner_name) {
   prctl(PR_SET_NAME, "rr-init");
   std::optional<ExitStatus> status;
-  while (!status || std::ranges::count(ChildrenOf(1), cleaner_name, &Process::name) > 0) {
+  while (!status || std::ranges::count(OwnChildren(), cleaner_name, &Process::name) > 0) {
     pollfd sources[] = {{.fd = inbox.fd(), .events = POLLIN},
                         {.fd = lifeline.get(), .events = POLLIN}};
     poll(sources, 2, -1);
     if (sources[1].revents != 0) {
       lifeline.Reset();
-      if (!status) kill(launcher, SIGKILL);
+      if (!status) SignalProcess(launcher, SIGKILL);
     }
     while (const std::optional<ReceivedSignal> signal = inbox.Take()) {
-      if (signal->number != SIGCHLD && !status) kill(launcher, signal->number);
+      if (signal->number != SIGCHLD && !status) SignalProcess(launcher, signal->number);
     }
     ReapChildren([&](pid_t pid, ExitStatus ended) {
-      if (pid == launcher && !status) status = ended;
+      if (pid == launcher.pid && !status) status = ended;
     });
   }
   _exit(status->shell_code());
@@ -96,14 +96,16 @@ Status Isolate(const std::set<int>& stop_signals, const std::string& cleaner_nam
   RANKRUN_TRY(EnterNamespaces());
   const pid_t init = fork();
   if (init < 0) return FailWithErrno("cannot start a process");
-  if (init > 0) RelayFromOutside(std::move(inbox), stop_signals, init);
+  if (init > 0) RelayFromOutside(std::move(inbox), stop_signals, ProcessId::OfUnreapedChild(init));
 
   lifeline.write.Reset();
   setsid();  // or the terminal's signals would arrive both directly and relayed
   RANKRUN_TRY(MountPrivateFolders());
   const pid_t launcher = fork();
   if (launcher < 0) return FailWithErrno("cannot start a process");
-  if (launcher > 0) ActAsInit(std::move(inbox), std::move(lifeline.read), launcher, cleaner_name);
+  if (launcher > 0)
+    ActAsInit(std::move(inbox), std::move(lifeline.read), ProcessId::OfUnreapedChild(launcher),
+              cleaner_name);
   return kOk;
 }
 

@@ -42,7 +42,7 @@ bool CatchesEverything(const Process& process) {
 
 }  // namespace
 
-std::vector<Process> Freeze(const FindRoots& find_roots) {
+std::vector<Process> Freeze(const FindRoots& find_roots, const Exclusion& excluded) {
   std::vector<Process> frozen;
   std::map<ProcessId, Instant> found_at;
   const Instant began = Clock::now();
@@ -55,6 +55,7 @@ std::vector<Process> Freeze(const FindRoots& find_roots) {
     std::vector<Process> pass = find_roots();
     for (size_t at = 0; at < pass.size(); ++at) {
       const Process process = pass[at];
+      if (excluded && !found_at.contains(process.id) && excluded(process)) continue;
       // A new zombie counts too: its children may have moved to a root that was listed earlier.
       const auto [entry, is_new] = found_at.try_emplace(process.id, Clock::now());
       found_new |= is_new;
@@ -89,8 +90,8 @@ void SignalEach(const std::vector<Process>& processes, int signal) {
                 [&](const Process& process) { SignalProcess(process.id, signal); });
 }
 
-std::vector<Process> KillTree(const FindRoots& find_roots) {
-  std::vector<Process> frozen = Freeze(find_roots);
+std::vector<Process> KillTree(const FindRoots& find_roots, const Exclusion& excluded) {
+  std::vector<Process> frozen = Freeze(find_roots, excluded);
   SignalEach(frozen, SIGKILL);
   return frozen;
 }

@@ -13,7 +13,7 @@ using FindRoots = std::function<std::vector<Process>()>;
 // Stops every process of a tree with SIGSTOP and returns the living ones, parents first. A tree
 // that stands still cannot fork, exit or change pids between being listed and being signalled.
 // It gives up waiting for processes that are stuck in the kernel.
-std::vector<Process> Freeze(const FindRoots& find_roots);
+std::vector<Process> Freeze(const FindRoots& find_roots, const Exclusion& excluded = {});
 
 void Thaw(const std::vector<Process>& frozen);
 
@@ -22,7 +22,7 @@ void Thaw(const std::vector<Process>& frozen);
 void SignalEach(const std::vector<Process>& processes, int signal);
 
 // Freezes a tree and kills it. Returns what it found. The caller repeats this until it is empty.
-std::vector<Process> KillTree(const FindRoots& find_roots);
+std::vector<Process> KillTree(const FindRoots& find_roots, const Exclusion& excluded = {});
 
 // The processes nearest to `leader`, itself included, that have a handler for the signal. Those
 // that have left its line of descent come last. `tree` is in the order of WithDescendants. Where

@@ -26,11 +26,14 @@ add_library(rankrun_supervisor STATIC
   nodes/survey.cc
   cleanup/dead_runs.cc
   cleanup/janitor.cc
+  cleanup/nesting.cc
+  cleanup/run_state.cc
   cleanup/strays.cc
   cleanup/survivors.cc
   watch/gpu_watch.cc
   watch/leak_watch.cc
   watch/memory_watch.cc
+  watch/named_shared.cc
   watch/node_guard.cc
   watch/watched_ranks.cc
   watch/rank_meter.cc
@@ -49,8 +52,10 @@ add_library(rankrun_supervisor STATIC
   closing_block.cc
   crew.cc
   evidence.cc
+  evidence_queue.cc
   file_timer.cc
   kernel_gaps.cc
+  launch_kit.cc
   preflight.cc
   rank_command.cc
   report.cc

@@ -44,7 +44,13 @@ void Chronicle::AttemptStopping() {
 
 void Chronicle::AttemptEnded(Cleanup cleanup) {
   outcome_.cleanup.Add(cleanup);
-  if (recorder_.is_on()) Record("attempt_ended", {{"cleanup", CleanupJson(cleanup)}});
+  if (recorder_.is_on()) {  // the total, since earlier lines may be trimmed
+    const SweepResult& ipc = outcome_.cleanup.ipc;
+    const Cleanup total{.processes = outcome_.cleanup.processes,
+                        .ipc = {ipc.semaphores, ipc.segments, ipc.folders, ipc.bytes}};
+    Record("attempt_ended",
+           {{"cleanup", CleanupJson(cleanup)}, {"cleanup_total", CleanupJson(total)}});
+  }
   untold_cleanup_ = std::move(cleanup);
 
   if (job_.is_preflight()) return;
@@ -103,7 +109,7 @@ void Chronicle::Rejoining(Cause cause) {
   Explain(std::move(cause));
 }
 
-void Chronicle::JobEnded() {
+std::function<std::vector<std::string>()> Chronicle::JobEnded() {
   const Findings& findings = job_.plan().findings;
   const Verdict& verdict = outcome_.verdict = job_.verdict();
   const bool recycled = !findings.failure && findings.recycle;
@@ -119,8 +125,13 @@ void Chronicle::JobEnded() {
     outcome_.ranks = job_.attempt()->ranks();
   }
   PrintEvent("job_ended");
-  WriteReports();
   if (recorder_.is_on()) Record("job_ended", {{"report", MakeReport(outcome_, spec_.has_ranks)}});
+  TellVerdict();
+  return ReportWriter();
+}
+
+void Chronicle::TellVerdict() {
+  const Verdict& verdict = outcome_.verdict;
   if (!verdict.error.empty()) return console_.Say(verdict.error);
   if (verdict.cause) return Explain(*verdict.cause);
   const std::string notice = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
@@ -144,20 +155,23 @@ void Chronicle::Explain(Cause cause) {
       ClosingBlock(Headline(cause, spec_.has_ranks), cause, std::exchange(untold_cleanup_, {})));
 }
 
-void Chronicle::WriteReports() {
-  const auto warn_if_failed = [&](const Status& written) {
-    if (!written) console_.Say(written.error().message);
-  };
-  if (spec_.report_path) {
-    warn_if_failed(
-        WriteFileAtomically(*spec_.report_path, MakeReport(outcome_, spec_.has_ranks).Pretty()));
-  }
+std::function<std::vector<std::string>()> Chronicle::ReportWriter() const {
   const std::optional<Cause>& cause = outcome_.verdict.cause;
-  const auto error_file = LookupNonEmpty(spec_.environment, "TORCHELASTIC_ERROR_FILE");
-  if (error_file && spec_.has_ranks && cause && cause->local_rank) {
-    warn_if_failed(WriteErrorFile(*error_file, *cause, Headline(*cause, true),
-                                  IsOfThisNode(*cause) ? logs_.ErrorFile(*cause->local_rank) : ""));
-  }
+  const bool blames_rank = spec_.has_ranks && cause && cause->local_rank;
+  return [path = spec_.report_path, cause,
+          report = spec_.report_path ? MakeReport(outcome_, spec_.has_ranks).Pretty() : "",
+          error_file = blames_rank ? LookupNonEmpty(spec_.environment, "TORCHELASTIC_ERROR_FILE")
+                                   : std::nullopt,
+          ranks_file =
+              blames_rank && IsOfThisNode(*cause) ? logs_.ErrorFile(*cause->local_rank) : ""] {
+    std::vector<std::string> failures;
+    const auto check = [&](const Status& written) {
+      if (!written) failures.push_back(written.error().message);
+    };
+    if (path) check(WriteFileAtomically(*path, report));
+    if (error_file) check(WriteErrorFile(*error_file, *cause, Headline(*cause, true), ranks_file));
+    return failures;
+  };
 }
 
 void Chronicle::PrintEvent(const char* name) {

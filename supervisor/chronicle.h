@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "base/console.h"
 #include "supervisor/inspect/recorder.h"
 #include "supervisor/job_spec.h"
@@ -23,13 +25,15 @@ class Chronicle {
   void Tell(const action::Tell& news);
   void Announce(const Interlude& interlude);
   void Rejoining(Cause cause);
-  void JobEnded();
+  // Returns the writing of the reports, for any thread. That gives what went wrong.
+  std::function<std::vector<std::string>()> JobEnded();
 
  private:
   void RecordCause(std::optional<Cause> cause, bool recycled, bool reformed);
   bool IsOfThisNode(const Cause& cause) const;
   void Explain(Cause cause);
-  void WriteReports();
+  void TellVerdict();
+  std::function<std::vector<std::string>()> ReportWriter() const;
   void PrintEvent(const char* name);
   void Record(const char* name, Json::Object fields);
 

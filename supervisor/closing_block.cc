@@ -71,6 +71,7 @@ std::string LeftoverNotice(const Cleanup& cleanup, Duration linger) {
   return fmt::format("the job finished, but {} still ran {} later (--linger)",
                      Counted(cleanup.processes, "process"), FormatDuration(linger)) +
          DetailLine("ended", JoinSome(cleanup.stragglers, cleanup.processes, 8)) +
+         DetailLine("hint", "to keep a daemon that others share, name it with --leave-running") +
          LeftLines(cleanup);
 }
 

@@ -20,13 +20,24 @@ namespace {
 
 constexpr size_t kDescriptorsToCleanUp = 8;
 constexpr Duration kTimeToSignalAll = 200ms;
+constexpr Duration kQuietStart = 5s;
 constexpr Duration kLongestGpuRelease = 10s;
 
 }  // namespace
 
 Crew::Crew(EventLoop& loop, const JobSpec& spec, const Job& job, Console& console,
            Handlers handlers)
-    : loop_(loop), spec_(spec), job_(job), console_(console), handlers_(std::move(handlers)) {}
+    : loop_(loop),
+      spec_(spec),
+      job_(job),
+      console_(console),
+      handlers_(std::move(handlers)),
+      spec_for_threads_(std::make_shared<JobSpec>(spec)),
+      slow_start_(loop, [this] {
+        console_.Say(fmt::format(
+            "the ranks will start once the disk answers; waiting for {} or their program",
+            logs_->attempt_folder()));
+      }) {}
 
 Status Crew::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int64_t open_files) {
   MemoryPools pools;  // before the janitor moves this process into a cgroup of its own
@@ -39,20 +50,20 @@ Status Crew::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int6
                                        .folder = janitor_->folder(),
                                        .tag = janitor_->tag(),
                                        .cgroups = janitor_->cgroups(),
+                                       .left_running = janitor_->left_running(),
                                        .uses_journal = !janitor_->journal_library().empty(),
                                        .report_path = spec_.report_path.value_or(""),
                                        .fds_for_ranks = std::move(fds_for_ranks),
                                        .open_files_for_ranks = open_files,
                                        .free_descriptors = [this] { reserve_.clear(); }},
-                   preloader_, [this](Event event) { OnKeeperEvent(std::move(event)); });
+                   preloader_, [this](Event event) { evidence_.Add(std::move(event)); });
   if (spec_.preload.empty()) keepers_->ForkKeepers();
   if (const auto warning = SmallShmWarning(ReadShmSpace())) console_.Say(*warning);
   SayKernelGaps(KernelGapConcern::kAllJobs);
   if (spec_.memory.has_rss_budget()) SayKernelGaps(KernelGapConcern::kBudgets);
   if (spec_.hang_timeout > 0s) SayKernelGaps(KernelGapConcern::kHangs);
 
-  sampler_.emplace(loop_, spec_, janitor_->journal(), std::move(pools), janitor_->cgroups(),
-                   handlers_.event, handlers_.samples);
+  sampler_.emplace(loop_, spec_, *janitor_, std::move(pools), handlers_.event, handlers_.samples);
   const auto rank_of = [this](pid_t pid) { return keepers_->RankOf(pid); };
   const auto job_pids = [this] { return JobPids(); };
   gpus_.emplace(loop_, spec_, console_, job_pids,
@@ -101,30 +112,54 @@ void Crew::Start(const action::StartAttempt& start) {
   (void)ReserveDescriptors();
   expired_timers_.clear();
   was_warned_ = false;
-  start.is_preflight ? preflight_overdue_.SetAfter(spec_.preflight_timeout)
-                     : preflight_overdue_.Cancel();
+  preflight_ends_at_.reset();
+  preflight_overdue_.Cancel();
+  evidence_.BeginAttempt();
   sampler_->BeginAttempt(start.is_preflight);
   gpus_->BeginAttempt(start.is_preflight);
   if (file_timer_) file_timer_->ForgetTimers();
 
-  const int round = job_.state().round;
-  logs_->BeginAttempt(start.is_preflight ? fmt::format("preflight_{}", round)
-                                         : fmt::format("attempt_{}", start.number),
-                      start.seat.first_rank);
+  const std::string name = start.is_preflight ? fmt::format("preflight_{}", job_.state().round)
+                                              : fmt::format("attempt_{}", start.number);
+  LaunchOrder order{spec_for_threads_, janitor_->state(),
+                    logs_->BeginAttempt(name, start.seat.first_rank)};
+  for (int rank = 0; rank < spec_.ranks; ++rank) order.ranks.push_back(SettingFor(rank, start));
+  start_phase_ = StartPhase::kWaitingForDisk;
+  slow_start_.SetAfter(kQuietStart);
+  background_.Run<std::vector<RankKit>>(
+      [this] { return start_phase_ == StartPhase::kAbandoned; },
+      [order = std::move(order)] { return MakeLaunchKit(order); },
+      [this, is_preflight = start.is_preflight](std::optional<std::vector<RankKit>>& kits) {
+        slow_start_.Cancel();
+        if (std::exchange(start_phase_, StartPhase::kDone) != StartPhase::kAbandoned)
+          return Launch(std::move(*kits), is_preflight);
+        for (int rank = 0; rank < spec_.ranks; ++rank) handlers_.event(event::TreeEmptied{rank});
+      });
+}
+
+void Crew::Launch(std::vector<RankKit> kits, bool is_preflight) {
+  if (is_preflight)
+    preflight_overdue_.SetAt(*(preflight_ends_at_ = Clock::now() + spec_.preflight_timeout));
   for (int rank = 0; rank < spec_.ranks; ++rank) {
-    if (round > 1) unlink(janitor_->TracebackFile(rank).c_str());
-    Result<PerStream<Fd>> streams = logs_->OpenStreams(rank);
-    const Result<RankCommand> command = MakeRankCommand(spec_, SettingFor(rank, start));
+    Result<PerStream<Fd>> streams = logs_->OpenStreams(rank, std::move(kits[rank].files));
+    const Result<RankCommand>& command = kits[rank].command;
     if (!streams) {
       keepers_->FailToStart({rank, kExitLauncherFailed, streams.error().message});
     } else if (!command) {
       keepers_->FailToStart(
           {rank, ExitCodeForUnrunnable(command.error()), command.error().message});
     } else {
-      keepers_->StartRank(rank, *command, std::move(*streams), !start.is_preflight);
+      keepers_->StartRank(rank, *command, std::move(*streams), !is_preflight);
     }
   }
   logs_->StartTee();
+  for (const int signal : std::exchange(early_notices_, {})) PassOnNotice(signal);
+}
+
+bool Crew::AbandonStart() {
+  if (start_phase_ == StartPhase::kDone) return false;
+  start_phase_ = StartPhase::kAbandoned;
+  return true;
 }
 
 RankSetting Crew::SettingFor(int rank, const action::StartAttempt& start) const {
@@ -143,10 +178,16 @@ RankSetting Crew::SettingFor(int rank, const action::StartAttempt& start) const 
       .hook_folder = janitor_->hook_folder(),
       .traceback_file = janitor_->TracebackFile(rank),
       .journal_library = janitor_->journal_library(),
-      .journal = JournalPath(janitor_->path())};
+      .journal = JournalPath(janitor_->path()),
+      .journal_spare = janitor_->state() ? janitor_->journal()->spare_path() : ""};
+}
+
+void Crew::Kill(int rank) {
+  if (!AbandonStart()) keepers_->Order(rank, KeeperMessage::kKill);
 }
 
 void Crew::Signal(const action::Signal& signal) {
+  if (AbandonStart()) return;
   if (signal.recipients == Recipients::kHandlers) SayKernelGaps(KernelGapConcern::kNotices);
   keepers_->Order(signal.rank,
                   signal.recipients == Recipients::kTree     ? KeeperMessage::kSignalTree
@@ -159,6 +200,7 @@ void Crew::Signal(const action::Signal& signal) {
 // and is on its way out, so the keepers first get time to see theirs.
 void Crew::PassOnNotice(int signal) {
   was_warned_ = true;
+  if (start_phase_ != StartPhase::kDone) return (void)early_notices_.insert(signal);
   SayKernelGaps(KernelGapConcern::kNotices);
   if (!Lookup(spec_.environment, "SLURM_JOB_ID"))
     return keepers_->OrderAll(KeeperMessage::kNotify, Json::Object{{"signal", signal}});
@@ -174,6 +216,7 @@ void Crew::Pause() { keepers_->OrderAll(KeeperMessage::kPause); }
 void Crew::Resume(Duration paused) {
   keepers_->OrderAll(KeeperMessage::kResume);
   if (file_timer_) file_timer_->Postpone(paused);
+  if (preflight_ends_at_) preflight_overdue_.SetAt(*preflight_ends_at_ += paused);
 }
 
 void Crew::Hurry() {
@@ -185,10 +228,22 @@ std::set<pid_t> Crew::JobPids() const {
   for (int rank = 0; rank < spec_.ranks; ++rank) {
     for (const Process& process : keepers_->ProcessesOf(rank)) pids.insert(process.id.pid);
   }
+  std::erase_if(pids, [left = janitor_->left_running()](pid_t pid) { return left.IsMarked(pid); });
   return pids;
 }
 
-void Crew::OnKeeperEvent(Event event) {
+EvidenceQueue::Handlers Crew::EvidenceHandlers() {
+  return {
+      .files_of =
+          [this](int rank) {
+            return EvidenceFiles{janitor_->TracebackFile(rank), logs_->ErrorFile(rank),
+                                 logs_->HiddenStderr(rank)};
+          },
+      .ready = [this](Event event,
+                      bool has_error_file) { OnKeeperEvent(std::move(event), has_error_file); }};
+}
+
+void Crew::OnKeeperEvent(Event event, bool has_error_file) {
   if (const auto* started = std::get_if<event::RankStarted>(&event)) {
     sampler_->Follow(started->rank, keepers_->KeeperOf(started->rank), started->pid);
   }
@@ -196,9 +251,7 @@ void Crew::OnKeeperEvent(Event event) {
   if (exited != nullptr && !exited->status.ok()) {
     handlers_.poll_signals();  // a stop that was sent to the whole job is the cause, not this rank
     const int rank = exited->rank;
-    GatherEvidence(
-        {janitor_->TracebackFile(rank), logs_->ErrorFile(rank), logs_->HiddenStderr(rank)},
-        job_.attempt()->ranks()[rank].pid, *exited);
+    if (has_error_file) logs_->NoteErrorFile(rank);
     ExplainBusError(sampler_->TightestShm(), *exited);
     if (expired_timers_.contains(rank))
       exited->evidence.details.push_back({"why", expired_timers_[rank]});
@@ -221,12 +274,26 @@ void Crew::OnTimerExpired(const FileTimer::Expiry& expiry) {
 }
 
 void Crew::OnPreflightOverdue() {
-  std::vector<std::pair<int, std::string>> notes;
+  using Notes = std::vector<std::pair<int, std::string>>;
+  preflight_ends_at_.reset();
+  Notes blank;
+  std::map<int, std::string> files;
   for (int rank = 0; rank < spec_.ranks; ++rank) {
-    if (job_.attempt()->ranks()[rank].running())
-      notes.emplace_back(rank, ReadErrorText(logs_->ErrorFile(rank)));
+    if (!job_.attempt()->ranks()[rank].running()) continue;
+    blank.emplace_back(rank, "");
+    files[rank] = logs_->ErrorFile(rank);
   }
-  if (!notes.empty()) handlers_.event(BlameForSlowPreflight(notes, spec_.preflight_timeout));
+  if (blank.empty()) return;
+  background_.Run<Notes>(
+      kQuietStart,
+      [notes = blank, files]() mutable {
+        for (auto& [rank, text] : notes) text = ReadErrorText(files.at(rank));
+        return notes;
+      },
+      [this, blank, round = job_.state().round](const std::optional<Notes>& notes) {
+        if (round == job_.state().round)
+          handlers_.event(BlameForSlowPreflight(notes.value_or(blank), spec_.preflight_timeout));
+      });
 }
 
 void Crew::CleanUp(std::function<void(Cleanup, event::CleanupFinished)> then) {
@@ -273,15 +340,17 @@ void Crew::FinishCleanup() {
   std::exchange(on_cleaned_, {})(std::move(cleanup_), {obstacle, gpus_->xids()});
 }
 
-void Crew::Close() {
+std::function<void()> Crew::Close() {
   reserve_.clear();
   keepers_->Dismiss();
   preloader_.Stop();
-  if (!spec_.preload.empty()) {  // what the imports made has outlived every attempt
-    KillTree([this] { return keepers_->AdoptedRoots(); });
-    janitor_->SweepNow();
-  }
-  janitor_->Close();
+  const bool was_warm = !spec_.preload.empty();  // what the imports made has outlived every attempt
+  if (was_warm) KillTree([this] { return keepers_->AdoptedRoots(); }, janitor_->left_running());
+  return
+      [close = janitor_->Closer(was_warm), timer_file = file_timer_ ? file_timer_->Disown() : ""] {
+        if (!timer_file.empty()) unlink(timer_file.c_str());
+        close();
+      };
 }
 
 }  // namespace rankrun

@@ -6,9 +6,11 @@
 #include <optional>
 
 #include "supervisor/cleanup/janitor.h"
+#include "supervisor/evidence_queue.h"
 #include "supervisor/file_timer.h"
 #include "supervisor/keeper/keeper_pool.h"
 #include "supervisor/kernel_gaps.h"
+#include "supervisor/launch_kit.h"
 #include "supervisor/logs/rank_logs.h"
 #include "supervisor/outcome.h"
 #include "supervisor/watch/gpu_watch.h"
@@ -37,13 +39,15 @@ class Crew {
   void WarmUp(const std::function<void(const Status&)>& then);
   void Start(const action::StartAttempt& start);
   void Signal(const action::Signal& signal);
+  void Kill(int rank);
   void PassOnNotice(int signal);
   void Pause();
   void Resume(Duration paused);
   void Hurry();
   // Shared memory, GPU memory and output, one after the other.
   void CleanUp(std::function<void(Cleanup, event::CleanupFinished)> then);
-  void Close();
+  // Returns what is left to do on the disk, for any thread.
+  std::function<void()> Close();
 
   Janitor& janitor() { return *janitor_; }
   KeeperPool& keepers() { return *keepers_; }
@@ -58,7 +62,11 @@ class Crew {
   Status OpenFileTimer();
   RankSetting SettingFor(int rank, const action::StartAttempt& start) const;
   std::set<pid_t> JobPids() const;
-  void OnKeeperEvent(Event event);
+  void Launch(std::vector<RankKit> kits, bool is_preflight);
+  // Whether the ranks had not started yet, and now never will.
+  bool AbandonStart();
+  EvidenceQueue::Handlers EvidenceHandlers();
+  void OnKeeperEvent(Event event, bool has_error_file);
   void OnTimerExpired(const FileTimer::Expiry& expiry);
   void OnPreflightOverdue();
   void AwaitGpuRelease();
@@ -70,6 +78,13 @@ class Crew {
   Console& console_;
   Handlers handlers_;
   Awaiter awaiter_{loop_};
+  Background background_{loop_};
+  EvidenceQueue evidence_{loop_, EvidenceHandlers()};
+  std::shared_ptr<const JobSpec> spec_for_threads_;
+  enum class StartPhase { kDone, kWaitingForDisk, kAbandoned } start_phase_ = StartPhase::kDone;
+  std::set<int> early_notices_;
+  Timer slow_start_;
+  std::optional<Instant> preflight_ends_at_;
   Timer preflight_overdue_{loop_, [this] { OnPreflightOverdue(); }};
   std::map<int, Timer> notices_;
   bool was_warned_ = false;

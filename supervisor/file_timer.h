@@ -25,6 +25,8 @@ class FileTimer {
   ~FileTimer();
 
   const std::string& path() const { return path_; }
+  // The FIFO's path, if it was made here; the caller then removes it.
+  std::string Disown() { return std::exchange(made_fifo_, false) ? path_ : ""; }
   void ForgetTimers();
   void Postpone(Duration by);
 

@@ -95,6 +95,7 @@ struct JobSpec {
   MemorySpec memory;
   bool uses_journal = true;
   std::vector<std::string> keep_patterns;
+  std::vector<std::string> leave_running;
   bool isolate = false;
 
   Duration hang_timeout{};            // 0: none

@@ -5,6 +5,7 @@
 #include "base/exit_codes.h"
 #include "base/text.h"
 #include "host/preload/journal_format.h"
+#include "host/preload/leave_running.h"
 #include "host/spawn.h"
 
 namespace rankrun {
@@ -58,7 +59,8 @@ void AddJournal(const RankSetting& setting, Environment& environment) {
     environment["LD_PRELOAD"] =
         preloaded + (preloaded.empty() ? "" : ":") + setting.journal_library;
   }
-  environment[JOURNAL_VARIABLE] = fmt::format("{}:{}", setting.local_rank, setting.journal);
+  environment[JOURNAL_VARIABLE] =
+      fmt::format("{}{}:{}", setting.local_rank, setting.journal_spare, setting.journal);
 }
 
 }  // namespace
@@ -104,6 +106,9 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     command.environment["RANKRUN_HEARTBEAT"] = setting.heartbeat_file;
   if (!setting.hook_folder.empty()) AddPythonHook(setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
+  command.environment.erase(LEAVE_RUNNING_VARIABLE);  // an outer run's would take our tag off
+  if (!spec.leave_running.empty() && !setting.is_preloader)
+    command.environment[LEAVE_RUNNING_VARIABLE] = Join(spec.leave_running, "\n");
   if (!spec.cpus.empty()) command.cpus = spec.cpus.at(setting.local_rank);
 
   const Result<std::string> program = FindProgram(command.argv.at(0), spec.environment);

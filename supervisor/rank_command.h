@@ -34,6 +34,7 @@ struct RankSetting {
   std::string traceback_file;
   std::string journal_library;
   std::string journal;
+  std::string journal_spare;
 };
 
 // Fails if the program cannot be run.

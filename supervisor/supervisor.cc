@@ -8,6 +8,7 @@
 #include "host/spawn.h"
 #include "signals/isolation.h"
 #include "signals/router.h"
+#include "signals/startup_guard.h"
 #include "supervisor/chronicle.h"
 #include "supervisor/crew.h"
 #include "supervisor/inspect/observatory.h"
@@ -25,24 +26,25 @@ class Supervisor {
       : spec_(spec), job_(spec.rules, spec.meeting.quorum, DescribeThisNode(spec)) {}
 
   Result<RunResult> Run(const RunScope& scope, int signal_feed) {
-    RANKRUN_TRY(Prepare(scope));
+    // torchrun closes these, but a command under `exec` may need one, such as MPI's PMI_FD.
+    std::vector<int> fds_for_ranks = spec_.has_ranks ? std::vector<int>() : InheritedFds();
+    const int64_t open_files = RaiseOpenFileLimit();
+    RANKRUN_ASSIGN(SignalInbox inbox, SignalRouter::OpenInbox(spec_.stop_signals));
+    signals_.emplace(loop_, std::move(inbox), spec_.stop_signals, SignalHandlers());
+    RANKRUN_TRY(Prepare(scope, std::move(fds_for_ranks), open_files));
     if (signal_feed >= 0) signals_->AlsoTakeFrom(loop_, signal_feed);
     crew_.WarmUp([this](const Status& warm) {
       warm ? cluster_.Start() : Handle(event::MeetingFailed{warm.error().message});
     });
     loop_.Run();
     // A thread that is stuck on a dead disk cannot be joined.
-    if (!crew_.logs().flushed()) _exit(job_.verdict().exit_code);
+    if (!crew_.logs().flushed() || is_disk_stuck_) _exit(job_.verdict().exit_code);
     return RunResult{job_.verdict(), job_.seat().node_rank, crew_.was_warned()};
   }
 
  private:
-  Status Prepare(const RunScope& scope) {
-    // torchrun closes these, but a command under `exec` may need one, such as MPI's PMI_FD.
-    std::vector<int> fds_for_ranks = spec_.has_ranks ? std::vector<int>() : InheritedFds();
-    const int64_t open_files = RaiseOpenFileLimit();
-    RANKRUN_ASSIGN(SignalInbox inbox, SignalRouter::OpenInbox(spec_.stop_signals));
-    signals_.emplace(loop_, std::move(inbox), spec_.stop_signals, SignalHandlers());
+  Status Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int64_t open_files) {
+    const StartupGuard guard(spec_.stop_signals);
     RANKRUN_TRY(store_.Reserve());
     RANKRUN_TRY(crew_.Prepare(scope, std::move(fds_for_ranks), open_files));
     recorder_.emplace(crew_.logs().KeptRunFolder());
@@ -58,7 +60,10 @@ class Supervisor {
   Crew::Handlers CrewHandlers() {
     Crew::Handlers handlers;
     handlers.event = [this](Event event) { Handle(std::move(event)); };
-    handlers.samples = [this](const auto& samples) { observatory_->OnSamples(samples); };
+    handlers.samples = [this](const auto& samples) {
+      observatory_->OnSamples(samples);
+      SayIfHistoryIsCut();
+    };
     handlers.poll_signals = [this] { signals_->Poll(); };
     handlers.told_to_stop_at = [this] { return signals_->told_to_stop_at(); };
     return handlers;
@@ -132,7 +137,7 @@ class Supervisor {
     crew_.Signal(signal);
   }
 
-  void Do(const action::Kill& kill) { crew_.keepers().Order(kill.rank, KeeperMessage::kKill); }
+  void Do(const action::Kill& kill) { crew_.Kill(kill.rank); }
 
   void Do(const action::Tell& tell) { chronicle_->Tell(tell); }
 
@@ -150,18 +155,45 @@ class Supervisor {
   void Do(const action::Announce& announce) { chronicle_->Announce(announce.interlude); }
 
   void Do(const action::Exit& /*unused*/) {
-    chronicle_->JobEnded();
-    crew_.Close();
-    cluster_.Close([this] { StopAfterOutput(); });
+    using Failures = std::vector<std::string>;
+    auto write_reports = chronicle_->JobEnded();
+    const auto finish_part = [this, parts = std::make_shared<int>(2)] {
+      if (--*parts == 0) StopAfterOutput();
+    };
+    background_.Run<Failures>(
+        [this, began = Clock::now()] {
+          const std::optional<Instant> told_at = signals_->told_to_stop_at();
+          return told_at && Clock::now() > std::max(began, *told_at) + Crew::kOutputGrace;
+        },
+        [write_reports = std::move(write_reports), close = crew_.Close()] {
+          Failures failures = write_reports();
+          close();
+          return failures;
+        },
+        [this, finish_part](const std::optional<Failures>& failures) {
+          is_disk_stuck_ = !failures;
+          for (const std::string& failure :
+               failures.value_or(Failures{"a disk does not answer, so --report may be missing"}))
+            console_.Say(failure);
+          finish_part();
+        });
+    cluster_.Close(finish_part);
   }
 
   void StopAfterOutput() {
     AfterOutput([this] {
+      SayIfHistoryIsCut();
       if (const Bytes lost = console_.undelivered(); lost > 0) {
         console_.Say(FormatSize(lost) + " of output was not shown, because nothing was reading it");
       }
       AfterOutput([this] { loop_.Stop(); });
     });
+  }
+
+  void SayIfHistoryIsCut() {
+    if (recorder_->has_lost_lines() && !std::exchange(said_history_is_cut_, true))
+      console_.Say(
+          "the disk of --log-dir is full or stuck, so the history for rankrun report has gaps");
   }
 
   void AfterOutput(std::function<void()> then) {
@@ -179,6 +211,9 @@ class Supervisor {
   std::deque<Event> events_;
   Timer deadline_{loop_, [this] { Handle(event::DeadlineReached{}); }};
   Awaiter awaiter_{loop_};
+  Background background_{loop_};
+  bool is_disk_stuck_ = false;
+  bool said_history_is_cut_ = false;
   std::optional<SignalRouter> signals_;
 
   RankStore store_{loop_, spec_, console_};

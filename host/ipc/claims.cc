@@ -13,13 +13,6 @@ namespace rankrun {
 namespace {
 
 constexpr uint64_t kInitialPidNamespace = 0xEFFFFFFC;
-// Start times and file times both come in ticks of up to this length.
-constexpr int64_t kTick = 10'000'000;
-
-uint64_t StartedAt(ProcessId id) {
-  const auto started = std::chrono::system_clock::now() - AgeOf(id);
-  return std::chrono::nanoseconds(started.time_since_epoch()).count() - kTick;
-}
 
 // Containers that share the host's /dev/shm number their processes alike, so there a pid in a
 // name proves nothing. It does if /dev/shm was made for this PID namespace.
@@ -49,17 +42,26 @@ bool IsStaticProgram(const std::string& path) {
   return true;
 }
 
-std::vector<ProcessId> WithoutJournal(const std::vector<Process>& processes) {
+std::vector<ProcessId> WithoutJournal(const std::vector<Process>& processes,
+                                      std::set<JournalNote>* reasons) {
   std::vector<ProcessId> without;
   for (const Process& process : processes) {
     if (process.dead() || process.state == 'D') continue;  // reading would fail, or might block
     const pid_t pid = process.id.pid;
     const Result<std::string> variables = ReadFile(ProcPath(pid, "environ"), 4 * kMiB);
-    if (variables &&
-        (!Contains(*variables, JOURNAL_VARIABLE "=") ||
-         !Contains(*variables, RANKRUN_JOURNAL_LIBRARY) || IsStaticProgram(ProcPath(pid, "exe")))) {
-      without.push_back(process.id);
-    }
+    if (!variables) continue;
+    const bool is_static = IsStaticProgram(ProcPath(pid, "exe"));
+    if (!is_static && Contains(*variables, JOURNAL_VARIABLE "=") &&
+        Contains(*variables, RANKRUN_JOURNAL_LIBRARY))
+      continue;
+    without.push_back(process.id);
+    // A process that sets its title overwrites its environment, and one in exec shows none.
+    if (reasons == nullptr || process.dying || process.forked_without_exec) continue;
+    const std::string maps =
+        is_static ? "" : ReadFile(ProcPath(pid, "maps"), 16 * kMiB).value_or("");
+    if (is_static) reasons->insert(kNoteStaticProgram);
+    if (Contains(maps, "/libc") && !Contains(maps, RANKRUN_JOURNAL_LIBRARY))
+      reasons->insert(kNoteLibraryDropped);
   }
   return without;
 }

@@ -33,18 +33,18 @@ std::string Describe(pid_t pid) {
   return process && !process->dead() ? DescribeProcess(*process) : kUnseenUser;
 }
 
-// A set has no holders, so its users are those who wait on it or were the last to change it.
-std::optional<std::string> UserOfSemaphoreSet(int id) {
-  semid_ds info{};
-  semctl(id, 0, IPC_STAT, &info);
-  for (int number = 0; number < static_cast<int>(info.sem_nsems); ++number) {
-    if (semctl(id, number, GETNCNT) > 0 || semctl(id, number, GETZCNT) > 0) {
-      return "a process that waits on it";
-    }
-    const std::optional<Process> last = ReadProcess(semctl(id, number, GETPID));
-    if (last && !last->dead()) return DescribeProcess(*last);
-  }
-  return std::nullopt;
+std::optional<std::string> UserOfSegment(int id) {
+  shmid_ds info{};
+  if (shmctl(id, IPC_STAT, &info) != 0 || info.shm_nattch == 0) return std::nullopt;
+  return Describe(info.shm_lpid);
+}
+
+// Nothing if it has exited, or only got its pid after the time of the use.
+std::optional<std::string> DescribeIfAlive(pid_t pid, uint64_t used_at) {
+  const std::optional<Process> process = ReadProcess(pid);
+  if (!PidExists(pid) || (process && (process->dead() || StartedAt(process->id) > used_at)))
+    return std::nullopt;
+  return Describe(pid);
 }
 
 bool Remove(const IpcObject& object) {
@@ -72,14 +72,33 @@ void SweepResult::Add(const SweepResult& more) {
   AddCapped(left, more.left);
 }
 
-std::optional<std::string> UseCheck::UserOf(const IpcObject& object) {
-  const auto id = static_cast<int>(object.inode);
-  if (object.kind == kIpcSysvSemaphores) return UserOfSemaphoreSet(id);
-  if (object.kind == kIpcSysvMemory) {
-    shmid_ds info{};
-    if (shmctl(id, IPC_STAT, &info) != 0 || info.shm_nattch == 0) return std::nullopt;
-    return Describe(info.shm_lpid);
+// A set has no holders. Its users are those who wait on it, have changed it, or hold the segment
+// that it guards, which by custom has the same key.
+std::optional<std::string> UseCheck::UserOfSemaphoreSet(const IpcObject& set) const {
+  const auto id = static_cast<int>(set.inode);
+  semid_ds info{};
+  semctl(id, 0, IPC_STAT, &info);
+  bool names_a_user = false;
+  for (int number = 0; number < static_cast<int>(info.sem_nsems); ++number) {
+    if (semctl(id, number, GETNCNT) > 0 || semctl(id, number, GETZCNT) > 0) {
+      return "a process that waits on it";
+    }
+    const pid_t last = semctl(id, number, GETPID);
+    names_a_user |= last != 0;
+    if (auto user = DescribeIfAlive(last, UINT64_MAX)) return user;
   }
+  if (info.sem_otime != 0 && !names_a_user) return kUnseenUser;  // in another PID namespace
+  for (auto use = set_users_.lower_bound({id, 0});
+       use != set_users_.end() && use->first.first == id; ++use) {
+    if (auto user = DescribeIfAlive(use->first.second, use->second)) return user;
+  }
+  const key_t key = info.sem_perm.__key;
+  return key == IPC_PRIVATE ? std::nullopt : UserOfSegment(shmget(key, 0, 0));
+}
+
+std::optional<std::string> UseCheck::UserOf(const IpcObject& object) {
+  if (object.kind == kIpcSysvSemaphores) return UserOfSemaphoreSet(object);
+  if (object.kind == kIpcSysvMemory) return UserOfSegment(static_cast<int>(object.inode));
   const std::optional<bool> is_open =
       object.kind == kIpcTempFolder ? std::nullopt : IsOpenElsewhere(object.path);
   if (is_open == false) return std::nullopt;
@@ -129,9 +148,9 @@ bool IsKept(const IpcObject& object, const std::vector<std::string>& keep_patter
 }
 
 SweepResult Sweep(const OwnedObjects& objects, const std::vector<std::string>& keep_patterns,
-                  bool dry_run) {
+                  bool dry_run, SetUsers set_users) {
   SweepResult result;
-  UseCheck use;
+  UseCheck use(std::move(set_users));
   for (const auto& [object, rank] : objects) {
     if (IsKept(object, keep_patterns) || !SizeIfPresent(object)) continue;
     const std::string name = DescribeObject(object);

@@ -3,7 +3,6 @@
 // A call that may either create or open is first tried as an exclusive creation, since opening
 // another job's object must not claim it. If that fails, the call is made as the program wrote it.
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <semaphore.h>
@@ -15,41 +14,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "host/preload/interpose.h"
 #include "host/preload/recorder.h"
 
-#define EXPORT __attribute__((visibility("default")))
-
+// clang-format off
 #define FOR_EACH_HOOK(DO) \
-  DO(shm_open)            \
-  DO(sem_open)            \
-  DO(shmget)              \
-  DO(semget)              \
-  DO(open) DO(open64) DO(mkstemp) DO(mkstemp64) DO(mkostemp) DO(mkostemp64) DO(mkdir) DO(mkdtemp)
-
-#define DECLARE_NEXT(name) static void* next_##name;
-FOR_EACH_HOOK(DECLARE_NEXT)
-
-static void* FindNext(void** slot, const char* name) {
-  void* next = __atomic_load_n(slot, __ATOMIC_RELAXED);
-  if (next != NULL) return next;
-  const int saved_errno = errno;
-  next = dlsym(RTLD_NEXT, name);
-  __atomic_store_n(slot, next, __ATOMIC_RELAXED);
-  errno = saved_errno;
-  return next;
-}
-
-// The function that the program would have called without this library.
-#define NEXT(name) ((__typeof__(&(name)))FindNext(&next_##name, #name))
-
-// dlsym is not safe in a signal handler, or in the child of a threaded process.
-#define FIND_NEXT(name) FindNext(&next_##name, #name);
-__attribute__((constructor)) static void FindAll(void){FOR_EACH_HOOK(FIND_NEXT)}
+  DO(shm_open) DO(sem_open) DO(shmget) DO(semget) DO(semop) DO(semtimedop) DO(open) DO(open64) \
+  DO(openat) DO(openat64) DO(mkstemp) DO(mkstemp64) DO(mkostemp) DO(mkostemp64) DO(mkdir) DO(mkdtemp)
+// clang-format on
+DEFINE_NEXT(FOR_EACH_HOOK)
 
 // A program built with AddressSanitizer otherwise refuses to start under any preloaded library.
-EXPORT const char* __asan_default_options(void) {
-  return "verify_asan_link_order=0";
-}
+EXPORT const char* __asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 // libc declares these arguments non-null, but fails with EFAULT where we would crash.
 static bool IsGiven(const char* volatile text) { return text != NULL; }
@@ -128,39 +104,81 @@ EXPORT sem_t* sem_open(const char* name, int flags, ...) {
 HOOK_SYSV(shmget, size_t, kIpcSysvMemory)
 HOOK_SYSV(semget, int, kIpcSysvSemaphores)
 
-// Only libraries' own segments count. NCCL's and Open MPI's names could be a person's too
-// ("nccl-report"), so they must also be made as those make them: for the owner alone.
-static int OpenFile(__typeof__(&open) next, const char* path, int flags, va_list rest) {
-  const bool creates = (flags & O_CREAT) != 0;
-  const mode_t mode = creates || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
-  const char* name = creates && (flags & O_PATH) == 0 ? NameInShm(path) : "";
-  struct Creation creation;
-  if (*name != '\0' &&
-      (BearsOwnPid(name) ||
-       ((IsNcclSegment(name) || IsOpenMpiSegment(name)) && (mode & 077) == 0)) &&
-      BeginCreation(&creation, kIpcSharedMemory, "", path)) {
-    const int saved_errno = errno;
-    const int fd = next(path, flags | O_EXCL, mode);
-    EndCreation(&creation, fd >= 0, fd);
-    if (fd >= 0 || (flags & O_EXCL) != 0) return fd;
-    errno = saved_errno;
-  }
-  return next(path, flags, mode);
+// A set remembers only who used it last, and this call is about to replace that.
+static void NoteLastUser(int id, const struct sembuf* volatile operations, size_t count) {
+  static uint64_t noted[256];
+  const int saved_errno = errno;
+  const int pid = operations != NULL && count > 0 ? semctl(id, operations[0].sem_num, GETPID) : 0;
+  errno = saved_errno;
+  const uint64_t user = (uint64_t)id << 32 | (uint32_t)pid;
+  if (pid > 0 &&
+      __atomic_exchange_n(&noted[(uint8_t)(id * 31U + pid)], user, __ATOMIC_RELAXED) != user &&
+      pid != getpid())
+    RecordSetUser(id, pid);
 }
 
-#define HOOK_OPEN(name)                                     \
-  EXPORT int name(const char* path, int flags, ...) {       \
-    va_list rest;                                           \
-    va_start(rest, flags);                                  \
-    const int fd = OpenFile(NEXT(name), path, flags, rest); \
-    va_end(rest);                                           \
-    return fd;                                              \
+EXPORT int semop(int id, struct sembuf* operations, size_t count) {
+  NoteLastUser(id, operations, count);
+  return NEXT(semop)(id, operations, count);
+}
+
+EXPORT int semtimedop(int id, struct sembuf* operations, size_t count,
+                      const struct timespec* timeout) {
+  NoteLastUser(id, operations, count);
+  return NEXT(semtimedop)(id, operations, count, timeout);
+}
+
+static bool TakesMode(int flags) {
+  return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+}
+
+// Only libraries' own segments are removed. NCCL's and Open MPI's names could be a person's too
+// ("nccl-report"), so they must also be made as those make them: for the owner alone.
+// Any other file is only noted, so that it counts for the budget once it has no name.
+// Returns whether `fd` is the call's result.
+static bool CreateInShm(const char* path, int flags, mode_t mode, int* fd) {
+  const char* name = (flags & O_CREAT) != 0 && (flags & O_PATH) == 0 ? NameInShm(path) : "";
+  if (*name == '\0' || !IsRecording()) return false;
+  const bool is_segment =
+      BearsOwnPid(name) || ((IsNcclSegment(name) || IsOpenMpiSegment(name)) && (mode & 077) == 0);
+  struct Creation creation;
+  if (is_segment && !BeginCreation(&creation, kIpcSharedMemory, "", path)) return false;
+  const int saved_errno = errno;
+  *fd = NEXT(open64)(path, flags | O_EXCL, mode);
+  if (is_segment) {
+    EndCreation(&creation, *fd >= 0, *fd);
+  } else if (*fd >= 0) {
+    RecordOwnFile(*fd);
   }
-HOOK_OPEN(open)
-HOOK_OPEN(open64)
+  if (*fd >= 0 || (flags & O_EXCL) != 0) return true;
+  errno = saved_errno;
+  return false;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define OPEN_BODY(name, ...)                                       \
+  va_list rest;                                                    \
+  va_start(rest, flags);                                           \
+  const mode_t mode = TakesMode(flags) ? va_arg(rest, mode_t) : 0; \
+  va_end(rest);                                                    \
+  int fd = -1;                                                     \
+  return CreateInShm(path, flags, mode, &fd) ? fd : NEXT(name)(__VA_ARGS__, flags, mode)
+// NOLINTEND(bugprone-macro-parentheses)
+
+EXPORT int open(const char* path, int flags, ...) { OPEN_BODY(open, path); }
+EXPORT int open64(const char* path, int flags, ...) { OPEN_BODY(open64, path); }
+EXPORT int openat(int folder, const char* path, int flags, ...) { OPEN_BODY(openat, folder, path); }
+EXPORT int openat64(int folder, const char* path, int flags, ...) {
+  OPEN_BODY(openat64, folder, path);
+}
 
 static int NoteTempFile(const char* path, int fd) {
-  if (fd >= 0 && IsNcclSegment(NameInShm(path))) RecordCreated(kIpcSharedMemory, path, fd);
+  const char* name = fd >= 0 ? NameInShm(path) : "";
+  if (IsNcclSegment(name)) {
+    RecordCreated(kIpcSharedMemory, path, fd);
+  } else if (*name != '\0') {
+    RecordOwnFile(fd);
+  }
   return fd;
 }
 

@@ -9,7 +9,8 @@
 #include <stdbool.h>
 #include <string.h>
 
-// "RANK:PATH".
+// "RANK:PATH". Directly after RANK may come the launcher's own descriptor of the journal, as a path
+// in /proc, which still works when the folder was deleted.
 #define JOURNAL_VARIABLE "RANKRUN_JOURNAL"
 #define RANKRUN_JOURNAL_LIBRARY "librankrun-journal.so"
 #define SHM_FOLDER "/dev/shm/"
@@ -17,6 +18,19 @@
 // An intent precedes the call, so that a SIGKILL directly after it cannot lose the object. One
 // of the other two, with the same token, follows it.
 enum JournalOp { kJournalIntent = '?', kJournalCreated = '+', kJournalFailed = '-' };
+
+// A record that cannot be written sets this bit of the journal's mode, which needs no disk space.
+enum { kJournalLostRecord = 0100 };
+
+// Notes are records of other kinds, which name nothing to remove. Older releases skip them.
+enum JournalNote {
+  kNoteOwnFile = 'f',         // an ordinary file that the job made in /dev/shm
+  kNoteSetUser = 'u',         // PATH is the pid that had last used the semaphore set INODE at BIRTH
+  kNoteLibraryDropped = 'e',  // the rest say why objects may be unrecorded
+  kNoteUserChanged = 'o',
+  kNoteStaticProgram = 'x',
+  kNoteRecordLost = 'w',
+};
 
 enum IpcKind {
   kIpcSharedMemory = 'm',

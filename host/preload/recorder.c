@@ -10,6 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "host/preload/leave_running.h"
+
 // All I/O is by raw system call: libc's wrappers are cancellation points, and may be hooked.
 
 struct Identity {
@@ -29,8 +31,12 @@ __attribute__((constructor, visibility("default"))) void rankrun_reread_setting(
 
 // Other libraries' constructors run before ours.
 static const char* Setting(void) {
+  struct rlimit tag;
+  if (getrlimit(RLIMIT_LOCKS, &tag) == 0 && IsLeftRunningMark(tag.rlim_cur)) return NULL;
   return saved_setting[0] != '\0' ? saved_setting : getenv(JOURNAL_VARIABLE);
 }
+
+bool IsRecording(void) { return Setting() != NULL; }
 
 static uint64_t Nanoseconds(int64_t seconds, int64_t nanoseconds) {
   return (uint64_t)(seconds * 1000000000 + nanoseconds);
@@ -80,25 +86,44 @@ static bool HasRoom(long fd, size_t length) {
   return (rlim_t)syscall(SYS_lseek, fd, 0, SEEK_END) + 64 * length < limit.rlim_cur;
 }
 
-static void Append(const char* journal, const char* record, size_t length) {
+// The launcher's pid may be another's by now, so the descriptor must name this very journal.
+static long OpenSpare(const char* setting, const char* journal) {
+  char spare_path[64] = "";
+  const char* start = strchr(setting, '/');
+  if (start >= journal || (size_t)(journal - start) > sizeof spare_path) return -1;
+  strncat(spare_path, start, (size_t)(journal - start) - 1);
+  char target[kLongestPath + 32] = "";
+  if (syscall(SYS_readlinkat, AT_FDCWD, spare_path, target, sizeof target - 1) <= 0) return -1;
+  const char* folder = memrchr(journal, '/', (size_t)(strrchr(journal, '/') - journal));
+  if (folder == NULL || strstr(target, folder) == NULL) return -1;
+  return syscall(SYS_openat, AT_FDCWD, spare_path, O_WRONLY | O_APPEND | O_CLOEXEC);
+}
+
+static void Append(const char* setting, const char* journal, const char* record, size_t length) {
   // The launcher compacts the journal by renaming a new file over it, and then reads the old one
   // to its end. So a record is safe if its file still had a name after the write.
   for (int tries = 0; tries < 4; ++tries) {
-    const long fd = syscall(SYS_openat, AT_FDCWD, journal, O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (fd < 0) return;
+    long fd = syscall(SYS_openat, AT_FDCWD, journal, O_WRONLY | O_APPEND | O_CLOEXEC);
+    const bool is_spare = fd < 0 && errno == ENOENT;
+    if (is_spare) fd = OpenSpare(setting, journal);
+    if (fd < 0) break;
+    const bool written =
+        HasRoom(fd, length) && syscall(SYS_write, fd, record, length) == (long)length;
+    if (!written) syscall(SYS_fchmod, fd, 0600 | kJournalLostRecord);
     struct stat info;
-    const bool replaced = HasRoom(fd, length) && syscall(SYS_write, fd, record, length) > 0 &&
-                          fstat((int)fd, &info) == 0 && info.st_nlink == 0;
+    const bool replaced = written && !is_spare && fstat((int)fd, &info) == 0 && info.st_nlink == 0;
     syscall(SYS_close, fd);
     if (!replaced) return;
   }
+  syscall(SYS_fchmodat, AT_FDCWD, journal,
+          0600 | kJournalLostRecord);  // as when descriptors ran out
 }
 
-static void Write(enum JournalOp op, enum IpcKind kind, uint64_t token, struct Identity identity,
+static void Write(enum JournalOp op, int kind, uint64_t token, struct Identity identity,
                   const char* path) {
   const char* setting = Setting();
   const char* colon = setting != NULL ? strchr(setting, ':') : NULL;
-  if (colon == NULL || strlen(path) >= kLongestPath) return;
+  if (colon == NULL || colon[1] != '/' || strlen(path) >= kLongestPath) return;
   char record[kLongestPath + 128] = {'\0', (char)op, ' ', (char)kind};
   char* end = record + 4;
   const uint64_t numbers[] = {strtoul(setting, NULL, 10), token, identity.device, identity.inode,
@@ -108,11 +133,10 @@ static void Write(enum JournalOp op, enum IpcKind kind, uint64_t token, struct I
     end = PutNumber(end, numbers[at]);
   }
   end = stpcpy(stpcpy(stpcpy(end, " "), path), "$") + 1;
-  Append(colon + 1, record, (size_t)(end - record));
+  Append(setting, colon + 1, record, (size_t)(end - record));
 }
 
-static void WriteOutcome(enum IpcKind kind, uint64_t token, const char* path, bool created,
-                         int fd) {
+static void WriteOutcome(int kind, uint64_t token, const char* path, bool created, int fd) {
   const int saved_errno = errno;
   struct Identity identity = {0};
   created = created && (fd >= 0 ? Identify(fd, "", AT_EMPTY_PATH, &identity)
@@ -146,7 +170,7 @@ void RecordCreated(enum IpcKind kind, const char* path, int fd) {
   WriteOutcome(kind, 0, path, true, fd);
 }
 
-static void WriteSysv(enum JournalOp op, enum IpcKind kind, uint64_t token, int number, int key) {
+static void WriteSysv(enum JournalOp op, int kind, uint64_t token, int number, int key) {
   const int saved_errno = errno;
   struct Identity ipc_namespace = {0};
   Identify(AT_FDCWD, "/proc/self/ns/ipc", 0, &ipc_namespace);
@@ -167,4 +191,14 @@ uint64_t BeginSysv(enum IpcKind kind, int key) {
 
 void EndSysv(enum IpcKind kind, uint64_t token, int id, int key) {
   WriteSysv(id >= 0 ? kJournalCreated : kJournalFailed, kind, token, id >= 0 ? id : 0, key);
+}
+
+void RecordOwnFile(int fd) { WriteOutcome(kNoteOwnFile, 0, "", true, fd); }
+
+void RecordSetUser(int id, int pid) { WriteSysv(kJournalCreated, kNoteSetUser, 0, id, pid); }
+
+void RecordGap(enum JournalNote reason) {
+  const int saved_errno = errno;
+  Write(kJournalCreated, reason, 0, (struct Identity){0}, "");
+  errno = saved_errno;
 }

@@ -25,5 +25,9 @@ void EndCreation(const struct Creation* creation, bool created, int fd);
 
 // For an object whose name the call itself chose.
 void RecordCreated(enum IpcKind kind, const char* path, int fd);
+void RecordOwnFile(int fd);
+void RecordSetUser(int id, int pid);
+void RecordGap(enum JournalNote reason);
+bool IsRecording(void);
 uint64_t BeginSysv(enum IpcKind kind, int key);
 void EndSysv(enum IpcKind kind, uint64_t token, int id, int key);

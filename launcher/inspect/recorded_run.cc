@@ -78,9 +78,34 @@ std::vector<const NodeRun*> LatestJob(const std::map<std::string, NodeRun>& foun
   return job;
 }
 
+// The latest total, and the attempts after it. The first release wrote a total only at the end.
+std::vector<Json> CleanupsOf(const NodeRun& node) {
+  std::vector<Json> cleanups;
+  for (const Json& event : node.events) {
+    const Json& total =
+        event["report"].is_null() ? event["cleanup_total"] : event["report"]["cleanup"];
+    if (!total.is_null()) {
+      cleanups = {total};
+    } else if (event["event"] == Json("attempt_ended")) {
+      cleanups.push_back(event["cleanup"]);
+    }
+  }
+  return cleanups;
+}
+
+bool HasGaps(const NodeRun& node) {
+  const auto ends_mid_line = [&](const char* name) {
+    return ReadFileTail(node.folder + "/" + name, 1).value_or("").find_first_not_of('\n') == 0;
+  };
+  return Exists(node.folder + "/" + kGapFile) || ends_mid_line(kEventsFile) ||
+         ends_mid_line(kMemoryFile);
+}
+
 void Add(const NodeRun& node, RecordedRun& run) {
   const auto host = Decoded<std::string>(node.header()["host"]);
   run.hosts.push_back(host);
+  if (HasGaps(node)) run.hosts_with_gaps.push_back(host);
+  std::ranges::copy(CleanupsOf(node), std::back_inserter(run.cleanups));
   run.seconds = std::max(run.seconds, node.end - run.started);
   for (Json event : node.events) {
     event.Set("time", Decoded<double>(event["time"]) - run.started);

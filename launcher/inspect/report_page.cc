@@ -44,7 +44,7 @@ text{font-size:11px;fill:#5b6472} text.y{text-anchor:end} text.x{text-anchor:mid
 
 std::string Escaped(std::string_view text) {
   std::string html;
-  for (const char c : ToValidUtf8(text)) {
+  for (const char c : EscapeUnicodeControls(text)) {
     const bool is_plain = !Contains("<>&\"'", {&c, 1}) &&
                           (static_cast<unsigned char>(c) >= ' ' || c == '\n' || c == '\t');
     html += is_plain ? std::string(1, c) : fmt::format("&#{};", c < ' ' ? 0xfffd : c);
@@ -79,8 +79,11 @@ std::string VerdictSection(const RecordedRun& run) {
       title += (Contains(title, ",") ? ", " : ", after ") + Counted(number, noun);
   }
   if (status != 0) title = TextOf(cause.is_null() ? report["error"] : cause["message"]);
-  if (report.is_null())
-    title = "The job has no verdict: it is still running, or its launcher was killed";
+  if (report.is_null()) {
+    title = run.hosts_with_gaps.empty()
+                ? "The job has no verdict: it is still running, or its launcher was killed"
+                : "The job has no verdict in its history, which was cut short";
+  }
 
   char started[32] = {};
   const auto seconds = static_cast<time_t>(run.started);
@@ -103,6 +106,14 @@ std::string VerdictSection(const RecordedRun& run) {
   html += "</table>";
   if (cause["traceback"].text()) html += "<pre>" + TextOf(cause["traceback"]) + "</pre>";
   return html + "</header>\n";
+}
+
+std::string GapFinding(const RecordedRun& run) {
+  const std::vector<std::string>& hosts = run.hosts_with_gaps;
+  if (hosts.empty()) return {};
+  return fmt::format(
+      R"(<p class="finding"><b>This history is incomplete:</b> it was cut short on {}, as a full or stuck disk does.)",
+      Escaped(JoinSome(hosts, hosts.size())));
 }
 
 std::string GrowthFinding(const RecordedRun& run) {
@@ -211,16 +222,16 @@ std::string MemorySection(const RecordedRun& run, bool of_vram) {
 std::string CleanupSection(const RecordedRun& run) {
   Cleanup total;
   std::string left;
-  for (const Json& event : run.events) {
-    if (event["event"] != Json("attempt_ended")) continue;
-    const Json& cleanup = event["cleanup"];
+  for (const Json& cleanup : run.cleanups) {
     total.processes += Decoded<int>(cleanup["processes"]);
     total.ipc.semaphores += Decoded<int>(cleanup["semaphores"]);
     total.ipc.segments += Decoded<int>(cleanup["segments"]);
     total.ipc.bytes += Decoded<Bytes>(cleanup["shared_memory_bytes"]);
     total.ipc.folders += Decoded<int>(cleanup["temp_folders"]);
+  }
+  for (const Json& event : run.events) {
     for (const char* list : {"survivors", "left"}) {
-      for (const Json& one : cleanup[list].items()) {
+      for (const Json& one : event["cleanup"][list].items()) {
         if (left.size() < 16 * kKiB) left += Row("left on " + TextOf(event["host"]), TextOf(one));
       }
     }
@@ -251,16 +262,21 @@ std::string EventSection(const RecordedRun& run) {
   if (rows.empty()) return {};
   const size_t skipped = rows.size() - std::min(rows.size(), kMostEvents);
   rows.erase(rows.begin(), rows.begin() + static_cast<ptrdiff_t>(skipped));
+  const bool was_trimmed = std::ranges::any_of(
+      run.events, [](const Json& event) { return event["event"] == Json("trimmed"); });
+  const std::string earlier =
+      was_trimmed ? "earlier events, the oldest of which were trimmed from the history"
+                  : Counted(skipped, "earlier event");
   return fmt::format("<h2>Events</h2><table>{}{}</table>\n",
-                     skipped > 0 ? Row("", Counted(skipped, "earlier event")) : "",
-                     Join(rows, "\n"));
+                     skipped > 0 || was_trimmed ? Row("", earlier) : "", Join(rows, "\n"));
 }
 
 }  // namespace
 
 std::string FormatReportPage(const RecordedRun& run) {
-  return kHead + VerdictSection(run) + GrowthFinding(run) + MemorySection(run, false) +
-         MemorySection(run, true) + CleanupSection(run) + EventSection(run) + "</html>\n";
+  return kHead + VerdictSection(run) + GapFinding(run) + GrowthFinding(run) +
+         MemorySection(run, false) + MemorySection(run, true) + CleanupSection(run) +
+         EventSection(run) + "</html>\n";
 }
 
 }  // namespace rankrun

@@ -76,13 +76,13 @@ class Wrapper {
     handlers.stop = [this](int signal) { Stop(signal); };
     handlers.notify = [this](int signal) {
       // Until the step runs, srun would die of it, and no rank is there to hear it.
-      if (!Broadcast(signal) && Clock::now() - began_ > 10s) kill(srun_, signal);
+      if (!Broadcast(signal) && Clock::now() - began_ > 10s) SignalProcess(srun_, signal);
     };
     handlers.pause = [] {};
     handlers.resume = [](Duration /*paused*/) {};
     handlers.reap = [this] {
       ReapChildren([this](pid_t pid, ExitStatus status) {
-        if (pid != srun_) return;
+        if (pid != srun_.pid) return;
         srun_status_ = status.shell_code();
         last_words_.SetAfter(Broadcast(0) ? 1s : 0s);
       });
@@ -93,14 +93,14 @@ class Wrapper {
   void Stop(int signal) {
     if (srun_status_) return;
     if (signal == SIGINT && ++interrupts_ > 2) {
-      kill(srun_, SIGTERM);
+      SignalProcess(srun_, SIGTERM);
     } else if (!Broadcast(signal) && !stop_signal_ && reports_.empty()) {
-      kill(srun_, SIGINT);  // it gives up a pending step, or passes this on
+      SignalProcess(srun_, SIGINT);  // it gives up a pending step, or passes this on
     }
     if (!stop_signal_) stop_signal_ = signal;
   }
 
-  // Returns whether any launcher is there. As for kill(), 0 only asks.
+  // Returns whether any launcher is there. Signal 0 only asks.
   bool Broadcast(int signal) {
     bool any = false;
     for (const Launcher& launcher : launchers_) {
@@ -155,7 +155,7 @@ class Wrapper {
   Timer last_words_{loop_, [this] { loop_.Stop(); }};
   std::string secret_ = RandomName(32);
   Instant began_ = Clock::now();
-  pid_t srun_ = 0;
+  ProcessId srun_;
   std::optional<int> srun_status_;
   std::list<Launcher> launchers_;
   std::vector<std::pair<int, bool>> reports_;  // in the order in which they came

@@ -1,8 +1,12 @@
 #include "rendezvous/builtin/builtin_meeting.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "base/background.h"
 #include "base/text.h"
+#include "rendezvous/builtin/handover_note.h"
 #include "rendezvous/builtin/listing.h"
 #include "rendezvous/builtin/signpost.h"
 #include "rendezvous/builtin/spoke.h"
@@ -17,6 +21,10 @@ constexpr const char* kEverywhere = "::";
 constexpr Duration kWaitForBetterHost = 10s;
 // The last run's launcher may still be closing, or the port be some connection's for a moment.
 constexpr Duration kPatienceWithBusyPort = 1s;
+
+// For a hub that is known to run to find the endpoint, and claim the job before it begins again.
+constexpr Duration kTimeToBeListed = 3s;
+constexpr Duration kPatienceWithNotes = 2s;
 
 bool NamesThisMachine(const std::string& host, const Dialer::Lookup& addresses) {
   const std::string given = ToLower(host);
@@ -60,8 +68,8 @@ class BuiltInMeeting : public Meeting {
   }
 
   void NoteJobBegun() override {
-    job_has_begun_ = true;
-    if (hub_) hub_->NoteJobBegun();
+    if (!std::exchange(job_has_begun_, true)) begun_at_ = Clock::now();
+    if (hub_) hub_->NoteJobBegun(begun_at_);
   }
 
   void Rejoin() override { persistence_.Begin(spec_.quorum.join_timeout); }
@@ -81,6 +89,7 @@ class BuiltInMeeting : public Meeting {
     Disconnect();
     Unlist();
     pointer_.reset();
+    join_own_hub_.Cancel();
     if (hub_ && !successors.empty()) hub_->HandOver(successors);
     const bool lingers = hub_ && (!successors.empty() || hub_->has_said_all());
     closing_.Await(
@@ -89,8 +98,13 @@ class BuiltInMeeting : public Meeting {
           return !lingers || !hub_->has_followers() || Clock::now() > give_up_at;
         },
         [this, then = std::move(then)] {
+          const std::optional<Address> successor = hub_ ? hub_->successor() : std::nullopt;
           hub_.reset();
-          then();
+          if (!successor || !endpoint_is_here_ || !job_has_begun_) return then();
+          background_.Run<bool>(
+              kPatienceWithNotes,
+              [spec = spec_, successor] { return WriteHandoverNote(spec, *successor), true; },
+              [then](std::optional<bool> /*written*/) { then(); });
         });
   }
 
@@ -107,39 +121,83 @@ class BuiltInMeeting : public Meeting {
     if (spec_.backend == Backend::kFile) return SeekByFile();
     dialer_.Resolve(spec_.host, spec_.port, [this](const Dialer::Lookup& addresses) {
       endpoint_is_here_ = NamesThisMachine(spec_.host, addresses);
-      if (!job_has_begun_ && spec_.is_host.value_or(endpoint_is_here_)) {
-        Result<Listeners> listeners = ListenFor(kEverywhere, spec_.port, BusyPort::kIsExpected);
-        if (listeners) return HostAtEndpoint(std::move(*listeners));
-        if (listeners.error().number != EADDRINUSE) return GiveUp(listeners.error());
-        if (!port_busy_since_) port_busy_since_ = Clock::now();
-        if (!addresses) return Join({*Address::Parse("127.0.0.1", spec_.port)});
-      }
-      addresses ? Join(*addresses) : persistence_.Retry(addresses.error().message);
+      if (job_has_begun_ || !spec_.is_host.value_or(endpoint_is_here_))
+        return JoinEndpoint(addresses);
+      if (spec_.backend != Backend::kC10d) return HostOrJoin(addresses);
+      LookForHandedOverJob([this, addresses] { HostOrJoin(addresses); });
     });
   }
 
+  void JoinEndpoint(const Dialer::Lookup& addresses) {
+    addresses ? Join(*addresses) : persistence_.Retry(addresses.error().message);
+  }
+
+  void HostOrJoin(const Dialer::Lookup& addresses) {
+    Result<Listeners> listeners = ListenFor(kEverywhere, spec_.port, BusyPort::kIsExpected);
+    if (listeners) return HostAtEndpoint(std::move(*listeners));
+    if (listeners.error().number != EADDRINUSE) return GiveUp(listeners.error());
+    if (!port_busy_since_) port_busy_since_ = Clock::now();
+    Join(addresses.value_or({*Address::Parse("127.0.0.1", spec_.port)}));
+  }
+
+  // Goes on only if the job that this machine last handed over is seen to run or to have ended.
+  void LookForHandedOverJob(const std::function<void()>& then) {
+    using Note = std::optional<HandoverNote>;
+    background_.Run<Note>(
+        kPatienceWithNotes, [spec = spec_] { return ReadHandoverNote(spec); },
+        [this, then](const std::optional<Note>& read) {
+          if (!read || !*read) return then();
+          dialer_.Connect({(*read)->successor},
+                          [this, then, note = **read](const Result<Fd>& connection) {
+                            if (!connection && connection.error().number != ECONNREFUSED) {
+                              return persistence_.Retry(
+                                  fmt::format("this machine handed the job to {}, which does not "
+                                              "answer; if the job has ended there, remove {}",
+                                              note.successor.host(), note.path));
+                            }
+                            expects_older_hub_ = static_cast<bool>(connection);
+                            if (expects_older_hub_) return then();
+                            background_.Run<int>(
+                                kPatienceWithNotes, [note] { return unlink(note.path.c_str()); },
+                                [then](std::optional<int> /*result*/) { then(); });
+                          });
+        });
+  }
+
+  // The file is on a shared disk, which may not answer. Persistence gives up in time.
   void SeekByFile() {
-    if (!job_has_begun_ && spec_.is_host.value_or(true)) {
-      const Status hosting = HostByFile();
-      if (hosting) return;
-      if (hosting.error().number != EWOULDBLOCK) return GiveUp(hosting.error());
-    }
-    Join(Signpost::Read(spec_));
+    struct Found {
+      Result<Signpost> claimed = Error{.number = EWOULDBLOCK};
+      std::vector<Address> hub;
+    };
+    background_.Run<Found>(
+        [] { return false; },
+        [spec = spec_, may_host = !job_has_begun_ && spec_.is_host.value_or(true)] {
+          return may_host ? Found{Signpost::Claim(spec), Signpost::Read(spec)}
+                          : Found{.hub = Signpost::Read(spec)};
+        },
+        [this](std::optional<Found>& found) {
+          if (!found->claimed)
+            return found->claimed.error().number == EWOULDBLOCK ? Join(found->hub)
+                                                                : GiveUp(found->claimed.error());
+          Result<Listeners> listeners = ListenFor(kEverywhere, 0);
+          if (!listeners) return GiveUp(listeners.error());
+          const auto held = std::make_shared<Listeners>(std::move(*listeners));
+          PointTo(std::move(*found->claimed), held->port, [this, held](const Status& pointed) {
+            pointed ? Host(std::move(*held), {}) : GiveUp(pointed.error());
+          });
+        });
   }
 
-  Status HostByFile() {
-    RANKRUN_ASSIGN(Signpost signpost, Signpost::Claim(spec_));
-    RANKRUN_ASSIGN(Listeners listeners, ListenFor(kEverywhere, 0));
-    RANKRUN_TRY(PointTo(std::move(signpost), listeners.port));
-    Host(std::move(listeners), {});
-    return kOk;
-  }
-
-  Status PointTo(Signpost signpost, uint16_t port) {
+  void PointTo(Signpost claimed, uint16_t port, const std::function<void(const Status&)>& then) {
     std::vector<std::string> hosts = OutwardAddresses();
     if (Address::Parse(spec_.local_address, 0)) hosts = {spec_.local_address};
     if (hosts.empty()) hosts = {"127.0.0.1"};
-    return signpost_.emplace(std::move(signpost)).Point(hosts, port);
+    signpost_ = std::make_shared<Signpost>(std::move(claimed));
+    background_.Run<Status>(
+        [] { return false; },
+        [signpost = signpost_, hosts, port] { return signpost->Point(hosts, port); },
+        [then](const std::optional<Status>& pointed) { then(*pointed); });
   }
 
   void HostAtEndpoint(Listeners listeners) {
@@ -158,33 +216,55 @@ class BuiltInMeeting : public Meeting {
     if (!offered_ && !OfferPort()) return GiveUp(Fail("cannot open a port for the rendezvous"));
     const uint16_t port = offered_->port;
     Host(*std::exchange(offered_, std::nullopt), minutes);
-    if (spec_.backend != Backend::kFile) {
-      List(port, endpoint_is_here_);
-    } else if (Result<Signpost> signpost = Signpost::Claim(spec_)) {
-      (void)PointTo(std::move(*signpost), port);
-    }
+    if (spec_.backend != Backend::kFile) return List(port, endpoint_is_here_);
+    background_.Run<Result<Signpost>>(
+        [] { return false; }, [spec = spec_] { return Signpost::Claim(spec); },
+        [this, port](std::optional<Result<Signpost>>& claimed) {
+          if (*claimed) PointTo(std::move(**claimed), port, [](const Status& /*pointed*/) {});
+        });
+  }
+
+  void OnSuperseded(const std::string& host, uint16_t port) {
+    listing_.reset();
+    join_own_hub_.Cancel();
+    pointer_ = std::move(hub_);
+    spec_.is_host = false;
+    moved_to_ = Address::Parse(host, port);
+    listener_.OnStartingOver();
+    persistence_.Begin(spec_.reach_timeout);
+  }
+
+  // Its ranks are killed at once: were they to save, they would overwrite the older job's work.
+  void Yield() {
+    if (hub_) hub_->Dissolve();
+    Later([this] {
+      Disconnect();
+      Unlist();
+      GiveUp(Error{kYieldedToOlderJob});
+      listener_.OnSevered({kYieldedToOlderJob});
+    });
   }
 
   void Host(Listeners listeners, const Minutes& minutes) {
     persistence_.End();
-    hub_ = std::make_unique<Hub>(loop_, spec_, listener_,
-                                 [this](const std::string& host, uint16_t port) {
-                                   listing_.reset();
-                                   pointer_ = std::move(hub_);
-                                   spec_.is_host = false;
-                                   moved_to_ = Address::Parse(host, port);
-                                   listener_.OnStartingOver();
-                                   persistence_.Begin(spec_.reach_timeout);
-                                 });
-    if (job_has_begun_) hub_->NoteJobBegun();
+    hub_ = std::make_unique<Hub>(
+        loop_, spec_, listener_,
+        Hub::Handlers{[this](const std::string& host, uint16_t port) { OnSuperseded(host, port); },
+                      [this] { Yield(); }});
+    if (job_has_begun_) {
+      begun_at_ = std::min(begun_at_, Clock::now() - minutes.age);
+      hub_->NoteJobBegun(begun_at_);
+    }
     hub_->Listen(std::move(listeners));
     listener_.OnLease(std::nullopt);
     listener_.OnChair(minutes);
-    listener_.OnJoined({.hosts = true});
+    std::exchange(expects_older_hub_, false) ? join_own_hub_.SetAfter(kTimeToBeListed)
+                                             : listener_.OnJoined({.hosts = true});
   }
 
   void List(uint16_t port, bool may_take_endpoint) {
-    listing_.emplace(loop_, spec_, *hub_, port, may_take_endpoint, [this] {
+    listing_.emplace(loop_, spec_, *hub_, port, may_take_endpoint, [this](bool is_older) {
+      if (is_older) return Yield();
       if (job_has_begun_ && !std::exchange(told_of_rival_, true)) {
         listener_.OnNotice(
             "another job with this --rdzv-id runs at the endpoint; stop one of the two");
@@ -192,6 +272,7 @@ class BuiltInMeeting : public Meeting {
       if (job_has_begun_ || hub_->has_followers()) return;
       // Joining the other hub ends in its refusal if the two really clash.
       listing_.reset();
+      join_own_hub_.Cancel();
       hub_.reset();
       spec_.is_host = false;
       listener_.OnStartingOver();
@@ -211,6 +292,7 @@ class BuiltInMeeting : public Meeting {
       endings.broken = [this](const Error& error) { OnBroken(error); };
       endings.moved = [this](const std::string& host, uint16_t port) { OnMoved(host, port); };
       endings.job_unknown = [this] { OnJobUnknown(); };
+      endings.outranked = [this] { Yield(); };
       endings.offer_port = [this] { return OfferPort(); };
       endings.take_over = [this](const Minutes& minutes) {
         Disconnect();
@@ -281,6 +363,7 @@ class BuiltInMeeting : public Meeting {
 
   void Disconnect() {
     dialer_.Cancel();
+    background_.Cancel();
     spoke_.reset();
     is_in_ = false;
   }
@@ -296,18 +379,22 @@ class BuiltInMeeting : public Meeting {
   Dialer dialer_;
   Persistence persistence_;
   Awaiter closing_;
+  Background background_{loop_};
+  Timer join_own_hub_{loop_, [this] { listener_.OnJoined({.hosts = true}); }};
   std::optional<Spoke> spoke_;
   std::unique_ptr<Hub> hub_;
   std::unique_ptr<Hub> pointer_;  // at the endpoint, for a job that is hosted elsewhere by now
   std::optional<Listeners> offered_;
   std::optional<Listing> listing_;
-  std::optional<Signpost> signpost_;
+  std::shared_ptr<Signpost> signpost_;
 
   bool endpoint_is_here_ = false;
   bool is_in_ = false;
   bool told_of_rival_ = false;
   bool port_is_lent_ = false;
+  bool expects_older_hub_ = false;
   bool job_has_begun_ = false;
+  Instant begun_at_;
   std::optional<Address> moved_to_;
   std::optional<Instant> port_busy_since_;
   std::optional<Instant> unknown_since_;

@@ -53,13 +53,12 @@ struct Hub::Peer {
   std::optional<Json> standing;  // as last sent
 };
 
-Hub::Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener,
-         std::function<void(const std::string&, uint16_t)> on_superseded)
+Hub::Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener, Handlers handlers)
     : loop_(loop),
       spec_(spec),
       listener_(listener),
       name_(RandomName(8)),
-      on_superseded_(std::move(on_superseded)),
+      handlers_(std::move(handlers)),
       successor_overdue_(loop, [this] {
         successors_.erase(successors_.begin());
         AskNextSuccessor();
@@ -139,13 +138,18 @@ void Hub::ListGuest(const NodeId& id, const Json& hello) {
   const std::string job = hello["job"].text().value_or("");
   if (hello["hub"] == Json(name_)) return peer.link.Send(Json::Object{{"listing", "self"}});
   const int port = Decoded<int>(hello["port"]);
-  const bool is_senior = job == spec_.job && !job_has_begun_ &&
-                         SameSecret(hello["begun"].text().value_or(""),
-                                    ProofOfSeniority(hello["hub"].text().value_or(""), port));
-  if ((job == spec_.job && !is_senior) || guests_.contains(job) ||
-      spec_.backend == Backend::kStatic) {
+  const bool is_senior =
+      job == spec_.job && SameSecret(hello["begun"].text().value_or(""),
+                                     ProofOfSeniority(hello["hub"].text().value_or(""), port));
+  if (const auto listed = guests_.find(job); listed != guests_.end()) {  // the two must settle it
+    Json answer = MoveTo(listed->second.host, listed->second.port);
+    answer.Set("listing", "taken");
+    return peer.link.Send(answer);
+  }
+  if ((job == spec_.job && !is_senior) || spec_.backend == Backend::kStatic) {
     return peer.link.Send(Json::Object{{"listing", "taken"}});
   }
+  if (is_senior && begun_at_) return MeetRival(peer, hello);
   if (guests_.size() >= kMostGuests) return Drop(id);
   guests_[job] = {id, peer.host_for_others(), port};
   peer.stage = Stage::kGuest;
@@ -155,7 +159,31 @@ void Hub::ListGuest(const NodeId& id, const Json& hello) {
   peer.link.Send(Json::Object{{"listing", "listed"}});
   if (!is_senior || std::exchange(superseded_, true)) return;
   SendMembersTo(peer.host_for_others(), port);
-  on_superseded_(peer.address.host(), port);
+  handlers_.superseded(peer.address.host(), port);
+}
+
+void Hub::MeetRival(Peer& rival, const Json& hello) {
+  if (MustYield(Clock::now() - *begun_at_, Decoded<std::optional<Duration>>(hello["age"]))) {
+    rival.link.Send(Json::Object{{"listing", "yielding"}});
+    return handlers_.outranked();
+  }
+  rival.link.Send(Json::Object{{"listing", "taken"},
+                               {"older", ProofOfDefeat(hello["hub"].text().value_or(""))}});
+}
+
+std::string Hub::ProofOfDefeat(const std::string& hub) const {
+  return ToHex(HmacSha256(spec_.token, fmt::format("outranks {} {}", hub, spec_.job)));
+}
+
+bool Hub::IsOutrankedBy(const Json& answer) const {
+  return SameSecret(answer["older"].text().value_or(""), ProofOfDefeat(name_));
+}
+
+void Hub::Dissolve() {
+  StopListening();
+  for (const auto& [id, peer] : peers_) {
+    if (peer->stage == Stage::kMember) peer->link.Send(Json::Object{{"outranked", true}});
+  }
 }
 
 std::string Hub::ProofOfSeniority(const std::string& hub, int port) const {
@@ -166,7 +194,8 @@ Json Hub::ListingRequest(uint16_t port) const {
   return Json::Object{{"job", spec_.job},
                       {"hub", name_},
                       {"port", port},
-                      {"begun", job_has_begun_ ? ProofOfSeniority(name_, port) : ""}};
+                      {"begun", begun_at_ ? ProofOfSeniority(name_, port) : ""},
+                      {"age", Encode(Clock::now() - begun_at_.value_or(Clock::now()))}};
 }
 
 void Hub::SendMembersTo(const std::string& host, int port) {
@@ -186,6 +215,8 @@ void Hub::OnMemberMessage(const NodeId& id, const Json& message) {
   if (!message["hosting"].is_null() && !successors_.empty() && id == successors_[0]) {
     successors_.clear();
     successor_overdue_.Cancel();
+    successor_ = Address::Parse(peer.address.host(), Decoded<uint16_t>(message["hosting"]));
+    minutes_.age = Clock::now() - begun_at_.value_or(Clock::now());
     peer.link.Send(Json::Object{{"take_over", ToJson(minutes_)}});
     SendMembersTo(peer.host_for_others(), Decoded<int>(message["hosting"]));
   }

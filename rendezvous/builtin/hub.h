@@ -19,15 +19,26 @@ namespace rankrun {
 // here. Its nodes are sent on, so they lose nothing when this job ends.
 class Hub {
  public:
-  // `on_superseded` hears of a hub that this job was handed to while this one's host was away. All
-  // of the job's nodes are sent there from then on.
-  Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener,
-      std::function<void(const std::string& host, uint16_t port)> on_superseded);
+  // Each tells of a hub that this job was handed to while this one's host was away.
+  struct Handlers {
+    // Before this job has begun. All of its nodes are sent there from then on.
+    std::function<void(const std::string& host, uint16_t port)> superseded;
+    // After, when this job must stop.
+    std::function<void()> outranked;
+  };
+
+  Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener, Handlers handlers);
   ~Hub();
 
   // What it says to the endpoint's hub, to be listed there.
   Json ListingRequest(uint16_t port) const;
-  void NoteJobBegun() { job_has_begun_ = true; }
+  // Whether the answer to that proves that an older job with this id runs.
+  bool IsOutrankedBy(const Json& answer) const;
+  // Tells every node that the job must stop for that reason.
+  void Dissolve();
+  void NoteJobBegun(Instant when) { begun_at_ = when; }
+  // Once a handover has succeeded.
+  const std::optional<Address>& successor() const { return successor_; }
   NodeId own_id() const { return name_ + ".0"; }
 
   void Listen(Listeners listeners);
@@ -53,6 +64,8 @@ class Hub {
   void OnMessage(const NodeId& id, const Json& message);
   void Greet(const NodeId& id, const Json& hello);
   void ListGuest(const NodeId& id, const Json& hello);
+  void MeetRival(Peer& rival, const Json& hello);
+  std::string ProofOfDefeat(const std::string& hub) const;
   std::string ProofOfSeniority(const std::string& hub, int port) const;
   void SendMembersTo(const std::string& host, int port);
   void AskNextSuccessor();
@@ -73,8 +86,9 @@ class Hub {
   int64_t connections_ = 0;
   int members_ = 0;
   Minutes minutes_;
-  std::function<void(const std::string&, uint16_t)> on_superseded_;
-  bool job_has_begun_ = false;
+  Handlers handlers_;
+  std::optional<Instant> begun_at_;
+  std::optional<Address> successor_;
   bool superseded_ = false;
   std::vector<NodeId> successors_;  // the first is being asked
   Timer successor_overdue_;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "base/json_fields.h"
+
 namespace rankrun {
 
 Listing::Listing(EventLoop& loop, const MeetingSpec& spec, Hub& hub, uint16_t hub_port,
-                 bool endpoint_is_here, std::function<void()> on_rival)
+                 bool endpoint_is_here, std::function<void(bool)> on_rival)
     : loop_(loop),
       spec_(spec),
       hub_(hub),
@@ -23,15 +25,18 @@ void Listing::Try() {
     Result<Listeners> endpoint = ListenFor("::", spec_.port, BusyPort::kIsExpected);
     if (endpoint) return hub_.Listen(std::move(*endpoint));
   }
-  dialer_.Dial(spec_.host, spec_.port, [this](Result<Fd> connection) {
-    if (!connection) return TryLater();
-    DetectSilence(connection->get(), spec_.quorum.silence);
-    link_.emplace(
-        loop_, std::move(*connection), [this](const Json& answer) { OnAnswer(answer); },
-        [this](const Error& /*error*/) { TryLater(); });
-    link_->Send(hub_.ListingRequest(hub_port_));
-    again_.SetAfter(spec_.heartbeat_timeout);
-  });
+  const std::optional<Address> rival = std::exchange(rival_, std::nullopt);
+  dialer_.Dial(rival ? rival->host() : spec_.host, rival ? rival->port() : spec_.port,
+               [this](Result<Fd> connection) {
+                 if (!connection) return TryLater();
+                 DetectSilence(connection->get(), spec_.quorum.silence);
+                 link_.emplace(
+                     loop_, std::move(*connection),
+                     [this](const Json& answer) { OnAnswer(answer); },
+                     [this](const Error& /*error*/) { TryLater(); });
+                 link_->Send(hub_.ListingRequest(hub_port_));
+                 again_.SetAfter(spec_.heartbeat_timeout);
+               });
 }
 
 void Listing::OnAnswer(const Json& answer) {
@@ -41,10 +46,18 @@ void Listing::OnAnswer(const Json& answer) {
     pause_ = 0s;
     return;
   }
+  if (const Json& place = answer["move_to"]; !place.is_null()) {
+    const auto host = Decoded<std::string>(place["host"]);
+    rival_ = Address::Parse(host.empty() ? Address::PeerOf(link_->fd()).host() : host,
+                            Decoded<uint16_t>(place["port"]));
+  }
+  const bool is_older = hub_.IsOutrankedBy(answer);
   link_.reset();
-  if (outcome == "self") return;
+  // The endpoint may still list this hub by a link that has broken.
+  if (outcome == "self" && !std::exchange(was_sent_on_, false)) return;
+  was_sent_on_ = rival_.has_value();
   TryLater();
-  Copy(on_rival_)();
+  if (outcome == "taken") Copy(on_rival_)(is_older);
 }
 
 void Listing::TryLater() {

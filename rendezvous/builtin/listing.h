@@ -14,9 +14,10 @@ inline constexpr Duration kLongestListingPause = 400ms;
 // and moves it there when the endpoint falls free.
 class Listing {
  public:
-  // `on_rival` hears that the endpoint leads to another hub of this same job.
+  // `on_rival` hears that the endpoint leads to another hub of this same job, and whether
+  // that one has proved to be the older.
   Listing(EventLoop& loop, const MeetingSpec& spec, Hub& hub, uint16_t hub_port,
-          bool endpoint_is_here, std::function<void()> on_rival);
+          bool endpoint_is_here, std::function<void(bool is_older)> on_rival);
 
  private:
   void Try();
@@ -28,11 +29,13 @@ class Listing {
   Hub& hub_;
   uint16_t hub_port_;
   bool endpoint_is_here_;
-  std::function<void()> on_rival_;
+  std::function<void(bool is_older)> on_rival_;
   Dialer dialer_;
   Timer again_;
   std::optional<Link> link_;
   Duration pause_{};
+  bool was_sent_on_ = false;
+  std::optional<Address> rival_;  // to be tried next, in place of the endpoint
 };
 
 }  // namespace rankrun

@@ -5,10 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <future>
+
 #include "base/files.h"
 #include "base/json_fields.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 namespace rankrun {
 namespace {
@@ -47,7 +50,17 @@ std::vector<Address> Signpost::Read(const MeetingSpec& spec) {
 }
 
 Signpost::~Signpost() {
-  if (file_) unlink(path_.c_str());
+  if (!file_) return;
+  // The next host needs the lock to be free, but a dead disk must not hold this launcher up.
+  const auto removed = std::make_shared<std::promise<void>>();
+  const std::future<void> done = removed->get_future();
+  const auto remove = [removed, path = path_, file = std::make_shared<Fd>(std::move(file_))] {
+    unlink(path.c_str());
+    file->Reset();
+    removed->set_value();
+  };
+  if (!StartThread(remove)) remove();
+  done.wait_for(1s);
 }
 
 Status Signpost::Point(const std::vector<std::string>& hosts, uint16_t port) {

@@ -36,6 +36,7 @@ void Spoke::OnMessage(const Json& message) {
         host.empty() ? Address::PeerOf(link_.fd()).host() : host, Decoded<uint16_t>(place["port"]));
   }
   if (!sealed_) return OnAnswerToHello(message);
+  if (!message["outranked"].is_null()) return std::exchange(endings_.outranked, {})();
   if (!message["offer_port"].is_null())
     return Send(Json::Object{{"hosting", endings_.offer_port()}});
   if (!message["take_over"].is_null()) {

@@ -18,6 +18,7 @@ class Spoke {
     std::function<void(const Error&)> broken;
     std::function<void(const std::string& host, uint16_t port)> moved;
     std::function<void()> job_unknown;
+    std::function<void()> outranked;
     std::function<void(const Minutes&)> take_over;
   };
 

@@ -6,13 +6,13 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "rendezvous/etcd/etcd_session.h"
+#include "rendezvous/etcd/long_mail.h"
 #include "rendezvous/persistence.h"
 
 namespace rankrun {
 namespace {
 
 constexpr const char* kEnded = "ended";
-constexpr size_t kLongestMail = 512 * kKiB;  // etcd takes 1.5 MiB in one request
 constexpr int kMailboxes = 16;
 constexpr Duration kPatienceWhenLeaving = 2s;
 
@@ -42,9 +42,19 @@ class EtcdMeeting : public Meeting {
   }
 
   void Mail(const std::optional<NodeId>& to, const Json& body) override {
-    if (body.Compact().size() > kLongestMail) return;
-    Put(fmt::format("{}/mail.{}", stay_.id, stay_.letters++ % kMailboxes),
-        Json::Object{{"to", to}, {"body", body}});
+    const int64_t letter = stay_.letters++;
+    const std::string text = body.Compact();
+    if (text.size() <= kLongestWholeMail)
+      return Put(fmt::format("{}/mail.{}", stay_.id, letter % kMailboxes),
+                 Json::Object{{"to", to}, {"body", body}});
+    if (text.size() > kLongestMail) {
+      return listener_.OnNotice(fmt::format(
+          "{} of stacks or status were not sent to the other nodes, as etcd is given at most {}",
+          FormatSize(std::ssize(text)), FormatSize(kLongestMail)));
+    }
+    int number = 0;
+    for (const Json& part : SplitMail(letter, text))
+      Put(fmt::format("{}/part.{}", stay_.id, number++), Json::Object{{"to", to}, {"part", part}});
   }
 
   void NoteJobBegun() override { job_has_begun_ = true; }
@@ -84,6 +94,7 @@ class EtcdMeeting : public Meeting {
     bool is_chair = false;
     int64_t letters = 0;
     std::map<NodeId, Node> nodes;
+    std::map<NodeId, MailParts> long_mail;
     Minutes minutes;
     int64_t minutes_revision = 0;
     bool minutes_are_news = false;
@@ -115,11 +126,7 @@ class EtcdMeeting : public Meeting {
   }
 
   void Connect() {
-    if (spec_.tls && !server_.tls) {
-      Result<std::shared_ptr<TlsClient::Context>> context = TlsClient::MakeContext(*spec_.tls);
-      if (!context) return GiveUp(context.error());
-      server_.tls = std::move(*context);
-    }
+    server_.tls = spec_.tls;
     stay_ = {};
     EtcdSession::Handlers handlers;
     handlers.on_granted = [this] {
@@ -150,13 +157,17 @@ class EtcdMeeting : public Meeting {
       if (key == kEnded) stay_.minutes.standings.try_emplace(stay_.id, Json::Object());
     } else if (stay_.is_in && id != stay_.id &&
                (*value)["to"].text().value_or(stay_.id) == stay_.id) {
-      listener_.OnMail(id, (*value)["body"]);
+      const Json& part = (*value)["part"];
+      if (part.is_null()) return listener_.OnMail(id, (*value)["body"]);
+      if (const std::optional<Json> body = stay_.long_mail[id].Add(part))
+        listener_.OnMail(id, *body);
     }
   }
 
   void OnStateChange(const NodeId& id, const std::string& key, const EtcdSession::Entry* entry) {
     if (entry == nullptr) {
       stay_.nodes.erase(id);
+      stay_.long_mail.erase(id);
       if (stay_.is_chair) {
         listener_.OnAbsent(id, {"its lease in etcd ended", spec_.quorum.silence + 2s});
       }

@@ -1,5 +1,7 @@
 #include "supervisor/cleanup/dead_runs.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,8 +11,11 @@
 
 #include "base/files.h"
 #include "host/ipc/claims.h"
+#include "host/ipc/unrecorded.h"
+#include "host/left_running.h"
 #include "host/process_tag.h"
 #include "signals/tree.h"
+#include "supervisor/cleanup/nesting.h"
 #include "supervisor/cleanup/survivors.h"
 
 namespace rankrun {
@@ -21,6 +26,14 @@ constexpr Duration kRecordIsOverdueAfter = 1min;
 // By then a run's container is surely gone, and its record would otherwise stay for ever.
 constexpr Duration kForeignRecordExpiresAfter = 30 * 24h;
 
+// It takes about 20 ms to read.
+constexpr Bytes kLargestJournalInHurry = 1 * kMiB;
+
+// Leaves a file in the folder, so that each reason holds up and is told to only one launch.
+bool IsFirstToPutOff(const std::string& folder) {
+  return static_cast<bool>(Open(folder + "/put_off", O_WRONLY | O_CREAT | O_EXCL, 0600));
+}
+
 std::vector<Process> TopsOf(std::vector<Process> processes) {
   std::set<pid_t> pids;
   for (const Process& process : processes) pids.insert(process.id.pid);
@@ -28,20 +41,25 @@ std::vector<Process> TopsOf(std::vector<Process> processes) {
   return processes;
 }
 
-void EndProcesses(const std::string& journal, uint64_t tag, Duration patience, bool dry_run,
+void EndProcesses(const std::string& journal, const RunRecord& record, const FinishRules& rules,
                   Cleanup& cleanup) {
+  const uint64_t tag = record.tag;
+  const bool dry_run = rules.dry_run;
+  const LeftRunning left_running{record.leave_running, tag};
   std::set<ProcessId> ended;
-  const Instant give_up_at = Clock::now() + patience;
+  const Instant give_up_at = Clock::now() + rules.patience;
   // A process that forks and exits all the time can slip through one scan of /proc.
   for (int empty_scans = 0; empty_scans < 2;) {
     std::vector<Process> found = TaggedProcesses(tag);
+    if (left_running.is_on()) found = WithDescendants(TopsOf(std::move(found)), left_running);
+    std::erase_if(found, [](const Process& process) { return process.dead(); });
     empty_scans = found.empty() ? empty_scans + 1 : 0;
     if (found.empty()) continue;
     if (!ended.empty() && Clock::now() >= give_up_at) {
       for (const Process& process : found) cleanup.survivors.push_back(DescribeSurvivor(process));
       break;
     }
-    if (!dry_run) found = Freeze([&] { return TopsOf(TaggedProcesses(tag)); });
+    if (!dry_run) found = Freeze([&] { return TopsOf(TaggedProcesses(tag)); }, left_running);
     for (const Process& process : found) {
       if (ended.insert(process.id).second) cleanup.stragglers.push_back(DescribeProcess(process));
     }
@@ -59,12 +77,9 @@ Duration AgeOfFolder(const std::string& folder) {
 }
 
 // Locks do not reach across hosts, so only this one's runs can be known to be dead.
-void Examine(FoundRun& run, const RunScope& here, const std::vector<std::string>& keep_patterns,
-             Duration patience, bool dry_run) {
+void Examine(FoundRun& run, const RunScope& here, const FinishRules& rules) {
   const Result<RunRecord> record = ReadRunRecord(run.folder);
   if (record) run.record = *record;
-  run.record.keep_patterns.insert(run.record.keep_patterns.end(), keep_patterns.begin(),
-                                  keep_patterns.end());
   const RunScope& there = run.record.scope;
   const bool same_boot = there.boot_id == here.boot_id;
   const bool rebooted =
@@ -84,11 +99,11 @@ void Examine(FoundRun& run, const RunScope& here, const std::vector<std::string>
       return;
     }
     run.state = FoundRun::State::kDead;
-    run.cleanup = FinishRun(*folder, run.record, patience, dry_run);
+    run.cleanup = FinishRun(*folder, run.record, rules);
   } else if (!same_boot || AgeOfFolder(run.folder) > kForeignRecordExpiresAfter) {
     // Its pids, ids and inode numbers may all be someone else's by now.
     run.state = FoundRun::State::kDead;
-    if (!dry_run) folder->Remove();
+    if (!rules.dry_run) folder->Remove();
   } else {
     run.reason = "it is another container's";
   }
@@ -96,21 +111,51 @@ void Examine(FoundRun& run, const RunScope& here, const std::vector<std::string>
 
 }  // namespace
 
-Cleanup FinishRun(const RunFolder& folder, const RunRecord& record, Duration patience,
-                  bool dry_run) {
-  Cleanup cleanup;
-  Journal journal(JournalPath(folder.path()));
-  EndProcesses(journal.path(), record.tag, patience, dry_run, cleanup);
-  if (record.cgroups && !dry_run) record.cgroups->Dismantle();
+SweepResult SweepRun(Journal& journal, double began, FinishRules rules) {
+  const NestedRuns nested = ReadNestedRuns(ParentOf(journal.path()));
+  SweepResult result;
+  for (const std::string& folder : nested.folders) {
+    FoundRun run{.folder = folder};
+    Examine(run, CurrentScope(), rules);
+    result.Add(run.cleanup.ipc);
+  }
+  std::ranges::copy(nested.keep_patterns, std::back_inserter(rules.keep_patterns));
   journal.CatchUp();
-  cleanup.ipc = Sweep(journal.objects(), record.keep_patterns, dry_run);
-  if (!dry_run && cleanup.survivors.empty()) folder.Remove();
+  result.Add(Sweep(journal.objects(), rules.keep_patterns, rules.dry_run, journal.set_users()));
+  if (auto unrecorded = DescribeUnrecorded(journal, began, rules.keep_patterns))
+    result.left.push_back(std::move(*unrecorded));
+  return result;
+}
+
+Cleanup FinishRun(const RunFolder& folder, const RunRecord& record, FinishRules rules) {
+  Cleanup cleanup;
+  const std::string journal_path = JournalPath(folder.path());
+  if (rules.hurries && Exists(folder.path() + "/put_off")) rules.patience = {};
+  EndProcesses(journal_path, record, rules, cleanup);
+  if (record.cgroups && !rules.dry_run) record.cgroups->Dismantle();
+  struct stat file {};
+  if (rules.hurries && lstat(journal_path.c_str(), &file) == 0 &&
+      file.st_size > kLargestJournalInHurry) {
+    if (IsFirstToPutOff(folder.path())) {
+      cleanup.ipc.left.push_back(fmt::format(
+          "its shared memory, as its journal of {} would delay this launch; run rankrun clean",
+          FormatSize(file.st_size)));
+    }
+    return cleanup;
+  }
+  Journal journal(journal_path);
+  std::ranges::copy(record.keep_patterns, std::back_inserter(rules.keep_patterns));
+  cleanup.ipc = SweepRun(journal, record.started, rules);
+  if (rules.dry_run) return cleanup;
+  if (cleanup.survivors.empty()) {
+    folder.Remove();
+  } else {
+    IsFirstToPutOff(folder.path());
+  }
   return cleanup;
 }
 
-std::vector<FoundRun> FinishDeadRuns(const Environment& environment,
-                                     const std::vector<std::string>& keep_patterns,
-                                     Duration patience, bool dry_run) {
+std::vector<FoundRun> FinishDeadRuns(const Environment& environment, const FinishRules& rules) {
   std::vector<FoundRun> runs;
   std::optional<RunScope> here;
   for (const std::string& parent : StateFolderCandidates(environment, geteuid())) {
@@ -119,7 +164,7 @@ std::vector<FoundRun> FinishDeadRuns(const Environment& environment,
       FoundRun run{.folder = fmt::format("{}/{}", parent, name)};
       if (!FitsPattern(name.c_str(), kRunFolderPattern) || !IsPrivateFolder(run.folder)) continue;
       if (!here) here = CurrentScope();
-      Examine(run, *here, keep_patterns, patience, dry_run);
+      Examine(run, *here, rules);
       runs.push_back(std::move(run));
     }
   }

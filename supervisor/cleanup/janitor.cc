@@ -1,8 +1,10 @@
 #include "supervisor/cleanup/janitor.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/background.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "host/installation.h"
 #include "supervisor/cleanup/dead_runs.h"
@@ -18,39 +20,53 @@ constexpr size_t kLongestRecordedCommand = 200;
 }  // namespace
 
 Janitor::Janitor(EventLoop& loop, const JobSpec& spec, const RunScope& scope, Console& console)
-    : spec_(spec), console_(console), awaiter_(loop) {
+    : spec_(spec), console_(console), background_(loop) {
   if (const Status opened = Open(scope); !opened) {
-    Close();
     console_.Say(opened.error().message +
                  "; running without tracebacks and shared-memory cleanup (set RANKRUN_STATE_DIR)");
     return;
   }
-  journal_ = std::make_shared<Journal>(JournalPath(folder_->path()));
   if (spec.uses_journal) {
     journal_library_ = Support(RANKRUN_JOURNAL_LIBRARY, "most leaked shared memory will stay");
   }
   if (spec.python_hook) hook_folder_ = Support("python", "tracebacks need @record");
 }
 
-void Janitor::Close() {
-  journal_.reset();
-  if (cgroups_) std::exchange(cgroups_, std::nullopt)->Dismantle();
-  if (folder_ && !keeps_record_) folder_->Remove();
-  folder_.reset();
+std::function<void()> Janitor::Closer(bool sweeps_again) {
+  if (!state_ || std::exchange(is_closed_, true)) return [] {};
+  return [state = state_, nesting = *nesting_, keeps_record = keeps_record_, sweeps_again] {
+    if (sweeps_again) SweepRun(state->journal(), UnixTime(), {state->record().keep_patterns});
+    if (state->record().cgroups) state->record().cgroups->Dismantle();
+    state->Close(!keeps_record);
+    if (!keeps_record) nesting.Leave();
+  };
 }
 
 Status Janitor::Open(const RunScope& scope) {
-  RANKRUN_ASSIGN(folder_, RunFolder::Create(spec_.environment));
+  RANKRUN_ASSIGN(RunFolder folder, RunFolder::Create(spec_.environment));
+  nesting_.emplace(spec_.environment, folder.path(), spec_.keep_patterns);
   const MemorySpec& memory = spec_.memory;
-  if (memory.has_rss_budget() && memory.enforces && memory.uses_cgroup)
+  // The kernel would charge and kill what is to be left running.
+  if (memory.has_rss_budget() && memory.enforces && memory.uses_cgroup &&
+      spec_.leave_running.empty())
     cgroups_ = RankCgroups::Create(spec_.ranks);
-  return WriteRunRecord(folder_->path(), {.scope = scope,
-                                          .launcher = getpid(),
-                                          .started = UnixTime(),
-                                          .command = spec_.title.substr(0, kLongestRecordedCommand),
-                                          .tag = tag_.value_or(ProcessTag()).value,
-                                          .keep_patterns = spec_.keep_patterns,
-                                          .cgroups = cgroups_});
+  RunRecord record{.scope = scope,
+                   .launcher = getpid(),
+                   .started = UnixTime(),
+                   .command = spec_.title.substr(0, kLongestRecordedCommand),
+                   .tag = tag_.value_or(ProcessTag()).value,
+                   .keep_patterns = spec_.keep_patterns,
+                   .cgroups = cgroups_,
+                   .leave_running = spec_.leave_running};
+  std::ranges::copy(nesting_->outer_keep_patterns(), std::back_inserter(record.keep_patterns));
+  if (Status written = WriteRunRecord(folder.path(), record); !written) {
+    if (cgroups_) std::exchange(cgroups_, std::nullopt)->Dismantle();
+    folder.Remove();
+    nesting_->Leave();
+    return written;
+  }
+  state_ = std::make_shared<RunState>(std::move(folder), std::move(record));
+  return kOk;
 }
 
 std::string Janitor::Support(const std::string& name, std::string_view consequence) {
@@ -60,23 +76,26 @@ std::string Janitor::Support(const std::string& name, std::string_view consequen
     return {};
   }
   // LD_PRELOAD and PYTHONPATH have no way to quote these.
-  if (path->find_first_of(" :$") == std::string::npos) return *path;
-  return symlink(path->c_str(), PathOf(name).c_str()) == 0 ? PathOf(name) : "";
+  const auto is_plain = [](const std::string& text) {
+    return text.find_first_of(" :$") == std::string::npos;
+  };
+  if (is_plain(*path)) return *path;
+  if (is_plain(PathOf(name)) && symlink(path->c_str(), PathOf(name).c_str()) == 0)
+    return PathOf(name);
+  if (!support_folder_) support_folder_ = Fd(open(ParentOf(*path).c_str(), O_PATH | O_CLOEXEC));
+  return ProcPath(getpid(), fmt::format("fd/{}/{}", support_folder_.get(), name));
 }
 
 std::string Janitor::PathOf(std::string_view name) const {
-  return folder_ ? fmt::format("{}/{}", folder_->path(), name) : "";
+  return state_ ? fmt::format("{}/{}", path(), name) : "";
 }
 
 void Janitor::Sweep(std::function<void(SweepResult)> then) {
-  if (journal_) journal_->CatchUp();
-  OwnedObjects objects = journal_ ? journal_->objects() : OwnedObjects();
-  if (objects.empty()) return then({});
-
-  InBackground<SweepResult>(
-      awaiter_, kLongestSweep,
-      [objects = std::move(objects), keep = spec_.keep_patterns] {
-        return rankrun::Sweep(objects, keep);
+  if (!state_) return then({});
+  background_.Run<SweepResult>(
+      kLongestSweep,
+      [state = state_, began = std::exchange(swept_at_, UnixTime())] {
+        return SweepRun(state->journal(), began, {state->record().keep_patterns, 1s});
       },
       [this, then = std::move(then)](const std::optional<SweepResult>& result) {
         if (result) return then(*result);
@@ -85,16 +104,11 @@ void Janitor::Sweep(std::function<void(SweepResult)> then) {
       });
 }
 
-void Janitor::SweepNow() {
-  if (!journal_) return;
-  journal_->CatchUp();
-  rankrun::Sweep(journal_->objects(), spec_.keep_patterns);
-}
-
 std::vector<std::string> FinishDeadRunsBeforeStart(const JobSpec& spec) {
   std::vector<std::string> messages;
-  for (const FoundRun& run :
-       FinishDeadRuns(spec.environment, spec.keep_patterns, kPatienceWithDeadRuns)) {
+  for (const FoundRun& run : FinishDeadRuns(spec.environment, {.keep_patterns = spec.keep_patterns,
+                                                              .patience = kPatienceWithDeadRuns,
+                                                              .hurries = true})) {
     const std::string lines = CleanupLines(run.cleanup);
     if (lines.empty()) continue;
     messages.push_back(fmt::format("an earlier run of {} was killed before it could clean up{}",

@@ -5,12 +5,15 @@
 #include <optional>
 #include <string>
 
-#include "base/awaiter.h"
+#include "base/background.h"
 #include "base/console.h"
 #include "host/ipc/sweep.h"
+#include "host/left_running.h"
 #include "host/process_tag.h"
 #include "host/run_folder.h"
 #include "host/run_record.h"
+#include "supervisor/cleanup/nesting.h"
+#include "supervisor/cleanup/run_state.h"
 #include "supervisor/job_spec.h"
 
 namespace rankrun {
@@ -20,14 +23,14 @@ class Janitor {
  public:
   // Without a usable folder the job still runs, with less protection and a warning.
   Janitor(EventLoop& loop, const JobSpec& spec, const RunScope& scope, Console& console);
-  ~Janitor() { Close(); }
+  ~Janitor() { Closer()(); }
 
-  // Removes the folder, unless a later `rankrun clean` has work left in it.
-  void Close();
+  // Work for any thread: it removes the folder, unless a later `rankrun clean` has work left in it.
+  std::function<void()> Closer(bool sweeps_again = false);
 
   // These are null or empty where the feature is off or has no folder.
-  const RunFolder* folder() const { return folder_ ? &*folder_ : nullptr; }
-  std::string path() const { return folder_ ? folder_->path() : ""; }
+  const RunFolder* folder() const { return state_ ? &state_->folder() : nullptr; }
+  std::string path() const { return state_ ? state_->folder().path() : ""; }
   std::string PathOf(std::string_view name) const;
   std::string TracebackFile(int rank) const { return PathOf(fmt::format("traceback.{}", rank)); }
   // If nothing looks at it, one serves all ranks.
@@ -36,13 +39,18 @@ class Janitor {
   }
   const std::optional<ProcessTag>& tag() const { return tag_; }
   const std::optional<RankCgroups>& cgroups() const { return cgroups_; }
-  const std::shared_ptr<Journal>& journal() const { return journal_; }
+  const std::shared_ptr<RunState>& state() const { return state_; }
+  std::shared_ptr<Journal> journal() const {
+    return {state_, state_ ? &state_->journal() : nullptr};
+  }
+  LeftRunning left_running() const {
+    return {spec_.leave_running, tag_.value_or(ProcessTag()).value};
+  }
   const std::string& journal_library() const { return journal_library_; }
   const std::string& hook_folder() const { return hook_folder_; }
 
   // On another thread, as freeing gigabytes takes seconds.
   void Sweep(std::function<void(SweepResult)> then);
-  void SweepNow();
   void KeepRecord() { keeps_record_ = true; }
 
  private:
@@ -51,14 +59,17 @@ class Janitor {
 
   const JobSpec& spec_;
   Console& console_;
-  Awaiter awaiter_;
+  Background background_;
   std::optional<ProcessTag> tag_ = NewProcessTag();
-  std::optional<RunFolder> folder_;
+  std::shared_ptr<RunState> state_;
+  std::optional<Nesting> nesting_;
   std::optional<RankCgroups> cgroups_;
-  std::shared_ptr<Journal> journal_;
+  Fd support_folder_;
+  double swept_at_ = UnixTime();
   std::string journal_library_;
   std::string hook_folder_;
   bool keeps_record_ = false;
+  bool is_closed_ = false;
 };
 
 // Finishes this user's dead runs before a new one starts. Returns what is worth saying of it.

@@ -29,15 +29,21 @@ HangWatch::HangWatch(EventLoop& loop, const JobSpec& spec, const Job& job,
       survey_(survey),
       handlers_(std::move(handlers)),
       judge_(spec.hang_timeout),
-      look_(loop, [this] { Look(); }) {
+      look_(loop, [this] { Look(); }),
+      background_(loop) {
   survey.Offer("pulse", [this](const Survey::Reply& reply) {
     if (!asking_) asked_by_other_at_ = Clock::now();
-    TakePulses(reply);
+    dumper_.Dump([this, reply, round = job_.state().round](const std::vector<RankStack>& stacks) {
+      ReadHeartbeats([this, reply, round, stacks] {
+        if (round == job_.state().round) reply(Encode(PulsesOf(stacks)));
+      });
+    });
   });
 }
 
 void HangWatch::BeginAttempt() {
   look_for_stragglers_at_.reset();
+  heartbeats_.clear();
   StartAfresh();
   if (spec_.hang_timeout > 0s) look_.SetAfter(spec_.hang_timeout / 8);
 }
@@ -55,7 +61,42 @@ bool HangWatch::IsRunning() const {
 void HangWatch::Look() {
   if (!IsRunning()) return;
   look_.SetAfter(spec_.hang_timeout / 8);
-  if (asking_) return;
+  if (!asking_ && !is_reading_) ReadHeartbeats([this] { AskIfStill(); });
+}
+
+// While their disk does not answer, nothing is asked or told, and so no hang is declared.
+void HangWatch::ReadHeartbeats(std::function<void()> then) {
+  using Stamps = std::map<int, std::pair<time_t, long>>;
+  std::vector<std::string> files(spec_.ranks);
+  for (int rank = 0; rank < spec_.ranks; ++rank) files[rank] = handlers_.heartbeat_file_of(rank);
+  is_reading_ = true;
+  background_.Run<Stamps>([] { return false; },
+                          [files = std::move(files)] {
+                            Stamps stamps;
+                            for (int rank = 0; rank < std::ssize(files); ++rank) {
+                              struct stat file {};
+                              if (stat(files[rank].c_str(), &file) == 0 && file.st_mtim.tv_sec != 0)
+                                stamps[rank] = {file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
+                            }
+                            return stamps;
+                          },
+                          [this, then = std::move(then)](const std::optional<Stamps>& stamps) {
+                            is_reading_ = false;
+                            std::erase_if(heartbeats_, [&](const auto& entry) {
+                              return !stamps->contains(entry.first);
+                            });
+                            // Only that the time has changed counts, so a step of the wall clock
+                            // does no harm.
+                            for (const auto& [rank, stamp] : *stamps) {
+                              if (std::exchange(heartbeats_[rank].stamp, stamp) != stamp)
+                                heartbeats_[rank].seen_at = Clock::now();
+                            }
+                            then();
+                          });
+}
+
+void HangWatch::AskIfStill() {
+  if (!IsRunning() || asking_) return;
   if (!HasReasonToAsk()) return judge_.Reset();
   asking_ = true;
   survey_.Ask("pulse", kTimeToAnswer, [this, fresh_at = fresh_at_](const Survey::Answers& answers) {
@@ -84,38 +125,30 @@ bool HangWatch::HasReasonToAsk() {
          still_for >= timeout / 2 + timeout / 2 / seat.nodes * seat.node_rank;
 }
 
-std::optional<Duration> HangWatch::SinceHeartbeat(int local_rank) {
-  struct stat file {};
-  if (stat(handlers_.heartbeat_file_of(local_rank).c_str(), &file) != 0 || file.st_mtim.tv_sec == 0)
-    return std::nullopt;
-  // Only that the time has changed counts, so a step of the wall clock does no harm.
-  Heartbeat& heartbeat = heartbeats_[local_rank];
-  const std::pair stamp(file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
-  if (std::exchange(heartbeat.stamp, stamp) != stamp) heartbeat.seen_at = Clock::now();
-  return Clock::now() - std::max(heartbeat.seen_at, fresh_at_);
+std::optional<Duration> HangWatch::SinceHeartbeat(int local_rank) const {
+  const auto heartbeat = heartbeats_.find(local_rank);
+  if (heartbeat == heartbeats_.end()) return std::nullopt;
+  return Clock::now() - std::max(heartbeat->second.seen_at, fresh_at_);
 }
 
-void HangWatch::TakePulses(const Survey::Reply& reply) {
-  dumper_.Dump([this, reply, round = job_.state().round](const std::vector<RankStack>& stacks) {
-    if (round != job_.state().round) return;
-    const std::map<uint64_t, TcpConnection> connections = ListTcpConnections();
-    std::vector<Pulse> pulses;
-    for (const RankStack& stack : stacks) {
-      const int rank = stack.rank - job_.seat().first_rank;
-      const Monitor::Rank& seen = monitor_.ranks().at(rank);
-      TrafficMeter& traffic = traffic_[rank];
-      traffic.Look(keepers_.ProcessesOf(rank), connections, job_.plan().master_port,
-                   spec_.hang_timeout / 2 + 2s);
-      pulses.push_back({.stack = stack,
-                        .local_rank = rank,
-                        .still_for = Clock::now() - std::max(seen.active_at, traffic.worked_at()),
-                        .busy = seen.busy(),
-                        .frozen = stack.problem == kStopped || stack.problem == kStuckInKernel,
-                        .active_links = traffic.active_links(),
-                        .since_heartbeat = SinceHeartbeat(rank)});
-    }
-    reply(Encode(pulses));
-  });
+std::vector<Pulse> HangWatch::PulsesOf(const std::vector<RankStack>& stacks) {
+  const std::map<uint64_t, TcpConnection> connections = ListTcpConnections();
+  std::vector<Pulse> pulses;
+  for (const RankStack& stack : stacks) {
+    const int rank = stack.rank - job_.seat().first_rank;
+    const Monitor::Rank& seen = monitor_.ranks().at(rank);
+    TrafficMeter& traffic = traffic_[rank];
+    traffic.Look(keepers_.ProcessesOf(rank), connections, job_.plan().master_port,
+                 spec_.hang_timeout / 2 + 2s);
+    pulses.push_back({.stack = stack,
+                      .local_rank = rank,
+                      .still_for = Clock::now() - std::max(seen.active_at, traffic.worked_at()),
+                      .busy = seen.busy(),
+                      .frozen = stack.problem == kStopped || stack.problem == kStuckInKernel,
+                      .active_links = traffic.active_links(),
+                      .since_heartbeat = SinceHeartbeat(rank)});
+  }
+  return pulses;
 }
 
 void HangWatch::Judge(const Survey::Answers& answers) {

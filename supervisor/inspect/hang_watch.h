@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "base/background.h"
 #include "supervisor/inspect/stack_dumper.h"
 #include "supervisor/inspect/traffic_meter.h"
 #include "supervisor/nodes/survey.h"
@@ -36,9 +37,11 @@ class HangWatch {
   };
 
   void Look();
+  void ReadHeartbeats(std::function<void()> then);
+  void AskIfStill();
   bool HasReasonToAsk();
-  std::optional<Duration> SinceHeartbeat(int local_rank);
-  void TakePulses(const Survey::Reply& reply);
+  std::optional<Duration> SinceHeartbeat(int local_rank) const;
+  std::vector<Pulse> PulsesOf(const std::vector<RankStack>& stacks);
   void Judge(const Survey::Answers& answers);
   bool IsRunning() const;
 
@@ -51,6 +54,8 @@ class HangWatch {
   Handlers handlers_;
   HangJudge judge_;
   Timer look_;
+  Background background_;
+  bool is_reading_ = false;
   Instant fresh_at_;
   std::map<int, Heartbeat> heartbeats_;
   std::map<int, TrafficMeter> traffic_;

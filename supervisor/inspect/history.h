@@ -15,6 +15,8 @@ namespace rankrun {
 inline constexpr int kHistoryVersion = 1;
 inline constexpr const char* kEventsFile = "events.jsonl";
 inline constexpr const char* kMemoryFile = "memory.jsonl";
+// Empty, so that a full disk still takes it. It says that lines of the other two were lost.
+inline constexpr const char* kGapFile = "history_has_gaps";
 
 struct MemoryPoint {
   Bytes own = 0;

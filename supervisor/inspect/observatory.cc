@@ -1,7 +1,5 @@
 #include "supervisor/inspect/observatory.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/http.h"
@@ -92,13 +90,6 @@ Status Observatory::ServeHttp(const ListenAddress& address) {
 void Observatory::BeginAttempt() {
   monitor_.BeginAttempt();
   hangs_.BeginAttempt();
-  // It exists, for os.utime, and has time 0 until it is touched.
-  for (int rank = 0; rank < (parts_.spec.hang_timeout > 0s ? parts_.spec.ranks : 1); ++rank) {
-    const timespec never[2] = {};
-    if (const Result<Fd> file =
-            Open(parts_.janitor.HeartbeatFile(rank), O_WRONLY | O_CREAT | O_TRUNC))
-      futimens(file->get(), never);
-  }
 }
 
 void Observatory::OnSamples(const std::map<int, RankSample>& samples) {

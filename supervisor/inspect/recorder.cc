@@ -1,11 +1,14 @@
 #include "supervisor/inspect/recorder.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <tuple>
 
 #include "base/fd.h"
 #include "base/files.h"
@@ -23,11 +26,16 @@ constexpr size_t kMostEventBytes = 4 * kMiB;
 class Recorder::Writer : public std::enable_shared_from_this<Writer> {
  public:
   explicit Writer(const std::string& folder)
-      : events_path_(folder + "/" + kEventsFile), memory_path_(folder + "/" + kMemoryFile) {}
+      : events_path_(folder + "/" + kEventsFile),
+        memory_path_(folder + "/" + kMemoryFile),
+        gap_path_(folder + "/" + kGapFile) {}
+
+  std::atomic<bool> has_lost_lines = false;
 
   void Queue(std::function<void(Writer&)> task) {
     const std::lock_guard lock(mutex_);
-    if (tasks_.size() < kMostWaiting) tasks_.push_back(std::move(task));
+    if (tasks_.size() >= kMostWaiting) return (void)(has_lost_lines = true);
+    tasks_.push_back(std::move(task));
     changed_.notify_one();
   }
 
@@ -49,6 +57,8 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
       const std::function<void(Writer&)> task = std::move(tasks_.front());
       lock.unlock();
       task(*this);
+      if (has_lost_lines && !has_gap_file_)
+        has_gap_file_ = static_cast<bool>(Open(gap_path_, O_WRONLY | O_CREAT));
       lock.lock();
     }
   }
@@ -60,7 +70,9 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
     std::string text = ReadFile(events_path_, 2 * kMostEventBytes).value_or("");
     const size_t first_end = text.find('\n');
     if (first_end >= text.size() / 2) return;
+    const Json mark = Json::Object{{"event", "trimmed"}, {"time", UnixTime()}};
     text.erase(first_end, text.find('\n', text.size() / 2) - first_end);
+    text += mark.Compact() + "\n";
     if (WriteFileAtomically(events_path_, text)) event_bytes_ = text.size();
   }
 
@@ -77,13 +89,19 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
 
  private:
   // Opened anew each time, so that other machines see it on NFS, and a full disk may get room.
-  static void Append(const std::string& path, const std::string& line) {
-    if (const Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_APPEND))
-      (void)WriteAll(file->get(), line);
+  void Append(const std::string& path, const std::string& line) {
+    const Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_APPEND);
+    const off_t size = file ? lseek(file->get(), 0, SEEK_END) : 0;
+    if (file && WriteAll(file->get(), line)) return;
+    has_lost_lines = true;
+    // Half a line would spoil the next one too.
+    if (file && size >= 0) std::ignore = ftruncate(file->get(), size);
   }
 
   std::string events_path_;
   std::string memory_path_;
+  std::string gap_path_;
+  bool has_gap_file_ = false;
   size_t event_bytes_ = 0;
   std::vector<MemoryRow> rows_;
   std::mutex mutex_;  // guards the rest
@@ -128,5 +146,7 @@ void Recorder::AddFile(const std::string& path, std::string text) {
 }
 
 bool Recorder::flushed() const { return !writer_ || writer_->IsIdle(); }
+
+bool Recorder::has_lost_lines() const { return writer_ && writer_->has_lost_lines; }
 
 }  // namespace rankrun

@@ -21,6 +21,7 @@ class Recorder {
   void AddSample(const JobVitals& job);
   void AddFile(const std::string& path, std::string text);
   bool flushed() const;
+  bool has_lost_lines() const;
 
  private:
   class Writer;

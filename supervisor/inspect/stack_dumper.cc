@@ -1,6 +1,5 @@
 #include "supervisor/inspect/stack_dumper.h"
 
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,8 +47,8 @@ std::string Prompt(Request& request) {
   }
   const size_t header = content.find('\n') + 1;
   // To the main thread, which then reads only its own frames while it stands still.
-  if (truncate(request.path.c_str(), static_cast<off_t>(header)) != 0 || !IsAlive(python->id) ||
-      syscall(SYS_tgkill, pid, pid, SIGURG) != 0) {
+  if (truncate(request.path.c_str(), static_cast<off_t>(header)) != 0 ||
+      !SignalMainThread(python->id, SIGURG)) {
     return "it has just exited";
   }
   request.header = header;
@@ -118,8 +117,8 @@ void StackDumper::Dump(Then then) {
          keepers_.ProcessesOf(rank)});
   }
   monitor_.BeginStackDump();
-  InBackground<std::vector<Request>>(
-      awaiter_, 2 * kTimeToDump, [requests] { return Collect(requests); },
+  background_.Run<std::vector<Request>>(
+      2 * kTimeToDump, [requests] { return Collect(requests); },
       [this, requests](const std::optional<std::vector<Request>>& answered) {
         std::vector<RankStack> stacks;
         std::map<int, Bytes> written;

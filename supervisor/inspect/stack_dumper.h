@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/awaiter.h"
+#include "base/background.h"
 #include "supervisor/inspect/monitor.h"
 #include "supervisor/keeper/keeper_pool.h"
 
@@ -28,7 +28,7 @@ class StackDumper {
         keepers_(keepers),
         monitor_(monitor),
         stack_file_of_(std::move(stack_file_of)),
-        awaiter_(loop) {}
+        background_(loop) {}
 
   void Dump(Then then);
 
@@ -37,7 +37,7 @@ class StackDumper {
   const KeeperPool& keepers_;
   Monitor& monitor_;
   std::function<std::string(int)> stack_file_of_;
-  Awaiter awaiter_;
+  Background background_;
   std::vector<Then> waiting_;
 };
 

@@ -15,6 +15,7 @@
 #include "base/json_fields.h"
 #include "base/text.h"
 #include "host/ipc/claims.h"
+#include "host/left_running.h"
 #include "host/numa.h"
 #include "host/process_tag.h"
 #include "host/run_folder.h"
@@ -83,7 +84,9 @@ class Keeper {
   }
 
  private:
-  static std::vector<Process> Roots() { return ChildrenOf(getpid()); }
+  std::vector<Process> Tree() const { return WithDescendants(OwnChildren(), left_running_); }
+  std::vector<Process> FreezeTree() const { return Freeze(OwnChildren, left_running_); }
+  bool has_leader() const { return leader_.pid != 0; }
 
   const std::string& cgroup() const { return run_paths_.at(2); }
 
@@ -92,7 +95,9 @@ class Keeper {
                         {.fd = channel_.fd(), .events = POLLIN}};
     std::optional<Duration> timeout;
     if (has_tree_ && lease_) timeout = std::clamp<Duration>(*lease_ - Clock::now(), 0s, 1h);
-    if (killing_) timeout = kKillAgainAfter;
+    // No signal tells that the last straggler has become a daemon that is left running.
+    if (killing_ || (has_tree_ && !has_leader() && left_running_.is_on()))
+      timeout = kKillAgainAfter;
     poll(sources, for_orders ? 2 : 1,
          timeout ? static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(*timeout).count())
                  : -1);
@@ -101,17 +106,18 @@ class Keeper {
   }
 
   void Reap() {
-    if (!has_tree_) return;
-    has_tree_ = ReapChildren([&](pid_t pid, ExitStatus status) {
-      if (pid != leader_) return;
-      if (!run_["journal"].boolean().value_or(false) || IsStaticProgram(program_))
-        Claim({leader_id_});
-      leader_ = 0;
+    const bool has_children = ReapChildren([&](pid_t pid, ExitStatus status) {
+      if (pid != leader_.pid) return;
+      if (!run_["journal"].boolean().value_or(false) || IsStaticProgram(program_)) Claim({leader_});
+      leader_ = {};
+      left_running_.leader = 0;
       Tell(KeeperMessage::kLeaderExited,
            Json::Object{{"code", status.code},
                         {"signal", status.signal},
                         {"at", int64_t{Clock::now().time_since_epoch().count()}}});
     });
+    if (!has_tree_) return;
+    has_tree_ = has_children && (has_leader() || !left_running_.is_on() || !HasOnlyDaemons());
     if (has_tree_) {
       if (killing_ && Clock::now() - killed_at_ >= kKillAgainAfter) Kill();
       if (!killing_ && hidden_stop_) StopNewlyFound();
@@ -127,11 +133,20 @@ class Keeper {
     names_.clear();
   }
 
+  // A child that has just died is listed too, so those that it passed on are not missed.
+  bool HasOnlyDaemons() const {
+    ChildFinder finder;
+    return std::ranges::all_of(finder.OwnChildren(), std::cref(left_running_)) &&
+           !finder.was_blind();
+  }
+
   void Obey(Envelope& order) {
     const int signal = Decoded<int>(order.body["signal"]);
     switch (order.type) {
       case KeeperMessage::kAdoptRun:
         run_ = order.body;
+        left_running_ = {run_["leave_running"].texts(),
+                         static_cast<uint64_t>(run_["tag"].integer().value_or(0))};
         if (!order.fds.empty()) run_paths_ = UnpackWordLists(order.fds[0]).at(0);
         if (order.fds.size() > 1) run_lock_ = std::move(order.fds[1]);
         break;
@@ -143,7 +158,7 @@ class Keeper {
         Stop(signal, order.type == KeeperMessage::kSignalLeader);
         break;
       case KeeperMessage::kSignalMember:
-        for (const Process& process : WithDescendants(Roots())) {
+        for (const Process& process : Tree()) {
           if (process.id.pid == Decoded<int>(order.body["pid"])) SignalProcess(process.id, signal);
         }
         break;
@@ -154,7 +169,7 @@ class Keeper {
         if (has_tree_) Kill();
         break;
       case KeeperMessage::kPause:
-        paused_ = Freeze(Roots);
+        paused_ = FreezeTree();
         break;
       case KeeperMessage::kResume:
         Thaw(std::exchange(paused_, {}));
@@ -175,19 +190,22 @@ class Keeper {
   void Start(const Envelope& order) {
     TakeLease(order.body);
     has_tree_ = true;  // a failed start is reaped, and reported empty, like any other
-    const Result<pid_t> pid = SpawnRank(order);
-    if (!pid) {
-      Tell(KeeperMessage::kStartFailed, Json::Object{{"errno", pid.error().number}});
+    const Result<ProcessId> leader = SpawnRank(order);
+    if (!leader) {
+      Tell(KeeperMessage::kStartFailed, Json::Object{{"errno", leader.error().number}});
       Reap();
       return;
     }
-    leader_ = *pid;
-    leader_id_ = ReadProcess(leader_).value_or(Process()).id;
-    if (Result<Pipe> armed = ArmDeadMansSwitch(leader_)) dead_mans_switch_ = std::move(*armed);
-    Tell(KeeperMessage::kStarted, Json::Object{{"pid", leader_}});
+    leader_ = *leader;
+    left_running_.leader = leader_.pid;
+    if (!left_running_.is_on()) {  // a daemon may have stayed in the rank's group
+      if (Result<Pipe> armed = ArmDeadMansSwitch(leader_.pid))
+        dead_mans_switch_ = std::move(*armed);
+    }
+    Tell(KeeperMessage::kStarted, Json::Object{{"pid", leader_.pid}});
   }
 
-  Result<pid_t> SpawnRank(const Envelope& order) {
+  Result<ProcessId> SpawnRank(const Envelope& order) {
     if (order.fds.size() != 3) return Error{.number = EMFILE};
     const CpuSet cpus = ParseCpuList(order.body["cpus"].text().value_or(""));
     if (const WaitingRank waiting = std::exchange(waiting_, {}); waiting.pid != 0) {
@@ -195,7 +213,7 @@ class Keeper {
       RANKRUN_TRY(
           Channel(Fd(waiting.gate_fd))
               .Send(order.type, {}, {order.fds[0].get(), order.fds[1].get(), order.fds[2].get()}));
-      return waiting.pid;
+      return ProcessId::OfChild(waiting.pid);
     }
     std::vector<std::vector<std::string>> lists = UnpackWordLists(order.fds[0]);
     program_ = lists.at(0).at(0);
@@ -223,10 +241,11 @@ class Keeper {
 
   void Stop(int signal, bool leader_only) {
     if (killing_ || !has_tree_) return;
-    const std::vector<Process> frozen = Freeze(Roots);
+    const std::vector<Process> frozen = FreezeTree();
     std::vector<Process> recipients = frozen;
     if (leader_only) {
-      std::erase_if(recipients, [&](const Process& process) { return process.id.pid != leader_; });
+      std::erase_if(recipients,
+                    [&](const Process& process) { return process.id.pid != leader_.pid; });
     }
     Note(recipients);
     SignalEach(recipients, signal);
@@ -236,7 +255,7 @@ class Keeper {
 
   // The hidden children of a hidden process can be found only once they have fallen to the keeper.
   void StopNewlyFound() {
-    std::vector<Process> found = Roots();
+    std::vector<Process> found = OwnChildren();
     std::erase_if(found, [&](const Process& root) {
       return !root.hidden() || std::ranges::count(ended_, root.id.pid, &ProcessId::pid) > 0;
     });
@@ -245,20 +264,19 @@ class Keeper {
   }
 
   void Notify(int signal) const {
-    const std::vector<Process> handlers =
-        TopmostHandlers(WithDescendants(Roots()), leader_, signal);
+    const std::vector<Process> handlers = TopmostHandlers(Tree(), leader_.pid, signal);
     SignalEach(handlers, signal);
-    if (handlers.empty() && leader_ != 0) kill(leader_, signal);
+    if (handlers.empty()) SignalProcess(leader_, signal);
   }
 
   void Kill() {
     killing_ = true;
-    const std::vector<Process> frozen = Freeze(Roots);
+    const std::vector<Process> frozen = FreezeTree();
     Note(frozen);
     if (!cgroup().empty()) (void)WriteExistingFile(cgroup() + "/cgroup.kill", "1");
     SignalEach(frozen, SIGKILL);
     // This needs no descriptor and no /proc, and an unreaped child's pid cannot be reused.
-    if (leader_ != 0) kill(-leader_, SIGKILL);
+    left_running_.is_on() ? SignalProcess(leader_, SIGKILL) : SignalGroupOf(leader_, SIGKILL);
     killed_at_ = Clock::now();
   }
 
@@ -291,7 +309,7 @@ class Keeper {
       if (!folder) continue;
       const Result<RunRecord> record = ReadRunRecord(path);
       if (!record) return;
-      const Cleanup cleanup = FinishRun(*folder, *record, 1s);
+      const Cleanup cleanup = FinishRun(*folder, *record, {.patience = 1s});
       if (!report_path.empty()) WriteReportOfKilledLauncher(report_path, cleanup);
       return;
     }
@@ -307,8 +325,8 @@ class Keeper {
   bool told_to_quit_ = false;
 
   bool has_tree_ = false;
-  pid_t leader_ = 0;
-  ProcessId leader_id_;
+  LeftRunning left_running_;
+  ProcessId leader_;
   std::string program_;
   std::optional<Pipe> dead_mans_switch_;
   std::optional<Instant> lease_;

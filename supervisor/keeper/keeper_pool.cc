@@ -42,7 +42,7 @@ KeeperPool::KeeperPool(EventLoop& loop, Options options, Preloader& preloader,
       preloader_(preloader),
       on_event_(std::move(on_event)),
       slots_(options_.ranks),
-      all_orphans_are_ours_(getpid() != 1 && ChildrenOf(getpid()).empty()),
+      all_orphans_are_ours_(getpid() != 1 && OwnChildren().empty()),
       has_subreapers_(KernelHasSubreapers()),
       kill_adopted_again_(loop, [this] { Reap(); }) {
   BecomeSubreaper();
@@ -53,17 +53,17 @@ KeeperPool::~KeeperPool() {
   const Instant give_up_at = Clock::now() + 2s;
   for (const Slot& slot : slots_) {
     // Another program may stop it at any moment.
-    while (slot.keeper != 0 && !AwaitChild(slot.keeper, Clock::now() + 5ms) &&
+    while (slot.keeper.pid != 0 && !AwaitChild(slot.keeper, Clock::now() + 5ms) &&
            Clock::now() < give_up_at) {
-      kill(slot.keeper, SIGCONT);
+      SignalProcess(slot.keeper, SIGCONT);
     }
   }
 }
 
-Result<pid_t> KeeperPool::MakeKeeper(int socket_fd, Origin origin) {
+Result<ProcessId> KeeperPool::MakeKeeper(int socket_fd, Origin origin) {
   if (origin == Origin::kPreloader) {
-    const std::optional<pid_t> keeper = preloader_.ForkKeeper(socket_fd);
-    return keeper ? Result<pid_t>(*keeper) : Error();
+    const std::optional<ProcessId> keeper = preloader_.ForkKeeper(socket_fd);
+    return keeper ? Result<ProcessId>(*keeper) : Error();
   }
   std::vector<int> fds = options_.fds_for_ranks;
   fds.push_back(socket_fd);
@@ -91,6 +91,7 @@ Status KeeperPool::SpawnKeeper(int rank, Origin origin) {
                                         {"tag_ceiling", static_cast<int64_t>(tag.ceiling)},
                                         {"rank", rank},
                                         {"journal", options_.uses_journal},
+                                        {"leave_running", options_.left_running.patterns},
                                         {"open_files", options_.open_files_for_ranks}},
                            fds));
 
@@ -115,7 +116,7 @@ void KeeperPool::ReplaceWithWarmKeeper(int rank) {
 
 Status KeeperPool::SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams) {
   Slot& slot = slots_[rank];
-  if (slot.keeper == 0) RANKRUN_TRY(SpawnKeeper(rank, Origin::kExec));
+  if (slot.keeper.pid == 0) RANKRUN_TRY(SpawnKeeper(rank, Origin::kExec));
   RANKRUN_ASSIGN(const Fd words,
                  PackWordLists({{command.program}, command.argv, ToEntries(command.environment)}));
   RANKRUN_TRY(slot.channel->Send(
@@ -146,7 +147,7 @@ void KeeperPool::Order(int rank, KeeperMessage order, const Json& body) {
   Slot& slot = slots_[rank];
   if (!slot.channel || slot.channel->Send(order, body)) return;
   // A keeper that cannot hear this order is killed, and the launcher takes over.
-  if (order == KeeperMessage::kKill) kill(slot.keeper, SIGKILL);
+  if (order == KeeperMessage::kKill) SignalProcess(slot.keeper, SIGKILL);
 }
 
 void KeeperPool::OrderAll(KeeperMessage order, const Json& body) {
@@ -170,7 +171,8 @@ void KeeperPool::Listen(int rank) {
     if (news->type == KeeperMessage::kStarted) {
       slot.awaits_start = false;
       slot.awaits_exit = true;
-      on_event_(event::RankStarted{rank, Decoded<int>(body["pid"])});
+      slot.leader = Decoded<int>(body["pid"]);
+      on_event_(event::RankStarted{rank, slot.leader});
     } else if (news->type == KeeperMessage::kStartFailed) {
       slot.awaits_start = false;
       on_event_(ExecFailure(rank, slot.program, Decoded<int>(body["errno"])));
@@ -193,20 +195,23 @@ void KeeperPool::Listen(int rank) {
   }
 }
 
+std::optional<int> KeeperPool::RankKeptBy(pid_t keeper) const {
+  const auto slot =
+      std::ranges::find(slots_, keeper, [](const Slot& one) { return one.keeper.pid; });
+  return keeper == 0 || slot == slots_.end() ? std::nullopt
+                                             : std::optional<int>(slot - slots_.begin());
+}
+
 void KeeperPool::Reap() {
-  const auto rank_kept_by = [&](pid_t pid) {
-    const auto slot = std::ranges::find(slots_, pid, &Slot::keeper);
-    return slot == slots_.end() ? -1 : static_cast<int>(slot - slots_.begin());
-  };
   std::vector<std::pair<int, ExitStatus>> dead;
   ReapChildren(
       [&](pid_t pid, ExitStatus status) {
-        if (const int rank = rank_kept_by(pid); rank >= 0) dead.emplace_back(rank, status);
+        if (const auto rank = RankKeptBy(pid)) dead.emplace_back(*rank, status);
       },
-      [&](pid_t pid) {
-        if (rank_kept_by(pid) >= 0) kill(pid, SIGCONT);  // a stopped keeper would obey nothing
+      [&](pid_t pid) {  // a stopped keeper would obey nothing
+        if (const auto rank = RankKeptBy(pid)) SignalProcess(KeeperOf(*rank), SIGCONT);
       });
-  for (const auto& [rank, status] : dead) slots_[rank].keeper = 0;
+  for (const auto& [rank, status] : dead) slots_[rank].keeper = {};
   for (const auto& [rank, status] : dead) OnKeeperDied(rank, status);
   if (std::ranges::any_of(slots_, &Slot::orphaned)) KillAdopted();
 }
@@ -235,17 +240,17 @@ std::vector<Process> KeeperPool::AdoptedRoots() const {
 }
 
 std::vector<Process> KeeperPool::AdoptedRoots(ChildFinder& finder) const {
-  std::vector<Process> roots = finder.ChildrenOf(getpid());
+  std::vector<Process> roots = finder.OwnChildren();
   std::erase_if(roots, [&](const Process& child) {
-    if (child.id.pid == preloader_.pid() ||
-        std::ranges::count(slots_, child.id.pid, &Slot::keeper) > 0)
+    if (child.id.pid == preloader_.pid() || RankKeptBy(child.id.pid) ||
+        options_.left_running(child))
       return true;
     if (options_.tag && HasProcessTag(child.id.pid, options_.tag->value)) return false;
     return !all_orphans_are_ours_ || child.name == GpuProbe::kRole;
   });
   if (has_subreapers_ || !options_.tag || getpid() == 1) return roots;
   for (Process& process : TaggedProcesses(options_.tag->value)) {
-    if (process.parent == 1) roots.push_back(std::move(process));
+    if (process.parent == 1 && !options_.left_running(process)) roots.push_back(std::move(process));
   }
   return roots;
 }
@@ -254,7 +259,7 @@ void KeeperPool::KillAdopted() {
   options_.free_descriptors();
   // Zombies count as well: one may have passed a child on to us after the list was read.
   if (ChildFinder finder; !AdoptedRoots(finder).empty() || finder.was_blind()) {
-    ended_.count += std::ssize(KillTree([this] { return AdoptedRoots(); }));
+    ended_.count += std::ssize(KillTree([this] { return AdoptedRoots(); }, options_.left_running));
     kill_adopted_again_.SetAfter(50ms);
     return;
   }
@@ -267,10 +272,10 @@ void KeeperPool::KillAdopted() {
 
 std::optional<int> KeeperPool::RankOf(pid_t pid) const {
   constexpr int kDeepest = 1000;
+  if (options_.left_running.IsMarked(pid)) return std::nullopt;
   for (int depth = 0; depth < kDeepest && pid > 1; ++depth) {
     pid = ReadProcess(pid).value_or(Process()).parent;
-    const auto slot = std::ranges::find(slots_, pid, &Slot::keeper);
-    if (pid != 0 && slot != slots_.end()) return slot - slots_.begin();
+    if (const std::optional<int> rank = RankKeptBy(pid)) return rank;
   }
   return std::nullopt;
 }
@@ -278,8 +283,10 @@ std::optional<int> KeeperPool::RankOf(pid_t pid) const {
 std::vector<Process> KeeperPool::ProcessesOf(int rank) const {
   const Slot& slot = slots_[rank];
   if (!slot.has_tree) return {};
+  LeftRunning left_running = options_.left_running;
+  left_running.leader = slot.leader;
   std::vector<Process> tree =
-      WithDescendants(slot.orphaned ? AdoptedRoots() : ChildrenOf(slot.keeper));
+      WithDescendants(slot.orphaned ? AdoptedRoots() : ChildrenOf(slot.keeper), left_running);
   std::erase_if(tree, [](const Process& process) { return process.dead(); });
   return tree;
 }

@@ -8,6 +8,7 @@
 
 #include "base/console.h"
 #include "base/event_loop.h"
+#include "host/left_running.h"
 #include "host/process.h"
 #include "host/process_tag.h"
 #include "host/rank_cgroups.h"
@@ -35,6 +36,7 @@ class KeeperPool {
     const RunFolder* folder = nullptr;
     std::optional<ProcessTag> tag;
     std::optional<RankCgroups> cgroups;
+    LeftRunning left_running;
     bool uses_journal = false;
     std::string report_path;
     std::vector<int> fds_for_ranks;
@@ -65,7 +67,7 @@ class KeeperPool {
   // The rank's processes at this moment, parents first.
   std::vector<Process> ProcessesOf(int rank) const;
   std::optional<int> RankOf(pid_t pid) const;
-  pid_t KeeperOf(int rank) const { return slots_.at(rank).keeper; }
+  ProcessId KeeperOf(int rank) const { return slots_.at(rank).keeper; }
   // Since the last call.
   EndedProcesses TakeEnded() { return std::exchange(ended_, {}); }
   // Processes of the job that have fallen to the launcher.
@@ -73,7 +75,8 @@ class KeeperPool {
 
  private:
   struct Slot {
-    pid_t keeper = 0;
+    ProcessId keeper;
+    pid_t leader = 0;
     std::optional<Channel> channel;
     std::unique_ptr<Watch> watch;
     std::string program;
@@ -86,12 +89,13 @@ class KeeperPool {
   enum class Origin { kFork, kExec, kPreloader };
 
   Status SpawnKeeper(int rank, Origin origin);
-  Result<pid_t> MakeKeeper(int socket_fd, Origin origin);
+  Result<ProcessId> MakeKeeper(int socket_fd, Origin origin);
   void ReplaceWithWarmKeeper(int rank);
   Status SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams);
   void Listen(int rank);
   void OnKeeperDied(int rank, ExitStatus status);
   std::vector<Process> AdoptedRoots(ChildFinder& finder) const;
+  std::optional<int> RankKeptBy(pid_t keeper) const;
   void KillAdopted();
 
   EventLoop& loop_;

@@ -59,8 +59,7 @@ Status Preloader::Spawn(const RankCommand& command, const std::vector<std::strin
                          if (tag) BorrowProcessTag(*tag);
                        }};
   request.argv.insert(request.argv.begin() + 2, *script);  // after `python -u`
-  RANKRUN_ASSIGN(const pid_t pid, rankrun::Spawn(request));
-  id_ = ReadProcess(pid).value_or(Process()).id;
+  RANKRUN_ASSIGN(id_, rankrun::Spawn(request));
   channel_.emplace(std::move(sockets.first));
   return kOk;
 }
@@ -73,11 +72,11 @@ std::string Preloader::Hear() {
                     std::max<ssize_t>(recv(channel_->fd(), text, sizeof text, MSG_DONTWAIT), 0))};
 }
 
-std::optional<pid_t> Preloader::ForkKeeper(int socket_fd) {
+std::optional<ProcessId> Preloader::ForkKeeper(int socket_fd) {
   const bool asked =
       static_cast<bool>(channel_->Send(KeeperMessage::kStart, {}, {socket_fd, own_program_.get()}));
   const pid_t keeper = asked ? ToNumber<pid_t>(Hear()).value_or(0) : 0;
-  if (keeper > 0) return keeper;
+  if (keeper > 0) return ProcessId::OfChild(keeper);
   GoCold("its Python has died, or cannot fork");
   return std::nullopt;
 }
@@ -91,7 +90,7 @@ void Preloader::Stop() {
   const std::optional<Process> python = id_.pid != 0 ? ReadProcess(id_.pid) : std::nullopt;
   if (python && python->id == id_) {
     KillTree([&] { return std::vector{*python}; });
-    AwaitChild(id_.pid, Clock::now() + 2s);
+    AwaitChild(id_, Clock::now() + 2s);
   }
   id_ = {};
   // Only now: it would exit at the sight, and its children would be out of reach.

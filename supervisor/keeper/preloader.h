@@ -25,7 +25,7 @@ class Preloader {
              std::optional<ProcessTag> tag, std::function<void(const Status&)> then);
   // A new keeper on this socket, which has a rank waiting for its command. Nothing if that has
   // failed, and ranks start cold from now on.
-  std::optional<pid_t> ForkKeeper(int socket_fd);
+  std::optional<ProcessId> ForkKeeper(int socket_fd);
   void Stop();
   bool is_warm() const { return channel_.has_value(); }
   pid_t pid() const { return id_.pid; }

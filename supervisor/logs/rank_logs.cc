@@ -40,20 +40,38 @@ Result<std::unique_ptr<RankLogs>> RankLogs::Create(const JobSpec& spec, Console&
   return std::unique_ptr<RankLogs>(new RankLogs(spec, console, folder));
 }
 
-void RankLogs::BeginAttempt(const std::string& name, int first_rank) {
-  first_rank_ = first_rank;
-  tee_.reset();
-  if (!spec_.logs.folder && !attempt_folder_.empty()) RemoveTree(attempt_folder_);
-  if (!run_folder_.empty()) attempt_folder_ = run_folder_ + "/" + name;
-
-  if (!attempt_folder_.empty()) (void)MakeFolders(attempt_folder_);
+std::vector<LogFiles> AttemptFolder::Make() const {
+  std::vector<LogFiles> files(has_file.size());
+  if (!replaces.empty()) RemoveTree(replaces);
+  if (path.empty()) return files;
+  (void)MakeFolders(path);
+  for (size_t rank = 0; rank < files.size(); ++rank) {
+    const std::string folder = fmt::format("{}/{}/", path, rank);
+    mkdir(folder.c_str(), 0777);
+    for (const Stream stream : kStreams) {
+      if (has_file[rank][stream])
+        files[rank][stream] = Open(folder + kLogNames[stream], O_WRONLY | O_CREAT | O_APPEND);
+    }
+  }
+  return files;
 }
 
-Result<PerStream<Fd>> RankLogs::OpenStreams(int local_rank) {
-  if (!attempt_folder_.empty()) mkdir(PathOf(local_rank, "").c_str(), 0777);
+AttemptFolder RankLogs::BeginAttempt(const std::string& name, int first_rank) {
+  first_rank_ = first_rank;
+  tee_.reset();
+  with_error_file_.clear();
+  AttemptFolder folder{.replaces = spec_.logs.folder ? "" : attempt_folder_};
+  if (!run_folder_.empty()) folder.path = attempt_folder_ = run_folder_ + "/" + name;
+  for (int rank = 0; rank < spec_.ranks; ++rank)
+    folder.has_file.push_back(
+        {HasOwnFile(rank, Stream::kStdout), HasOwnFile(rank, Stream::kStderr)});
+  return folder;
+}
+
+Result<PerStream<Fd>> RankLogs::OpenStreams(int local_rank, LogFiles files) {
   PerStream<Fd> streams;
   for (const Stream stream : kStreams) {
-    RANKRUN_ASSIGN(streams[stream], OpenStream(local_rank, stream));
+    RANKRUN_ASSIGN(streams[stream], OpenStream(local_rank, stream, std::move(files[stream])));
   }
   return streams;
 }
@@ -75,7 +93,7 @@ void RankLogs::StartTee() {
   }
 }
 
-Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream) {
+Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream, std::optional<Result<Fd>> file) {
   const std::string path = PathOf(local_rank, kLogNames[stream]);
   if (IsTeed(local_rank, stream)) {
     RANKRUN_ASSIGN(Pipe pipe, MakePipe());
@@ -84,10 +102,9 @@ Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream) {
                         spec_.logs.folder ? path : "", &teed_[local_rank]});
     return std::move(pipe.write);
   }
-  if (HasOwnFile(local_rank, stream)) {
-    Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_APPEND);
-    if (file) return file;
-    console_.Say(file.error().message + "; that output goes to the console");
+  if (file) {
+    if (*file) return std::move(*file);
+    console_.Say(file->error().message + "; that output goes to the console");
   } else if (!IsShown(local_rank)) {
     return Open("/dev/null", O_WRONLY);
   }
@@ -124,8 +141,10 @@ std::string RankLogs::HiddenStderr(int local_rank) const {
 }
 
 std::string RankLogs::KeptFolder(int local_rank) const {
-  const std::string folder = spec_.logs.folder ? PathOf(local_rank, "") : "";
-  return ListFolder(folder).empty() ? "" : folder;
+  bool has_files = with_error_file_.contains(local_rank);
+  for (const Stream stream : kStreams)
+    has_files |= IsTeed(local_rank, stream) || HasOwnFile(local_rank, stream);
+  return spec_.logs.folder && has_files ? PathOf(local_rank, "") : "";
 }
 
 }  // namespace rankrun

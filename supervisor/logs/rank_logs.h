@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,6 +13,18 @@
 
 namespace rankrun {
 
+// Those that a rank writes to by itself.
+using LogFiles = PerStream<std::optional<Result<Fd>>>;
+
+// An attempt's folder, to be made on a thread that may wait for the disk.
+struct AttemptFolder {
+  std::string path;                       // empty if there is none
+  std::string replaces;                   // the last attempt's, unless it is kept
+  std::vector<PerStream<bool>> has_file;  // by local rank
+
+  std::vector<LogFiles> Make() const;
+};
+
 // Where each rank's output goes, in torchrun's layout:
 // <log dir>/<run id>_<random>/attempt_<n>/<local rank>/{stdout.log,stderr.log,error.json}
 class RankLogs {
@@ -19,9 +33,9 @@ class RankLogs {
   static Result<std::unique_ptr<RankLogs>> Create(const JobSpec& spec, Console& console,
                                                   const std::string& scratch_folder);
 
-  void BeginAttempt(const std::string& name, int first_rank);
+  AttemptFolder BeginAttempt(const std::string& name, int first_rank);
   // A stream whose file cannot be made goes to the console.
-  Result<PerStream<Fd>> OpenStreams(int local_rank);
+  Result<PerStream<Fd>> OpenStreams(int local_rank, LogFiles files);
   void StartTee();
   // Then poll `flushed`.
   void EndAttempt();
@@ -36,12 +50,13 @@ class RankLogs {
   std::string HiddenStderr(int local_rank) const;
   // Under --log-dir, if it holds anything.
   std::string KeptFolder(int local_rank) const;
+  void NoteErrorFile(int local_rank) { with_error_file_.insert(local_rank); }
 
  private:
   RankLogs(const JobSpec& spec, Console& console, std::string run_folder)
       : spec_(spec), console_(console), run_folder_(std::move(run_folder)), teed_(spec.ranks) {}
 
-  Result<Fd> OpenStream(int local_rank, Stream stream);
+  Result<Fd> OpenStream(int local_rank, Stream stream, std::optional<Result<Fd>> file);
   std::string PathOf(int local_rank, std::string_view name) const;
   bool IsShown(int local_rank) const;
   bool IsTeed(int local_rank, Stream stream) const;
@@ -52,6 +67,7 @@ class RankLogs {
   std::string run_folder_;
   std::string attempt_folder_;
   int first_rank_ = 0;
+  std::set<int> with_error_file_;
   std::vector<std::atomic<Bytes>> teed_;
   std::vector<TeeSource> sources_;  // until the tee starts
   std::unique_ptr<Tee> tee_;

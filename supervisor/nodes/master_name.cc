@@ -38,8 +38,8 @@ void MasterNamer::Take(event::WordArrived word) {
   }
   waiting_ = std::move(word);
   if (std::exchange(is_looking_, true)) return;
-  InBackground<std::string>(
-      lookup_, kPatienceWithNames,
+  lookup_.Run<std::string>(
+      kPatienceWithNames,
       [address, names = std::vector{endpoint_, host}] { return FirstNameOf(address, names); },
       [this, address](const std::optional<std::string>& name) {
         is_looking_ = false;

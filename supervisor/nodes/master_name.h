@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "base/awaiter.h"
+#include "base/background.h"
 #include "supervisor/policy/events.h"
 
 namespace rankrun {
@@ -24,7 +24,7 @@ class MasterNamer {
  private:
   std::string endpoint_;
   std::function<void(Event)> pass_on_;
-  Awaiter lookup_;
+  Background lookup_;
   bool is_looking_ = false;
   std::optional<event::WordArrived> waiting_;
   std::map<std::string, std::string> names_;  // by address

@@ -5,7 +5,7 @@
 
 #include "base/console.h"
 #include "host/lobby.h"
-#include "rendezvous/store_server.h"
+#include "rendezvous/store_thread.h"
 #include "supervisor/job_spec.h"
 
 namespace rankrun {
@@ -25,7 +25,7 @@ class RankStore {
   bool shares_port_with_meeting() const { return spec_.meeting.backend == Backend::kStatic; }
   // Null unless this launcher serves it.
   const StoreServer* server() const {
-    return prepared_ && !spec_.store.hosted_by_rank0 ? &server_ : nullptr;
+    return prepared_ && !spec_.store.hosted_by_rank0 ? &server_.server() : nullptr;
   }
 
  private:
@@ -35,7 +35,7 @@ class RankStore {
   EventLoop& loop_;
   const JobSpec& spec_;
   Console& console_;
-  StoreServer server_;
+  StoreThread server_;
   std::optional<Lobby> lobby_;
   std::string bound_for_;
   uint16_t port_ = 0;

@@ -127,7 +127,14 @@ std::optional<Cause> Attempt::failure() const {
   for (const RankHistory& rank : ranks_) {
     if (rank.condemned) return rank.condemned;
   }
-  return std::nullopt;
+  // Any other end is an answer to the checkpoint signal, but these ranks never got to give theirs.
+  std::vector<RankHistory> killed;
+  std::ranges::copy_if(ranks_, std::back_inserter(killed), [](const RankHistory& rank) {
+    const std::optional<CauseKind> kind = rank.end ? rank.end->evidence.kind : std::nullopt;
+    return kind == CauseKind::kOom || kind == CauseKind::kRssBudget;
+  });
+  const std::optional<Cause> cause = FindRootCause(killed, started_at_);
+  return cause ? std::optional(Located(*cause)) : std::nullopt;
 }
 
 void Attempt::OnDeadline(Instant now, Actions& actions) {

@@ -31,7 +31,7 @@ std::string_view NameOf(CauseKind kind) {
 
 bool IsMemoryKill(CauseKind kind) {
   return kind == CauseKind::kRssBudget || kind == CauseKind::kVramBudget ||
-         kind == CauseKind::kNodeMemory;
+         kind == CauseKind::kNodeMemory || kind == CauseKind::kOom;
 }
 
 Cause InterruptedBy(int signal, std::optional<Duration> after) {

@@ -25,7 +25,7 @@ enum class CauseKind {
 
 // The name in reports.
 std::string_view NameOf(CauseKind kind);
-// Whether rankrun itself ends a rank for this.
+// Whether rankrun or the kernel ends a rank for its memory.
 bool IsMemoryKill(CauseKind kind);
 
 // One labelled line of the closing block.

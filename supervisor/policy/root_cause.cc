@@ -84,6 +84,11 @@ Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
 }
 
 void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, Cause& cause) {
+  if (Contains(cause.traceback, "while trying to connect to")) {
+    return cause.details.push_back({"why",
+                                    "it never reached the store; if the script sets MASTER_ADDR or "
+                                    "MASTER_PORT itself, use those that it is given"});
+  }
   for (const RankHistory& rank : ranks) {
     // Its sockets closed on its way out, so it may be reaped just after its peer has failed.
     if (rank.end && rank.end->status.ok() && !EndedByUs(rank) && rank.end->at < failed_at + 1s) {

@@ -12,6 +12,7 @@ constexpr Bytes kClimb = 12 * kMiB;  // from one look to the next
 // Readings that nothing calls for are spaced by this multiple of their cost, for each rank.
 constexpr int kRoutineSpacing = 400;
 constexpr int kSpacingWhileGrowing = 100;
+constexpr Duration kTimeForSegments = 1ms;  // at each look
 constexpr Bytes kSurelyOver = 32 * kMiB;
 
 Bytes Noticeable(Bytes total) { return std::max(16 * kMiB, total / 32); }
@@ -45,13 +46,14 @@ bool RoutineReadingIsDue(const WatchedRank& rank, const Estimate& estimate, int 
 }  // namespace
 
 MemoryWatch::MemoryWatch(MemorySpec spec, int ranks, MemoryPools pools,
-                         std::optional<RankCgroups> cgroups, std::function<OwnedObjects()> owned,
-                         std::function<void(Event)> report)
+                         std::optional<RankCgroups> cgroups, std::shared_ptr<Journal> journal,
+                         bool is_preloaded, std::function<void(Event)> report)
     : spec_(std::move(spec)),
       rank_count_(ranks),
       pools_(std::move(pools)),
       cgroups_(std::move(cgroups)),
-      owned_(std::move(owned)),
+      journal_(std::move(journal)),
+      is_preloaded_(is_preloaded),
       report_(std::move(report)),
       share_of_node_(
           std::min(pools_.Smallest().limit, spec_.allocation > 0 ? spec_.allocation : INT64_MAX) /
@@ -62,15 +64,16 @@ MemoryWatch::MemoryWatch(MemorySpec spec, int ranks, MemoryPools pools,
 void MemoryWatch::BeginAttempt(bool has_budgets) {
   has_budgets_ = has_budgets;
   ranks_.clear();
-  named_shared_.clear();
+  named_shared_.Doubt();
   leaks_.BeginAttempt();
   guard_at_ = Clock::now();
 }
 
-void MemoryWatch::Follow(int rank, pid_t keeper, pid_t leader) {
+void MemoryWatch::Follow(int rank, ProcessId keeper, LeftRunning left_running) {
   if (ranks_.contains(rank)) return;
   WatchedRank added{.number = rank,
-                    .meter = RankMeter(keeper, leader, start_),
+                    .meter = RankMeter(keeper, std::move(left_running), start_),
+                    .journal = is_preloaded_ ? journal_.get() : nullptr,
                     .budget = has_budgets_ ? spec_.max_rss[rank].Of(share_of_node_) : 0,
                     .gauge = BudgetGauge(spec_.recycle_share),
                     .recycles = spec_.recycle_share > 0,
@@ -81,18 +84,20 @@ void MemoryWatch::Follow(int rank, pid_t keeper, pid_t leader) {
   ranks_.emplace(rank, std::move(added));
 }
 
-Instant MemoryWatch::Tick(bool journal_changed) {
+Instant MemoryWatch::Tick() {
   const Instant now = Clock::now();
   const bool guard_is_due = now + (kShortestInterval / 2) >= guard_at_;
   std::vector<MemoryPool> pools =
       guard_is_due ? pools_.ReadAll() : std::vector{pools_.ReadMachine()};
-  if (journal_changed || std::abs(pools[0].shared - shared_when_counted_) >= kMiB) {
+  TakeNewSegments();
+  if (std::abs(pools[0].shared - shared_when_counted_) >= kMiB) {
     shared_when_counted_ = pools[0].shared;
-    CountNamedShared();
+    named_shared_.Doubt();
   }
+  named_shared_.Measure(kTimeForSegments);
   for (auto& [number, rank] : ranks_) {
     if (!guard_is_due && now + (kShortestInterval / 2) < rank.poll_at) continue;
-    rank.meter.Poll(pools[0], named_shared_[number]);
+    rank.meter.Poll(pools[0], named_shared_.Of(number));
     CheckBudget(rank);
     if (rank.budget > 0 && rank.meter.unmeasured() && !std::exchange(said_unmeasured_, true)) {
       report_(event::Noticed{
@@ -146,25 +151,26 @@ MemoryPool MemoryWatch::Allocation() const {
   return {"the Slurm step", false, spec_.allocation, spec_.allocation - used, used};
 }
 
-// An object counts in full for the rank that made it, mapped or not, and for no other.
-void MemoryWatch::CountNamedShared() {
-  named_shared_.clear();
-  std::optional<std::vector<SysvSegment>> segments;
-  for (const auto& [object, rank] : owned_()) {
-    if (object.kind == kIpcSharedMemory) named_shared_[rank] += SizeIfPresent(object).value_or(0);
-    if (object.kind != kIpcSysvMemory) continue;
-    if (!segments) segments = ListSysvSegments();
-    const auto segment =
-        std::ranges::find(*segments, static_cast<int>(object.inode), &SysvSegment::id);
-    if (segment != segments->end()) named_shared_[rank] += segment->resident;
-  }
+void MemoryWatch::TakeNewSegments() {
+  const OwnedObjects added = journal_ ? journal_->TakeNewObjects() : OwnedObjects();
+  if (added.empty()) return;
+  named_shared_.Add(added);
+  named_shared_.Doubt();
 }
 
-// Counted afresh, or a segment that was just unlinked would count both with and without its name.
-std::optional<Usage> MemoryWatch::Read(WatchedRank& rank) {
-  CountNamedShared();
-  rank.meter.Poll(pools_.ReadMachine(), named_shared_[rank.number]);
-  return ReadRank(rank, ranks_);
+// Measured afresh, or a segment that was just unlinked would count both with and without its name.
+std::optional<Usage> MemoryWatch::Read(WatchedRank& rank, bool is_for_kill) {
+  const Duration cpu_before = ThreadCpuTime();
+  if (journal_ && is_for_kill) journal_->CatchUp();
+  TakeNewSegments();
+  named_shared_.Doubt();
+  named_shared_.Measure(is_for_kill ? Duration::max() : kTimeForSegments);
+  const Duration cost_of_segments = ThreadCpuTime() - cpu_before;
+  rank.meter.Poll(pools_.ReadMachine(), named_shared_.Of(rank.number));
+  const std::optional<Usage> usage =
+      ReadRank(rank, ranks_, {is_for_kill, named_shared_.is_fresh()});
+  rank.reading_cost += cost_of_segments;
+  return usage;
 }
 
 void MemoryWatch::CheckBudget(WatchedRank& rank) {
@@ -174,7 +180,11 @@ void MemoryWatch::CheckBudget(WatchedRank& rank) {
   const std::optional<Bytes> next_mark = rank.gauge.NextMark(rank.budget);
   const bool has_mark = rank.budget > 0 && next_mark.has_value();
   const Bytes mark = next_mark.value_or(0);
-  if (has_mark && spec_.enforces && SeemsOverBudget(rank, estimate)) return Confirm(rank);
+  // Measuring very many segments takes so long that the rank must stand still for it.
+  const bool segments_may_be_over =
+      !named_shared_.is_fresh() && estimate.suspected > rank.budget && estimate.trusted;
+  if (has_mark && spec_.enforces && (SeemsOverBudget(rank, estimate) || segments_may_be_over))
+    return Confirm(rank);
 
   std::optional<Usage> usage;
   if (rank.meter.IsSimple()) {
@@ -195,9 +205,8 @@ void MemoryWatch::CheckBudget(WatchedRank& rank) {
 
 // Only a tree that stands still gives a reading to kill on. It cannot overshoot meanwhile, either.
 void MemoryWatch::Confirm(WatchedRank& rank) {
-  std::vector<Process> frozen = Freeze([&] { return ChildrenOf(rank.meter.keeper()); });
-  for (const Process& process : frozen) rank.meter.Adopt(process);
-  const std::optional<Usage> usage = Read(rank);
+  std::vector<Process> frozen = rank.meter.Freeze();
+  const std::optional<Usage> usage = Read(rank, true);
   if (usage && usage->total() > rank.budget) {
     rank.condemned = true;  // and it stays frozen until it is killed
     return report_(EventFor(Crossing::kOver, rank.Scene(*usage), rank.budget, true, false));

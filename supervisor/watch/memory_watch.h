@@ -10,6 +10,7 @@
 #include "host/rank_cgroups.h"
 #include "supervisor/job_spec.h"
 #include "supervisor/watch/leak_watch.h"
+#include "supervisor/watch/named_shared.h"
 #include "supervisor/watch/node_guard.h"
 
 namespace rankrun {
@@ -18,15 +19,16 @@ namespace rankrun {
 // thread owns it.
 class MemoryWatch {
  public:
-  // `owned` gives the journal's objects.
+  // `journal` may be null. It has only claims unless `is_preloaded`.
   MemoryWatch(MemorySpec spec, int ranks, MemoryPools pools, std::optional<RankCgroups> cgroups,
-              std::function<OwnedObjects()> owned, std::function<void(Event)> report);
+              std::shared_ptr<Journal> journal, bool is_preloaded,
+              std::function<void(Event)> report);
 
   void BeginAttempt(bool has_budgets);
   void NoteUnifiedGpuUse(const UnifiedGpuUse& use) { unified_gpu_use_ = use; }
-  void Follow(int rank, pid_t keeper, pid_t leader);
+  void Follow(int rank, ProcessId keeper, LeftRunning left_running);
   // Looks at whatever is due, and returns when to come again.
-  Instant Tick(bool journal_changed);
+  Instant Tick();
 
   WatchedRanks& ranks() { return ranks_; }
   // How much every rank could grow before the node guard acts.
@@ -35,8 +37,8 @@ class MemoryWatch {
 
  private:
   MemoryPool Allocation() const;
-  void CountNamedShared();
-  std::optional<Usage> Read(WatchedRank& rank);
+  void TakeNewSegments();
+  std::optional<Usage> Read(WatchedRank& rank, bool is_for_kill = false);
   void CheckBudget(WatchedRank& rank);
   void Confirm(WatchedRank& rank);
 
@@ -44,7 +46,8 @@ class MemoryWatch {
   int rank_count_;
   MemoryPools pools_;
   std::optional<RankCgroups> cgroups_;
-  std::function<OwnedObjects()> owned_;
+  std::shared_ptr<Journal> journal_;
+  bool is_preloaded_;
   std::function<void(Event)> report_;
   JobStart start_ = JobStart::Now();
   Bytes share_of_node_;
@@ -57,7 +60,7 @@ class MemoryWatch {
   std::optional<UnifiedGpuUse> unified_gpu_use_;
   Instant guard_at_;
   Bytes room_per_rank_ = 0;
-  std::map<int, Bytes> named_shared_;
+  NamedShared named_shared_;
   Bytes shared_when_counted_ = 0;
 };
 

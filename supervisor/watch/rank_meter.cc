@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "host/kernel_features.h"
+#include "signals/tree.h"
 
 namespace rankrun {
 namespace {
@@ -30,12 +31,22 @@ std::string ImageOf(pid_t pid) {
 }  // namespace
 
 void RankMeter::Walk() {
-  for (const Process& process : WithDescendants(ChildrenOf(keeper_))) Add(process);
+  for (const Process& process : WithDescendants(ChildrenOf(keeper_), left_running_)) Add(process);
+}
+
+std::vector<Process> RankMeter::Freeze() {
+  std::vector<Process> frozen = rankrun::Freeze([&] { return ChildrenOf(keeper_); }, left_running_);
+  for (const Process& process : frozen) Add(process);
+  return frozen;
 }
 
 bool RankMeter::Adopt(const Process& process) {
-  if (process.parent != keeper_ && !members_.contains(process.parent)) return false;
-  Add(process);
+  // The parent's pid may be a stranger's by now.
+  const auto parent = members_.find(process.parent);
+  if (parent != members_.end() ? !parent->second.Reread()
+                               : process.parent != keeper_.pid || !IsAlive(keeper_))
+    return false;
+  if (!left_running_(process)) Add(process);
   return true;
 }
 
@@ -85,7 +96,7 @@ void RankMeter::Add(const Process& process) {
 
 bool RankMeter::Refresh(Member& member) {
   std::optional<Process> now = member.Reread();
-  if (!now) return false;
+  if (!now || left_running_.IsMarked(now->id.pid)) return false;
   saw_death_ |= now->dying;
   if (!member.image.empty() && member.process.forked_without_exec)
     now->forked_without_exec = ImageOf(now->id.pid) == member.image;
@@ -136,7 +147,7 @@ bool RankMeter::SharesParentsMemory(const Member& member) const {
 // The rank itself is its first process, or the program under it if that is only a wrapper.
 const RankMeter::Member* RankMeter::Main() const {
   constexpr Bytes kWrapper = 4 * kMiB;
-  const auto leader = members_.find(leader_);
+  const auto leader = members_.find(this->leader());
   const Member* main = leader == members_.end() ? nullptr : &leader->second;
   for (size_t depth = 0; main != nullptr && main->resident.anonymous < kWrapper && depth < 8;
        ++depth) {
@@ -163,7 +174,7 @@ Usage RankMeter::Solid() const {
   Bytes largest = 0;
   for (const auto& [pid, member] : members_) {
     anonymous += member.resident.anonymous - member.resident_then.anonymous;
-    largest = std::max(largest, member.resident.anonymous);
+    largest = std::max(largest, member.resident.anonymous - lazily_freed_);
   }
   // After a reading of several processes, that reading is better than any one's counter.
   anonymous = changed_ ? std::clamp(anonymous, largest, SummedAnonymous()) : anonymous_then_;
@@ -185,46 +196,61 @@ Bytes RankMeter::Suspected() const {
   }
   // Shared memory can grow through write(), with no fault in any process.
   const Bytes unseen = std::min(faulted, machine_held_ - least_machine_held_);
-  const Bytes anonymous = std::min(anonymous_then_ + unseen, SummedAnonymous());
+  // Writing to a page that was lazily freed takes it back, with no fault.
+  const Bytes anonymous = std::min(anonymous_then_ + unseen + lazily_freed_, SummedAnonymous());
   return std::max(anonymous, solid.total() - solid.shared) + solid.shared +
          (members_.empty() ? 0 : machine_shared_ - least_machine_shared_);
 }
 
 bool RankMeter::IsSimple() const {
-  return members_.size() == 1 && nameless_then_ < kNoticeableShared &&
+  return members_.size() == 1 && nameless_then_ + lazily_freed_ < kNoticeableShared &&
          machine_shared_ - least_machine_shared_ < kNoticeableShared;
 }
 
 Bytes RankMeter::CountNameless(const std::map<FileKey, NamelessUse>& mapped,
-                               const OtherHolders& other_holders) const {
+                               const Sharing& sharing) {
   std::map<FileKey, NamelessFile> open;
   for (const auto& [pid, member] : members_)
     open.merge(OpenNamelessFiles(LivingThreadOf(member.process)));
+  const std::set<FileKey> known = std::exchange(own_files_, {});
+  const auto is_own = [&](const FileKey& key, bool had_name, uint64_t birth, Bytes size) {
+    const std::optional<bool> proven = known.contains(key) ? true
+                                       : had_name          ? sharing.is_of_job(key)
+                                                           : std::nullopt;
+    if (proven == true) own_files_.insert(key);
+    if (proven) return *proven;
+    return !start_.Predates(key, birth) &&
+           !(size >= kNoticeableShared && sharing.is_held_outside && sharing.is_held_outside(key));
+  };
   Bytes total = 0;
   for (const auto& [key, use] : mapped) {
-    const auto file = open.find(key);
-    if (!start_.Predates(key, file == open.end() ? 0 : file->second.birth)) total += use.share;
+    if (!open.contains(key) && is_own(key, use.had_name, 0, use.share)) total += use.share;
   }
   for (const auto& [key, file] : open) {
-    const auto use = mapped.find(key);
-    const Bytes unmapped = file.allocated - (use == mapped.end() ? 0 : use->second.resident);
-    if (unmapped <= 0 || start_.Predates(key, file.birth)) continue;
-    total += unmapped < kNoticeableShared ? unmapped : unmapped / (1 + other_holders(key));
+    if (!is_own(key, file.had_name, file.birth, file.allocated)) continue;
+    const NamelessUse use = mapped.contains(key) ? mapped.at(key) : NamelessUse();
+    // With another rank, each counts its share of what is mapped, and the rest is divided.
+    const int others =
+        file.allocated - use.share < kNoticeableShared ? 0 : sharing.other_ranks_holding(key);
+    total += others == 0
+                 ? file.allocated
+                 : use.share + std::max<Bytes>(file.allocated - use.resident, 0) / (1 + others);
   }
   return total;
 }
 
-std::optional<Usage> RankMeter::ReadExactly(const OtherHolders& other_holders) {
+std::optional<Usage> RankMeter::ReadExactly(const Sharing& sharing, bool named_is_fresh) {
   for (auto& [pid, member] : members_) Refresh(member);
   Bytes anonymous = 0;
   Bytes copied = 0;
   std::map<FileKey, NamelessUse> mapped;
+  Bytes lazily_freed = 0;
   std::map<pid_t, Bytes> private_dirty;
   for (const auto& [pid, member] : members_) {
     if (SharesParentsMemory(member)) continue;
     const bool maps_shared = member.resident.shared >= kNoticeableShared;
-    const std::optional<ProportionalMemory> exact =
-        ReadProportionalMemory(LivingThreadOf(member.process), maps_shared);
+    const std::optional<ProportionalMemory> exact = ReadProportionalMemory(
+        LivingThreadOf(member.process), maps_shared, static_cast<int>(members_.size()));
     ProportionalMemory memory = exact.value_or(ProportionalMemory());
     // A process that has made itself undumpable shows only its counters, and gVisor no more than
     // that.
@@ -232,7 +258,8 @@ std::optional<Usage> RankMeter::ReadExactly(const OtherHolders& other_holders) {
       memory.anonymous = std::max<Bytes>(member.resident.anonymous - member.inherited, 0);
       memory.private_dirty = 0;
     }
-    anonymous += memory.anonymous;
+    lazily_freed += memory.lazily_freed;
+    anonymous += std::max<Bytes>(memory.anonymous - memory.lazily_freed, 0);
     private_dirty[pid] = std::min(memory.private_dirty, member.resident.anonymous);
     const Bytes new_heap = std::max<Bytes>(member.resident.anonymous - member.inherited, 0);
     if (member.inherited > 0) copied += std::max<Bytes>(private_dirty[pid] - new_heap, 0);
@@ -240,9 +267,10 @@ std::optional<Usage> RankMeter::ReadExactly(const OtherHolders& other_holders) {
       Bytes& share = mapped[key].share;
       share = KernelDividesSharedPages() ? share + use.share : std::max(share, use.share);
       mapped[key].resident += use.resident;
+      mapped[key].had_name = use.had_name;
     }
   }
-  Bytes nameless = CountNameless(mapped, other_holders);
+  Bytes nameless = CountNameless(mapped, sharing);
   for (const auto& [pid, member] : members_) {
     if (!member.Reread()) return std::nullopt;
     if (!KernelDividesSharedPages()) anonymous = std::max(anonymous, member.resident.anonymous);
@@ -260,7 +288,8 @@ std::optional<Usage> RankMeter::ReadExactly(const OtherHolders& other_holders) {
   copied_then_ = copied;
   nameless_then_ = nameless;
   least_machine_held_ = machine_held_;
-  least_machine_shared_ = machine_shared_;
+  if (named_is_fresh) least_machine_shared_ = machine_shared_;
+  lazily_freed_ = lazily_freed;
   changed_ = false;
   return Solid();
 }
@@ -278,7 +307,7 @@ std::optional<Process> RankMeter::MainProcess() const {
 }
 
 bool RankMeter::LeaderIsWell() const {
-  const auto leader = members_.find(leader_);
+  const auto leader = members_.find(this->leader());
   return leader != members_.end() && !leader->second.process.dying;
 }
 

@@ -3,9 +3,11 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "base/fd.h"
+#include "host/left_running.h"
 #include "host/memory_pools.h"
 #include "host/process.h"
 #include "host/process_memory.h"
@@ -17,12 +19,19 @@ namespace rankrun {
 // it estimates from counters that cost microseconds.
 class RankMeter {
  public:
-  // How many other ranks have a nameless file open.
-  using OtherHolders = std::function<int(const FileKey&)>;
+  // What an exact reading must be told of nameless files.
+  struct Sharing {
+    // Whether the job made this file of /dev/shm. Nothing if that is unknown.
+    std::function<std::optional<bool>(const FileKey&)> is_of_job;
+    std::function<int(const FileKey&)> other_ranks_holding;
+    std::function<bool(const FileKey&)> is_held_outside;  // may be left empty
+  };
 
-  RankMeter(pid_t keeper, pid_t leader, JobStart start)
-      : keeper_(keeper), leader_(leader), start_(start) {}
+  RankMeter(ProcessId keeper, LeftRunning left_running, JobStart start)
+      : keeper_(keeper), left_running_(std::move(left_running)), start_(start) {}
 
+  // Stops the tree, and takes in what is new in it.
+  std::vector<Process> Freeze();
   // Lists the whole tree anew.
   void Walk();
   // Takes a new process in, if its parent is in the tree.
@@ -39,13 +48,12 @@ class RankMeter {
   bool changed_since_reading() const { return changed_; }
 
   // Nothing if processes ended meanwhile, since their pages may then have been counted twice.
-  std::optional<Usage> ReadExactly(const OtherHolders& other_holders);
+  std::optional<Usage> ReadExactly(const Sharing& sharing, bool named_is_fresh);
 
   std::vector<Process> Processes() const;
   // One that was hidden before it was first seen, and so cannot be measured.
   const std::optional<Process>& unmeasured() const { return unmeasured_; }
-  pid_t keeper() const { return keeper_; }
-  pid_t leader() const { return leader_; }
+  pid_t leader() const { return left_running_.leader; }
   // The rank itself: the leader, or what a wrapper script runs.
   std::optional<Process> MainProcess() const;
   bool LeaderIsWell() const;
@@ -76,11 +84,10 @@ class RankMeter {
   bool SharesParentsMemory(const Member& member) const;
   const Member* Main() const;
   Bytes SummedAnonymous() const;
-  Bytes CountNameless(const std::map<FileKey, NamelessUse>& mapped,
-                      const OtherHolders& other_holders) const;
+  Bytes CountNameless(const std::map<FileKey, NamelessUse>& mapped, const Sharing& sharing);
 
-  pid_t keeper_;
-  pid_t leader_;
+  ProcessId keeper_;
+  LeftRunning left_running_;
   JobStart start_;
   std::map<pid_t, Member> members_;
   std::optional<Process> unmeasured_;
@@ -91,6 +98,8 @@ class RankMeter {
   Bytes anonymous_then_ = 0;  // less what has since exited
   Bytes copied_then_ = 0;
   Bytes nameless_then_ = 0;
+  Bytes lazily_freed_ = 0;
+  std::set<FileKey> own_files_;  // the journal forgets in time
   // The machine's figures now, and their lowest since the last reading.
   Bytes machine_held_ = 0;
   Bytes machine_shared_ = 0;

@@ -33,7 +33,7 @@ constexpr Duration kHelperOomRemembered = 15s;
 
 // What the loop needs to know of a rank.
 struct Followed {
-  pid_t keeper = 0;
+  ProcessId keeper;
   pid_t leader = 0;
   int64_t oom_kills_when_well = 0;
   int64_t limit_hits_at_start = 0;
@@ -47,18 +47,19 @@ struct Followed {
 
 class Sampler::Worker : public std::enable_shared_from_this<Worker> {
  public:
-  Worker(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal, MemoryPools pools,
-         std::optional<RankCgroups> groups, std::function<void(Event)> on_event,
-         OnSamples on_samples)
-      : cgroups(std::move(groups)),
-        watch(
-            spec.memory, spec.ranks, std::move(pools), cgroups,
-            [this] { return journal_ ? journal_->objects() : OwnedObjects(); },
-            [this](const Event& event) { Post([this, event] { on_event_(event); }); }),
+  Worker(EventLoop& loop, const JobSpec& spec, const Janitor& janitor, MemoryPools pools,
+         std::function<void(Event)> on_event, OnSamples on_samples)
+      : cgroups(janitor.cgroups()),
+        watch(spec.memory, spec.ranks, std::move(pools), cgroups, janitor.journal(),
+              !janitor.journal_library().empty(),
+              [this](const Event& event) { Post([this, event] { on_event_(event); }); }),
         loop_(loop),
         on_event_(std::move(on_event)),
         on_samples_(std::move(on_samples)),
-        journal_(std::move(journal)),
+        journal_(janitor.journal()),
+        state_(janitor.state()),
+        left_running_(janitor.left_running()),
+        notes_gaps_(!janitor.journal_library().empty()),
         watches_for_hangs_(spec.hang_timeout > 0s) {}
 
   void Run() {
@@ -84,7 +85,8 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
         walk_at_ = {};
         sampled_at_ = Clock::now() - kSampleInterval + kFirstSampleAfter;
       }
-      for (const auto& [rank, tree] : trees) watch.Follow(rank, tree.keeper, tree.leader);
+      for (const auto& [rank, tree] : trees)
+        watch.Follow(rank, tree.keeper, {left_running_.patterns, left_running_.tag, tree.leader});
       next = Sample();
       lock.lock();
       if (attempt_ != attempt || followed.size() != watch.ranks().size()) next = Clock::now();
@@ -161,14 +163,31 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
     const Duration cpu_before = ThreadCpuTime();
     for (auto& [number, rank] : watch.ranks()) {
       rank.meter.Walk();
-      if (journal_)
-        ClaimObjectsOf(WithoutJournal(rank.meter.Processes()), journal_->path(), number);
+      if (!journal_) continue;
+      std::set<JournalNote> gaps;
+      ClaimObjectsOf(WithoutJournal(rank.meter.Processes(), notes_gaps_ ? &gaps : nullptr),
+                     journal_->path(), number);
+      for (const JournalNote gap : gaps) {
+        if (noted_gaps_.insert(gap).second) NoteInJournal(journal_->path(), gap);
+      }
     }
     walk_interval_ = std::min(2 * walk_interval_, kWalkInterval);
     walk_cost_ = ThreadCpuTime() - cpu_before;
     walk_at_ = began + (walk_interval_ < kWalkInterval
                             ? walk_interval_
                             : std::clamp<Duration>(walk_cost_ * kWalkSpacing, kWalkInterval, 10s));
+  }
+
+  void TendState() {
+    state_->TendInBackground();
+    if (!state_->was_deleted() || std::exchange(said_deleted_, true)) return;
+    Post([this] {
+      on_event_(event::Noticed{{.what = "had its state folder deleted",
+                                .details = {{"off",
+                                             "rankrun status and stacks, and this attempt's "
+                                             "tracebacks and heartbeats; cleanup goes on"},
+                                            {"folder", state_->folder().path()}}}});
+    });
   }
 
   Instant Sample() {
@@ -178,15 +197,15 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
     } else if (!knows_new_processes) {
       for (auto& [number, rank] : watch.ranks()) rank.meter.Walk();
     }
-    const size_t new_records = journal_ ? journal_->CatchUp() : 0;
-    if (journal_) journal_->CompactIfLarge();
+    const size_t new_records = journal_ ? journal_->TryCatchUp() : 0;
+    if (state_) TendState();
     // Read before the trees: a rank that is well after this was not among those kills.
     const bool publishes = Clock::now() - published_at_ >= kPublishInterval;
     const int64_t oom_kills = publishes ? watch.pools().OomKills() : 0;
     if (oom_kills > oom_kills_settled_) {
       for (auto& [number, rank] : watch.ranks()) rank.poll_at = {};
     }
-    Instant next = watch.Tick(new_records > 0);
+    Instant next = watch.Tick();
     if (publishes) Publish(oom_kills);
     if (oom_kills_seen_ > oom_kills_settled_)
       next = std::min(next, published_at_ + kPublishInterval);
@@ -223,6 +242,11 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
   std::function<void(Event)> on_event_;
   OnSamples on_samples_;
   std::shared_ptr<Journal> journal_;
+  std::shared_ptr<RunState> state_;
+  LeftRunning left_running_;
+  bool notes_gaps_;
+  bool said_deleted_ = false;
+  std::set<JournalNote> noted_gaps_;
   bool watches_for_hangs_;
   Instant sampled_at_;
   int attempt_ = 0;
@@ -237,11 +261,9 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
   bool saw_new_pids_ = false;
 };
 
-Sampler::Sampler(EventLoop& loop, const JobSpec& spec, std::shared_ptr<Journal> journal,
-                 MemoryPools pools, std::optional<RankCgroups> cgroups,
+Sampler::Sampler(EventLoop& loop, const JobSpec& spec, const Janitor& janitor, MemoryPools pools,
                  std::function<void(Event)> on_event, OnSamples on_samples)
-    : worker_(std::make_shared<Worker>(loop, spec, std::move(journal), std::move(pools),
-                                       std::move(cgroups), std::move(on_event),
+    : worker_(std::make_shared<Worker>(loop, spec, janitor, std::move(pools), std::move(on_event),
                                        std::move(on_samples))) {}
 
 Sampler::~Sampler() {
@@ -270,7 +292,7 @@ void Sampler::BeginAttempt(bool is_preflight) {
   worker_->seen_at.clear();
 }
 
-void Sampler::Follow(int rank, pid_t keeper, pid_t leader) {
+void Sampler::Follow(int rank, ProcessId keeper, pid_t leader) {
   const int64_t limit_hits = worker_->cgroups ? worker_->cgroups->LimitHits(rank) : 0;
   const std::lock_guard lock(worker_->mutex);
   worker_->followed[rank] = {keeper, leader, worker_->oom_kills_at_start, limit_hits};

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "host/ipc/journal.h"
 #include "supervisor/policy/memory_story.h"
 #include "supervisor/watch/rank_meter.h"
 
@@ -15,6 +16,7 @@ Duration ThreadCpuTime();
 struct WatchedRank {
   int number = 0;
   RankMeter meter;
+  Journal* journal = nullptr;  // null if the job records nothing
   Bytes budget = 0;
   BudgetGauge gauge;
   bool recycles = false;
@@ -37,8 +39,12 @@ struct WatchedRank {
 
 using WatchedRanks = std::map<int, WatchedRank>;
 
+struct ReadingRules {
+  bool is_for_kill = false;    // then all the machine's processes are asked what they hold
+  bool named_is_fresh = true;  // whether the last Poll had the present size of every segment
+};
 // An exact reading of one of the ranks.
-std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all);
+std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all, ReadingRules rules = {});
 
 // How soon `room` could be used up.
 inline constexpr Duration kShortestInterval = 30ms;

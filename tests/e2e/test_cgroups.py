@@ -10,9 +10,10 @@ import pytest
 from harness import BUILD, JOBS, RANKRUN, ROOT
 
 GUEST = ROOT / ".deps/guest"
+TREES = int(os.environ.get("RANKRUN_MEMORY_TREES", 16))
 
 
-def boot(cgroups):
+def boot(cgroups, seeds=""):
     """Runs jobs/guest_init, and returns each scenario's output."""
     if os.environ.get("RANKRUN_TEST_SANITIZER") == "thread":
         pytest.skip("TSan's runtime needs instructions that the guest's CPU lacks")
@@ -22,7 +23,7 @@ def boot(cgroups):
         pytest.skip("the guest needs qemu and Debian's kernel package; see scripts/common.sh")
     for folder in ("bin", "proc", "sys", "dev", "tmp", "etc"):
         os.makedirs(f"root/{folder}")
-    for program in (GUEST / "bin/busybox", RANKRUN, BUILD / "tests/hog"):
+    for program in (GUEST / "bin/busybox", RANKRUN, BUILD / "tests/hog", BUILD / "tests/memory_tree"):
         shutil.copy(program, "root/bin")
     shutil.copy(JOBS / "guest_init", "root/init")
     shutil.copytree(BUILD / "lib", "root/lib")
@@ -34,6 +35,7 @@ def boot(cgroups):
     machine = "-accel tcg -m 448 -nodefaults -display none -nic none -no-reboot -initrd initrd"
     # On a busy host the kernel's check of its timer fails, and it panics.
     arguments = f"console=ttyS0 quiet loglevel=1 panic=-1 no_timer_check cgroups={cgroups}"
+    arguments += f" seeds={seeds}"
     command = ["qemu-system-x86_64", *machine.split(), "-serial", "file:guest.stdout"]
     subprocess.run([*command, "-kernel", kernel, "-append", arguments], check=True)
     parts = Path("guest.stdout").read_text(errors="replace").split("=== ")[1:]
@@ -66,3 +68,14 @@ def test_cgroup_v2():
     expect(seen["backstop"], 137, "rss_budget", "killed by its cgroup")
     expect(seen["killed"], 137, "interrupted")
     expect(seen["machine"], 137, "node_memory", "the machine has")
+
+
+@pytest.mark.parametrize("half", range(2))
+def test_budgets_agree_with_the_cgroups_counters_on_random_trees(half):
+    """Each tree must live at 2 MiB under its budget, and die by 8 MiB over it."""
+    seeds = range(half * TREES // 2, (half + 1) * TREES // 2)
+    seen = boot("v2", f"{seeds[0]},{seeds[-1]}")
+    wanted = ("survived", "went over its memory budget", "status 137")
+    wrong = {seed: out for seed, out in seen.items() if not all(text in out for text in wanted)}
+    print(f"{len(seen) - len(wrong)} of {len(seeds)} trees agree", flush=True)
+    assert not wrong and len(seen) == len(seeds)

@@ -6,6 +6,8 @@ import os
 import random
 import resource
 import shutil
+import socket
+import struct
 import time
 from pathlib import Path
 from signal import SIGCONT, SIGINT, SIGKILL, SIGSEGV, SIGSTOP, SIGTERM, SIGUSR1
@@ -41,6 +43,16 @@ SIGNALS = {
     "launcher": [SIGKILL, SIGTERM, SIGINT, SIGUSR1, SIGSTOP],
     "launcher and keepers": [SIGKILL],
 }
+HARDSHIPS = [
+    *[None] * 3,
+    *["disk", "descriptors", "pids"] * 2,
+    "replaced LD_PRELOAD",
+    "deleted state",
+    "daemons allowed",
+    "budget",
+    "busy store",
+    "blocked log",
+]
 
 
 def reap_orphans(*but):
@@ -55,8 +67,9 @@ class Trial:
         self.dice, self.spared = random.Random(seed), spared
         self.ranks = self.dice.randint(1, 4)
         self.moment = self.dice.choice(["start-up", "running", "teardown"])
-        self.hardship = self.dice.choice([None, None, None, "disk", "descriptors", "pids"])
+        self.hardship = self.dice.choice(HARDSHIPS)
         self.statuses = set()
+        self.folders = set(run_folders())
         self.stopped = []
         self.needs_clean = False
 
@@ -69,6 +82,16 @@ class Trial:
         ]
         if self.hardship == "disk":
             flags += ["--log-dir=full", "--tee=3"]
+        flags += {
+            "daemons allowed": ["--leave-running=tmux*"],
+            "budget": ["--max-rss=64M"],
+            "busy store": ["--master-port=29700"],
+            "blocked log": ["--log-dir=logs", "--redirects=3"],
+        }.get(self.hardship, [])
+        wrapper = {
+            "replaced LD_PRELOAD": ["env", "LD_PRELOAD=libm.so.6"],
+            "blocked log": ["sh", "-c", 'mkfifo "$TORCHELASTIC_ERROR_FILE"; exec "$0"'],
+        }.get(self.hardship, [])
         limits = {
             "descriptors": (resource.RLIMIT_NOFILE, self.dice.randint(6, 48)),
             "pids": (resource.RLIMIT_NPROC, self.dice.randint(1, 20)),
@@ -87,7 +110,7 @@ class Trial:
             options = {"preexec_fn": lambda: resource.setrlimit(which, (most, most)), **user}
             self.statuses.add(125)
         self.user = {key: value for key, value in options.items() if key != "preexec_fn"}
-        self.job = start(*flags, "--no-python", RANK, **options)
+        self.job = start(*flags, "--no-python", *wrapper, RANK, **options)
 
     def own(self, name):
         return [pid for pid in named(name) if pid not in self.spared]
@@ -96,6 +119,16 @@ class Trial:
         until(
             lambda: len(self.own("chaos-rank")) == self.ranks or self.job.popen.poll() is not None
         )
+
+    def add_hardship(self):
+        if self.hardship == "deleted state":
+            (folder,) = set(run_folders()) - self.folders
+            shutil.rmtree(folder)
+            until((folder / "journal").exists)
+        if self.hardship == "busy store":
+            self.client = socket.create_connection(("127.0.0.1", 29700))
+            append = b"\x09" + struct.pack("<Qc", 1, b"k") + struct.pack("<Q", 999) + bytes(999)
+            self.client.sendall(struct.pack("<BI", 0, 0x3C85F7CE) + append * 4000)
 
     def strike(self, whom, number):
         """Notes the statuses that this may rightly lead to."""
@@ -127,6 +160,7 @@ class Trial:
         self.start()
         if self.moment != "start-up":
             self.await_ranks()
+            self.add_hardship()
         if self.moment == "teardown":
             self.strike("chaos-rank", SIGSEGV)
         time.sleep(self.dice.uniform(0, 0.008))  # the random moment

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,8 @@ from harness import (
     report,
     run,
     script,
+    state_of,
+    touch,
     start,
 )
 from network import make_nodes, meeting_flags
@@ -156,3 +159,16 @@ def test_an_xid_of_the_jobs_gpu_is_part_of_the_cause(xid, expected):
     assert job.code == 134
     lines = [one["text"] for one in report()["root_cause"]["details"] if one["label"] == "gpu"]
     assert [line[: len(expected or "")] for line in lines] == ([expected] if expected else [])
+
+
+def test_time_under_ctrl_z_does_not_count_against_the_preflight():
+    check = "echo $$ > checking; until [ -e go ]; do sleep 0.01; done"
+    job = start("exec", f"--preflight-command={check}", "--preflight-timeout=8", "true")
+    job.marked("checking")
+    job.signal(signal.SIGTSTP)
+    job.until(lambda: state_of(job.pid) == "T")
+    time.sleep(8.5)  # the timeout itself
+    job.signal(signal.SIGCONT)
+    job.until(lambda: state_of(job.marked("checking")[0]) != "T")
+    touch("go")
+    assert job.code == 0

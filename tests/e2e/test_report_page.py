@@ -6,8 +6,10 @@ import random
 import shutil
 import signal
 
+import pytest
 from harness import EXAMPLES, WORK, Process, fake_gpus, run, script, start, until
 from network import make_nodes, meeting_flags
+from sandbox import mount_tmpfs
 
 QUIET = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync"""
@@ -169,3 +171,23 @@ def test_a_page_is_written_beside_its_own_job():
     for folder in ("older", "newer"):
         run(f"--log-dir={folder}", "--no-python", "true")
     assert run("report", "older", "newer").out == "newer/report.html\n"
+
+
+@pytest.mark.parametrize("has_verdict", [True, False])
+def test_totals_survive_the_trimming_of_a_long_history(has_verdict):
+    rank = "ipcmk -M 4096 > /dev/null; printf %8000s x | tr ' ' x >&2; exit 1"
+    flags = ["--max-restarts=600", "--max-backoff=0", "--redirects=2", "--log-dir=logs"]
+    run(*flags, "--no-python", "sh", "-c", rank, expect=1)
+    events = next(WORK.glob("logs/*/events.jsonl"))
+    lines = events.read_text().splitlines(keepends=True)
+    events.write_text("".join(line for line in lines if has_verdict or "job_ended" not in line))
+    page = run("report", "logs", "-o", "-").out
+    assert "in 601 segments" in page and "were trimmed" in page
+
+
+def test_a_history_that_a_full_disk_cut_short_says_so():
+    mount_tmpfs(WORK / "logs", "64k")
+    job = script("os.system('cat /dev/zero > logs/fill'); raise KeyError('x' * 9000)")
+    assert "history for rankrun report has gaps" in run("--log-dir=logs", job, expect=1).err
+    page = run("report", "logs", "-o", "-").out
+    assert "This history is incomplete" in page and "still running" not in page

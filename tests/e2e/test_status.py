@@ -14,6 +14,7 @@ from harness import (
     WORK,
     Process,
     fake_gpus,
+    lines_of,
     run,
     run_folders,
     script,
@@ -234,3 +235,15 @@ def test_the_health_port_is_on_loopback_unless_told_and_outlasts_bad_clients():
     touch("end.0")
     until(lambda: not read_url("http://127.0.0.1:9401/health"))
     assert 'rankrun_rank_up{rank="0",local_rank="0"} 0' in read_url("http://127.0.0.1:9401/metrics")
+
+
+def test_stacks_too_long_for_one_etcd_request_still_arrive():
+    nodes = make_nodes("a", "b")
+    source = """
+        exec(compile("def dive(n): dive(n - 1) if n else (mark('deep'), idle())", "f" * 480, "exec"))
+        dive(95)
+    """
+    flags = [*meeting_flags("etcd-v2", nodes[0], 2), "--nproc=14"]
+    jobs = [node.start(*flags, script(source)) for node in nodes]
+    jobs[0].until(lambda: len(lines_of("deep")) == 28)
+    assert run("stacks", "--json", jobs[0].pid).out.count('"host": "b"') == 14

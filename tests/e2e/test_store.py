@@ -1,4 +1,6 @@
+import contextlib
 import os
+import signal
 import socket
 import struct
 
@@ -109,3 +111,27 @@ def test_a_busy_port_fails_at_once_and_names_its_owner():
     job = run("--master-port=29500", script("ready()"), expect=125)
     assert "port 29500 is in use by rankrun" in job.err and f"(pid {owner.pid})" in job.err
     assert not lines_of("ready.0")
+
+
+def test_an_append_costs_only_its_own_bytes():
+    """Were the value copied each time, this would take hours."""
+    job = start(script(HOST))
+    client = connect(job.marked("port")[0], HANDSHAKE)
+    client.sendall((b"\x09" + field(b"k") + field(bytes(8 << 20))) * 12)
+    client.sendall((b"\x09" + field(b"k") + field(b"y")) * 200_000)
+    assert answers_ping(client)
+    job.signal(signal.SIGTERM)
+    assert job.code == 143
+
+
+def test_parked_waits_count_against_the_limit():
+    job = start(script(HOST))
+    wait = b"\x06" + struct.pack("<Q", 8000) + field(b"k" * 8000) * 8000
+    clients = []
+    for _ in range(20):
+        with contextlib.suppress(ConnectionError):
+            clients.append(connect(job.marked("port")[0], HANDSHAKE + wait))
+            answers_ping(clients[-1])
+    job.until(lambda: "over 1.0 GiB" in job.err)
+    assert answers_ping(clients[0])
+    assert_peak_rss_below(job.pid, 1250)

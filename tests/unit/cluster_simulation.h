@@ -40,11 +40,32 @@ class ClusterSimulation {
   int Pick(int below) { return static_cast<int>(random_() % below); }
   void In(Duration delay, std::function<void()> task) { At(now + delay, std::move(task)); }
 
-  void Run() {
-    while (!agenda_.empty() && now < Instant() + 24h) {
+  void Run(Duration until = 24h) {
+    while (!agenda_.empty() && agenda_.begin()->first < Instant() + until) {
       auto next = agenda_.extract(agenda_.begin());
       now = next.key();
       next.mapped()();
+    }
+    now = Instant() + until;
+  }
+
+  // Since its first attempt, if it has a hub that a rival could meet.
+  std::optional<Duration> Age() const {
+    return began_at_ && chair_ != nullptr && chair_->alive && !over_
+               ? std::optional(now - *began_at_)
+               : std::nullopt;
+  }
+
+  // As the built-in meeting does for an older job with the same id.
+  void Yield() {
+    coordinator_.reset();
+    over_ = true;
+    for (Node& node : nodes) {
+      if (node.joined == 0 || node.cut_off) continue;
+      At(std::max(node.down_free_at, now + Delay()), [&] {
+        Send(node, event::MeetingFailed{kYieldedToOlderJob});
+        Sever(node, {kYieldedToOlderJob});
+      });
     }
   }
 
@@ -126,7 +147,7 @@ class ClusterSimulation {
         if (coordinator_) coordinator_->Lose(id, "gone", left_at, now);
         return Decide();
       }
-      const bool has_successor = !coordinator_->Successors().empty();
+      const bool has_successor = coordinator_ && !coordinator_->Successors().empty();
       chair_ = nullptr;
       coordinator_.reset();
       if (over_) return;
@@ -199,6 +220,7 @@ class ClusterSimulation {
     }
     if (start.number <= node.attempt)
       violations.emplace_back("an attempt's logs would be overwritten");
+    if (!began_at_) began_at_ = now;
     const int ranks = node.job.state().info.ranks;
     starts[node.attempt = start.number].emplace_back(start.seat, ranks);
     for (int rank = 0; rank < ranks; ++rank) {
@@ -254,6 +276,7 @@ class ClusterSimulation {
   std::map<NodeId, NodeState> states_;
   std::optional<Plan> plan_;
   Standings standings_;
+  std::optional<Instant> began_at_;
   bool over_ = false;
 };
 

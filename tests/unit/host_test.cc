@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <set>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "host/gpu.h"
+#include "host/ipc/inode_set.h"
 #include "host/numa.h"
 #include "host/process.h"
 #include "host/spawn.h"
@@ -43,13 +45,13 @@ TEST(Process, AListMadeWithoutDescriptorsIsNotTakenForEmpty) {
   rlimit usual{};
   getrlimit(RLIMIT_NOFILE, &usual);
   ChildFinder sighted;
-  sighted.ChildrenOf(getpid());
+  sighted.OwnChildren();
   EXPECT_FALSE(sighted.was_blind());
 
   const rlimit none{0, usual.rlim_max};
   setrlimit(RLIMIT_NOFILE, &none);
   ChildFinder blind;
-  blind.ChildrenOf(getpid());
+  blind.OwnChildren();
   setrlimit(RLIMIT_NOFILE, &usual);
   EXPECT_TRUE(blind.was_blind());
 }
@@ -63,10 +65,10 @@ TEST(Spawn, NoChildIsLostWhenDescriptorsRunShort) {
   for (rlim_t most = 3; most < 64; ++most) {
     const rlimit few{most, usual.rlim_max};
     setrlimit(RLIMIT_NOFILE, &few);
-    const Result<pid_t> pid = Spawn({.program = "/bin/true", .argv = {"true"}});
+    const Result<ProcessId> child = Spawn({.program = "/bin/true", .argv = {"true"}});
     setrlimit(RLIMIT_NOFILE, &usual);
-    EXPECT_EQ(wait(nullptr), pid.value_or(-1)) << "with " << most << " descriptors";
-    started += pid ? 1 : 0;
+    EXPECT_EQ(wait(nullptr), child ? child->pid : -1) << "with " << most << " descriptors";
+    started += child ? 1 : 0;
   }
   EXPECT_GT(started, 0);
 }
@@ -146,6 +148,25 @@ TEST(Files, RemovingATreeFollowsNoLink) {
   EXPECT_TRUE(RemoveTree(scratch.path() + "/doomed"));
   EXPECT_THAT(ListFolder(scratch.path()), ElementsAre("precious"));
   EXPECT_TRUE(Exists(scratch.path() + "/precious/file"));
+}
+
+TEST(ProcessId, OnlyThatVeryProcessCanBeSignalled) {
+  const ProcessId self = ReadProcess(getpid())->id;
+  EXPECT_TRUE(SignalProcess(self, 0));
+  for (const ProcessId other : {ProcessId(), ProcessId{-1}, ProcessId{self.pid, self.started + 1},
+                                ProcessId::OfUnreapedChild(getppid())}) {
+    EXPECT_FALSE(SignalProcess(other, 0) || SignalGroupOf(other, 0) || SignalMainThread(other, 0));
+    EXPECT_TRUE(ChildrenOf(other).empty());
+  }
+}
+
+TEST(InodeSet, HoldsWhatWasAddedInAnyOrder) {
+  InodeSet set;
+  std::set<uint64_t> plain;
+  for (uint64_t step = 0; step < 300; ++step) {
+    set.Add(*plain.insert(step * step % 211).first);
+    for (uint64_t inode = 0; inode < 212; ++inode) ASSERT_EQ(set.Has(inode), plain.contains(inode));
+  }
 }
 
 }  // namespace

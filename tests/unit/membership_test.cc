@@ -5,6 +5,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "rendezvous/builtin/frames.h"
+#include "rendezvous/etcd/long_mail.h"
 #include "supervisor/nodes/plan_json.h"
 #include "tests/unit/cluster_simulation.h"
 
@@ -199,6 +200,62 @@ TEST(Membership, AnyOrderOfJoinsDeathsDelaysAndPartitionsEnds) {
   }
   for (const char* ending : {"0", "7", "125", "143", "re-formed"})
     EXPECT_GT(endings[ending], 50) << ending;
+}
+
+// The host hands its job over, and is restarted on the far side of a partition. Each side has
+// faults.
+TEST(Membership, OfTwoJobsWithOneIdTheNewerStopsWhenAPartitionHeals) {
+  int rivalries = 0;
+  for (int seed = 0; seed < 2000 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    const Quorum quorum{.min = 1, .max = 4, .join_timeout = 90s, .last_call = 2s, .silence = 5s};
+    const Rules rules{.max_restarts = 2, .shutdown_timeout = 3s, .checkpoint_timeout = 5s};
+    ClusterSimulation older(seed, rules, quorum, false);
+    ClusterSimulation newer(seed + 2000, rules, quorum, false);
+    StartTwo(older);
+    PlanFaults(older, quorum);
+    older.In(6s, [&] { older.Send(older.nodes[0], event::StopRequested{SIGTERM}); });
+    const Duration restart = 10s + std::chrono::seconds(older.Pick(10));
+    newer.In(restart, [&] { PlanFaults(newer, quorum); });
+
+    const Duration heal = restart + std::chrono::milliseconds(older.Pick(30000));
+    older.Run(heal);
+    newer.Run(heal);
+    if (!older.Age() || !newer.Age()) continue;
+    ++rivalries;
+    ASSERT_TRUE(MustYield(*newer.Age(), older.Age()) && !MustYield(*older.Age(), newer.Age()));
+    std::vector<const ClusterSimulation::Node*> training;
+    for (const auto& node : newer.nodes) {
+      if (!node.running.empty()) training.push_back(&node);
+    }
+    newer.Yield();
+    newer.Run(heal + quorum.silence + 1s);  // one that is cut off from both has its lease
+    for (const auto& node : newer.nodes) EXPECT_THAT(node.running, testing::IsEmpty());
+    const size_t attempts = newer.starts.size();
+
+    for (ClusterSimulation* world : {&older, &newer}) {
+      world->Run();
+      EXPECT_THAT(world->violations, testing::IsEmpty());
+      for (const auto& node : world->nodes) EXPECT_FALSE(node.alive) << "it never ended";
+    }
+    EXPECT_EQ(newer.starts.size(), attempts);
+    for (const auto* node : training) EXPECT_NE(node->job.verdict().exit_code, 0);
+  }
+  EXPECT_GT(rivalries, 300);
+}
+
+TEST(LongMail, PartsOfAnyOrderMakeTheLetterAndALaterOneReplacesIt) {
+  std::string text;
+  for (int count = 0; count < 200000; ++count) text += "\"\xe2\x82\xac";
+  const std::vector<Json> parts = SplitMail(2, Json(text).Compact());
+  ASSERT_EQ(parts.size(), 4);
+  MailParts inbox;
+  EXPECT_FALSE(inbox.Add(SplitMail(1, Json(text + text).Compact())[5]));
+  for (const int number : {1, 2, 3}) {
+    EXPECT_LT(parts[number].Compact().size(), kLongestWholeMail + 100);
+    EXPECT_FALSE(inbox.Add(parts[number]));
+  }
+  EXPECT_TRUE(inbox.Add(parts[0]) == Json(text));
 }
 
 }  // namespace

@@ -111,17 +111,31 @@ TEST(Sampler, SamplesRanksThatStartedBeforeItsThread) {
   Timer give_up(loop, [&] { loop.Stop(); });
   give_up.SetAfter(1min);
   size_t sampled = 0;
+  const Scratch state;
+  Console console;
+  const JobSpec spec{.environment = {{"RANKRUN_STATE_DIR", state.path()}}};
+  const Janitor janitor(loop, spec, CurrentScope(), console);
   Sampler sampler(
-      loop, JobSpec(), nullptr, MemoryPools(), std::nullopt, [](const Event&) {},
+      loop, spec, janitor, MemoryPools(), [](const Event&) {},
       [&](const auto& samples) {
         sampled = samples.size();
         loop.Stop();
       });
   sampler.BeginAttempt(false);
-  sampler.Follow(0, getpid(), getpid());
+  sampler.Follow(0, ReadProcess(getpid())->id, getpid());
   ASSERT_TRUE(sampler.Start());
   loop.Run();
   EXPECT_EQ(sampled, 1U);
+}
+
+TEST(Smaps, WithoutTheRollupCopiesThatAForkSharesAreDividedAndFreedPagesKnown) {
+  const ProportionalMemory memory = ParseSmaps(
+      "0-1 rw-p 0 fd:00 7 /data\nRss: 275 kB\nPss: 195 kB\nAnonymous: 100 kB\nVmFlags: rd\n"
+      "0-1 rw-p 0 00:00 0\nRss: 80 kB\nPss: 40 kB\nAnonymous: 80 kB\nLazyFree: 20 kB\nVmFlags: "
+      "rd\n",
+      5);
+  EXPECT_EQ(memory.anonymous, (20 + 40) * kKiB);
+  EXPECT_EQ(memory.lazily_freed, 10 * kKiB);
 }
 
 }  // namespace

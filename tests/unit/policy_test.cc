@@ -167,5 +167,15 @@ TEST(Policy, AnyOrderOfEventsEndsAndSignalsNobodyTwice) {
   });
 }
 
+TEST(Recycle, ARankThatTheOomKillerTakesWhileItSavesHasFailed) {
+  JobDriver driver({});
+  driver.Send(event::RecycleRequested{{.kind = CauseKind::kRssBudget, .local_rank = 0}});
+  driver.Exits(0, {});
+  driver.Exits(1, {.signal = SIGKILL}, {.kind = CauseKind::kOom, .what = "was killed"});
+  EXPECT_EQ(driver.CleansUp(), "exit");
+  EXPECT_EQ(driver.job.verdict().cause->kind, CauseKind::kOom);
+  EXPECT_EQ(driver.job.verdict().cause->rank, 1);
+}
+
 }  // namespace
 }  // namespace rankrun

@@ -98,5 +98,31 @@ TEST_F(StoreTest, ItsSizeIsBounded) {
   EXPECT_TRUE(Do(1, {StoreOp::kQueuePush, {"b"}, {large}}));
 }
 
+TEST(StoreProtocol, AListThatComesByteByByteIsParsedAsAWholeOne) {
+  std::string bytes(1, static_cast<char>(StoreOp::kMultiSet));
+  PutNumber<uint64_t>(bytes, 3);
+  for (const char* field : {"a", "1", "bb", "", "c", "333"}) PutBytes(bytes, field);
+  StoreDialect dialect = StoreDialect::kCurrent;
+  ListProgress progress;
+  for (size_t length = 0; length < bytes.size(); ++length)
+    EXPECT_FALSE(
+        ParseStoreRequest(std::string_view(bytes).substr(0, length), dialect, &progress).request);
+  EXPECT_EQ(progress.entries, 2);
+  const ParsedRequest parsed = ParseStoreRequest(bytes, dialect, &progress);
+  EXPECT_EQ(parsed.request->values, (std::vector<std::string_view>{"1", "", "333"}));
+  EXPECT_EQ(progress.entries, 0);
+}
+
+TEST(Store, AWaitTakesRoomUntilItEnds) {
+  Store store([](auto, auto) {}, 3000);
+  const std::string key(1000, 'k');
+  const StoreRequest wait{StoreOp::kWait, {key}};
+  EXPECT_TRUE(store.Handle(1, wait) && store.Handle(2, wait));
+  EXPECT_FALSE(store.Handle(3, wait));
+  store.Forget(1);
+  EXPECT_TRUE(store.Handle(1, {StoreOp::kSet, {key}, {"v"}}));
+  EXPECT_EQ(store.parked(), 0);
+}
+
 }  // namespace
 }  // namespace rankrun

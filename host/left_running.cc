@@ -1,0 +1,32 @@
+#include "host/left_running.h"
+
+#include <algorithm>
+
+#include "host/preload/leave_running.h"
+#include "host/process_tag.h"
+
+namespace rankrun {
+
+bool LeftRunning::Matches(const std::string& name, const std::vector<std::string>& command) const {
+  std::vector<const char*> words(command.size());
+  std::ranges::transform(command, words.begin(), &std::string::c_str);
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return MatchesProcess(pattern.c_str(), name.c_str(), static_cast<int>(words.size()),
+                          words.data());
+  });
+}
+
+bool LeftRunning::IsMarked(pid_t pid) const {
+  return is_on() && pid != leader && HasProcessTag(pid, tag - 1);
+}
+
+bool LeftRunning::operator()(const Process& process) const {
+  if (!is_on() || process.id.pid == leader) return false;
+  if (IsMarked(process.id.pid)) return true;
+  if (!Matches(process.name, CommandLineOf(process))) return false;
+  for (const Process& member : WithDescendants({process}))
+    ReplaceProcessTag(member.id.pid, tag, tag - 1);
+  return true;
+}
+
+}  // namespace rankrun
