@@ -21,18 +21,22 @@ struct Identity {
 };
 
 static char saved_setting[kLongestPath];
+static bool saw_leave_running;
 
 // The program may empty its environment later.
 // A rank that was forked from a preloaded Python calls this again, with its own setting.
 __attribute__((constructor, visibility("default"))) void rankrun_reread_setting(void) {
   const char* setting = getenv(JOURNAL_VARIABLE);
   if (setting != NULL && strlen(setting) < sizeof saved_setting) stpcpy(saved_setting, setting);
+  saw_leave_running = getenv(LEAVE_RUNNING_VARIABLE) != NULL;
 }
 
 // Other libraries' constructors run before ours.
 static const char* Setting(void) {
+  // Only with the flag: a launcher from before an upgrade may have an odd tag of its own.
   struct rlimit tag;
-  if (getrlimit(RLIMIT_LOCKS, &tag) == 0 && IsLeftRunningMark(tag.rlim_cur)) return NULL;
+  if (saw_leave_running && getrlimit(RLIMIT_LOCKS, &tag) == 0 && IsLeftRunningMark(tag.rlim_cur))
+    return NULL;
   return saved_setting[0] != '\0' ? saved_setting : getenv(JOURNAL_VARIABLE);
 }
 

@@ -24,6 +24,7 @@ class ClusterSimulation {
     NodeId id;
     int64_t joined = 0;  // the order of its stay; 0 while it is out
     bool alive = true;
+    bool was_killed = false;
     bool cut_off = false;
     bool heard_verdict = false;
     std::set<int> running;  // local ranks
@@ -94,6 +95,7 @@ class ClusterSimulation {
 
   void Kill(Node& node) {
     if (!std::exchange(node.alive, false)) return;
+    node.was_killed = true;
     if (!std::exchange(node.running, {}).empty()) FailPeersOf(node.attempt);
     if (!node.cut_off) Depart(node, chair_moves_ ? quorum_.silence : Delay());
   }

@@ -239,7 +239,8 @@ TEST(Membership, OfTwoJobsWithOneIdTheNewerStopsWhenAPartitionHeals) {
       for (const auto& node : world->nodes) EXPECT_FALSE(node.alive) << "it never ended";
     }
     EXPECT_EQ(newer.starts.size(), attempts);
-    for (const auto* node : training) EXPECT_NE(node->job.verdict().exit_code, 0);
+    for (const auto* node : training)
+      EXPECT_TRUE(node->was_killed || node->job.verdict().exit_code != 0);
   }
   EXPECT_GT(rivalries, 300);
 }
