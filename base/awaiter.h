@@ -20,6 +20,9 @@ class Awaiter {
     timer_.SetAfter(0s);
   }
 
+  // Says that the condition may hold by now.
+  void Prompt() { timer_.SetAfter(0s); }
+
  private:
   void Check() {
     if (condition_()) return std::exchange(then_, {})();

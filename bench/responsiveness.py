@@ -78,7 +78,9 @@ def latency(name: str) -> float:
 
 def launch_beside_dead_run(journal_size: int) -> float:
     """In milliseconds. The journal is whole records, of objects that are gone."""
-    subprocess.run([RANKRUN, "exec", "sh", "-c", 'cp -a "$(dirname "$RANKRUN_HEARTBEAT")" dead'], check=True)
+    subprocess.run(
+        [RANKRUN, "exec", "sh", "-c", 'cp -a "$(dirname "$RANKRUN_HEARTBEAT")" dead'], check=True
+    )
     record = b"\0+ m 0 1 2 3 4 /dev/shm/gone$\0"
     Path("dead/journal").write_bytes(record * (journal_size // len(record)))
     os.rename("dead", "state/run-000000000000")
@@ -107,6 +109,9 @@ if __name__ == "__main__":
     for trouble in TROUBLES:
         show(f"ms until SIGTERM arrives, with {trouble}", partial(latency, trouble))
     for mib in (1, 256):
-        show(f"ms for a launch beside a dead run's {mib} MiB", partial(launch_beside_dead_run, mib << 20))
+        show(
+            f"ms for a launch beside a dead run's {mib} MiB",
+            partial(launch_beside_dead_run, mib << 20),
+        )
     for server in ("launcher", "own"):
         show(f"s for 4,000 appends, {server} store", partial(appends, server))

@@ -19,9 +19,9 @@ std::string ReadLine(const std::string& path) {
   return std::string(Trim(ReadFile(path, 256).value_or("")));
 }
 
-// Old gVisor has links there that lead nowhere, with another number for each process.
+// Old gVisor has other numbers in these links for each process, and one of them leads nowhere.
 std::string NamespaceAt(const std::string& link) {
-  return LookAt(link, true) ? ReadLink(link).value_or("") : "";
+  return LookAt("/proc/self/ns/ipc", true) ? ReadLink(link).value_or("") : "";
 }
 
 std::string BootId() {

@@ -83,7 +83,7 @@ install_guest() (
 debian_root() {
   local root=$DEPS/roots/$1 packages=slurmctld,slurmd,slurm-client,munge,iproute2,hostname
   [[ -e $root/.made ]] && return
-  [[ $1 == sid ]] && packages+=,runsc
+  [[ $1 == trixie ]] && packages+=,runsc
   debian_packages debootstrap debian-archive-keyring || die "this needs debootstrap"
   say "installing Debian $1 into .deps"
   rm -rf --one-file-system "$root" && mkdir -p "$root"

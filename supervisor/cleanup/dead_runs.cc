@@ -26,7 +26,7 @@ constexpr Duration kRecordIsOverdueAfter = 1min;
 // By then a run's container is surely gone, and its record would otherwise stay for ever.
 constexpr Duration kForeignRecordExpiresAfter = 30 * 24h;
 
-// It takes about 20 ms to read.
+// It takes up to 0.1 s to check.
 constexpr Bytes kLargestJournalInHurry = 1 * kMiB;
 
 // Leaves a file in the folder, so that each reason holds up and is told to only one launch.

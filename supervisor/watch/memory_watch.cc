@@ -65,6 +65,7 @@ void MemoryWatch::BeginAttempt(bool has_budgets) {
   has_budgets_ = has_budgets;
   ranks_.clear();
   named_shared_.Doubt();
+  full_measurements_ = 0;
   leaks_.BeginAttempt();
   guard_at_ = Clock::now();
 }
@@ -95,6 +96,7 @@ Instant MemoryWatch::Tick() {
     named_shared_.Doubt();
   }
   named_shared_.Measure(kTimeForSegments);
+  unmeasured_ = named_shared_.Unmeasured(pools[0].shared);
   for (auto& [number, rank] : ranks_) {
     if (!guard_is_due && now + (kShortestInterval / 2) < rank.poll_at) continue;
     rank.meter.Poll(pools[0], named_shared_.Of(number));
@@ -119,12 +121,13 @@ Instant MemoryWatch::Tick() {
       const Bytes mark = spec_.recycle_share > 0
                              ? Amount{.share = spec_.recycle_share}.Of(rank.budget)
                              : rank.budget;
-      room = mark - rank.meter.Suspected();
+      room = mark - std::max(rank.meter.Suspected(), solid.total() + unmeasured_);
     }
     if (cgroups_ && rank.budget > 0) {
       room = std::min(room, cgroups_->Limit(number, rank.budget, solid.shared).value_or(room));
     }
-    const bool climbs = solid.total() - std::exchange(rank.last_total, solid.total()) > kClimb;
+    const Bytes total = solid.total() + unmeasured_;
+    const bool climbs = total - std::exchange(rank.last_total, total) > kClimb;
     rank.poll_at =
         now + TimeToUse(room, climbs ? kShortestIntervalWhileClimbing : kShortestInterval);
   }
@@ -166,9 +169,13 @@ std::optional<Usage> MemoryWatch::Read(WatchedRank& rank, bool is_for_kill) {
   named_shared_.Doubt();
   named_shared_.Measure(is_for_kill ? Duration::max() : kTimeForSegments);
   const Duration cost_of_segments = ThreadCpuTime() - cpu_before;
-  rank.meter.Poll(pools_.ReadMachine(), named_shared_.Of(rank.number));
-  const std::optional<Usage> usage =
-      ReadRank(rank, ranks_, {is_for_kill, named_shared_.is_fresh()});
+  const MemoryPool machine = pools_.ReadMachine();
+  unmeasured_ = named_shared_.Unmeasured(machine.shared);
+  // The growth may be a neighbour's, which must not keep the rank stopped.
+  if (is_for_kill)
+    measure_all_at_ = Clock::now() + cost_of_segments * (1 << std::min(full_measurements_++, 5));
+  rank.meter.Poll(machine, named_shared_.Of(rank.number));
+  const std::optional<Usage> usage = ReadRank(rank, ranks_, is_for_kill);
   rank.reading_cost += cost_of_segments;
   return usage;
 }
@@ -181,8 +188,9 @@ void MemoryWatch::CheckBudget(WatchedRank& rank) {
   const bool has_mark = rank.budget > 0 && next_mark.has_value();
   const Bytes mark = next_mark.value_or(0);
   // Measuring very many segments takes so long that the rank must stand still for it.
-  const bool segments_may_be_over =
-      !named_shared_.is_fresh() && estimate.suspected > rank.budget && estimate.trusted;
+  const bool segments_may_be_over = unmeasured_ > kMiB &&
+                                    estimate.solid + unmeasured_ > rank.budget &&
+                                    Clock::now() >= measure_all_at_;
   if (has_mark && spec_.enforces && (SeemsOverBudget(rank, estimate) || segments_may_be_over))
     return Confirm(rank);
 

@@ -61,6 +61,9 @@ class MemoryWatch {
   Instant guard_at_;
   Bytes room_per_rank_ = 0;
   NamedShared named_shared_;
+  Bytes unmeasured_ = 0;
+  Instant measure_all_at_;
+  int full_measurements_ = 0;
   Bytes shared_when_counted_ = 0;
 };
 

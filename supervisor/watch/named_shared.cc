@@ -55,4 +55,11 @@ void NamedShared::Measure(Duration most) {
   unchecked_ = 0;
 }
 
+Bytes NamedShared::Unmeasured(Bytes machine_shared) {
+  Bytes elsewhere = machine_shared;
+  for (const auto& [rank, total] : totals_) elsewhere -= total;
+  least_elsewhere_ = is_fresh() ? elsewhere : std::min(least_elsewhere_, elsewhere);
+  return elsewhere - least_elsewhere_;
+}
+
 }  // namespace rankrun

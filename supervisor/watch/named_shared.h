@@ -17,6 +17,9 @@ class NamedShared {
   // Measures those in doubt, new ones first, until the time is up.
   void Measure(Duration most);
 
+  // How much of the growth of the machine's shared memory may be in segments not yet measured.
+  Bytes Unmeasured(Bytes machine_shared);
+
   bool is_fresh() const { return unchecked_ == 0; }
   Bytes Of(int rank) const { return totals_.contains(rank) ? totals_.at(rank) : 0; }
 
@@ -33,7 +36,8 @@ class NamedShared {
   Segments segments_;
   Segments::iterator next_ = segments_.end();
   size_t unchecked_ = 0;
-  std::deque<IpcObject> recent_;                    // the likeliest to grow
+  Bytes least_elsewhere_ = 0;     // of the machine's shared memory, since all were fresh
+  std::deque<IpcObject> recent_;  // the likeliest to grow
   std::optional<std::map<int, Bytes>> sysv_sizes_;  // for one call
   std::map<int, Bytes> totals_;
 };

@@ -239,7 +239,7 @@ Bytes RankMeter::CountNameless(const std::map<FileKey, NamelessUse>& mapped,
   return total;
 }
 
-std::optional<Usage> RankMeter::ReadExactly(const Sharing& sharing, bool named_is_fresh) {
+std::optional<Usage> RankMeter::ReadExactly(const Sharing& sharing) {
   for (auto& [pid, member] : members_) Refresh(member);
   Bytes anonymous = 0;
   Bytes copied = 0;
@@ -288,7 +288,7 @@ std::optional<Usage> RankMeter::ReadExactly(const Sharing& sharing, bool named_i
   copied_then_ = copied;
   nameless_then_ = nameless;
   least_machine_held_ = machine_held_;
-  if (named_is_fresh) least_machine_shared_ = machine_shared_;
+  least_machine_shared_ = machine_shared_;
   lazily_freed_ = lazily_freed;
   changed_ = false;
   return Solid();

@@ -48,7 +48,7 @@ class RankMeter {
   bool changed_since_reading() const { return changed_; }
 
   // Nothing if processes ended meanwhile, since their pages may then have been counted twice.
-  std::optional<Usage> ReadExactly(const Sharing& sharing, bool named_is_fresh);
+  std::optional<Usage> ReadExactly(const Sharing& sharing);
 
   std::vector<Process> Processes() const;
   // One that was hidden before it was first seen, and so cannot be measured.

@@ -53,7 +53,7 @@ MemoryScene WatchedRank::Scene(const Usage& usage) const {
   return {.rank = number, .usage = usage, .trend = history.FindTrend(), .recycles = recycles};
 }
 
-std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all, ReadingRules rules) {
+std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all, bool is_for_kill) {
   RankMeter::Sharing sharing;
   sharing.is_of_job = [&, caught_up = false](const FileKey& key) mutable -> std::optional<bool> {
     if (rank.journal == nullptr) return std::nullopt;
@@ -71,7 +71,7 @@ std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all, Readin
         }
         return (*holders)[key];
       };
-  if (rules.is_for_kill) {
+  if (is_for_kill) {
     sharing.is_held_outside =
         [&, held = std::optional<std::set<FileKey>>()](const FileKey& key) mutable {
           if (!held) held = NamelessFilesOf(Outsiders(all));
@@ -81,7 +81,7 @@ std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all, Readin
   const Duration cpu_before = ThreadCpuTime();
   const Bytes solid = rank.meter.Solid().total();
   const Bytes suspected = rank.meter.Suspected();
-  const std::optional<Usage> usage = rank.meter.ReadExactly(sharing, rules.named_is_fresh);
+  const std::optional<Usage> usage = rank.meter.ReadExactly(sharing);
   rank.read_at = Clock::now();
   rank.reading_cost = ThreadCpuTime() - cpu_before;
   if (usage) rank.history.AddAfterGap(rank.read_at, *usage);

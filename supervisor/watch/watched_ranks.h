@@ -39,12 +39,9 @@ struct WatchedRank {
 
 using WatchedRanks = std::map<int, WatchedRank>;
 
-struct ReadingRules {
-  bool is_for_kill = false;    // then all the machine's processes are asked what they hold
-  bool named_is_fresh = true;  // whether the last Poll had the present size of every segment
-};
-// An exact reading of one of the ranks.
-std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all, ReadingRules rules = {});
+// An exact reading of one of the ranks. For a kill, all the machine's processes are asked what they
+// hold.
+std::optional<Usage> ReadRank(WatchedRank& rank, const WatchedRanks& all, bool is_for_kill = false);
 
 // How soon `room` could be used up.
 inline constexpr Duration kShortestInterval = 30ms;

@@ -261,3 +261,13 @@ def test_a_budget_holds_although_its_recycle_mark_rounds_to_zero():
     flags = ["--max-rss=8M", "--recycle-at=0.000001%", "--no-python"]
     job = run(*flags, "sh", "-c", deaf, BUILD / "tests/hog", expect=137)
     assert "went over its memory budget" in job.err
+
+
+def test_growth_in_the_oldest_of_very_many_segments_is_seen():
+    job = script("""
+        from ipclib import *
+        oldest = shm("oldest")
+        for n in range(30000): closed_shm(f"small{n}")
+        grow(lambda mib: os.posix_fallocate(oldest, os.fstat(oldest).st_size, mib * MIB), up_to=400)
+    """)
+    assert "in 30001 segments" in run("--max-rss=300M", job, expect=137).err

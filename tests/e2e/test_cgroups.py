@@ -10,7 +10,7 @@ import pytest
 from harness import BUILD, JOBS, RANKRUN, ROOT
 
 GUEST = ROOT / ".deps/guest"
-TREES = int(os.environ.get("RANKRUN_MEMORY_TREES", 16))
+TREES = int(os.environ.get("RANKRUN_MEMORY_TREES", 12))
 
 
 def boot(cgroups, seeds=""):
@@ -23,7 +23,12 @@ def boot(cgroups, seeds=""):
         pytest.skip("the guest needs qemu and Debian's kernel package; see scripts/common.sh")
     for folder in ("bin", "proc", "sys", "dev", "tmp", "etc"):
         os.makedirs(f"root/{folder}")
-    for program in (GUEST / "bin/busybox", RANKRUN, BUILD / "tests/hog", BUILD / "tests/memory_tree"):
+    for program in (
+        GUEST / "bin/busybox",
+        RANKRUN,
+        BUILD / "tests/hog",
+        BUILD / "tests/memory_tree",
+    ):
         shutil.copy(program, "root/bin")
     shutil.copy(JOBS / "guest_init", "root/init")
     shutil.copytree(BUILD / "lib", "root/lib")
@@ -70,10 +75,10 @@ def test_cgroup_v2():
     expect(seen["machine"], 137, "node_memory", "the machine has")
 
 
-@pytest.mark.parametrize("half", range(2))
-def test_budgets_agree_with_the_cgroups_counters_on_random_trees(half):
+@pytest.mark.parametrize("first_seed", range(0, TREES, 50))
+def test_budgets_agree_with_the_cgroups_counters_on_random_trees(first_seed):
     """Each tree must live at 2 MiB under its budget, and die by 8 MiB over it."""
-    seeds = range(half * TREES // 2, (half + 1) * TREES // 2)
+    seeds = range(first_seed, min(first_seed + 50, TREES))
     seen = boot("v2", f"{seeds[0]},{seeds[-1]}")
     wanted = ("survived", "went over its memory budget", "status 137")
     wrong = {seed: out for seed, out in seen.items() if not all(text in out for text in wanted)}

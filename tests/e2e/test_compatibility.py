@@ -62,7 +62,9 @@ def test_todays_report_has_every_field_of_its_report(release):
         idle()
     """)
     run("--nproc=2", "--max-restarts=1", "--log-dir=logs", "--report=new.json", job, expect=1)
-    old, new = (json.loads(path.read_text()) for path in (release / "report.json", Path("new.json")))
+    old, new = (
+        json.loads(path.read_text()) for path in (release / "report.json", Path("new.json"))
+    )
     assert paths_in(old) <= paths_in(new)
 
 
@@ -73,7 +75,9 @@ def test_its_dead_run_is_cleaned(release):
     job.marked("ready.0")
     kill_launcher_and_keepers(job)
     (folder,) = run_folders()
-    here, record = (json.loads((path / "run.json").read_text()) for path in (folder, release / "run"))
+    here, record = (
+        json.loads((path / "run.json").read_text()) for path in (folder, release / "run")
+    )
     record.update({key: here[key] for key in ("host", "machine_id", "boot_id", "container")})
     (folder / "run.json").write_text(json.dumps(record))
 

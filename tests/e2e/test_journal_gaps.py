@@ -79,7 +79,9 @@ def test_a_deleted_state_folder_is_made_again(is_killed):
         closed_shm("meanwhile"); wait_for("go"); closed_shm("after"); ready(); wait_for("end")
     """
     job = start(script(source))
-    job.until(lambda: "had its state folder deleted" in job.err and list(Path("/tmp").glob("*/*/journal")))
+    job.until(
+        lambda: "had its state folder deleted" in job.err and list(Path("/tmp").glob("*/*/journal"))
+    )
     run("clean")
     assert leftovers() == ["before", "meanwhile"]
     touch("go")

@@ -21,9 +21,9 @@ from harness import (
     report,
     run,
     script,
+    start,
     state_of,
     touch,
-    start,
 )
 from network import make_nodes, meeting_flags
 from sandbox import mount_tmpfs

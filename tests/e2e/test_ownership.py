@@ -64,7 +64,7 @@ def test_another_jobs_nameless_memory_is_not_charged(how):
 def test_file_pages_of_a_partly_written_private_map_are_not_charged():
     job = start(
         "--max-rss=120M",
-        script(f"""
+        script("""
             import mmap
             file = open("data", "w+b"); file.truncate(500 * MIB)
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
@@ -72,9 +72,9 @@ def test_file_pages_of_a_partly_written_private_map_are_not_charged():
             data[: 60 * MIB : 4096] = bytes(60 * 256)
             def load(n):
                 batch[::4096]; data[(100 + 100 * n) * MIB : (200 + 100 * n) * MIB : 4096]
-                mark(f"loaded.{{n}}"); idle()
+                mark(f"loaded.{n}"); idle()
             for n in range(4): child(lambda: load(n))
-            wait_for(*(f"loaded.{{n}}" for n in range(4)))
+            wait_for(*(f"loaded.{n}" for n in range(4)))
             grow(lambda mib: (hold(mib), mark("steps"))[0], step=4, pause=0.02)
         """),
     )
@@ -114,7 +114,11 @@ def test_a_semaphore_set_stays_while_an_earlier_user_lives():
 
 @pytest.mark.parametrize(
     ("outer", "inner"),
-    [(["--keep-shm=cache"], []), ([], ["--keep-shm=cache"]), ([], ["--keep-shm=cache", "--no-journal"])],
+    [
+        (["--keep-shm=cache"], []),
+        ([], ["--keep-shm=cache"]),
+        ([], ["--keep-shm=cache", "--no-journal"]),
+    ],
 )
 def test_nested_runs_honour_each_others_keep_patterns(outer, inner):
     job = script("from ipclib import *; closed_shm('cache'); closed_shm('other')")
@@ -132,7 +136,12 @@ def test_a_run_that_kills_an_inner_one_cleans_up_after_it():
 def test_a_daemon_that_is_left_running_keeps_its_memory_and_its_orphans(end):
     script(DAEMON, "shared_daemon.py")
     ending = {"success": "", "restart": "sys.exit(ATTEMPT == 0)"}.get(end, "idle()")
-    flags = ["--leave-running=*shared_daemon.py", "--max-rss=100M", "--max-restarts=1", "--linger=0"]
+    flags = [
+        "--leave-running=*shared_daemon.py",
+        "--max-rss=100M",
+        "--max-restarts=1",
+        "--linger=0",
+    ]
     job = start(*flags, script(f"{STARTS_DAEMON}    {ending}"))
     spared = set(job.marked("daemon", "guest", "ready.0")[:2])
     if end == "all killed":
@@ -158,7 +167,9 @@ def test_a_daemon_is_matched_by_the_name_that_it_gives_itself():
 
 def test_the_rank_itself_is_never_left_running():
     shutil.copy("/bin/sleep", WORK / "napper")
-    job = start("--leave-running=nap*", "--no-python", "sh", "-c", "echo $$ > up; exec ./napper 999")
+    job = start(
+        "--leave-running=nap*", "--no-python", "sh", "-c", "echo $$ > up; exec ./napper 999"
+    )
     until(lambda: Path(f"/proc/{job.marked('up')[0]}/comm").read_text() == "napper\n")
     job.signal(signal.SIGTERM)
     assert job.code == 143 and not survivors()

@@ -78,7 +78,7 @@ def test_glibc_2_31():
     assert "on glibc 2.31" in passes(Process(*COMMAND))
 
 
-@pytest.mark.parametrize(("suite", "platform"), [("installed", "ptrace"), ("sid", "systrap")])
+@pytest.mark.parametrize(("suite", "platform"), [("installed", "ptrace"), ("trixie", "systrap")])
 def test_gvisor(suite, platform):
     if suite != "installed":
         enter(ROOTS / suite)

@@ -17,7 +17,7 @@ enum { kMiB = 1 << 20, kPage = 4096, kLargest = 24 * kMiB, kMostAreas = 64 };
 struct Area {
   char* start;
   size_t size;
-  int is_heap;
+  int is_heap;  // and of this process alone
 };
 
 static struct Area areas[kMostAreas];
@@ -60,6 +60,12 @@ static struct Area PartOf(struct Area area) {
   return (struct Area){area.start + first * kPage, (1 + Pick(pages - first)) * kPage, area.is_heap};
 }
 
+static void Free(struct Area* area) {
+  const struct Area part = PartOf(*area);
+  madvise(part.start, part.size, MADV_FREE);
+  *area = areas[--area_count];  // the counters would not show a write until the next reclaim
+}
+
 static void FillFile(int fd, size_t size) {
   if (fd < 0 || ftruncate(fd, (off_t)size) != 0) abort();
   const size_t how = Pick(3);
@@ -77,6 +83,7 @@ static void Allocate(size_t kind) {
     char* heap = Map(size, MAP_PRIVATE, -1);
     if (kind == 1) madvise(heap, size, MADV_HUGEPAGE);
     Touch(heap, size, 1);
+    if (area_count < kMostAreas && Pick(3) == 0) Free(&areas[area_count - 1]);
   } else if (kind == 2) {  // as torch.load(mmap=True)
     const struct Area file = {Map(kLargest, MAP_PRIVATE, open("/dataset", O_RDONLY)), kLargest};
     const struct Area written = PartOf(file);
@@ -103,8 +110,7 @@ static void Reuse(size_t kind) {
   struct Area* area = &areas[Pick((size_t)area_count)];
   const struct Area part = PartOf(*area);
   if (kind == 2 && part.is_heap) {
-    madvise(part.start, part.size, MADV_FREE);
-    *area = areas[--area_count];  // the counters would not show a write until the next reclaim
+    Free(area);
   } else {
     Touch(part.start, part.size, kind == 1);
   }
@@ -118,6 +124,8 @@ static void Grow(int steps) {  // NOLINT(misc-no-recursion)
     if (kind < 9) Allocate(kind);
     if (kind >= 9 && kind < 15 && area_count > 0) Reuse(kind % 3);
     if (kind < 15) continue;
+    // The counters would call a shared page free although another process still needs it.
+    for (int at = 0; at < area_count; ++at) areas[at].is_heap = 0;
     int done[2];
     const unsigned seed = (unsigned)random();
     if (pipe(done) != 0) abort();
