@@ -56,12 +56,15 @@ std::optional<std::string> DescribeUnrecorded(Journal& journal, double began,
                                               const std::vector<std::string>& keep_patterns) {
   const std::set<JournalNote> gaps = journal.gaps();
   if (gaps.empty()) return std::nullopt;
+  std::set<std::pair<bool, uint64_t>> recorded;
+  for (const auto& [object, rank] : journal.objects())
+    recorded.emplace(object.is_sysv(), object.inode);
   std::vector<std::string> names;
   UseCheck use;
   // Files are stamped in ticks.
   for (const IpcObject& object :
        MadeSince(static_cast<uint64_t>((began - 0.01) * 1e9), gaps.contains(kNoteUserChanged))) {
-    if (IsKept(object, keep_patterns) ||
+    if (IsKept(object, keep_patterns) || recorded.contains({object.is_sysv(), object.inode}) ||
         (!object.is_sysv() && journal.Made(object.inode) == true) ||
         (names.size() < kMostChecked && use.UserOf(object)))
       continue;

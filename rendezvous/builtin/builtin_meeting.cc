@@ -1,7 +1,5 @@
 #include "rendezvous/builtin/builtin_meeting.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/background.h"
@@ -24,7 +22,6 @@ constexpr Duration kPatienceWithBusyPort = 1s;
 
 // For a hub that is known to run to find the endpoint, and claim the job before it begins again.
 constexpr Duration kTimeToBeListed = 3s;
-constexpr Duration kPatienceWithNotes = 2s;
 
 bool NamesThisMachine(const std::string& host, const Dialer::Lookup& addresses) {
   const std::string given = ToLower(host);
@@ -100,11 +97,8 @@ class BuiltInMeeting : public Meeting {
         [this, then = std::move(then)] {
           const std::optional<Address> successor = hub_ ? hub_->successor() : std::nullopt;
           hub_.reset();
-          if (!successor || !endpoint_is_here_ || !job_has_begun_) return then();
-          background_.Run<bool>(
-              kPatienceWithNotes,
-              [spec = spec_, successor] { return WriteHandoverNote(spec, *successor), true; },
-              [then](std::optional<bool> /*written*/) { then(); });
+          successor&& endpoint_is_here_&& job_has_begun_ ? handover_note_.Write(*successor, then)
+                                                         : then();
         });
   }
 
@@ -123,8 +117,7 @@ class BuiltInMeeting : public Meeting {
       endpoint_is_here_ = NamesThisMachine(spec_.host, addresses);
       if (job_has_begun_ || !spec_.is_host.value_or(endpoint_is_here_))
         return JoinEndpoint(addresses);
-      if (spec_.backend != Backend::kC10d) return HostOrJoin(addresses);
-      LookForHandedOverJob([this, addresses] { HostOrJoin(addresses); });
+      spec_.backend == Backend::kC10d ? HostUnlessCutOff(addresses) : HostOrJoin(addresses);
     });
   }
 
@@ -140,28 +133,15 @@ class BuiltInMeeting : public Meeting {
     Join(addresses.value_or({*Address::Parse("127.0.0.1", spec_.port)}));
   }
 
-  // Goes on only if the job that this machine last handed over is seen to run or to have ended.
-  void LookForHandedOverJob(const std::function<void()>& then) {
-    using Note = std::optional<HandoverNote>;
-    background_.Run<Note>(
-        kPatienceWithNotes, [spec = spec_] { return ReadHandoverNote(spec); },
-        [this, then](const std::optional<Note>& read) {
-          if (!read || !*read) return then();
-          dialer_.Connect({(*read)->successor},
-                          [this, then, note = **read](const Result<Fd>& connection) {
-                            if (!connection && connection.error().number != ECONNREFUSED) {
-                              return persistence_.Retry(
-                                  fmt::format("this machine handed the job to {}, which does not "
-                                              "answer; if the job has ended there, remove {}",
-                                              note.successor.host(), note.path));
-                            }
-                            expects_older_hub_ = static_cast<bool>(connection);
-                            if (expects_older_hub_) return then();
-                            background_.Run<int>(
-                                kPatienceWithNotes, [note] { return unlink(note.path.c_str()); },
-                                [then](std::optional<int> /*result*/) { then(); });
-                          });
-        });
+  void HostUnlessCutOff(const Dialer::Lookup& addresses) {
+    handover_note_.FindOldJob([this, addresses](const Result<HandoverNote::OldJob>& old_job) {
+      if (!old_job) {
+        if (!std::exchange(told_of_old_job_, true)) listener_.OnNotice(old_job.error().message);
+        return persistence_.Retry(old_job.error().message);
+      }
+      expects_older_hub_ = *old_job == HandoverNote::OldJob::kRunning;
+      HostOrJoin(addresses);
+    });
   }
 
   // The file is on a shared disk, which may not answer. Persistence gives up in time.
@@ -364,6 +344,7 @@ class BuiltInMeeting : public Meeting {
   void Disconnect() {
     dialer_.Cancel();
     background_.Cancel();
+    handover_note_.Cancel();
     spoke_.reset();
     is_in_ = false;
   }
@@ -380,6 +361,7 @@ class BuiltInMeeting : public Meeting {
   Persistence persistence_;
   Awaiter closing_;
   Background background_{loop_};
+  HandoverNote handover_note_{loop_, spec_};
   Timer join_own_hub_{loop_, [this] { listener_.OnJoined({.hosts = true}); }};
   std::optional<Spoke> spoke_;
   std::unique_ptr<Hub> hub_;
@@ -391,6 +373,7 @@ class BuiltInMeeting : public Meeting {
   bool endpoint_is_here_ = false;
   bool is_in_ = false;
   bool told_of_rival_ = false;
+  bool told_of_old_job_ = false;
   bool port_is_lent_ = false;
   bool expects_older_hub_ = false;
   bool job_has_begun_ = false;

@@ -1,22 +1,35 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <string>
 
-#include "host/net.h"
+#include "base/background.h"
+#include "host/dialer.h"
 #include "rendezvous/meeting.h"
 
 namespace rankrun {
 
-// What a c10d host remembers of a job that it handed over. Restarted while cut off from that job,
-// it would otherwise begin a second one. These functions wait for the disk.
-struct HandoverNote {
-  Address successor;
-  std::string path;
-};
+// What a c10d host remembers, for join_timeout, of a job that it handed over. Restarted while cut
+// off from that job, it would otherwise begin a second one.
+class HandoverNote {
+ public:
+  enum class OldJob { kNone, kRunning };
 
-void WriteHandoverNote(const MeetingSpec& spec, const Address& successor);
-// Nothing once join_timeout has passed since. It removes all notes that have run out.
-std::optional<HandoverNote> ReadHandoverNote(const MeetingSpec& spec);
+  HandoverNote(EventLoop& loop, const MeetingSpec& spec)
+      : spec_(spec), background_(loop), dialer_(loop) {}
+
+  void Write(const Address& successor, const std::function<void()>& then);
+  // An error says that the job cannot be reached, and so may still run.
+  void FindOldJob(const std::function<void(const Result<OldJob>&)>& then);
+  void Cancel();
+
+ private:
+  void Ask(const Address& successor, const std::string& path,
+           const std::function<void(const Result<OldJob>&)>& then);
+
+  const MeetingSpec& spec_;
+  Background background_;
+  Dialer dialer_;
+};
 
 }  // namespace rankrun

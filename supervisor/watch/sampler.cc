@@ -202,14 +202,17 @@ class Sampler::Worker : public std::enable_shared_from_this<Worker> {
     // Read before the trees: a rank that is well after this was not among those kills.
     const bool publishes = Clock::now() - published_at_ >= kPublishInterval;
     const int64_t oom_kills = publishes ? watch.pools().OomKills() : 0;
-    if (oom_kills > oom_kills_settled_) {
+    // With CPU times that are a second old, a rank that has begun to work would look stuck.
+    const bool posts_samples = Clock::now() - sampled_at_ >= kSampleInterval;
+    if (oom_kills > oom_kills_settled_ || (posts_samples && watches_for_hangs_)) {
       for (auto& [number, rank] : watch.ranks()) rank.poll_at = {};
     }
     Instant next = watch.Tick();
     if (publishes) Publish(oom_kills);
     if (oom_kills_seen_ > oom_kills_settled_)
       next = std::min(next, published_at_ + kPublishInterval);
-    if (Clock::now() - sampled_at_ >= kSampleInterval) PostSamples();
+    if (posts_samples) PostSamples();
+    if (watches_for_hangs_) next = std::min(next, sampled_at_ + kSampleInterval);
     if (new_records > 64 * kKiB) next = std::min(next, Clock::now() + kIntervalOfBusyJournal);
     return std::min(next, walk_at_);
   }

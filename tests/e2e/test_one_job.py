@@ -33,7 +33,7 @@ def test_a_host_that_remembers_waits_and_then_joins():
     command, on_b = hand_over_and_cut(nodes)
     attempts = len(lines_of("a"))
     on_a = a.start(*command)
-    on_a.until(lambda: "handed the job to" in on_a.err or "waiting for" in on_a.err)
+    on_a.until(lambda: "handed the job to" in on_a.err)
     b.reconnect()
     await_rank(on_a, a, 2)
     assert len(lines_of("a")) == attempts + 1

@@ -53,7 +53,8 @@ def test_another_jobs_nameless_memory_is_not_charged(how):
         import ctypes
         fd = ctypes.CDLL(None).memfd_create(b"data", 0) if {how == "memfd"} else os.open(
             "/dev/shm/data", os.O_CREAT | os.O_RDWR)
-        os.posix_fallocate(fd, 0, 300 * MIB); mark("made", f"/proc/{{os.getpid()}}/fd/{{fd}}"); idle()
+        os.posix_fallocate(fd, 0, 300 * MIB)
+        mark("made", f"/proc/{{os.getpid()}}/fd/{{fd}}"); idle()
     """)
     job.marked("ready.0")
     Path("/dev/shm/data").unlink(missing_ok=True)
@@ -102,7 +103,8 @@ def test_a_semaphore_set_stays_while_an_earlier_user_lives():
         from ipclib import *
         def use():
             for change in (1, -1):
-                assert libc.semop(libc.semget(0x1234, 1, 0), struct.pack("Hhh", 0, change, 0), 1) == 0
+                operation = struct.pack("Hhh", 0, change, 0)
+                assert libc.semop(libc.semget(0x1234, 1, 0), operation, 1) == 0
     """
     job = start(script(use + "    sysv_semaphores(0x1234); ready(); wait_for('used'); use()"))
     job.marked("ready.0")

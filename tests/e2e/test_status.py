@@ -240,7 +240,8 @@ def test_the_health_port_is_on_loopback_unless_told_and_outlasts_bad_clients():
 def test_stacks_too_long_for_one_etcd_request_still_arrive():
     nodes = make_nodes("a", "b")
     source = """
-        exec(compile("def dive(n): dive(n - 1) if n else (mark('deep'), idle())", "f" * 480, "exec"))
+        dive = "def dive(n): dive(n - 1) if n else (mark('deep'), idle())"
+        exec(compile(dive, "f" * 480, "exec"))
         dive(95)
     """
     flags = [*meeting_flags("etcd-v2", nodes[0], 2), "--nproc=14"]
