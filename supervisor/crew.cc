@@ -127,7 +127,10 @@ void Crew::Start(const action::StartAttempt& start) {
   start_phase_ = StartPhase::kWaitingForDisk;
   slow_start_.SetAfter(kQuietStart);
   background_.Run<std::vector<RankKit>>(
-      [this] { return start_phase_ == StartPhase::kAbandoned; },
+      // A disk that works is waited for, or folders would be made after the run's was removed.
+      [this, give_up_at = Clock::now() + kOutputGrace] {
+        return start_phase_ == StartPhase::kAbandoned && Clock::now() > give_up_at;
+      },
       [order = std::move(order)] { return MakeLaunchKit(order); },
       [this, is_preflight = start.is_preflight](std::optional<std::vector<RankKit>>& kits) {
         slow_start_.Cancel();

@@ -79,6 +79,11 @@ std::string Journal::spare_path() const {
   return ProcPath(getpid(), fmt::format("fd/{}", file_.get()));
 }
 
+void Journal::Close() {
+  const std::lock_guard lock(mutex_);
+  file_.Reset();
+}
+
 void Journal::Reserve() {
   if (const Result<Fd> file = Open(path_, O_WRONLY))
     fallocate(file->get(), FALLOC_FL_KEEP_SIZE, lseek(file->get(), 0, SEEK_END), kReserve);

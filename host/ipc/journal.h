@@ -41,6 +41,8 @@ class Journal {
   bool NeedsRewrite();
   // Leaves only what exists. Only the launcher may do this.
   void Rewrite();
+  // It reads nothing more.
+  void Close();
 
   // As of the last CatchUp; some may have gone since.
   OwnedObjects objects();
@@ -69,7 +71,7 @@ class Journal {
 
   std::mutex mutex_;
   const std::string path_;
-  const Fd file_;
+  Fd file_;
   size_t size_ = 0;
   size_t size_after_rewrite_ = 0;
   Instant rewrite_failed_at_;

@@ -43,6 +43,7 @@ void RunState::TendInBackground() {
 
 void RunState::Close(bool removes_folder) {
   const std::lock_guard lock(mutex_);
+  journal_.Close();  // removing the folder may need that descriptor
   if (!std::exchange(is_closed_, true) && removes_folder) folder_.Remove();
 }
 

@@ -123,7 +123,7 @@ class Trial:
     def add_hardship(self):
         if self.hardship == "deleted state":
             (folder,) = set(run_folders()) - self.folders
-            shutil.rmtree(folder)
+            shutil.rmtree(folder.rename(f"/tmp/{folder.name}"))  # at one go, as it is made again
             until((folder / "journal").exists)
         if self.hardship == "busy store":
             self.client = socket.create_connection(("127.0.0.1", 29700))
