@@ -16,16 +16,13 @@ bool LeftRunning::Matches(const std::string& name, const std::vector<std::string
   });
 }
 
-bool LeftRunning::IsMarked(pid_t pid) const {
-  return is_on() && pid != leader && HasProcessTag(pid, tag - 1);
-}
+bool LeftRunning::IsMarked(pid_t pid) const { return pid != leader && HasProcessTag(pid, tag - 1); }
 
 bool LeftRunning::operator()(const Process& process) const {
-  if (!is_on() || process.id.pid == leader) return false;
   if (IsMarked(process.id.pid)) return true;
+  if (!is_on() || process.id.pid == leader) return false;
   if (!Matches(process.name, CommandLineOf(process))) return false;
-  for (const Process& member : WithDescendants({process}))
-    ReplaceProcessTag(member.id.pid, tag, tag - 1);
+  for (const Process& member : WithDescendants({process})) MarkAsLeftRunning(member.id.pid, tag);
   return true;
 }
 

@@ -16,7 +16,7 @@ struct LeftRunning {
 
   bool is_on() const { return !patterns.empty(); }
   bool Matches(const std::string& name, const std::vector<std::string>& command) const;
-  // Whether it or an ancestor has matched before. This costs one system call.
+  // Whether it or an ancestor has matched before, also in a nested run. This costs one system call.
   bool IsMarked(pid_t pid) const;
   // As an Exclusion. A match is marked with its tree, which stays known when it is orphaned.
   bool operator()(const Process& process) const;

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "base/random.h"
+#include "host/preload/leave_running.h"
 
 namespace rankrun {
 namespace {
@@ -51,11 +52,12 @@ void BorrowProcessTag(ProcessTag tag) {
   ApplyProcessTag(0, {tag.value, limit.rlim_max});
 }
 
-void ReplaceProcessTag(pid_t pid, uint64_t old_value, uint64_t lower_value) {
+void MarkAsLeftRunning(pid_t pid, uint64_t tag_value) {
   rlimit limit{};
-  if (prlimit(pid, TagResource(), nullptr, &limit) != 0) return;
-  if (limit.rlim_cur == old_value) limit.rlim_cur = lower_value;
-  if (limit.rlim_max == old_value) limit.rlim_max = lower_value;
+  if (!HasProcessTag(pid, tag_value) || prlimit(pid, TagResource(), nullptr, &limit) != 0) return;
+  for (rlim_t* tag : {&limit.rlim_cur, &limit.rlim_max}) {
+    if (IsLeftRunningMark(*tag - 1)) --*tag;
+  }
   prlimit(pid, TagResource(), &limit, nullptr);
 }
 

@@ -26,8 +26,8 @@ void ApplyProcessTag(pid_t pid, ProcessTag tag);
 // Marks the caller in a way that its parent can undo, with ClearProcessTag.
 void BorrowProcessTag(ProcessTag tag);
 void ClearProcessTag(pid_t child);
-// Changes nothing of a process that lacks the old one.
-void ReplaceProcessTag(pid_t pid, uint64_t old_value, uint64_t lower_value);
+// Lowers the tag by one, and an outer run's too. It changes nothing of a process without it.
+void MarkAsLeftRunning(pid_t pid, uint64_t tag_value);
 bool HasProcessTag(pid_t pid, uint64_t tag_value);
 // The living ones.
 std::vector<Process> TaggedProcesses(uint64_t tag_value);

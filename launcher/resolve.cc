@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "host/installation.h"
 #include "host/left_running.h"
+#include "host/preload/leave_running.h"
 #include "host/spawn.h"
 #include "launcher/devices.h"
 #include "launcher/resolve_nodes.h"
@@ -222,6 +223,10 @@ Status CheckLeaveRunning(ResolvedJob& job) {
         "neither charged nor ended; use a narrower pattern",
         Quoted(pattern)));
   }
+  const auto of_outer_run = LookupNonEmpty(job.spec.environment, LEAVE_RUNNING_VARIABLE);
+  if (!of_outer_run || job.spec.isolate) return kOk;
+  for (const std::string_view pattern : Split(*of_outer_run, '\n'))
+    job.spec.leave_running.emplace_back(pattern);
   return kOk;
 }
 

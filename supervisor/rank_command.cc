@@ -106,7 +106,7 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     command.environment["RANKRUN_HEARTBEAT"] = setting.heartbeat_file;
   if (!setting.hook_folder.empty()) AddPythonHook(setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
-  command.environment.erase(LEAVE_RUNNING_VARIABLE);  // an outer run's would take our tag off
+  command.environment.erase(LEAVE_RUNNING_VARIABLE);
   if (!spec.leave_running.empty() && !setting.is_preloader)
     command.environment[LEAVE_RUNNING_VARIABLE] = Join(spec.leave_running, "\n");
   if (!spec.cpus.empty()) command.cpus = spec.cpus.at(setting.local_rank);

@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kMostNamed = 8;
 constexpr size_t kMostChecked = 1000;
+constexpr Bytes kLargestJournalRead = 4 * kMiB;
 
 const char* ReasonFor(JournalNote gap) {
   switch (gap) {
@@ -50,20 +51,35 @@ std::vector<IpcObject> MadeSince(uint64_t time, bool by_anyone) {
   return objects;
 }
 
+// By whether each is System V's, and its number. Other runs' journals prove what is theirs.
+std::set<std::pair<bool, uint64_t>> RecordedByAnyRun(const std::string& state_folder) {
+  std::set<std::pair<bool, uint64_t>> recorded;
+  for (const std::string& name : ListFolder(state_folder)) {
+    const std::string path = JournalPath(fmt::format("{}/{}", state_folder, name));
+    if (LookAt(path).value_or(FileFacts{.allocated = INT64_MAX}).allocated > kLargestJournalRead)
+      continue;
+    Journal journal(path);
+    journal.CatchUp();
+    for (const auto& [object, rank] : journal.objects())
+      recorded.emplace(object.is_sysv(), object.inode);
+  }
+  return recorded;
+}
+
 }  // namespace
 
 std::optional<std::string> DescribeUnrecorded(Journal& journal, double began,
                                               const std::vector<std::string>& keep_patterns) {
   const std::set<JournalNote> gaps = journal.gaps();
   if (gaps.empty()) return std::nullopt;
-  std::set<std::pair<bool, uint64_t>> recorded;
-  for (const auto& [object, rank] : journal.objects())
-    recorded.emplace(object.is_sysv(), object.inode);
+  // Files are stamped in ticks.
+  const std::vector<IpcObject> made =
+      MadeSince(static_cast<uint64_t>((began - 0.01) * 1e9), gaps.contains(kNoteUserChanged));
+  if (made.empty()) return std::nullopt;
+  const auto recorded = RecordedByAnyRun(ParentOf(ParentOf(journal.path())));
   std::vector<std::string> names;
   UseCheck use;
-  // Files are stamped in ticks.
-  for (const IpcObject& object :
-       MadeSince(static_cast<uint64_t>((began - 0.01) * 1e9), gaps.contains(kNoteUserChanged))) {
+  for (const IpcObject& object : made) {
     if (IsKept(object, keep_patterns) || recorded.contains({object.is_sysv(), object.inode}) ||
         (!object.is_sysv() && journal.Made(object.inode) == true) ||
         (names.size() < kMostChecked && use.UserOf(object)))

@@ -40,7 +40,7 @@ static void MarkIfLeftRunning(int argc, char** argv) {
     strncat(pattern, patterns, length < sizeof pattern ? length : 0);
     patterns += length + (patterns[length] != '\0');
     if (!MatchesProcess(pattern, name, argc, (const char* const*)argv)) continue;
-    if (tag.rlim_max == tag.rlim_cur) --tag.rlim_max;
+    if (IsLeftRunningMark(tag.rlim_max - 1)) --tag.rlim_max;  // this run's tag, or an outer one's
     --tag.rlim_cur;
     setrlimit(RLIMIT_LOCKS, &tag);
     return;

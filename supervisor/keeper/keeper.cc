@@ -117,7 +117,7 @@ class Keeper {
                         {"at", int64_t{Clock::now().time_since_epoch().count()}}});
     });
     if (!has_tree_) return;
-    has_tree_ = has_children && (has_leader() || !left_running_.is_on() || !HasOnlyDaemons());
+    has_tree_ = has_children && (has_leader() || !HasOnlyDaemons());
     if (has_tree_) {
       if (killing_ && Clock::now() - killed_at_ >= kKillAgainAfter) Kill();
       if (!killing_ && hidden_stop_) StopNewlyFound();
@@ -136,8 +136,9 @@ class Keeper {
   // A child that has just died is listed too, so those that it passed on are not missed.
   bool HasOnlyDaemons() const {
     ChildFinder finder;
-    return std::ranges::all_of(finder.OwnChildren(), std::cref(left_running_)) &&
-           !finder.was_blind();
+    const std::vector<Process> children = finder.OwnChildren();
+    return !children.empty() && !finder.was_blind() &&
+           std::ranges::all_of(children, std::cref(left_running_));
   }
 
   void Obey(Envelope& order) {

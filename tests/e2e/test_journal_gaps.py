@@ -114,3 +114,10 @@ def test_a_dead_runs_huge_journal_is_left_for_clean():
     assert not run("exec", "true").err
     run("clean")
     assert not leftovers() and not run_folders()
+
+
+def test_what_another_run_has_recorded_is_not_named():
+    job = start("--no-python", "env", "-i", PYTHON, script("mark('begun'); wait_for('ready.0')"))
+    job.marked("begun")
+    start(script(MAKE + "; ready(); idle()"))
+    assert job.code == 0 and not job.err

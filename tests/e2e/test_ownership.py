@@ -181,3 +181,12 @@ def test_the_rank_itself_is_never_left_running():
 
 def test_the_stragglers_line_mentions_the_flag():
     assert "--leave-running" in run("--linger=0", script("daemon()")).err
+
+
+@pytest.mark.parametrize("who", ["outer", "inner"])
+def test_nested_runs_leave_each_others_daemons_running(who):
+    script(DAEMON, "shared_daemon.py")
+    flag = ["--leave-running=*shared_daemon.py"]
+    inner = [RANKRUN, *flag * (who == "inner"), "--linger=0", script(STARTS_DAEMON)]
+    job = run("exec", *flag * (who == "outer"), "--linger=1h", "--", *inner)
+    assert survivors() == set(job.marked("daemon", "guest"))
