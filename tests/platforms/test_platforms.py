@@ -86,7 +86,9 @@ def test_gvisor(suite, platform):
     # `do` gives root alone a /dev/shm, and starts again at the top of an output file.
     inside = ["/bin/sh", "-c", 'chmod 1777 /dev/shm; exec "$@"', "sh", *BECOME_USER, *COMMAND]
     piped = ["/bin/bash", "-o", "pipefail", "-c", '"$@" 2>&1 | cat', "bash"]
-    out = passes(Process(*piped, "/usr/bin/runsc", *flags, "do", *inside, **AS_ROOT))
+    # LLVM's OpenMP aborts on the /proc/cpuinfo of old gVisor, under any launcher.
+    command = ["/usr/bin/env", "KMP_AFFINITY=disabled", "/usr/bin/runsc", *flags, "do", *inside]
+    out = passes(Process(*piped, *command, **AS_ROOT))
     assert re.search("doctor kernel warn --max-rss misses.*a notice goes", out)
 
 
