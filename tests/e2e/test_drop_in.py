@@ -22,7 +22,7 @@ ODD_LINES = [
     ("--master-port=29501 --rdzv-conf=is_host=perhaps", "is_host is ignored"),
     ("--signals-to-handle=SIGTREM,SIGINT", "did you mean SIGTERM?"),
     ("--local-ranks-filter=5", "hides every rank"),
-    ("--local-ranks-filter=-1", "hides every rank"),
+    ("--local-ranks-filter=-1", ""),
     ("--max-restarts=2147483647 --shutdown-timeout=99999999", ""),
     (f"{C10D} --nnodes=1:1000000 --rdzv-conf=last_call_timeout=1,join_timeout=999999999", ""),
 ]

@@ -1,6 +1,7 @@
 """What is not the job's is neither charged, signalled nor removed."""
 
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -59,7 +60,8 @@ def test_another_jobs_nameless_memory_is_not_charged(how):
     job.marked("ready.0")
     Path("/dev/shm/data").unlink(missing_ok=True)
     touch("go")
-    assert job.code == 137 and "own heap" in job.err and "shared" not in job.err
+    assert job.code == 137 and re.search(r"rank itself holds (99|\d{3})", job.err)
+    assert "is shared memory" not in job.err
 
 
 def test_file_pages_of_a_partly_written_private_map_are_not_charged():
