@@ -83,12 +83,12 @@ def test_gvisor(suite, platform):
     if suite != "installed":
         enter(ROOTS / suite)
     flags = ["--root=runsc", "--ignore-cgroups", "--network=none", f"--platform={platform}"]
+    # The newer PyTorch's OpenMP aborts on the CPUs of old gVisor, with any launcher or none.
+    command = [OLD_PYTHON if suite == "installed" else PYTHON, ACCEPTANCE, RANKRUN]
     # `do` gives root alone a /dev/shm, and starts again at the top of an output file.
-    inside = ["/bin/sh", "-c", 'chmod 1777 /dev/shm; exec "$@"', "sh", *BECOME_USER, *COMMAND]
+    inside = ["/bin/sh", "-c", 'chmod 1777 /dev/shm; exec "$@"', "sh", *BECOME_USER, *command]
     piped = ["/bin/bash", "-o", "pipefail", "-c", '"$@" 2>&1 | cat', "bash"]
-    # LLVM's OpenMP aborts on the /proc/cpuinfo of old gVisor, under any launcher.
-    command = ["/usr/bin/env", "KMP_AFFINITY=disabled", "/usr/bin/runsc", *flags, "do", *inside]
-    out = passes(Process(*piped, *command, **AS_ROOT))
+    out = passes(Process(*piped, "/usr/bin/runsc", *flags, "do", *inside, **AS_ROOT))
     assert re.search("doctor kernel warn --max-rss misses.*a notice goes", out)
 
 
