@@ -45,6 +45,7 @@ set(RANKRUN_SUPPORT_DIR "${PROJECT_BINARY_DIR}/lib/rankrun")
 
 # Each folder may depend only on those before it.
 add_subdirectory(base)
+add_subdirectory(in_rank)
 add_subdirectory(host)
 add_subdirectory(signals)
 add_subdirectory(rendezvous)

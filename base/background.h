@@ -4,7 +4,6 @@
 #include <future>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "base/awaiter.h"
@@ -16,12 +15,7 @@ namespace rankrun {
 // Nothing is called back once this is destroyed.
 class Background {
  public:
-  explicit Background(EventLoop& loop) : loop_(loop) { link_->owner = this; }
-  Background(const Background&) = delete;
-  ~Background() {
-    const std::lock_guard lock(link_->mutex);
-    link_->owner = nullptr;
-  }
+  explicit Background(EventLoop& loop) : loop_(loop), mailbox_(loop) {}
 
   // `work` gets a thread of its own, and so must own all that it uses. `then` is called from the
   // loop, with nothing if `gives_up` said so first.
@@ -30,9 +24,11 @@ class Background {
            std::function<void(std::optional<T>&)> then) {
     const auto promise = std::make_shared<std::promise<T>>();
     const auto result = std::make_shared<std::future<T>>(promise->get_future());
-    const auto task = [promise, link = link_, work = std::move(work)] {
+    const auto task = [this, promise, post = mailbox_.sender(), work = std::move(work)] {
       promise->set_value(work());
-      Wake(link);
+      post([this] {
+        for (Awaiter& awaiter : awaiters_) awaiter.Prompt();
+      });
     };
     if (!StartThread(task)) task();
     const auto finished = [result] { return result->wait_for(0s) == std::future_status::ready; };
@@ -56,23 +52,8 @@ class Background {
   void Cancel() { awaiters_.clear(); }
 
  private:
-  // How a thread that may outlast this object reaches it.
-  struct Link {
-    std::mutex mutex;
-    Background* owner = nullptr;
-  };
-
-  static void Wake(const std::shared_ptr<Link>& link) {
-    const std::lock_guard lock(link->mutex);
-    if (link->owner == nullptr) return;
-    link->owner->loop_.Post([link] {
-      if (link->owner == nullptr) return;  // it is set on the loop
-      for (Awaiter& awaiter : link->owner->awaiters_) awaiter.Prompt();
-    });
-  }
-
   EventLoop& loop_;
-  std::shared_ptr<Link> link_ = std::make_shared<Link>();
+  Mailbox mailbox_;
   std::list<Awaiter> awaiters_;
 };
 

@@ -5,7 +5,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-
+#include <mutex>
 #include <utility>
 
 #include "base/fd.h"
@@ -31,6 +31,28 @@ void EventLoop::Run() {
 void EventLoop::Stop() { impl_->context.stop(); }
 
 void EventLoop::Post(std::function<void()> task) { asio::post(impl_->context, std::move(task)); }
+
+struct Mailbox::Impl {
+  std::mutex mutex;
+  EventLoop* loop = nullptr;  // changed only on the loop, which therefore reads it unlocked
+};
+
+Mailbox::Mailbox(EventLoop& loop) : impl_(std::make_shared<Impl>()) { impl_->loop = &loop; }
+
+Mailbox::~Mailbox() {
+  const std::lock_guard lock(impl_->mutex);
+  impl_->loop = nullptr;
+}
+
+Mailbox::Sender Mailbox::sender() const {
+  return [impl = impl_](std::function<void()> task) {
+    const std::lock_guard lock(impl->mutex);
+    if (impl->loop == nullptr) return;
+    impl->loop->Post([impl, task = std::move(task)] {
+      if (impl->loop != nullptr) task();
+    });
+  };
+}
 
 struct Timer::Impl {
   Impl(asio::io_context& context, std::function<void()> callback)
@@ -59,7 +81,7 @@ void Timer::Cancel() {
   impl_->timer.cancel();
 }
 
-struct Watch::Impl : std::enable_shared_from_this<Impl> {
+struct FdWatcher::Impl : std::enable_shared_from_this<Impl> {
   struct Direction {
     asio::posix::descriptor_base::wait_type type;
     std::function<void()> callback;
@@ -86,8 +108,8 @@ struct Watch::Impl : std::enable_shared_from_this<Impl> {
   Direction output{asio::posix::descriptor_base::wait_write};
 };
 
-Watch::Watch(EventLoop& loop, int fd, std::function<void()> on_readable,
-             std::function<void()> on_writable)
+FdWatcher::FdWatcher(EventLoop& loop, int fd, std::function<void()> on_readable,
+                     std::function<void()> on_writable)
     : impl_(std::make_shared<Impl>(loop.impl_->context, fd)) {
   SetNonBlocking(fd);
   impl_->input.callback = std::move(on_readable);
@@ -95,13 +117,13 @@ Watch::Watch(EventLoop& loop, int fd, std::function<void()> on_readable,
   WantInput(true);
 }
 
-Watch::~Watch() {
+FdWatcher::~FdWatcher() {
   impl_->input.wanted = impl_->output.wanted = false;
   impl_->descriptor.release();
 }
 
-void Watch::WantInput(bool wanted) { impl_->Want(impl_->input, wanted); }
+void FdWatcher::WantInput(bool wanted) { impl_->Want(impl_->input, wanted); }
 
-void Watch::WantOutput(bool wanted) { impl_->Want(impl_->output, wanted); }
+void FdWatcher::WantOutput(bool wanted) { impl_->Want(impl_->output, wanted); }
 
 }  // namespace rankrun

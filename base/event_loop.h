@@ -20,9 +20,26 @@ class EventLoop {
 
  private:
   friend class Timer;
-  friend class Watch;
+  friend class FdWatcher;
   struct Impl;
   std::unique_ptr<Impl> impl_;
+};
+
+// Lets threads that may outlive this object, and the loop, post to it. What they post once this is
+// destroyed, or posted before and has not run, is dropped.
+class Mailbox {
+ public:
+  using Sender = std::function<void(std::function<void()> task)>;
+
+  explicit Mailbox(EventLoop& loop);
+  Mailbox(const Mailbox&) = delete;
+  ~Mailbox();
+
+  Sender sender() const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<Impl> impl_;
 };
 
 // For calling a callback that may destroy its owner.
@@ -48,14 +65,14 @@ class Timer {
 };
 
 // Calls back while a descriptor is ready. It makes the descriptor non-blocking and must be
-// destroyed before it is closed. A callback may destroy its own Watch.
-class Watch {
+// destroyed before it is closed. A callback may destroy its own FdWatcher.
+class FdWatcher {
  public:
   // Starts out watching for input only.
-  Watch(EventLoop& loop, int fd, std::function<void()> on_readable,
-        std::function<void()> on_writable = {});
-  Watch(const Watch&) = delete;
-  ~Watch();
+  FdWatcher(EventLoop& loop, int fd, std::function<void()> on_readable,
+            std::function<void()> on_writable = {});
+  FdWatcher(const FdWatcher&) = delete;
+  ~FdWatcher();
 
   void WantInput(bool wanted);
   void WantOutput(bool wanted);

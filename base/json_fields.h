@@ -2,16 +2,21 @@
 
 // Turns plain structs into JSON and back, from one list of their members:
 //
-//   RANKRUN_FIELDS(Seat, node_rank, nodes)
+//   RANKRUN_FIELDS(Placement, node_rank, nodes)
+//
+// A member that travels under another name is listed as (member, "name"). An enum needs a
+// CodesOf(Enum) that pairs each enumerator with its number.
 //
 // Reading is total: what is missing or of another type keeps its default.
 
+#include <algorithm>
+#include <boost/preprocessor/control/iif.hpp>
+#include <boost/preprocessor/punctuation/is_begin_parens.hpp>
 #include <boost/preprocessor/seq/enum.hpp>
 #include <boost/preprocessor/seq/transform.hpp>
 #include <boost/preprocessor/stringize.hpp>
+#include <boost/preprocessor/tuple/elem.hpp>
 #include <boost/preprocessor/variadic/to_seq.hpp>
-
-#include <algorithm>
 #include <optional>
 #include <tuple>
 #include <type_traits>
@@ -21,8 +26,11 @@
 #include "base/units.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define RANKRUN_FIELD_(unused, Type, member) \
-  std::make_pair(BOOST_PP_STRINGIZE(member), &Type::member)
+#define RANKRUN_NAMED_(Type, member) std::make_pair(BOOST_PP_STRINGIZE(member), &Type::member)
+#define RANKRUN_RENAMED_(Type, pair) \
+  std::make_pair(BOOST_PP_TUPLE_ELEM(1, pair), &Type::BOOST_PP_TUPLE_ELEM(0, pair))
+#define RANKRUN_FIELD_(unused, Type, field) \
+  BOOST_PP_IIF(BOOST_PP_IS_BEGIN_PARENS(field), RANKRUN_RENAMED_, RANKRUN_NAMED_)(Type, field)
 #define RANKRUN_FIELDS(Type, ...)                                                              \
   constexpr auto FieldsOf(const Type*) {                                                       \
     return std::make_tuple(BOOST_PP_SEQ_ENUM(                                                  \
@@ -42,7 +50,12 @@ Json Encode(const T& value) {
   if constexpr (std::is_same_v<T, bool> || std::is_same_v<T, double> ||
                 std::is_same_v<T, std::string> || std::is_same_v<T, Json>) {
     return value;
-  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+  } else if constexpr (std::is_enum_v<T>) {
+    for (const auto& [enumerator, code] : CodesOf(value)) {
+      if (enumerator == value) return code;
+    }
+    return {};
+  } else if constexpr (std::is_integral_v<T>) {
     return static_cast<int64_t>(value);
   } else if constexpr (std::is_same_v<T, Duration>) {
     return ToSeconds(value);
@@ -74,7 +87,11 @@ void Decode(const Json& json, T& value) {
     value = json.number().value_or(value);
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = json.text().value_or(value);
-  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+  } else if constexpr (std::is_enum_v<T>) {
+    for (const auto& [enumerator, code] : CodesOf(value)) {
+      if (json.integer() == code) value = enumerator;
+    }
+  } else if constexpr (std::is_integral_v<T>) {
     constexpr int64_t kMost = int64_t{1} << (sizeof(T) < sizeof(int64_t) ? 30 : 50);
     value = static_cast<T>(std::clamp(json.integer().value_or(0), -kMost, kMost));
   } else if constexpr (std::is_same_v<T, Duration>) {

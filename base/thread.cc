@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include <ctime>
 #include <system_error>
 #include <thread>
 
@@ -12,6 +13,12 @@ Status StartThread(std::function<void()> work) {
     return Fail("cannot start a thread: {}; see ulimit -u", error.what());
   }
   return kOk;
+}
+
+Duration ThreadCpuTime() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
 }
 
 }  // namespace rankrun

@@ -8,7 +8,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "host/command.h"
+#include "host/process/command.h"
 
 namespace rankrun {
 

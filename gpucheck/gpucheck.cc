@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <random>
 
 #include "base/files.h"
@@ -15,7 +16,7 @@
 #include "gpucheck/cuda_libraries.h"
 #include "gpucheck/store_client.h"
 #include "host/environment.h"
-#include "host/net.h"
+#include "host/net/net.h"
 
 namespace rankrun {
 namespace {
@@ -37,7 +38,7 @@ class GpuCheck {
     RANKRUN_TRY(OpenDevice());
     Note("is having its memory tested");
     RANKRUN_ASSIGN(const size_t verified, VerifyMemory());
-    Note("is waiting for the other ranks in NCCL");
+    Note("is waiting for the other ranks in NCCL", true);
     RANKRUN_ASSIGN(const nccl::UniqueId id, AgreeOnId());
     void* communicator = nullptr;
     RANKRUN_TRY(CheckNccl(nccl_.ncclCommInitRank(&communicator, world_size_, id, rank_),
@@ -58,10 +59,12 @@ class GpuCheck {
   }
 
   // The launcher shows the last note if this rank fails or does not finish.
-  std::string Note(std::string_view text) const {
+  std::string Note(std::string_view text, bool waits_for_peers = false) const {
     std::string note = fmt::format("{} {}", name_, text);
     if (const auto path = LookupNonEmpty(environment_, "TORCHELASTIC_ERROR_FILE")) {
-      (void)WriteFileAtomically(*path, Json(Json::Object{{"message", note}}).Compact());
+      (void)WriteFileAtomically(
+          *path,
+          Json(Json::Object{{"message", note}, {"waits_for_peers", waits_for_peers}}).Compact());
     }
     return note;
   }
@@ -80,8 +83,9 @@ class GpuCheck {
 
   Status CheckNccl(int code, std::string_view what) const {
     if (code == nccl::kSuccess) return kOk;
-    return Fail("{} failed: {}{}; NCCL_DEBUG=WARN tells more", what, nccl_.ncclGetErrorString(code),
-                code == nccl::kRemoteError ? " (RuntimeError: ncclRemoteError)" : "");
+    return Error{fmt::format("{} failed: {}; NCCL_DEBUG=WARN tells more", what,
+                             nccl_.ncclGetErrorString(code)),
+                 code == nccl::kRemoteError ? EREMOTE : 0};
   }
 
   int Number(const char* name, int fallback) const {
@@ -210,7 +214,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   rankrun::GpuCheck check;
   const rankrun::Status passed = check.Run(argc > 1 ? argv[1] : "python3", argc > 2);
   if (passed) return 0;
-  const std::string note = check.Note("did not pass: " + passed.error().message);
+  const std::string note =
+      check.Note("did not pass: " + passed.error().message, passed.error().number == EREMOTE);
   (void)rankrun::WriteAll(STDERR_FILENO, "gpucheck: " + note + "\n");
   _exit(1);  // NCCL's own exit handlers can wait for peers
 }

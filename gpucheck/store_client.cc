@@ -1,7 +1,7 @@
 #include "gpucheck/store_client.h"
 
-#include "host/net.h"
-#include "rendezvous/store_protocol.h"
+#include "host/net/net.h"
+#include "rendezvous/store/store_protocol.h"
 
 namespace rankrun {
 

@@ -6,8 +6,8 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "host/command.h"
-#include "host/spawn.h"
+#include "host/process/command.h"
+#include "host/process/spawn.h"
 
 namespace rankrun {
 namespace {

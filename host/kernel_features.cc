@@ -10,7 +10,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "host/process.h"
+#include "host/process/process.h"
 
 namespace rankrun {
 

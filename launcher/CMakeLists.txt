@@ -1,12 +1,8 @@
-add_library(rankrun_launcher STATIC
-  inspect/growth.cc inspect/plot.cc inspect/recorded_run.cc inspect/report.cc inspect/report_page.cc
-  inspect/running_jobs.cc inspect/stacks.cc inspect/status.cc inspect/status_view.cc
-  job_file/job_file.cc job_file/schema.cc job_file/yaml.cc
-  slurm/defaults.cc slurm/job_record.cc slurm/node_list.cc slurm/requeue.cc slurm/srun_line.cc slurm/step.cc
-  slurm/wrapper.cc slurm/wrapper_link.cc
-  clean.cc clean_report.cc doctor.cc subcommand.cc
-  command_line.cc completion.cc devices.cc dry_run.cc help.cc manual.cc options.cc
-  resolve.cc resolve_nodes.cc settings.cc values.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+add_library(rankrun_launcher STATIC ${sources})
+# CLI11 is slow to compile, and best done beside the rest.
+set_source_files_properties(commands/run_subcommand.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(rankrun_launcher PUBLIC rankrun_supervisor PRIVATE CLI11::CLI11 "${YAML_CPP_LIBRARY}")
 target_include_directories(rankrun_launcher SYSTEM PRIVATE "${YAML_CPP_INCLUDE_DIR}")
 

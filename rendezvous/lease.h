@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "rendezvous/meeting.h"
+#include "rendezvous/transport.h"
 
 namespace rankrun {
 
@@ -11,7 +11,7 @@ namespace rankrun {
 // side reads only its own clock.
 class Lease {
  public:
-  Lease(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener,
+  Lease(EventLoop& loop, const RendezvousSpec& spec, Transport::Listener& listener,
         std::function<void()> on_expiry)
       : length_(spec.quorum.silence), listener_(listener), expiry_(loop, std::move(on_expiry)) {}
 
@@ -31,7 +31,7 @@ class Lease {
 
  private:
   Duration length_;
-  Meeting::Listener& listener_;
+  Transport::Listener& listener_;
   Timer expiry_;
   std::optional<Instant> until_;
 };

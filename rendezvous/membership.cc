@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "base/text.h"
-#include "host/net.h"
+#include "host/net/net.h"
 
 namespace rankrun {
 namespace {
@@ -66,24 +66,24 @@ std::vector<Candidate> LineUp(std::vector<Candidate> candidates, int most) {
   return lineup;
 }
 
-std::vector<Seat> SeatsFor(const std::vector<Candidate>& lineup) {
-  std::vector<Seat> seats;
+std::vector<Placement> PlacementsFor(const std::vector<Candidate>& lineup) {
+  std::vector<Placement> placements;
   int world_size = 0;
   std::map<std::string_view, int> role_sizes;
   for (const Candidate& node : lineup) {
     int& role_size = role_sizes[node.info->role];
-    seats.push_back({.node_rank = static_cast<int>(seats.size()),
-                     .nodes = static_cast<int>(lineup.size()),
-                     .first_rank = world_size,
-                     .first_role_rank = role_size});
+    placements.push_back({.node_rank = static_cast<int>(placements.size()),
+                          .nodes = static_cast<int>(lineup.size()),
+                          .first_rank = world_size,
+                          .first_role_rank = role_size});
     world_size += node.info->ranks;
     role_size += node.info->ranks;
   }
-  for (Seat& seat : seats) {
-    seat.world_size = world_size;
-    seat.role_size = role_sizes[lineup[seat.node_rank].info->role];
+  for (Placement& placement : placements) {
+    placement.world_size = world_size;
+    placement.role_size = role_sizes[lineup[placement.node_rank].info->role];
   }
-  return seats;
+  return placements;
 }
 
 std::string AddressOfFirst(const std::vector<Candidate>& lineup) {

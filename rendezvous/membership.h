@@ -55,7 +55,7 @@ struct NodeInfo {
 };
 
 // A node's place in one attempt.
-struct Seat {
+struct Placement {
   int node_rank = 0;
   int nodes = 1;
   int first_rank = 0;
@@ -63,10 +63,10 @@ struct Seat {
   int first_role_rank = 0;
   int role_size = 1;
 
-  bool operator==(const Seat&) const = default;
+  bool operator==(const Placement&) const = default;
 };
 
-inline Seat SeatAlone(int ranks) { return {.world_size = ranks, .role_size = ranks}; }
+inline Placement PlacementAlone(int ranks) { return {.world_size = ranks, .role_size = ranks}; }
 
 struct Candidate {
   NodeId id;
@@ -82,7 +82,7 @@ std::string ObjectionTo(const NodeInfo& node, const Quorum& quorum);
 // keep out newcomers. A --node-rank is honoured as far as the number of nodes allows; then come
 // the rendezvous' host, the last node 0, and the rest by name.
 std::vector<Candidate> LineUp(std::vector<Candidate> candidates, int most);
-std::vector<Seat> SeatsFor(const std::vector<Candidate>& lineup);
+std::vector<Placement> PlacementsFor(const std::vector<Candidate>& lineup);
 // An address, never a name that was not given, by which the whole line-up reaches node 0.
 std::string AddressOfFirst(const std::vector<Candidate>& lineup);
 

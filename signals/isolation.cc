@@ -13,7 +13,7 @@
 #include "base/exit_codes.h"
 #include "base/files.h"
 #include "host/ipc/object.h"
-#include "host/process.h"
+#include "host/process/process.h"
 #include "signals/reaper.h"
 #include "signals/router.h"
 

@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "host/process.h"
+#include "host/process/process.h"
 
 namespace rankrun {
 namespace {

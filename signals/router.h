@@ -38,8 +38,8 @@ class SignalRouter {
   SignalInbox inbox_;
   std::set<int> stop_signals_;
   Handlers handlers_;
-  Watch watch_;
-  std::optional<Watch> feed_;
+  FdWatcher watch_;
+  std::optional<FdWatcher> feed_;
   Timer reap_soon_;
   Instant echoes_until_;
   std::optional<Instant> told_to_stop_at_;

@@ -19,7 +19,7 @@ constexpr Duration kStuckAfter = 2s;
 
 StartupGuard::StartupGuard(const std::set<int>& stop_signals) {
   try {
-    thread_ = std::thread([this, stop_signals] { Watch(stop_signals); });
+    thread_ = std::thread([this, stop_signals] { FdWatcher(stop_signals); });
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the keepers will say so
   }
 }
@@ -33,7 +33,7 @@ StartupGuard::~StartupGuard() {
   if (thread_.joinable()) thread_.join();
 }
 
-void StartupGuard::Watch(const std::set<int>& stop_signals) {
+void StartupGuard::FdWatcher(const std::set<int>& stop_signals) {
   std::unique_lock lock(mutex_);
   for (Duration pause = kStuckAfter; !changed_.wait_for(lock, pause, [&] { return is_over_; });
        pause = 50ms) {

@@ -16,7 +16,7 @@ class StartupGuard {
   ~StartupGuard();
 
  private:
-  void Watch(const std::set<int>& stop_signals);
+  void FdWatcher(const std::set<int>& stop_signals);
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "host/process.h"
+#include "host/process/process.h"
 
 namespace rankrun {
 

@@ -9,23 +9,12 @@
 
 #include "base/console.h"
 #include "host/environment.h"
-#include "host/numa.h"
-#include "rendezvous/meeting.h"
-#include "supervisor/policy/budget.h"
+#include "host/process/numa.h"
+#include "rendezvous/transport.h"
+#include "supervisor/policy/amount.h"
 #include "supervisor/policy/rules.h"
 
 namespace rankrun {
-
-// A setting with a value for all local ranks and exceptions for some.
-template <typename T>
-struct PerRank {
-  const T& operator[](int local_rank) const {
-    const auto found = exceptions.find(local_rank);
-    return found == exceptions.end() ? others : found->second;
-  }
-  T others{};
-  std::map<int, T> exceptions;
-};
 
 struct LogSpec {
   std::optional<std::string> folder;  // without one, nothing outlives the run
@@ -77,7 +66,7 @@ struct JobSpec {
 
   std::string run_id;
   std::string role = "default";
-  MeetingSpec meeting;
+  RendezvousSpec rendezvous;
   StoreSpec store;
   Duration arrival_warning = 30s;
   std::vector<std::string> virtual_devices;  // --virtual-local-rank: each rank's one GPU
@@ -107,7 +96,7 @@ struct JobSpec {
   bool python_hook = true;
   std::optional<std::string> report_path;
 
-  bool is_alone() const { return meeting.backend == Backend::kNone; }
+  bool is_alone() const { return rendezvous.backend == Backend::kNone; }
 };
 
 }  // namespace rankrun

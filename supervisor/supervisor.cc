@@ -5,16 +5,19 @@
 #include <deque>
 
 #include "base/exit_codes.h"
-#include "host/spawn.h"
+#include "host/process/spawn.h"
 #include "signals/isolation.h"
 #include "signals/router.h"
 #include "signals/startup_guard.h"
-#include "supervisor/chronicle.h"
-#include "supervisor/crew.h"
-#include "supervisor/inspect/observatory.h"
 #include "supervisor/keeper/keeper.h"
-#include "supervisor/nodes/roll_call.h"
-#include "supervisor/report.h"
+#include "supervisor/monitors/hang_monitor.h"
+#include "supervisor/nodes/missing_ranks_check.h"
+#include "supervisor/ranks/local_ranks.h"
+#include "supervisor/report/hang_diagnosis.h"
+#include "supervisor/report/report_json.h"
+#include "supervisor/report/run_reporter.h"
+#include "supervisor/status/metrics_server.h"
+#include "supervisor/status/status_server.h"
 
 namespace rankrun {
 namespace {
@@ -23,7 +26,7 @@ namespace {
 class Supervisor {
  public:
   explicit Supervisor(const JobSpec& spec)
-      : spec_(spec), job_(spec.rules, spec.meeting.quorum, DescribeThisNode(spec)) {}
+      : spec_(spec), policy_(spec.rules, spec.rendezvous.quorum, DescribeThisNode(spec)) {}
 
   Result<RunResult> Run(const RunScope& scope, int signal_feed) {
     // torchrun closes these, but a command under `exec` may need one, such as MPI's PMI_FD.
@@ -33,37 +36,54 @@ class Supervisor {
     signals_.emplace(loop_, std::move(inbox), spec_.stop_signals, SignalHandlers());
     RANKRUN_TRY(Prepare(scope, std::move(fds_for_ranks), open_files));
     if (signal_feed >= 0) signals_->AlsoTakeFrom(loop_, signal_feed);
-    crew_.WarmUp([this](const Status& warm) {
-      warm ? cluster_.Start() : Handle(event::MeetingFailed{warm.error().message});
+    ranks_.WarmUp([this](const Status& warm) {
+      warm ? cluster_.Start() : Handle(event::RendezvousFailed{warm.error().message});
     });
     loop_.Run();
     // A thread that is stuck on a dead disk cannot be joined.
-    if (!crew_.logs().flushed() || is_disk_stuck_) _exit(job_.verdict().exit_code);
-    return RunResult{job_.verdict(), job_.seat().node_rank, crew_.was_warned()};
+    if (!ranks_.logs().flushed() || is_disk_stuck_) _exit(policy_.verdict().exit_code);
+    return RunResult{policy_.verdict(), policy_.placement().node_rank, ranks_.was_warned()};
   }
 
  private:
   Status Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int64_t open_files) {
     const StartupGuard guard(spec_.stop_signals);
     RANKRUN_TRY(store_.Reserve());
-    RANKRUN_TRY(crew_.Prepare(scope, std::move(fds_for_ranks), open_files));
-    recorder_.emplace(crew_.logs().KeptRunFolder());
-    chronicle_.emplace(spec_, job_, crew_.logs(), console_, *recorder_);
-    roll_call_.emplace(loop_, spec_, job_, store_, crew_.keepers(), survey_, console_);
-    observatory_.emplace(
-        Observatory::Parts{loop_, spec_, job_, console_, crew_.janitor(), crew_.keepers(),
-                           crew_.logs(), crew_.vram(), survey_, *recorder_},
-        [this](Event event) { Handle(std::move(event)); });
-    return observatory_->Listen();
+    RANKRUN_TRY(ranks_.Prepare(scope, std::move(fds_for_ranks), open_files));
+    recorder_.emplace(ranks_.logs().KeptRunFolder());
+    reporter_.emplace(spec_, policy_, ranks_.logs(), console_, *recorder_);
+    missing_ranks_.emplace(loop_, spec_, store_, ranks_.keepers(), query_, console_);
+    activity_.emplace(loop_, ranks_.keepers(), ranks_.resources());
+    hangs_.emplace(loop_, spec_, ranks_.resources(), ranks_.keepers(), *activity_, query_, console_,
+                   [this](const Hang& hang, const auto& stacks) { OnHang(hang, stacks); });
+    status_.emplace(spec_, policy_, *activity_, ranks_.gpus());
+    RANKRUN_TRY(
+        metrics_server_.emplace(loop_, *status_, console_).Listen(spec_.metrics, spec_.health));
+    status_server_.emplace(loop_, ranks_.resources().PathOf(kControlSocket), *status_, *activity_,
+                           query_);
+    return kOk;
   }
 
-  Crew::Handlers CrewHandlers() {
-    Crew::Handlers handlers;
+  void OnSamples(const std::map<int, SampledRank>& samples) {
+    for (const auto& [rank, sampled] : samples)
+      activity_->Add(rank, sampled, ranks_.logs().BytesTeed(rank));
+    hangs_->LookForLastRank(policy_.plan().is_finishing);
+    if (policy_.has_ranks_running() && !policy_.is_preflight())
+      recorder_->AddRow([this] { return status_->MemoryNow(); });
+    SayIfHistoryIsCut();
+  }
+
+  void OnHang(const Hang& hang, const std::vector<RankStack>& stacks) {
+    Cause cause = Describe(hang);
+    query_.SayOnOtherNodes(reporter_->ShowHungStacks(stacks, cause));
+    Handle(event::Hung{std::move(cause)});
+  }
+
+  LocalRanks::Handlers RankHandlers() {
+    LocalRanks::Handlers handlers;
     handlers.event = [this](Event event) { Handle(std::move(event)); };
-    handlers.samples = [this](const auto& samples) {
-      observatory_->OnSamples(samples);
-      SayIfHistoryIsCut();
-    };
+    handlers.samples = [this](const auto& samples) { OnSamples(samples); };
+    handlers.expects_restart = [this] { return policy_.expects_restart(); };
     handlers.poll_signals = [this] { signals_->Poll(); };
     handlers.told_to_stop_at = [this] { return signals_->told_to_stop_at(); };
     return handlers;
@@ -72,8 +92,8 @@ class Supervisor {
   Cluster::Handlers ClusterHandlers() {
     Cluster::Handlers handlers;
     handlers.event = [this](Event event) { Handle(std::move(event)); };
-    handlers.lease = [this](std::optional<Instant> until) { crew_.keepers().SetLease(until); };
-    handlers.mail = [this](const NodeId& from, const Json& body) { survey_.OnMail(from, body); };
+    handlers.lease = [this](std::optional<Instant> until) { ranks_.keepers().SetLease(until); };
+    handlers.mail = [this](const NodeId& from, const Json& body) { query_.OnMail(from, body); };
     handlers.stranger = [this](Fd& connection) { return store_.Adopt(connection); };
     return handlers;
   }
@@ -82,17 +102,18 @@ class Supervisor {
     SignalRouter::Handlers handlers;
     handlers.stop = [this](int signal) {
       Handle(event::StopRequested{signal});
-      if (!job_.has_ranks_running()) console_.Hurry(Crew::kOutputGrace);
-      crew_.Hurry();
+      if (!policy_.has_ranks_running()) console_.Hurry(kOutputGrace);
+      ranks_.Hurry();
     };
-    handlers.notify = [this](int signal) { crew_.PassOnNotice(signal); };
-    handlers.pause = [this] { crew_.Pause(); };
+    handlers.notify = [this](int signal) { ranks_.PassOnNotice(signal); };
+    handlers.pause = [this] { ranks_.Pause(); };
     handlers.resume = [this](Duration paused) {
-      crew_.Resume(paused);
-      observatory_->OnResumed();
+      ranks_.Resume(paused);
+      activity_->OnResumed();
+      hangs_->StartAfresh();
       Handle(event::Resumed{paused});
     };
-    handlers.reap = [this] { crew_.keepers().Reap(); };
+    handlers.reap = [this] { ranks_.keepers().Reap(); };
     return handlers;
   }
 
@@ -101,17 +122,17 @@ class Supervisor {
     events_.push_back(std::move(event));
     if (events_.size() > 1) return;
     for (; !events_.empty(); events_.pop_front()) {
-      for (const Action& action : job_.Step(events_.front(), Clock::now()))
+      for (const Action& action : policy_.Step(events_.front(), Clock::now()))
         std::visit([&](const auto& one) { Do(one); }, action);
     }
-    const std::optional<Instant> deadline = job_.deadline();
+    const std::optional<Instant> deadline = policy_.deadline();
     deadline ? deadline_.SetAt(*deadline) : deadline_.Cancel();
   }
 
   void Do(const action::Post& post) { cluster_.Post(post.state); }
 
   void Do(const action::Rejoin& rejoin) {
-    chronicle_->Rejoining(rejoin.cause);
+    reporter_->Rejoining(rejoin.cause);
     cluster_.Rejoin();
   }
 
@@ -122,50 +143,55 @@ class Supervisor {
   }
 
   void LendPortToRank0(bool lent) {
-    if (store_.shares_port_with_meeting() && spec_.store.hosted_by_rank0) cluster_.LendPort(lent);
+    if (store_.shares_port_with_rendezvous() && spec_.store.hosted_by_rank0)
+      cluster_.LendPort(lent);
   }
 
   void Do(const action::StartAttempt& start) {
-    roll_call_->BeginAttempt();
-    observatory_->BeginAttempt();
-    chronicle_->AttemptStarted(start.number);
-    crew_.Start(start);
+    const Attempt& attempt = *policy_.attempt();
+    query_.BeginAttempt(start.round, start.placement);
+    missing_ranks_->BeginAttempt(attempt, start);
+    activity_->BeginAttempt(attempt, start.placement.first_rank);
+    hangs_->BeginAttempt(attempt, start);
+    reporter_->AttemptStarted(start.number);
+    ranks_.Start(attempt, start);
   }
 
   void Do(const action::Signal& signal) {
-    if (signal.recipients != Recipients::kHandlers) chronicle_->AttemptStopping();
-    crew_.Signal(signal);
+    if (signal.recipients != Recipients::kHandlers) reporter_->AttemptStopping();
+    ranks_.Signal(signal);
   }
 
-  void Do(const action::Kill& kill) { crew_.Kill(kill.rank); }
+  void Do(const action::Kill& kill) { ranks_.Kill(kill.rank); }
 
-  void Do(const action::Tell& tell) { chronicle_->Tell(tell); }
+  void Do(const action::PrintNotice& notice) { reporter_->PrintNotice(notice); }
 
   void Do(const action::Say& say) { console_.Say(say.message); }
 
   void Do(const action::CleanUp& /*unused*/) {
-    crew_.CleanUp([this](Cleanup cleanup, event::CleanupFinished finished) {
-      LendPortToRank0(false);
-      chronicle_->AttemptEnded(std::move(cleanup));
-      signals_->Poll();
-      Handle(std::move(finished));
-    });
+    ranks_.CleanUp(*policy_.attempt(), policy_.placement().first_rank,
+                   [this](Cleanup cleanup, event::CleanupFinished finished) {
+                     LendPortToRank0(false);
+                     reporter_->AttemptEnded(std::move(cleanup));
+                     signals_->Poll();
+                     Handle(std::move(finished));
+                   });
   }
 
-  void Do(const action::Announce& announce) { chronicle_->Announce(announce.interlude); }
+  void Do(const action::Announce& announce) { reporter_->Announce(announce.restart); }
 
   void Do(const action::Exit& /*unused*/) {
     using Failures = std::vector<std::string>;
-    auto write_reports = chronicle_->JobEnded();
+    auto write_reports = reporter_->JobEnded();
     const auto finish_part = [this, parts = std::make_shared<int>(2)] {
       if (--*parts == 0) StopAfterOutput();
     };
     background_.Run<Failures>(
         [this, began = Clock::now()] {
           const std::optional<Instant> told_at = signals_->told_to_stop_at();
-          return told_at && Clock::now() > std::max(began, *told_at) + Crew::kOutputGrace;
+          return told_at && Clock::now() > std::max(began, *told_at) + kOutputGrace;
         },
-        [write_reports = std::move(write_reports), close = crew_.Close()] {
+        [write_reports = std::move(write_reports), close = ranks_.Close()] {
           Failures failures = write_reports();
           close();
           return failures;
@@ -198,7 +224,7 @@ class Supervisor {
 
   void AfterOutput(std::function<void()> then) {
     awaiter_.Await(
-        [this, give_up_at = Clock::now() + Crew::kOutputGrace] {
+        [this, give_up_at = Clock::now() + kOutputGrace] {
           return console_.Drained() && (recorder_->flushed() || Clock::now() > give_up_at);
         },
         std::move(then));
@@ -207,7 +233,7 @@ class Supervisor {
   const JobSpec& spec_;
   EventLoop loop_;
   Console console_;
-  Job job_;
+  NodePolicy policy_;
   std::deque<Event> events_;
   Timer deadline_{loop_, [this] { Handle(event::DeadlineReached{}); }};
   Awaiter awaiter_{loop_};
@@ -218,12 +244,16 @@ class Supervisor {
 
   RankStore store_{loop_, spec_, console_};
   Cluster cluster_{loop_, spec_, console_, ClusterHandlers()};
-  Survey survey_{loop_, cluster_, job_, console_};
-  Crew crew_{loop_, spec_, job_, console_, CrewHandlers()};
+  ClusterQuery query_{loop_, cluster_, console_};
+  LocalRanks ranks_{loop_, spec_, console_, RankHandlers()};
   std::optional<Recorder> recorder_;
-  std::optional<Chronicle> chronicle_;
-  std::optional<RollCall> roll_call_;
-  std::optional<Observatory> observatory_;
+  std::optional<RunReporter> reporter_;
+  std::optional<MissingRanksCheck> missing_ranks_;
+  std::optional<ActivityMonitor> activity_;
+  std::optional<HangMonitor> hangs_;
+  std::optional<LocalStatus> status_;
+  std::optional<MetricsServer> metrics_server_;
+  std::optional<StatusServer> status_server_;
 };
 
 Result<RunResult> PrepareAndRun(const JobSpec& spec, int signal_feed) {

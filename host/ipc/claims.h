@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "host/preload/journal_format.h"
-#include "host/process.h"
+#include "host/process/process.h"
+#include "in_rank/journal/journal_format.h"
 
 namespace rankrun {
 

@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "host/process.h"
+#include "host/process/process.h"
 
 namespace rankrun {
 namespace {

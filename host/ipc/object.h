@@ -9,14 +9,14 @@
 #include <vector>
 
 #include "base/units.h"
-#include "host/preload/journal_format.h"
+#include "in_rank/journal/journal_format.h"
 
 namespace rankrun {
 
 constexpr uint64_t kSecondInNanoseconds = 1'000'000'000;
 
 // One object, named so exactly that a later one of the same name does not match.
-// host/preload/journal_format.h explains the fields.
+// in_rank/journal/journal_format.h explains the fields.
 struct IpcObject {
   IpcKind kind = kIpcSharedMemory;
   std::string path;

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "host/holders.h"
 #include "host/ipc/journal.h"
-#include "host/process.h"
+#include "host/process/holders.h"
+#include "host/process/process.h"
 
 namespace rankrun {
 

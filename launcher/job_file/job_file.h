@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/settings.h"
+#include "launcher/options/settings.h"
 
 namespace rankrun {
 

@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "host/process.h"
+#include "host/process/process.h"
 #include "launcher/slurm/job_record.h"
 #include "launcher/slurm/node_list.h"
 #include "launcher/slurm/requeue.h"
@@ -110,7 +110,7 @@ Status FollowStep(Settings& settings, const SlurmStep& step) {
   RANKRUN_TRY(Default(settings, "rdzv-id", step.id));
   if (is_whole)
     RANKRUN_TRY(Default(settings, "node-rank", has_node_to_itself ? step.node : step.task));
-  settings.spec.meeting.quorum.replaceable = !is_whole;
+  settings.spec.rendezvous.quorum.replaceable = !is_whole;
   if (settings.Has("rdzv-endpoint") || settings.backend.starts_with("etcd")) return kOk;
   if (!is_static) {
     settings.rendezvous_conf.try_emplace("is_host", step.task == 0 ? "1" : "0");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/settings.h"
+#include "launcher/options/settings.h"
 
 namespace rankrun {
 

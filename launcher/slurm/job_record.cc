@@ -1,7 +1,7 @@
 #include "launcher/slurm/job_record.h"
 
 #include "base/text.h"
-#include "host/command.h"
+#include "host/process/command.h"
 
 namespace rankrun {
 

@@ -2,7 +2,7 @@
 
 #include "base/console.h"
 #include "base/text.h"
-#include "host/command.h"
+#include "host/process/command.h"
 #include "launcher/slurm/job_record.h"
 
 namespace rankrun {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/text.h"
-#include "launcher/settings.h"
+#include "launcher/options/settings.h"
 #include "launcher/slurm/job_record.h"
 #include "launcher/slurm/node_list.h"
 #include "launcher/slurm/requeue.h"

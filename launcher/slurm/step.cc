@@ -6,8 +6,8 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "host/command.h"
-#include "host/process.h"
+#include "host/process/command.h"
+#include "host/process/process.h"
 #include "launcher/slurm/job_record.h"
 #include "launcher/slurm/node_list.h"
 

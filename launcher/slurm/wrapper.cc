@@ -13,9 +13,9 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "host/installation.h"
-#include "host/lobby.h"
-#include "host/net.h"
-#include "host/spawn.h"
+#include "host/net/acceptor.h"
+#include "host/net/net.h"
+#include "host/process/spawn.h"
 #include "launcher/slurm/srun_line.h"
 #include "launcher/slurm/wrapper_link.h"
 #include "signals/reaper.h"
@@ -56,8 +56,9 @@ class Wrapper {
                                  .environment = ToEntries(environment),
                                  .dies_with_parent = true}));
     RaiseOpenFileLimit();
-    const Lobby lobby(loop_, listeners ? std::move(listeners->sockets) : std::vector<Fd>(),
-                      [this](Fd connection, char /*first_byte*/) { Admit(std::move(connection)); });
+    const Acceptor acceptor(
+        loop_, listeners ? std::move(listeners->sockets) : std::vector<Fd>(),
+        [this](Fd connection, char /*first_byte*/) { Admit(std::move(connection)); });
     loop_.Run();
     // An elastic job can succeed without the nodes that it lost.
     return line.is_elastic && std::ranges::count(reports_, std::pair(0, true)) > 0 ? 0 : ExitCode();
@@ -66,7 +67,7 @@ class Wrapper {
  private:
   struct Launcher {
     Fd link;
-    std::optional<Watch> watch;
+    std::optional<FdWatcher> watch;
     std::string received;
     bool trusted = false;
   };

@@ -3,7 +3,7 @@
 #include <poll.h>
 
 #include "base/text.h"
-#include "host/net.h"
+#include "host/net/net.h"
 
 namespace rankrun {
 namespace {

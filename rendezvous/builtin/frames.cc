@@ -1,7 +1,7 @@
 #include "rendezvous/builtin/frames.h"
 
 #include "base/sha256.h"
-#include "rendezvous/meeting.h"
+#include "rendezvous/transport.h"
 
 namespace rankrun {
 namespace {

@@ -24,12 +24,12 @@ struct Note {
   std::string path;
 };
 
-std::string NoteName(const MeetingSpec& spec) {
+std::string NoteName(const RendezvousSpec& spec) {
   const std::string key = fmt::format("{} {} {} {}", HostName(), spec.host, spec.port, spec.job);
   return fmt::format("{}{}", kNotePrefix, ToHex(Sha256(key)).substr(0, 16));
 }
 
-bool WriteNote(const MeetingSpec& spec, const Address& successor) {
+bool WriteNote(const RendezvousSpec& spec, const Address& successor) {
   const auto folder = std::ranges::find_if(spec.state_folders, IsPrivateFolder);
   if (folder == spec.state_folders.end()) return false;
   const Json note = Json::Object{{"version", kNoteVersion},
@@ -40,7 +40,7 @@ bool WriteNote(const MeetingSpec& spec, const Address& successor) {
 }
 
 // It removes all notes that have run out.
-std::optional<Note> ReadNote(const MeetingSpec& spec) {
+std::optional<Note> ReadNote(const RendezvousSpec& spec) {
   std::optional<Note> found;
   for (const std::string& folder : spec.state_folders) {
     for (const std::string& name :

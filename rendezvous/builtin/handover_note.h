@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/background.h"
-#include "host/dialer.h"
-#include "rendezvous/meeting.h"
+#include "host/net/dialer.h"
+#include "rendezvous/transport.h"
 
 namespace rankrun {
 
@@ -15,7 +15,7 @@ class HandoverNote {
  public:
   enum class OldJob { kNone, kRunning };
 
-  HandoverNote(EventLoop& loop, const MeetingSpec& spec)
+  HandoverNote(EventLoop& loop, const RendezvousSpec& spec)
       : spec_(spec), background_(loop), dialer_(loop) {}
 
   void Write(const Address& successor, const std::function<void()>& then);
@@ -27,7 +27,7 @@ class HandoverNote {
   void Ask(const Address& successor, const std::string& path,
            const std::function<void(const Result<OldJob>&)>& then);
 
-  const MeetingSpec& spec_;
+  const RendezvousSpec& spec_;
   Background background_;
   Dialer dialer_;
 };

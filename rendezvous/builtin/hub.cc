@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "rendezvous/store_protocol.h"
+#include "rendezvous/store/store_protocol.h"
 
 namespace rankrun {
 namespace {
@@ -50,10 +50,11 @@ struct Hub::Peer {
   Stage stage = Stage::kNew;
   Duration lease{};  // how long after a heartbeat it lets its ranks run
   Instant heard_at;
-  std::optional<Json> standing;  // as last sent
+  std::optional<Json> status;  // as last sent
 };
 
-Hub::Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener, Handlers handlers)
+Hub::Hub(EventLoop& loop, const RendezvousSpec& spec, Transport::Listener& listener,
+         Handlers handlers)
     : loop_(loop),
       spec_(spec),
       listener_(listener),
@@ -67,7 +68,7 @@ Hub::Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener, 
 Hub::~Hub() = default;
 
 void Hub::Listen(Listeners listeners) {
-  lobbies_.push_back(std::make_unique<Lobby>(
+  lobbies_.push_back(std::make_unique<Acceptor>(
       loop_, std::move(listeners.sockets),
       [this](Fd connection, char first_byte) { Admit(std::move(connection), first_byte); },
       [this](const Error& error) {
@@ -91,7 +92,7 @@ void Hub::Admit(Fd connection, char first_byte) {
                     "does; the two cannot be mixed, so run rankrun on every node",
                     host));
   }
-  if (strangers_.size() >= Lobby::MostStrangers()) Drop(strangers_.begin()->second);
+  if (strangers_.size() >= Acceptor::MostStrangers()) Drop(strangers_.begin()->second);
   const NodeId id = fmt::format("{}.{}", name_, ++connections_);
   Peer& peer = *(peers_[id] = std::make_unique<Peer>(*this, id, std::move(connection)));
   strangers_[peer.number = connections_] = id;
@@ -211,13 +212,13 @@ void Hub::OnMemberMessage(const NodeId& id, const Json& message) {
   if (!message["ping"].is_null()) peer.link.Send(Json::Object{{"pong", message["ping"]}});
   if (!message["state"].is_null()) listener_.OnState(id, message["state"]);
   if (!message["mail"].is_null()) Deliver(id, message["to"].text(), message["mail"]);
-  // A successor starts only on this word, so that one that answers late makes no second hub.
+  // A successor starts only on this message, so that one that answers late makes no second hub.
   if (!message["hosting"].is_null() && !successors_.empty() && id == successors_[0]) {
     successors_.clear();
     successor_overdue_.Cancel();
     successor_ = Address::Parse(peer.address.host(), Decoded<uint16_t>(message["hosting"]));
-    minutes_.age = Clock::now() - begun_at_.value_or(Clock::now());
-    peer.link.Send(Json::Object{{"take_over", ToJson(minutes_)}});
+    published_.age = Clock::now() - begun_at_.value_or(Clock::now());
+    peer.link.Send(Json::Object{{"take_over", ToJson(published_)}});
     SendMembersTo(peer.host_for_others(), Decoded<int>(message["hosting"]));
   }
 }
@@ -251,7 +252,7 @@ void Hub::OnSilence(const NodeId& id) {
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the caller's id may go with the peer
-void Hub::Drop(NodeId id, const Absence& absence) {
+void Hub::Drop(NodeId id, const NodeLoss& loss) {
   const std::unique_ptr<Peer> peer = std::move(peers_.extract(id).mapped());
   strangers_.erase(peer->number);
   if (peer->stage == Stage::kGuest) {
@@ -259,26 +260,26 @@ void Hub::Drop(NodeId id, const Absence& absence) {
   }
   if (peer->stage != Stage::kMember) return;
   --members_;
-  listener_.OnAbsent(id, absence);
+  listener_.OnNodeLost(id, loss);
 }
 
-void Hub::Publish(const Minutes& minutes) {
-  const bool plan_changed = minutes.plan != minutes_.plan;
-  minutes_ = minutes;
-  if (minutes.final) StopListening();  // the next run's nodes must wait for their own hub
-  const std::string plan = minutes.plan.Compact();
-  for (const auto& [id, standing] : minutes.standings) {
+void Hub::Publish(const PublishedPlan& published) {
+  const bool plan_changed = published.plan != published_.plan;
+  published_ = published;
+  if (published.final) StopListening();  // the next run's nodes must wait for their own hub
+  const std::string plan = published.plan.Compact();
+  for (const auto& [id, status] : published.statuses) {
     const auto found = peers_.find(id);
-    if (found == peers_.end() || (!plan_changed && found->second->standing == standing)) continue;
-    found->second->standing = standing;
+    if (found == peers_.end() || (!plan_changed && found->second->status == status)) continue;
+    found->second->status = status;
     found->second->link.SendText(
-        fmt::format(R"({{"plan":{},"standing":{}}})", plan, standing.Compact()));
+        fmt::format(R"({{"plan":{},"standing":{}}})", plan, status.Compact()));
   }
 }
 
 bool Hub::has_followers() const {
   return std::ranges::any_of(peers_,
-                             [](const auto& entry) { return entry.second->standing.has_value(); });
+                             [](const auto& entry) { return entry.second->status.has_value(); });
 }
 
 void Hub::Deliver(const NodeId& from, const std::optional<NodeId>& to, const Json& body) {

@@ -6,14 +6,14 @@
 #include <set>
 #include <string>
 
-#include "host/lobby.h"
-#include "host/net.h"
+#include "host/net/acceptor.h"
+#include "host/net/net.h"
 #include "rendezvous/builtin/link.h"
-#include "rendezvous/meeting.h"
+#include "rendezvous/transport.h"
 
 namespace rankrun {
 
-// The chair's end of the built-in rendezvous, to which every other node of the job connects.
+// The coordinator's end of the built-in rendezvous, to which every other node of the job connects.
 //
 // Another job that shares the endpoint has a hub of its own, on another port, and only lists it
 // here. Its nodes are sent on, so they lose nothing when this job ends.
@@ -27,7 +27,8 @@ class Hub {
     std::function<void()> outranked;
   };
 
-  Hub(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener, Handlers handlers);
+  Hub(EventLoop& loop, const RendezvousSpec& spec, Transport::Listener& listener,
+      Handlers handlers);
   ~Hub();
 
   // What it says to the endpoint's hub, to be listed there.
@@ -44,13 +45,13 @@ class Hub {
   void Listen(Listeners listeners);
   void StopListening() { lobbies_.clear(); }
 
-  void Publish(const Minutes& minutes);
+  void Publish(const PublishedPlan& published);
   void Deliver(const NodeId& from, const std::optional<NodeId>& to, const Json& body);
   // Has the first of these that answers open a hub, and sends all others there.
   void HandOver(std::vector<NodeId> successors);
   // Whether any node that has been sent a plan is still connected.
   bool has_followers() const;
-  bool has_said_all() const { return minutes_.final; }
+  bool has_said_all() const { return published_.final; }
 
  private:
   struct Peer;
@@ -72,20 +73,20 @@ class Hub {
   void OnMemberMessage(const NodeId& id, const Json& message);
   void OnEnd(const NodeId& id, const Error& error);
   void OnSilence(const NodeId& id);
-  void Drop(NodeId id, const Absence& absence = {});
+  void Drop(NodeId id, const NodeLoss& loss = {});
   void TellOnce(const std::string& message);
 
   EventLoop& loop_;
-  const MeetingSpec& spec_;
-  Meeting::Listener& listener_;
+  const RendezvousSpec& spec_;
+  Transport::Listener& listener_;
   std::string name_;  // tells it from another hub of the same job
-  std::vector<std::unique_ptr<Lobby>> lobbies_;
+  std::vector<std::unique_ptr<Acceptor>> lobbies_;
   std::map<NodeId, std::unique_ptr<Peer>> peers_;
   std::map<int64_t, NodeId> strangers_;  // peers that have proved nothing, oldest first
   std::map<std::string, Guest> guests_;  // by job
   int64_t connections_ = 0;
   int members_ = 0;
-  Minutes minutes_;
+  PublishedPlan published_;
   Handlers handlers_;
   std::optional<Instant> begun_at_;
   std::optional<Address> successor_;

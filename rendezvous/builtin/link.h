@@ -30,7 +30,7 @@ class Link {
   void End(const Error& error);
 
   Fd socket_;
-  Watch watch_;
+  FdWatcher watch_;
   Timer overflow_;
   FrameCodec codec_;
   std::string output_;

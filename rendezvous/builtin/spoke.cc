@@ -3,12 +3,12 @@
 #include "base/json_fields.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "host/net.h"
+#include "host/net/net.h"
 
 namespace rankrun {
 
-Spoke::Spoke(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener, Fd connection,
-             std::function<void()> on_joined, Endings endings)
+Spoke::Spoke(EventLoop& loop, const RendezvousSpec& spec, Transport::Listener& listener,
+             Fd connection, std::function<void()> on_joined, Endings endings)
     : spec_(spec),
       listener_(listener),
       on_joined_(std::move(on_joined)),
@@ -40,7 +40,7 @@ void Spoke::OnMessage(const Json& message) {
   if (!message["offer_port"].is_null())
     return Send(Json::Object{{"hosting", endings_.offer_port()}});
   if (!message["take_over"].is_null()) {
-    return std::exchange(endings_.take_over, {})(MinutesFromJson(message["take_over"]));
+    return std::exchange(endings_.take_over, {})(PublishedPlanFromJson(message["take_over"]));
   }
   if (!message["pong"].is_null() && pinged_at_) {
     next_ping_.SetAt(*pinged_at_ + spec_.heartbeat());
@@ -51,7 +51,7 @@ void Spoke::OnMessage(const Json& message) {
     listener_.OnJoined({.address = Address::LocalOf(link_.fd()).host(),
                         .reached = Address::PeerOf(link_.fd()).host()});
   } else if (!message["plan"].is_null()) {
-    listener_.OnWord(message["plan"], message["standing"]);
+    listener_.OnPlanUpdate(message["plan"], message["standing"]);
   } else if (!message["mail"].is_null()) {
     listener_.OnMail(message["from"].text().value_or(""), message["mail"]);
   }

@@ -9,7 +9,7 @@
 
 namespace rankrun {
 
-// A node's connection to its job's hub: the handshake, the heartbeats, and the hub's word.
+// A node's connection to its job's hub: the handshake, the heartbeats, and the hub's plan updates.
 class Spoke {
  public:
   // Each of them but the first is the last call, and may destroy the spoke.
@@ -19,10 +19,10 @@ class Spoke {
     std::function<void(const std::string& host, uint16_t port)> moved;
     std::function<void()> job_unknown;
     std::function<void()> outranked;
-    std::function<void(const Minutes&)> take_over;
+    std::function<void(const PublishedPlan&)> take_over;
   };
 
-  Spoke(EventLoop& loop, const MeetingSpec& spec, Meeting::Listener& listener, Fd connection,
+  Spoke(EventLoop& loop, const RendezvousSpec& spec, Transport::Listener& listener, Fd connection,
         std::function<void()> on_joined, Endings endings);
 
   void Send(const Json& message);
@@ -35,8 +35,8 @@ class Spoke {
   void Break(const Error& error);
   void OnSilence();
 
-  const MeetingSpec& spec_;
-  Meeting::Listener& listener_;
+  const RendezvousSpec& spec_;
+  Transport::Listener& listener_;
   std::function<void()> on_joined_;
   Endings endings_;
   Link link_;

@@ -7,8 +7,8 @@
 
 #include "base/http.h"
 #include "base/json.h"
-#include "host/dialer.h"
-#include "host/tls.h"
+#include "host/net/dialer.h"
+#include "host/net/tls.h"
 #include "rendezvous/membership.h"
 
 namespace rankrun {
@@ -51,7 +51,7 @@ class EtcdCall {
   Timer overdue_;
   Fd socket_;
   std::optional<TlsClient> tls_;
-  std::optional<Watch> watch_;
+  std::optional<FdWatcher> watch_;
   std::string unsent_;
   HttpResponseReader reader_;
   std::string body_;

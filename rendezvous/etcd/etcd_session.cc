@@ -21,8 +21,8 @@ EtcdSession::Entry EntryOf(const Json& pair) {
 
 }  // namespace
 
-EtcdSession::EtcdSession(EventLoop& loop, const MeetingSpec& spec, EtcdServer& server,
-                         std::string prefix, Meeting::Listener& listener, Handlers handlers)
+EtcdSession::EtcdSession(EventLoop& loop, const RendezvousSpec& spec, EtcdServer& server,
+                         std::string prefix, Transport::Listener& listener, Handlers handlers)
     : loop_(loop),
       spec_(spec),
       server_(server),

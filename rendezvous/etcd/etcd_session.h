@@ -32,8 +32,8 @@ class EtcdSession {
     std::function<void(const Error&)> on_end;
   };
 
-  EtcdSession(EventLoop& loop, const MeetingSpec& spec, EtcdServer& server, std::string prefix,
-              Meeting::Listener& listener, Handlers handlers);
+  EtcdSession(EventLoop& loop, const RendezvousSpec& spec, EtcdServer& server, std::string prefix,
+              Transport::Listener& listener, Handlers handlers);
 
   // Writes are made in order, and a later value replaces one that is still waiting. The key goes
   // when the session does or, with `lifetime`, after that.
@@ -64,7 +64,7 @@ class EtcdSession {
   void End(const Error& error);
 
   EventLoop& loop_;
-  const MeetingSpec& spec_;
+  const RendezvousSpec& spec_;
   EtcdServer& server_;
   std::string prefix_;
   Handlers handlers_;

@@ -12,8 +12,8 @@
 #include "base/files.h"
 #include "host/ipc/claims.h"
 #include "host/ipc/unrecorded.h"
-#include "host/left_running.h"
-#include "host/process_tag.h"
+#include "host/process/left_running.h"
+#include "host/process/process_tag.h"
 #include "signals/tree.h"
 #include "supervisor/cleanup/nesting.h"
 #include "supervisor/cleanup/survivors.h"
@@ -61,7 +61,7 @@ void EndProcesses(const std::string& journal, const RunRecord& record, const Fin
     }
     if (!dry_run) found = Freeze([&] { return TopsOf(TaggedProcesses(tag)); }, left_running);
     for (const Process& process : found) {
-      if (ended.insert(process.id).second) cleanup.stragglers.push_back(DescribeProcess(process));
+      if (ended.insert(process.id).second) cleanup.lingering.push_back(DescribeProcess(process));
     }
     if (dry_run) break;
     ClaimObjectsOf(WithoutJournal(found), journal, 0);

@@ -6,8 +6,8 @@
 #include "host/environment.h"
 #include "host/ipc/journal.h"
 #include "host/run_folder.h"
-#include "host/run_record.h"
-#include "supervisor/outcome.h"
+#include "supervisor/cleanup/run_record.h"
+#include "supervisor/report/outcome.h"
 
 namespace rankrun {
 

@@ -5,9 +5,9 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/sha256.h"
-#include "host/preload/journal_format.h"
 #include "host/run_folder.h"
-#include "host/run_record.h"
+#include "in_rank/journal/journal_format.h"
+#include "supervisor/cleanup/run_record.h"
 
 namespace rankrun {
 

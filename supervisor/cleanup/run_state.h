@@ -7,7 +7,7 @@
 
 #include "host/ipc/journal.h"
 #include "host/run_folder.h"
-#include "host/run_record.h"
+#include "supervisor/cleanup/run_record.h"
 
 namespace rankrun {
 

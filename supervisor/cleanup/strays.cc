@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "host/ipc/claims.h"
-#include "host/process_tag.h"
+#include "host/process/process_tag.h"
 #include "supervisor/cleanup/survivors.h"
 
 namespace rankrun {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "host/gpu.h"
+#include "host/gpu/gpu.h"
 #include "supervisor/cleanup/dead_runs.h"
 
 namespace rankrun {

@@ -1,6 +1,6 @@
 #include "supervisor/cleanup/survivors.h"
 
-#include "host/holders.h"
+#include "host/process/holders.h"
 
 namespace rankrun {
 

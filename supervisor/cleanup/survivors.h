@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "host/process.h"
+#include "host/process/process.h"
 
 namespace rankrun {
 

@@ -19,7 +19,7 @@ struct FdSpace {
 
 }  // namespace
 
-Status Channel::Send(KeeperMessage type, const Json& body, const std::vector<int>& fds) {
+Status Channel::Send(KeeperMessage type, const Json& body, const std::vector<int>& fds) const {
   std::string bytes = static_cast<char>(type) + body.Compact();
   iovec data{bytes.data(), bytes.size()};
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};

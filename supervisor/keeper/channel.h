@@ -19,6 +19,9 @@ enum class KeeperMessage {
   kSignalTree,
   kSignalLeader,
   kSignalMember,  // one pid, if it is in the tree
+  // These two bring a socket, on which the keeper sends a byte when it is done.
+  kSignalMainThread,  // of one pid, if it is in the tree
+  kFreeze,            // the tree stands still until the socket's other end is closed
   kNotify,
   kKill,
   kPause,
@@ -44,7 +47,7 @@ class Channel {
   explicit Channel(Fd socket) : socket_(std::move(socket)) {}
 
   int fd() const { return socket_.get(); }
-  Status Send(KeeperMessage type, const Json& body = {}, const std::vector<int>& fds = {});
+  Status Send(KeeperMessage type, const Json& body = {}, const std::vector<int>& fds = {}) const;
   // Nothing if no message is waiting, or the other end has closed.
   std::optional<Envelope> Receive();
   bool closed() const { return closed_; }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -15,18 +16,18 @@
 #include "base/json_fields.h"
 #include "base/text.h"
 #include "host/ipc/claims.h"
-#include "host/left_running.h"
-#include "host/numa.h"
-#include "host/process_tag.h"
+#include "host/process/left_running.h"
+#include "host/process/numa.h"
+#include "host/process/process_tag.h"
+#include "host/process/spawn.h"
 #include "host/run_folder.h"
-#include "host/spawn.h"
 #include "signals/inbox.h"
 #include "signals/reaper.h"
 #include "signals/tree.h"
 #include "supervisor/cleanup/dead_runs.h"
 #include "supervisor/keeper/channel.h"
 #include "supervisor/policy/rules.h"
-#include "supervisor/report.h"
+#include "supervisor/report/report_json.h"
 
 namespace rankrun {
 namespace {
@@ -92,17 +93,19 @@ class Keeper {
 
   void Wait(bool for_orders) {
     pollfd sources[] = {{.fd = inbox_.fd(), .events = POLLIN},
-                        {.fd = channel_.fd(), .events = POLLIN}};
+                        {.fd = channel_.fd(), .events = POLLIN},
+                        {.fd = freeze_hold_.get(), .events = POLLIN}};
     std::optional<Duration> timeout;
     if (has_tree_ && lease_) timeout = std::clamp<Duration>(*lease_ - Clock::now(), 0s, 1h);
-    // No signal tells that the last straggler has become a daemon that is left running.
+    // No signal tells that the last lingering process has become a daemon that is left running.
     if (killing_ || (has_tree_ && !has_leader() && left_running_.is_on()))
       timeout = kKillAgainAfter;
-    poll(sources, for_orders ? 2 : 1,
+    poll(sources, for_orders ? 3 : 1,
          timeout ? static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(*timeout).count())
                  : -1);
     while (inbox_.Take()) {
     }
+    if (sources[2].revents != 0) EndFreeze();
   }
 
   void Reap() {
@@ -129,6 +132,7 @@ class Keeper {
     dead_mans_switch_.reset();
     hidden_stop_.reset();
     paused_.clear();
+    frozen_.clear();
     ended_.clear();
     names_.clear();
   }
@@ -159,9 +163,14 @@ class Keeper {
         Stop(signal, order.type == KeeperMessage::kSignalLeader);
         break;
       case KeeperMessage::kSignalMember:
-        for (const Process& process : Tree()) {
-          if (process.id.pid == Decoded<int>(order.body["pid"])) SignalProcess(process.id, signal);
-        }
+        if (const auto member = FindMember(order.body)) SignalProcess(*member, signal);
+        break;
+      case KeeperMessage::kSignalMainThread:
+        if (const auto member = FindMember(order.body); member && SignalMainThread(*member, signal))
+          Confirm(order);
+        break;
+      case KeeperMessage::kFreeze:
+        BeginFreeze(order);
         break;
       case KeeperMessage::kNotify:
         if (order.body["unless_sent_to_all"].is_null() || !TakePending(signal)) Notify(signal);
@@ -171,6 +180,7 @@ class Keeper {
         break;
       case KeeperMessage::kPause:
         paused_ = FreezeTree();
+        frozen_.clear();  // they now wait for kResume
         break;
       case KeeperMessage::kResume:
         Thaw(std::exchange(paused_, {}));
@@ -181,6 +191,32 @@ class Keeper {
       default:
         told_to_quit_ = true;
     }
+  }
+
+  std::optional<ProcessId> FindMember(const Json& body) const {
+    for (const Process& process : Tree()) {
+      if (process.id.pid == Decoded<int>(body["pid"])) return process.id;
+    }
+    return std::nullopt;
+  }
+
+  static void Confirm(const Envelope& order) {
+    if (!order.fds.empty()) send(order.fds[0].get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  }
+
+  void BeginFreeze(Envelope& order) {
+    if (order.fds.empty()) return;
+    EndFreeze();
+    frozen_ = FreezeTree();
+    std::erase_if(frozen_,
+                  [](const Process& process) { return process.state == 'T'; });  // not by us
+    Confirm(order);
+    freeze_hold_ = std::move(order.fds[0]);
+  }
+
+  void EndFreeze() {
+    Thaw(std::exchange(frozen_, {}));
+    freeze_hold_.Reset();
   }
 
   void TakeLease(const Json& body) {
@@ -335,6 +371,8 @@ class Keeper {
   bool killing_ = false;
   Instant killed_at_;
   std::vector<Process> paused_;
+  std::vector<Process> frozen_;  // for a reading
+  Fd freeze_hold_;
   std::set<ProcessId> ended_;
   std::vector<std::string> names_;
 };

@@ -9,9 +9,9 @@
 #include "base/exit_codes.h"
 #include "base/json_fields.h"
 #include "base/text.h"
-#include "host/gpu_probe.h"
+#include "host/gpu/gpu_probe.h"
 #include "host/kernel_features.h"
-#include "host/spawn.h"
+#include "host/process/spawn.h"
 #include "signals/names.h"
 #include "signals/tree.h"
 #include "supervisor/keeper/keeper.h"
@@ -97,8 +97,9 @@ Status KeeperPool::SpawnKeeper(int rank, Origin origin) {
 
   Slot& slot = slots_[rank];
   RANKRUN_ASSIGN(slot.keeper, MakeKeeper(sockets.second.get(), origin));
-  slot.channel = std::move(channel);
-  slot.watch = std::make_unique<Watch>(loop_, slot.channel->fd(), [this, rank] { Listen(rank); });
+  slot.channel = std::make_shared<Channel>(std::move(channel));
+  slot.watch =
+      std::make_unique<FdWatcher>(loop_, slot.channel->fd(), [this, rank] { Listen(rank); });
   return kOk;
 }
 
@@ -209,7 +210,7 @@ void KeeperPool::Reap() {
         if (const auto rank = RankKeptBy(pid)) dead.emplace_back(*rank, status);
       },
       [&](pid_t pid) {  // a stopped keeper would obey nothing
-        if (const auto rank = RankKeptBy(pid)) SignalProcess(KeeperOf(*rank), SIGCONT);
+        if (const auto rank = RankKeptBy(pid)) SignalProcess(slots_[*rank].keeper, SIGCONT);
       });
   for (const auto& [rank, status] : dead) slots_[rank].keeper = {};
   for (const auto& [rank, status] : dead) OnKeeperDied(rank, status);
@@ -255,11 +256,15 @@ std::vector<Process> KeeperPool::AdoptedRoots(ChildFinder& finder) const {
   return roots;
 }
 
+int64_t KeeperPool::KillAdoptedTrees() const {
+  return std::ssize(KillTree([this] { return AdoptedRoots(); }, options_.left_running));
+}
+
 void KeeperPool::KillAdopted() {
   options_.free_descriptors();
   // Zombies count as well: one may have passed a child on to us after the list was read.
   if (ChildFinder finder; !AdoptedRoots(finder).empty() || finder.was_blind()) {
-    ended_.count += std::ssize(KillTree([this] { return AdoptedRoots(); }, options_.left_running));
+    ended_.count += KillAdoptedTrees();
     kill_adopted_again_.SetAfter(50ms);
     return;
   }

@@ -8,15 +8,16 @@
 
 #include "base/console.h"
 #include "base/event_loop.h"
-#include "host/left_running.h"
-#include "host/process.h"
-#include "host/process_tag.h"
-#include "host/rank_cgroups.h"
+#include "host/memory/rank_cgroups.h"
+#include "host/process/left_running.h"
+#include "host/process/process.h"
+#include "host/process/process_tag.h"
 #include "host/run_folder.h"
 #include "supervisor/keeper/channel.h"
+#include "supervisor/keeper/keeper_handle.h"
 #include "supervisor/keeper/preloader.h"
 #include "supervisor/policy/events.h"
-#include "supervisor/rank_command.h"
+#include "supervisor/ranks/rank_command.h"
 
 namespace rankrun {
 
@@ -67,18 +68,20 @@ class KeeperPool {
   // The rank's processes at this moment, parents first.
   std::vector<Process> ProcessesOf(int rank) const;
   std::optional<int> RankOf(pid_t pid) const;
-  ProcessId KeeperOf(int rank) const { return slots_.at(rank).keeper; }
+  KeeperHandle KeeperOf(int rank) const {
+    return {slots_.at(rank).keeper, slots_.at(rank).channel};
+  }
   // Since the last call.
   EndedProcesses TakeEnded() { return std::exchange(ended_, {}); }
-  // Processes of the job that have fallen to the launcher.
-  std::vector<Process> AdoptedRoots() const;
+  // Kills the processes of the job that have fallen to the launcher. Returns how many it found.
+  int64_t KillAdoptedTrees() const;
 
  private:
   struct Slot {
     ProcessId keeper;
     pid_t leader = 0;
-    std::optional<Channel> channel;
-    std::unique_ptr<Watch> watch;
+    std::shared_ptr<Channel> channel;
+    std::unique_ptr<FdWatcher> watch;
     std::string program;
     bool awaits_start = false;
     bool awaits_exit = false;
@@ -94,6 +97,7 @@ class KeeperPool {
   Status SendStart(int rank, const RankCommand& command, const PerStream<Fd>& streams);
   void Listen(int rank);
   void OnKeeperDied(int rank, ExitStatus status);
+  std::vector<Process> AdoptedRoots() const;
   std::vector<Process> AdoptedRoots(ChildFinder& finder) const;
   std::optional<int> RankKeptBy(pid_t keeper) const;
   void KillAdopted();

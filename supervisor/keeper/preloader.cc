@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "host/installation.h"
-#include "host/spawn.h"
+#include "host/process/spawn.h"
 #include "signals/reaper.h"
 #include "signals/tree.h"
 

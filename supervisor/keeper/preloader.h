@@ -6,10 +6,10 @@
 
 #include "base/console.h"
 #include "base/event_loop.h"
-#include "host/process.h"
-#include "host/process_tag.h"
+#include "host/process/process.h"
+#include "host/process/process_tag.h"
 #include "supervisor/keeper/channel.h"
-#include "supervisor/rank_command.h"
+#include "supervisor/ranks/rank_command.h"
 
 namespace rankrun {
 
@@ -41,7 +41,7 @@ class Preloader {
   ProcessId id_;
   Fd own_program_;
   std::optional<Channel> channel_;
-  std::optional<Watch> ready_;
+  std::optional<FdWatcher> ready_;
 };
 
 }  // namespace rankrun

@@ -7,8 +7,8 @@
 #include "base/files.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "host/net.h"
-#include "supervisor/rank_command.h"
+#include "host/net/net.h"
+#include "supervisor/ranks/rank_command.h"
 
 namespace rankrun {
 namespace {

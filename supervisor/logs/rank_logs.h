@@ -73,4 +73,7 @@ class RankLogs {
   std::unique_ptr<Tee> tee_;
 };
 
+// Once told to stop, rankrun waits no longer than this for a reader or a disk to take output.
+inline constexpr Duration kOutputGrace = 2s;
+
 }  // namespace rankrun

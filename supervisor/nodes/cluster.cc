@@ -1,7 +1,7 @@
 #include "supervisor/nodes/cluster.h"
 
 #include "base/text.h"
-#include "host/net.h"
+#include "host/net/net.h"
 #include "supervisor/nodes/plan_json.h"
 
 namespace rankrun {
@@ -15,11 +15,11 @@ NodeInfo DescribeThisNode(const JobSpec& spec) {
   return {.host = HostName(),
           .role = spec.role,
           .ranks = spec.ranks,
-          .node_rank = spec.meeting.node_rank,
-          .min_nodes = spec.meeting.quorum.min,
-          .max_nodes = spec.meeting.quorum.max,
-          .given_address = spec.meeting.local_address,
-          .preflight = spec.meeting.quorum.preflight};
+          .node_rank = spec.rendezvous.node_rank,
+          .min_nodes = spec.rendezvous.quorum.min,
+          .max_nodes = spec.rendezvous.quorum.max,
+          .given_address = spec.rendezvous.local_address,
+          .preflight = spec.rendezvous.quorum.preflight};
 }
 
 Cluster::Cluster(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)
@@ -31,35 +31,35 @@ Cluster::Cluster(EventLoop& loop, const JobSpec& spec, Console& console, Handler
 
 void Cluster::Start() {
   if (!spec_.is_alone()) {
-    meeting_ = Meeting::Open(loop_, spec_.meeting, *this);
+    transport_ = Transport::Open(loop_, spec_.rendezvous, *this);
     return;
   }
-  coordinator_.emplace(spec_.rules, spec_.meeting.quorum, Clock::now());
+  coordinator_.emplace(spec_.rules, spec_.rendezvous.quorum, Clock::now());
   handlers_.event(event::Joined{});
 }
 
 void Cluster::Post(const NodeState& state) {
-  if (meeting_) return meeting_->Post(Encode(state));
+  if (transport_) return transport_->Post(Encode(state));
   if (!coordinator_) return;  // it is told to stop before the start
   coordinator_->Hear(kOnlyNode, state, Clock::now());
   Decide();
 }
 
 void Cluster::Mail(const std::optional<NodeId>& to, const Json& body) {
-  if (meeting_) meeting_->Mail(to, body);
+  if (transport_) transport_->Mail(to, body);
 }
 
 void Cluster::LendPort(bool lent) {
-  if (meeting_) meeting_->LendPort(lent);
+  if (transport_) transport_->LendPort(lent);
 }
 
 void Cluster::Close(std::function<void()> then) {
-  if (!meeting_) return then();
+  if (!transport_) return then();
   // Through the loop, so that this node's last state is heard first.
   loop_.Post([this, then = std::move(then)] {
     Decide();
     closing_ = true;
-    meeting_->Close(coordinator_ ? coordinator_->Successors() : std::vector<NodeId>(), then);
+    transport_->Close(coordinator_ ? coordinator_->Successors() : std::vector<NodeId>(), then);
   });
 }
 
@@ -69,16 +69,16 @@ void Cluster::OnJoined(const Location& location) {
   handlers_.event(event::Joined{whole});
 }
 
-void Cluster::OnWord(const Json& plan, const Json& standing) {
-  const event::WordArrived word{Decoded<Plan>(plan), Decoded<Standing>(standing)};
-  if (word.plan.ledger.rounds > 0 && word.standing.refusal.empty()) meeting_->NoteJobBegun();
-  master_namer_.Take(word);
+void Cluster::OnPlanUpdate(const Json& plan, const Json& status) {
+  const event::PlanUpdated update{Decoded<Plan>(plan), Decoded<NodeStatus>(status)};
+  if (update.plan.counters.rounds > 0 && update.status.refusal.empty()) transport_->NoteJobBegun();
+  master_namer_.Take(update);
 }
 
-void Cluster::OnSevered(const Severance& severance) {
+void Cluster::OnDisconnected(const Disconnect& disconnect) {
   coordinator_.reset();
-  master_namer_.DropWaitingWord();
-  handlers_.event(event::Severed{severance.why, severance.chair_host});
+  master_namer_.DropWaitingUpdate();
+  handlers_.event(event::Disconnected{disconnect.why, disconnect.coordinator_host});
 }
 
 void Cluster::OnStartingOver() {
@@ -86,15 +86,17 @@ void Cluster::OnStartingOver() {
   master_namer_.Take({});
 }
 
-void Cluster::OnFailed(const Error& error) { handlers_.event(event::MeetingFailed{error.message}); }
+void Cluster::OnFailed(const Error& error) {
+  handlers_.event(event::RendezvousFailed{error.message});
+}
 
-void Cluster::OnChair(const Minutes& minutes) {
-  Standings standings;
-  for (const auto& [id, standing] : minutes.standings) Decode(standing, standings[id]);
-  coordinator_.emplace(spec_.rules, spec_.meeting.quorum, Clock::now(),
-                       Decoded<std::optional<Plan>>(minutes.plan), standings);
+void Cluster::OnBecameCoordinator(const PublishedPlan& published) {
+  NodeStatuses statuses;
+  for (const auto& [id, status] : published.statuses) Decode(status, statuses[id]);
+  coordinator_.emplace(spec_.rules, spec_.rendezvous.quorum, Clock::now(),
+                       Decoded<std::optional<Plan>>(published.plan), statuses);
   published_plan_.reset();
-  published_standings_ = standings;
+  published_statuses_ = statuses;
 }
 
 void Cluster::OnState(const NodeId& node, const Json& state) {
@@ -103,10 +105,10 @@ void Cluster::OnState(const NodeId& node, const Json& state) {
   DecideSoon();
 }
 
-void Cluster::OnAbsent(const NodeId& node, const Absence& absence) {
+void Cluster::OnNodeLost(const NodeId& node, const NodeLoss& loss) {
   if (!coordinator_) return;
   const Instant now = Clock::now();
-  coordinator_->Lose(node, absence.why, now - absence.silent_for, now + absence.harmless_after);
+  coordinator_->Lose(node, loss.why, now - loss.silent_for, now + loss.harmless_after);
   DecideSoon();
 }
 
@@ -122,26 +124,26 @@ void Cluster::Decide() {
   coordinator_->Decide(began);
   const std::optional<Instant> deadline = coordinator_->deadline();
   deadline ? decide_.SetAt(*deadline) : decide_.Cancel();
-  Standings standings = coordinator_->standings();
+  NodeStatuses statuses = coordinator_->statuses();
   rest_until_ = Clock::now() + std::min<Duration>(4 * (Clock::now() - began), 5ms);
-  if (coordinator_->plan() == published_plan_ && standings == published_standings_) return;
-  for (const auto& [id, standing] : standings) {
-    const auto old = published_standings_.find(id);
-    if (!standing.refusal.empty() &&
-        (old == published_standings_.end() || old->second.refusal.empty())) {
-      console_.Say(fmt::format("refused {}: {}", Printable(standing.host), standing.refusal));
+  if (coordinator_->plan() == published_plan_ && statuses == published_statuses_) return;
+  for (const auto& [id, status] : statuses) {
+    const auto old = published_statuses_.find(id);
+    if (!status.refusal.empty() &&
+        (old == published_statuses_.end() || old->second.refusal.empty())) {
+      console_.Say(fmt::format("refused {}: {}", Printable(status.host), status.refusal));
     }
   }
   published_plan_ = coordinator_->plan();
-  published_standings_ = std::move(standings);
-  Publish(*published_plan_, published_standings_);
+  published_statuses_ = std::move(statuses);
+  Publish(*published_plan_, published_statuses_);
 }
 
-void Cluster::Publish(const Plan& plan, const Standings& standings) {
-  if (!meeting_) return handlers_.event(event::WordArrived{plan, standings.at(kOnlyNode)});
-  Minutes minutes{.plan = Encode(plan), .final = plan.phase == Plan::Phase::kOver};
-  for (const auto& [id, standing] : standings) minutes.standings[id] = Encode(standing);
-  meeting_->Publish(minutes);
+void Cluster::Publish(const Plan& plan, const NodeStatuses& statuses) {
+  if (!transport_) return handlers_.event(event::PlanUpdated{plan, statuses.at(kOnlyNode)});
+  PublishedPlan published{.plan = Encode(plan), .final = plan.phase == Plan::Phase::kOver};
+  for (const auto& [id, status] : statuses) published.statuses[id] = Encode(status);
+  transport_->Publish(published);
 }
 
 }  // namespace rankrun

@@ -4,7 +4,7 @@
 
 #include "base/background.h"
 #include "base/text.h"
-#include "host/net.h"
+#include "host/net/net.h"
 
 namespace rankrun {
 
@@ -27,16 +27,16 @@ std::string FirstNameOf(const std::string& numeric, const std::vector<std::strin
 
 }  // namespace
 
-void MasterNamer::Take(event::WordArrived word) {
-  const std::string address = word.plan.master_address;
-  const std::string host = word.plan.master_host;
+void MasterNamer::Take(event::PlanUpdated update) {
+  const std::string address = update.plan.master_address;
+  const std::string host = update.plan.master_host;
   const bool wants_name = Contains(address, ":") && !host.empty();
   if (!wants_name || names_.contains(address)) {
-    if (wants_name) word.plan.master_address = names_[address];
+    if (wants_name) update.plan.master_address = names_[address];
     waiting_.reset();
-    return pass_on_(std::move(word));
+    return pass_on_(std::move(update));
   }
-  waiting_ = std::move(word);
+  waiting_ = std::move(update);
   if (std::exchange(is_looking_, true)) return;
   lookup_.Run<std::string>(
       kPatienceWithNames,

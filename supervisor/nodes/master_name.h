@@ -17,16 +17,16 @@ class MasterNamer {
   MasterNamer(EventLoop& loop, std::string endpoint, std::function<void(Event)> pass_on)
       : endpoint_(std::move(endpoint)), pass_on_(std::move(pass_on)), lookup_(loop) {}
 
-  // Passes it on, unless a later word comes while a name is being looked up.
-  void Take(event::WordArrived word);
-  void DropWaitingWord() { waiting_.reset(); }
+  // Passes it on, unless a later update comes while a name is being looked up.
+  void Take(event::PlanUpdated update);
+  void DropWaitingUpdate() { waiting_.reset(); }
 
  private:
   std::string endpoint_;
   std::function<void(Event)> pass_on_;
   Background lookup_;
   bool is_looking_ = false;
-  std::optional<event::WordArrived> waiting_;
+  std::optional<event::PlanUpdated> waiting_;
   std::map<std::string, std::string> names_;  // by address
 };
 

@@ -1,6 +1,6 @@
 #include "supervisor/nodes/rank_store.h"
 
-#include "host/net.h"
+#include "host/net/net.h"
 
 namespace rankrun {
 
@@ -18,19 +18,19 @@ Result<uint16_t> RankStore::Prepare(const std::string& address) {
   if (!spec_.has_ranks) return uint16_t{0};
   const bool is_first = !std::exchange(prepared_, true);
   server_.Reset();
-  if (lobby_) lobby_->Clear();
-  if (shares_port_with_meeting()) return spec_.store.port;
+  if (acceptor_) acceptor_->Clear();
+  if (shares_port_with_rendezvous()) return spec_.store.port;
   if (spec_.is_alone()) {
     // Rank 0 binds the port itself, and another program may have taken the old one by now.
-    if (!lobby_ && !is_first) (void)Bind(spec_.store.host);
-  } else if (!lobby_ || bound_for_ != address) {
+    if (!acceptor_ && !is_first) (void)Bind(spec_.store.host);
+  } else if (!acceptor_ || bound_for_ != address) {
     RANKRUN_TRY(Bind(address));
   }
   return port_;
 }
 
 Status RankStore::Bind(const std::string& host) {
-  lobby_.reset();
+  acceptor_.reset();
   Result<Listeners> listeners = ListenFor(spec_.is_alone() ? "::" : host, spec_.store.port);
   if (!listeners) {
     return Fail("{}; choose another port, or give none to get a free one",
@@ -39,18 +39,18 @@ Status RankStore::Bind(const std::string& host) {
   port_ = listeners->port;
   bound_for_ = host;
   if (spec_.store.hosted_by_rank0) return kOk;
-  lobby_.emplace(
+  acceptor_.emplace(
       loop_, std::move(listeners->sockets),
       [this](Fd connection, char /*first_byte*/) { server_.Adopt(std::move(connection)); },
       [this](const Error& error) {
         Complain("the store " + error.message + "; raise ulimit -Hn");
       });
-  if (spec_.is_alone()) lobby_->ServeOnlyThisMachine();
+  if (spec_.is_alone()) acceptor_->ServeOnlyThisMachine();
   return kOk;
 }
 
 bool RankStore::Adopt(Fd& connection) {
-  if (!shares_port_with_meeting() || !prepared_) return false;
+  if (!shares_port_with_rendezvous() || !prepared_) return false;
   if (server() != nullptr) server_.Adopt(std::move(connection));
   return true;
 }

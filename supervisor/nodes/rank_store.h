@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/console.h"
-#include "host/lobby.h"
-#include "rendezvous/store_thread.h"
+#include "host/net/acceptor.h"
+#include "rendezvous/store/store_thread.h"
 #include "supervisor/job_spec.h"
 
 namespace rankrun {
@@ -19,10 +19,10 @@ class RankStore {
   Status Reserve();
   // Empties it for ranks that will connect to `address`, and returns its port.
   Result<uint16_t> Prepare(const std::string& address);
-  // With static rendezvous, ranks' connections come in by the meeting's port.
+  // With static rendezvous, ranks' connections come in by the transport's port.
   bool Adopt(Fd& connection);
 
-  bool shares_port_with_meeting() const { return spec_.meeting.backend == Backend::kStatic; }
+  bool shares_port_with_rendezvous() const { return spec_.rendezvous.backend == Backend::kStatic; }
   // Null unless this launcher serves it.
   const StoreServer* server() const {
     return prepared_ && !spec_.store.hosted_by_rank0 ? &server_.server() : nullptr;
@@ -36,7 +36,7 @@ class RankStore {
   const JobSpec& spec_;
   Console& console_;
   StoreThread server_;
-  std::optional<Lobby> lobby_;
+  std::optional<Acceptor> acceptor_;
   std::string bound_for_;
   uint16_t port_ = 0;
   bool prepared_ = false;

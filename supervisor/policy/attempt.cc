@@ -38,13 +38,16 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
             if (explain_wait_at_) *explain_wait_at_ += resumed.paused;
           },
           [&](const event::DeadlineReached&) { OnDeadline(now, actions); },
-          [&](const event::Condemned& condemned) { OnCondemned(condemned.cause, now, actions); },
+          [&](const event::KillRequested& kill_cause) {
+            OnKillRequested(kill_cause.cause, now, actions);
+          },
           [&](const event::RecycleRequested& request) {
             Checkpoint({Placed(request.cause, now), request.climbed_steeply}, now, actions);
           },
           [&](const event::Noticed& noticed) {
             if (phase_ == Phase::kRunning)
-              actions.emplace_back(action::Tell{Placed(noticed.cause, now), noticed.forecast});
+              actions.emplace_back(
+                  action::PrintNotice{Placed(noticed.cause, now), noticed.forecast});
           },
           [&](const event::Hung& hung) {
             if (phase_ != Phase::kRunning) return;
@@ -69,7 +72,7 @@ void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions
     if (ranks_running_ == 0) Stop(SIGTERM, now, actions);
     return;
   }
-  const bool is_victim = !exited.status.ok() && BlamesPeer(exited.evidence.traceback);
+  const bool is_victim = !exited.status.ok() && BlamesPeer(exited.evidence);
   if (is_victim && phase_ == Phase::kRunning) Enter(Phase::kAwaitingCulprit, now + kWaitForCulprit);
   if ((!exited.status.ok() && !is_victim) ||
       (ranks_running_ == 0 && phase_ == Phase::kAwaitingCulprit)) {
@@ -93,14 +96,14 @@ Cause Attempt::Located(Cause cause) const {
   return cause;
 }
 
-void Attempt::OnCondemned(Cause cause, Instant now, Actions& actions) {
+void Attempt::OnKillRequested(Cause cause, Instant now, Actions& actions) {
   const int rank = cause.local_rank.value_or(0);
   // Once the attempt is ending for another reason, that stays the reason.
   RankHistory& history = ranks_.at(rank);
   if (phase_ < Phase::kStopping && !history.tree_empty)
-    history.condemned = Placed(std::move(cause), now);
+    history.kill_cause = Placed(std::move(cause), now);
   Send(rank, SIGKILL, Recipients::kTree, now, actions);
-  if (history.condemned && phase_ < Phase::kStopping) Stop(SIGTERM, now, actions);
+  if (history.kill_cause && phase_ < Phase::kStopping) Stop(SIGTERM, now, actions);
 }
 
 void Attempt::Checkpoint(Recycle recycle, Instant now, Actions& actions) {
@@ -110,7 +113,7 @@ void Attempt::Checkpoint(Recycle recycle, Instant now, Actions& actions) {
       {"recycle", fmt::format("every rank gets {} and {} to save and exit; then the job restarts",
                               SignalName(rules_.checkpoint_signal),
                               FormatDuration(rules_.checkpoint_timeout))});
-  actions.emplace_back(action::Tell{std::move(recycle.cause)});
+  actions.emplace_back(action::PrintNotice{std::move(recycle.cause)});
   Enter(Phase::kCheckpointing, now + rules_.checkpoint_timeout);
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (ranks_[rank].running())
@@ -125,7 +128,7 @@ std::optional<Cause> Attempt::failure() const {
     return cause ? std::optional(Located(*cause)) : std::nullopt;
   }
   for (const RankHistory& rank : ranks_) {
-    if (rank.condemned) return rank.condemned;
+    if (rank.kill_cause) return rank.kill_cause;
   }
   // Any other end is an answer to the checkpoint signal, but these ranks never got to give theirs.
   std::vector<RankHistory> killed;
@@ -152,7 +155,7 @@ void Attempt::OnDeadline(Instant now, Actions& actions) {
     timed_out_ = true;
     Force(now, actions);
   } else {
-    ended_stragglers_ = phase_ == Phase::kLingering;
+    ended_lingering_ = phase_ == Phase::kLingering;
     if (phase_ == Phase::kCheckpointing) {
       actions.emplace_back(
           action::Say{"not every rank exited within --checkpoint-timeout; stopping them"});

@@ -34,6 +34,7 @@ class Attempt {
 
   std::optional<Instant> deadline() const;
   bool over() const { return phase_ == Phase::kOver; }
+  bool is_undisturbed() const { return !is_stopping() && !recycle_; }
   bool is_stopping() const { return phase_ >= Phase::kStopping; }
   bool is_forced() const { return phase_ >= Phase::kKilling; }
   // Whether every rank exited 0 without being asked to.
@@ -44,7 +45,7 @@ class Attempt {
   const std::vector<RankHistory>& ranks() const { return ranks_; }
   Instant started_at() const { return started_at_; }
   // Whether all ranks exited 0 but left processes that had to be ended.
-  bool ended_stragglers() const { return ended_stragglers_; }
+  bool ended_lingering() const { return ended_lingering_; }
   // Whether the grace ran out.
   bool timed_out() const { return timed_out_; }
 
@@ -60,7 +61,7 @@ class Attempt {
   };
 
   void OnRankExited(const event::RankExited& exited, Instant now, Actions& actions);
-  void OnCondemned(Cause cause, Instant now, Actions& actions);
+  void OnKillRequested(Cause cause, Instant now, Actions& actions);
   Cause Located(Cause cause) const;
   Cause Placed(Cause cause, Instant now) const;
   void OnDeadline(Instant now, Actions& actions);
@@ -80,7 +81,7 @@ class Attempt {
   std::optional<Recycle> recycle_;
   std::optional<Cause> hang_;
   bool succeeded_ = false;
-  bool ended_stragglers_ = false;
+  bool ended_lingering_ = false;
   bool timed_out_ = false;
 };
 

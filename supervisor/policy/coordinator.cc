@@ -15,11 +15,11 @@ namespace {
 // A shorter wait for other nodes is not worth a message.
 constexpr Duration kQuietWait = 2s;
 
-Cause LossOf(const Standing& node, const std::string& why) {
+Cause LossOf(const NodeStatus& node, const std::string& why) {
   return {.kind = CauseKind::kNodeLost,
           .exit_code = kExitLauncherFailed,
           .host = node.host,
-          .what = fmt::format("lost node {} ({})", node.seat->node_rank, Printable(node.host)),
+          .what = fmt::format("lost node {} ({})", node.placement->node_rank, Printable(node.host)),
           .details = {{"why", why}}};
 }
 
@@ -33,15 +33,15 @@ bool IsBetterCause(const Cause& one, const Cause& other) {
 }  // namespace
 
 Coordinator::Coordinator(Rules rules, const Quorum& quorum, Instant now, std::optional<Plan> plan,
-                         const Standings& standings)
+                         const NodeStatuses& statuses)
     : rules_(std::move(rules)),
       quorum_(quorum),
       plan_(std::move(plan).value_or(Plan{.max_restarts = rules_.max_restarts})),
-      roster_(quorum, standings),
+      roster_(quorum, statuses),
       gathering_since_(now),
       told_missing_at_(now) {
   rules_.max_restarts = plan_.max_restarts;
-  if (plan_.ledger.rounds > 0) heirs_expected_until_ = now + kQuietWait;
+  if (plan_.counters.rounds > 0) heirs_expected_until_ = now + kQuietWait;
 }
 
 void Coordinator::Hear(const NodeId& id, NodeState state, Instant now) {
@@ -53,9 +53,9 @@ void Coordinator::Lose(const NodeId& id, std::string why, Instant last_known_at,
   const auto found = roster_.entries().find(id);
   if (found == roster_.entries().end() || plan_.phase == Phase::kOver) return;
   Roster::Entry& entry = found->second;
-  if (entry.seated() && !IsDone(entry))
+  if (entry.is_placed() && !IsDone(entry))
     start_not_before_ = std::max(start_not_before_, harmless_at);
-  if (HasFinishedItsPart(entry)) plan_.is_finishing = entry.standing.has_left = true;
+  if (HasFinishedItsPart(entry)) plan_.is_finishing = entry.status.has_left = true;
   // A node's last words may be why the round ends.
   if (entry.state && entry.state->leaving) NoteLeavers(last_known_at);
   roster_.Lose(id, std::move(why), last_known_at);
@@ -64,7 +64,7 @@ void Coordinator::Lose(const NodeId& id, std::string why, Instant last_known_at,
 void Coordinator::Decide(Instant now) {
   deadline_.reset();
   if (plan_.phase == Phase::kOver) return;
-  deadline_ = roster_.Review(plan_.ledger.rounds > 0, now);
+  deadline_ = roster_.Review(plan_.counters.rounds > 0, now);
   CatchUpWithNodes();
   NoteLeavers(now);
   NoteLosses(now);
@@ -74,8 +74,8 @@ void Coordinator::Decide(Instant now) {
     Steer(now);
   }
   if (in_round() && (plan_.findings.interruption || Reached(more_stops_expected_until_, now))) {
-    if (AftermathIfDone()) ExcuseObstructed();
-    if (const auto aftermath = AftermathIfDone()) Conclude(Judge(*aftermath), now);
+    if (SummaryIfDone()) ExcuseObstructed();
+    if (const auto summary = SummaryIfDone()) Conclude(Judge(*summary), now);
   }
   if (plan_.phase == Phase::kGathering) Gather(now);
   roster_.Prune();
@@ -84,53 +84,52 @@ void Coordinator::Decide(Instant now) {
 // After an outage, or a change of coordinator, nodes may know of later rounds than the plan does.
 void Coordinator::CatchUpWithNodes() {
   for (const auto& [id, entry] : roster_.entries()) {
-    if (!entry.admitted || !entry.state || entry.state->ledger.rounds <= plan_.ledger.rounds)
+    if (!entry.admitted || !entry.state || entry.state->counters.rounds <= plan_.counters.rounds)
       continue;
-    plan_ = {.ledger = entry.state->ledger, .max_restarts = plan_.max_restarts};
+    plan_ = {.counters = entry.state->counters, .max_restarts = plan_.max_restarts};
   }
 }
 
 void Coordinator::NoteLeavers(Instant now) {
   Findings& findings = plan_.findings;
   for (auto& [id, entry] : roster_.entries()) {
-    if (!entry.state || !entry.state->leaving || entry.standing.has_left) continue;
+    if (!entry.state || !entry.state->leaving || entry.status.has_left) continue;
     const Interruption& leaving = *entry.state->leaving;
-    const bool hosts = entry.state->info.location.hosts && plan_.ledger.rounds > 0;
+    const bool hosts = entry.state->info.location.hosts && plan_.counters.rounds > 0;
     if (!hosts && HasFinishedItsPart(entry)) {
-      plan_.is_finishing = entry.standing.has_left = true;
+      plan_.is_finishing = entry.status.has_left = true;
       continue;
     }
     // A host that has just taken over cannot count the nodes until they have followed.
     if (hosts && !in_round() && !Reached(heirs_expected_until_, now)) continue;
-    if ((entry.standing.seat || hosts) && roster_.CountAvailable() < quorum_.min) {
+    if ((entry.status.placement || hosts) && roster_.CountAvailable() < quorum_.min) {
       if (!findings.interruption) findings.interruption = leaving;
       continue;
     }
-    if (entry.standing.seat && in_round() && !findings.departure) {
-      findings.departure =
-          LossOf(entry.standing, "it was stopped by " + SignalName(leaving.signal));
+    if (entry.status.placement && in_round() && !findings.departure) {
+      findings.departure = LossOf(entry.status, "it was stopped by " + SignalName(leaving.signal));
       more_stops_expected_until_ = now + kSameStop;
     }
     if (findings.interruption || !entry.state->done) continue;
     // The rendezvous moves only between rounds, and once no lost node can still be running.
-    entry.standing.has_left =
+    entry.status.has_left =
         in_round() ? !hosts && IsDone(entry) && Reached(more_stops_expected_until_, now)
                    : !hosts || Reached(start_not_before_, now);
   }
 }
 
 bool Coordinator::HasFinishedItsPart(const Roster::Entry& entry) const {
-  return plan_.phase == Phase::kRunning && !plan_.is_preflight && entry.seated() && IsDone(entry) &&
-         entry.state->succeeded;
+  return plan_.phase == Phase::kRunning && !plan_.is_preflight && entry.is_placed() &&
+         IsDone(entry) && entry.state->succeeded;
 }
 
 void Coordinator::NoteLosses(Instant now) {
   Findings& findings = plan_.findings;
   for (auto& [id, entry] : roster_.entries()) {
-    if (entry.state || !entry.seated()) continue;
-    entry.standing.has_left = true;
+    if (entry.state || !entry.is_placed()) continue;
+    entry.status.has_left = true;
     if (!in_round() || findings.departure) continue;
-    findings.departure = LossOf(entry.standing, entry.absence);
+    findings.departure = LossOf(entry.status, entry.loss);
     if (started_at_) findings.departure->after = now - *started_at_;
     findings.failure_came_first = culprit_known_at_ && *culprit_known_at_ < entry.last_known_at;
   }
@@ -141,13 +140,15 @@ void Coordinator::NoteReports(Instant now) {
   // Ranks fail as their peers are stopped, which says nothing of the job.
   if (!findings.newcomer.empty()) return;
   for (const auto& [id, entry] : roster_.entries()) {
-    if (!entry.standing.seat || !entry.state || entry.state->round != plan_.ledger.rounds) continue;
+    if (!entry.status.placement || !entry.state || entry.state->round != plan_.counters.rounds)
+      continue;
     if (entry.state->recycle && plan_.phase == Phase::kRunning && findings == Findings()) {
       findings.recycle = entry.state->recycle;
     }
   }
   for (const auto& [id, entry] : roster_.entries()) {
-    if (!entry.standing.seat || !entry.state || entry.state->round != plan_.ledger.rounds) continue;
+    if (!entry.status.placement || !entry.state || entry.state->round != plan_.counters.rounds)
+      continue;
     const std::optional<Cause>& failure = entry.state->failure;
     if (!failure || (findings.recycle && !IsMemoryKill(failure->kind))) continue;
     if (!findings.failure || IsBetterCause(*failure, *findings.failure)) findings.failure = failure;
@@ -161,21 +162,21 @@ void Coordinator::NoteReports(Instant now) {
 }
 
 void Coordinator::NoteNewcomers() {
-  int seated = 0;
+  int is_placed = 0;
 
   for (const auto& [id, entry] : roster_.entries()) {
-    seated += entry.seated() ? 1 : 0;
-    plan_.is_finishing |= !plan_.is_preflight && entry.seated() &&
-                          entry.state->round == plan_.ledger.rounds && entry.state->succeeded;
+    is_placed += entry.is_placed() ? 1 : 0;
+    plan_.is_finishing |= !plan_.is_preflight && entry.is_placed() &&
+                          entry.state->round == plan_.counters.rounds && entry.state->succeeded;
   }
   const bool is_ending =
       plan_.is_finishing || plan_.phase > Phase::kRunning || plan_.findings != Findings();
   for (auto& [id, entry] : roster_.entries()) {
-    if (!entry.available() || entry.standing.seat) continue;
-    if (seated >= quorum_.max) {
-      entry.standing.is_spare = true;
+    if (!entry.available() || entry.status.placement) continue;
+    if (is_placed >= quorum_.max) {
+      entry.status.is_spare = true;
     } else if (!is_ending) {
-      plan_.findings.newcomer = entry.standing.host.empty() ? "a node" : entry.standing.host;
+      plan_.findings.newcomer = entry.status.host.empty() ? "a node" : entry.status.host;
       return;
     }
   }
@@ -193,76 +194,76 @@ void Coordinator::Steer(Instant now) {
   }
   if (plan_.phase != Phase::kPreparing) return;
   for (const auto& [id, entry] : roster_.entries()) {
-    if (!entry.seated() || entry.standing.seat->node_rank != 0) continue;
+    if (!entry.is_placed() || entry.status.placement->node_rank != 0) continue;
     const NodeState& first = *entry.state;
-    if (first.store_round != plan_.ledger.rounds) return;
+    if (first.store_round != plan_.counters.rounds) return;
     if (!first.store_error.empty()) return Finish({kExitLauncherFailed, {}, first.store_error});
     plan_.phase = Phase::kRunning;
     plan_.master_port = first.store_port;
-    if (!plan_.is_preflight) ++plan_.ledger.attempts;
+    if (!plan_.is_preflight) ++plan_.counters.attempts;
     started_at_ = now;
   }
 }
 
 bool Coordinator::IsDone(const Roster::Entry& entry) const {
-  return entry.state && entry.state->done && entry.state->round >= plan_.ledger.rounds;
+  return entry.state && entry.state->done && entry.state->round >= plan_.counters.rounds;
 }
 
-std::optional<Aftermath> Coordinator::AftermathIfDone() const {
-  Aftermath aftermath;
+std::optional<AttemptSummary> Coordinator::SummaryIfDone() const {
+  AttemptSummary summary;
   for (const auto& [id, entry] : roster_.entries()) {
-    if (!entry.seated()) continue;
+    if (!entry.is_placed()) continue;
     if (!IsDone(entry)) return std::nullopt;
     const NodeState& state = *entry.state;
-    aftermath.lasted = std::max(aftermath.lasted, state.lasted);
-    aftermath.succeeded &= state.succeeded;
-    aftermath.none_saved &= state.none_saved;
-    aftermath.xids.insert(aftermath.xids.end(), state.xids.begin(), state.xids.end());
+    summary.lasted = std::max(summary.lasted, state.lasted);
+    summary.succeeded &= state.succeeded;
+    summary.none_saved &= state.none_saved;
+    summary.xids.insert(summary.xids.end(), state.xids.begin(), state.xids.end());
     if (state.obstacle.empty()) continue;
-    aftermath.obstacle = quorum_.max == 1
-                             ? state.obstacle
-                             : fmt::format("on {}, {}", Printable(state.info.host), state.obstacle);
+    summary.obstacle = quorum_.max == 1
+                           ? state.obstacle
+                           : fmt::format("on {}, {}", Printable(state.info.host), state.obstacle);
   }
-  return aftermath;
+  return summary;
 }
 
 // A node with a stuck process or GPU is left out, if the job can do without it.
 void Coordinator::ExcuseObstructed() {
   if (plan_.findings == Findings()) return;
   for (auto& [id, entry] : roster_.entries()) {
-    if (!entry.seated() || entry.state->obstacle.empty() || entry.state->info.location.hosts ||
+    if (!entry.is_placed() || entry.state->obstacle.empty() || entry.state->info.location.hosts ||
         roster_.CountAvailable() <= quorum_.min) {
       continue;
     }
-    entry.standing.refusal = "it cannot take part again, because " + entry.state->obstacle;
-    entry.standing.has_left = true;
+    entry.status.refusal = "it cannot take part again, because " + entry.state->obstacle;
+    entry.status.has_left = true;
   }
 }
 
-Sequel Coordinator::Judge(const Aftermath& aftermath) {
+NextStep Coordinator::Judge(const AttemptSummary& summary) {
   const Findings& findings = plan_.findings;
-  Ledger& ledger = plan_.ledger;
+  Counters& counters = plan_.counters;
   if (findings.interruption) {
     // What a victim lost may be the node that was stopped, or one whose loss is yet to be noticed.
     const bool is_victim = findings.failure && findings.failure->blames_peer && quorum_.max > 1;
-    return !is_victim && FailureOutranks(rules_, ledger, findings.failure, *findings.interruption)
-               ? AfterFailure(rules_, ledger, *findings.failure, aftermath)
-               : Sequel{VerdictOn(findings.interruption->cause)};
+    return !is_victim && FailureOutranks(rules_, counters, findings.failure, *findings.interruption)
+               ? AfterFailure(rules_, counters, *findings.failure, summary)
+               : NextStep{VerdictOn(findings.interruption->cause)};
   }
-  if (findings.departure) return AfterChangeOfNodes(aftermath);
-  if (plan_.is_preflight && (findings.failure || aftermath.succeeded))
-    return AfterPreflight(ledger, findings.failure, aftermath);
-  if (findings.failure) return AfterFailure(rules_, ledger, *findings.failure, aftermath);
-  if (findings.recycle) return AfterRecycle(rules_, ledger, *findings.recycle, aftermath);
-  return aftermath.succeeded ? Sequel{Verdict()} : AfterChangeOfNodes(aftermath);
+  if (findings.departure) return AfterChangeOfNodes(summary);
+  if (plan_.is_preflight && (findings.failure || summary.succeeded))
+    return AfterPreflight(counters, findings.failure, summary);
+  if (findings.failure) return AfterFailure(rules_, counters, *findings.failure, summary);
+  if (findings.recycle) return AfterRecycle(rules_, counters, *findings.recycle, summary);
+  return summary.succeeded ? NextStep{Verdict()} : AfterChangeOfNodes(summary);
 }
 
-Sequel Coordinator::AfterChangeOfNodes(const Aftermath& aftermath) {
+NextStep Coordinator::AfterChangeOfNodes(const AttemptSummary& summary) {
   const Findings& findings = plan_.findings;
   const int nodes = std::min(roster_.CountAvailable(), quorum_.max);
   const bool may_go_on = nodes >= quorum_.min || (quorum_.elastic() && quorum_.replaceable);
-  if (may_go_on && aftermath.obstacle.empty()) {
-    ++plan_.ledger.reforms;
+  if (may_go_on && summary.obstacle.empty()) {
+    ++plan_.counters.reforms;
     std::string note = nodes >= quorum_.min
                            ? fmt::format("with {}, which spends no restart", Counted(nodes, "node"))
                            : fmt::format("once there are {} nodes again", quorum_.min);
@@ -270,27 +271,27 @@ Sequel Coordinator::AfterChangeOfNodes(const Aftermath& aftermath) {
       note = fmt::format("{} has joined; the job starts again {}",
                          findings.newcomer.empty() ? "a node" : Printable(findings.newcomer), note);
     }
-    return {Interlude{plan_.ledger.rounds, Interlude::Kind::kReform, findings.departure, note}};
+    return {Restart{plan_.counters.rounds, Restart::Kind::kReform, findings.departure, note}};
   }
   if (!findings.departure) {
     return {Verdict{
-        kExitLauncherFailed, {}, "the job cannot start again, because " + aftermath.obstacle}};
+        kExitLauncherFailed, {}, "the job cannot start again, because " + summary.obstacle}};
   }
-  Aftermath limited = aftermath;
+  AttemptSummary limited = summary;
   if (!may_go_on && !quorum_.replaceable) limited.obstacle = "no node can take its place";
   const bool failure_is_cause = findings.failure_came_first && findings.failure;
-  return AfterFailure(rules_, plan_.ledger,
+  return AfterFailure(rules_, plan_.counters,
                       failure_is_cause ? *findings.failure : *findings.departure, limited);
 }
 
-void Coordinator::Conclude(const Sequel& sequel, Instant now) {
-  if (const auto* verdict = std::get_if<Verdict>(&sequel.next)) return Finish(*verdict);
+void Coordinator::Conclude(const NextStep& next_step, Instant now) {
+  if (const auto* verdict = std::get_if<Verdict>(&next_step.next)) return Finish(*verdict);
   const int available = roster_.CountAvailable();
-  plan_ = {.ledger = plan_.ledger,
+  plan_ = {.counters = plan_.counters,
            .max_restarts = plan_.max_restarts,
-           .interlude = std::get<Interlude>(sequel.next),
+           .restart = std::get<Restart>(next_step.next),
            .expected_nodes = available >= quorum_.min ? available : kMostNodes};
-  start_not_before_ = std::max(start_not_before_, now + sequel.delay);
+  start_not_before_ = std::max(start_not_before_, now + next_step.delay);
   gathering_since_ = told_missing_at_ = now;
   started_at_ = first_failure_at_ = culprit_known_at_ = last_call_ends_at_ = std::nullopt;
   told_missing_.clear();
@@ -316,13 +317,13 @@ void Coordinator::Gather(Instant now) {
   });
   if (one_is_busy || !Reached(start_not_before_, now)) return;
   plan_.phase = Phase::kPreparing;
-  std::tie(plan_.master_address, plan_.master_host) = roster_.AssignSeats();
+  std::tie(plan_.master_address, plan_.master_host) = roster_.AssignPlacements();
   plan_.waiting.clear();
   plan_.is_preflight =
       quorum_.preflight && std::ranges::any_of(roster_.entries(), [](const auto& one) {
-        return one.second.seated() && !one.second.state->passed_preflight;
+        return one.second.is_placed() && !one.second.state->passed_preflight;
       });
-  ++plan_.ledger.rounds;
+  ++plan_.counters.rounds;
   NoteNewcomers();
 }
 
@@ -346,26 +347,26 @@ void Coordinator::TellWhoIsMissing(Instant give_up_or_start_at, Instant now) {
 void Coordinator::GiveUpGathering() {
   const std::string story = fmt::format("after {}: {}", FormatDuration(quorum_.join_timeout),
                                         DescribeAttendance(roster_.Candidates(), quorum_));
-  if (!plan_.interlude || !plan_.interlude->cause) {
+  if (!plan_.restart || !plan_.restart->cause) {
     return Finish({kExitLauncherFailed,
                    {},
                    fmt::format("gave up waiting for nodes {}; start them, or raise --rdzv-conf "
                                "join_timeout",
                                story)});
   }
-  Cause cause = *plan_.interlude->cause;
+  Cause cause = *plan_.restart->cause;
   cause.details.push_back({"restart", "given up " + story});
   Finish(VerdictOn(std::move(cause)));
 }
 
 void Coordinator::Finish(Verdict verdict) {
-  if (plan_.phase == Phase::kGathering && plan_.interlude) {  // what it announced did not happen
-    using Kind = Interlude::Kind;
-    Ledger& ledger = plan_.ledger;
-    const Kind kind = plan_.interlude->kind;
-    if (kind == Kind::kRestart) --ledger.restarts;
-    if (kind == Kind::kRecycle) --ledger.recycles;
-    if (kind == Kind::kReform) --ledger.reforms;
+  if (plan_.phase == Phase::kGathering && plan_.restart) {  // what it announced did not happen
+    using Kind = Restart::Kind;
+    Counters& counters = plan_.counters;
+    const Kind kind = plan_.restart->kind;
+    if (kind == Kind::kRestart) --counters.restarts;
+    if (kind == Kind::kRecycle) --counters.recycles;
+    if (kind == Kind::kReform) --counters.reforms;
   }
   plan_.phase = Phase::kOver;
   plan_.verdict = std::move(verdict);
@@ -382,7 +383,7 @@ bool Coordinator::HostIsLeaving() const {
 
 std::vector<NodeId> Coordinator::Successors() const {
   std::vector<NodeId> ids;
-  if (plan_.phase != Phase::kGathering || plan_.ledger.rounds == 0) return ids;
+  if (plan_.phase != Phase::kGathering || plan_.counters.rounds == 0) return ids;
   for (const Candidate& node : LineUp(roster_.Candidates(), kMostNodes)) ids.push_back(node.id);
   return ids;
 }

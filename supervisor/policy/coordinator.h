@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/policy/next_step.h"
 #include "supervisor/policy/roster.h"
-#include "supervisor/policy/sequel.h"
 
 namespace rankrun {
 
@@ -12,9 +12,9 @@ namespace rankrun {
 // the verdict. One launcher runs it; on a single node, that one. Pure: no clock, no I/O.
 class Coordinator {
  public:
-  // A plan and standings are those of the coordinator before it.
+  // A plan and statuses are those of the coordinator before it.
   Coordinator(Rules rules, const Quorum& quorum, Instant now, std::optional<Plan> plan = {},
-              const Standings& standings = {});
+              const NodeStatuses& statuses = {});
 
   // These only take note. Decide acts on them, and on the time.
   void Hear(const NodeId& id, NodeState state, Instant now);
@@ -24,7 +24,7 @@ class Coordinator {
   // When to call Decide if nothing is heard.
   std::optional<Instant> deadline() const { return deadline_; }
   const Plan& plan() const { return plan_; }
-  Standings standings() const { return roster_.standings(); }
+  NodeStatuses statuses() const { return roster_.statuses(); }
   // Who could host the rendezvous, best first, if its host is leaving a job that goes on.
   std::vector<NodeId> Successors() const;
 
@@ -37,11 +37,11 @@ class Coordinator {
   void NoteReports(Instant now);
   void NoteNewcomers();
   void Steer(Instant now);
-  std::optional<Aftermath> AftermathIfDone() const;
+  std::optional<AttemptSummary> SummaryIfDone() const;
   void ExcuseObstructed();
-  Sequel Judge(const Aftermath& aftermath);
-  Sequel AfterChangeOfNodes(const Aftermath& aftermath);
-  void Conclude(const Sequel& sequel, Instant now);
+  NextStep Judge(const AttemptSummary& summary);
+  NextStep AfterChangeOfNodes(const AttemptSummary& summary);
+  void Conclude(const NextStep& next_step, Instant now);
   void Gather(Instant now);
   void TellWhoIsMissing(Instant give_up_or_start_at, Instant now);
   void GiveUpGathering();

@@ -21,6 +21,7 @@ struct Evidence {
   std::vector<Detail> details;    // replace the general advice
   std::optional<CauseKind> kind;  // with `what`, where more is known than the status tells
   std::string what;
+  bool waited_for_peers = false;  // as a preflight may say in its error file
 };
 
 struct LeakForecast {
@@ -63,7 +64,7 @@ struct CleanupFinished {
 };
 struct DeadlineReached {};
 // The cause's rank must be killed now.
-struct Condemned {
+struct KillRequested {
   Cause cause;
 };
 using RecycleRequested = Recycle;
@@ -81,16 +82,16 @@ struct Hung {
 struct Joined {
   Location location;
 };
-struct WordArrived {
+struct PlanUpdated {
   Plan plan;
-  Standing standing;
+  NodeStatus status;
 };
-// No more word will come.
-struct Severed {
+// No more plan updates will come.
+struct Disconnected {
   std::string why;
-  std::string chair_host;  // if it is the coordinator that has gone, and with it the job
+  std::string coordinator_host;  // if it is the coordinator that has gone, and with it the job
 };
-struct MeetingFailed {
+struct RendezvousFailed {
   std::string message;
 };
 struct StoreReady {
@@ -103,9 +104,9 @@ struct StoreReady {
 using Event =
     std::variant<event::RankStarted, event::StartFailed, event::RankExited, event::TreeEmptied,
                  event::StopRequested, event::Resumed, event::CleanupFinished,
-                 event::DeadlineReached, event::Condemned, event::RecycleRequested, event::Noticed,
-                 event::Hung, event::Joined, event::WordArrived, event::Severed,
-                 event::MeetingFailed, event::StoreReady>;
+                 event::DeadlineReached, event::KillRequested, event::RecycleRequested,
+                 event::Noticed, event::Hung, event::Joined, event::PlanUpdated,
+                 event::Disconnected, event::RendezvousFailed, event::StoreReady>;
 
 enum class Recipients { kTree, kLeader, kHandlers };
 
@@ -122,10 +123,11 @@ struct PrepareStore {
   std::string address;
 };
 struct StartAttempt {
+  int round;
   int number;
   int restarts;
   int max_restarts;
-  Seat seat;
+  Placement placement;
   std::string master_address;
   int master_port;
   bool is_preflight;
@@ -142,21 +144,21 @@ struct Kill {
 struct Say {
   std::string message;
 };
-struct Tell {
+struct PrintNotice {
   Cause cause;
   std::optional<LeakForecast> forecast;
 };
 // Every tree is empty or given up on. Answered by CleanupFinished.
 struct CleanUp {};
 struct Announce {
-  Interlude interlude;
+  Restart restart;
 };
 struct Exit {};
 
 }  // namespace action
 
 using Action = std::variant<action::StartAttempt, action::Signal, action::Kill, action::Say,
-                            action::Tell, action::CleanUp, action::Announce, action::Exit,
+                            action::PrintNotice, action::CleanUp, action::Announce, action::Exit,
                             action::Post, action::Rejoin, action::PrepareStore>;
 using Actions = std::vector<Action>;
 

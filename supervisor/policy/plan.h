@@ -14,7 +14,7 @@
 namespace rankrun {
 
 // The job's counts.
-struct Ledger {
+struct Counters {
   int rounds = 0;  // line-ups that were called; one that fell apart at once made no attempt
   int attempts = 0;
   int restarts = 0;
@@ -25,7 +25,7 @@ struct Ledger {
   int early_recycles = 0;
   int futile_recycles = 0;
 
-  bool operator==(const Ledger&) const = default;
+  bool operator==(const Counters&) const = default;
 };
 
 struct Recycle {
@@ -46,11 +46,11 @@ struct Interruption {
 
 struct NodeState {
   NodeInfo info;
-  Ledger ledger;  // as last heard
+  Counters counters;  // as last heard
   std::optional<Interruption> leaving;
   bool passed_preflight = false;
 
-  // Of the last round in which it had a seat.
+  // Of the last round in which it had a placement.
   int round = 0;
   bool done = true;  // none of its ranks runs, and it has cleaned up
   bool succeeded = false;
@@ -82,7 +82,7 @@ struct Findings {
 };
 
 // Why a round is followed by another.
-struct Interlude {
+struct Restart {
   enum class Kind { kRestart, kRecycle, kReform, kPreflightPassed };
 
   int round = 0;
@@ -90,7 +90,7 @@ struct Interlude {
   std::optional<Cause> cause;
   std::string note;
 
-  bool operator==(const Interlude&) const = default;
+  bool operator==(const Restart&) const = default;
 };
 
 // How the job ended.
@@ -106,7 +106,7 @@ struct Plan {
   enum class Phase { kGathering, kPreparing, kRunning, kCheckpointing, kStopping, kOver };
 
   Phase phase = Phase::kGathering;
-  Ledger ledger;
+  Counters counters;
   int max_restarts = 0;
   bool is_preflight = false;  // this round checks the nodes, and is no attempt
   bool is_finishing = false;  // some node's ranks have all exited 0
@@ -114,25 +114,25 @@ struct Plan {
   std::string master_host;  // node 0's name, unless it was given its address
   int master_port = 0;
   Findings findings;
-  std::optional<Interlude> interlude;  // the latest
-  int expected_nodes = kMostNodes;     // so many make a last call needless
-  std::string waiting;                 // who is missing, once that is worth saying
+  std::optional<Restart> restart;   // the latest
+  int expected_nodes = kMostNodes;  // so many make a last call needless
+  std::string waiting;              // who is missing, once that is worth saying
   Verdict verdict;
 
   bool operator==(const Plan&) const = default;
 };
 
-// The coordinator's word on one node.
-struct Standing {
+// What the coordinator has decided about one node.
+struct NodeStatus {
   std::string host;
-  std::optional<Seat> seat;  // in the latest round
+  std::optional<Placement> placement;  // in the latest round
   bool is_spare = false;
   bool has_left = false;  // nothing more is expected of it
   std::string refusal;
 
-  bool operator==(const Standing&) const = default;
+  bool operator==(const NodeStatus&) const = default;
 };
 
-using Standings = std::map<NodeId, Standing>;
+using NodeStatuses = std::map<NodeId, NodeStatus>;
 
 }  // namespace rankrun

@@ -106,7 +106,15 @@ void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, C
 
 }  // namespace
 
-bool BlamesPeer(std::string_view traceback) {
+bool SaysHelperWasKilled(const event::RankExited& exited) {
+  return exited.status.code == ExitCodeForSignal(SIGKILL) ||
+         Contains(exited.evidence.traceback, "signal: Killed") ||
+         Contains(exited.evidence.traceback, "SIGKILL");
+}
+
+bool BlamesPeer(const Evidence& evidence) {
+  if (evidence.waited_for_peers) return true;
+  const std::string_view traceback = evidence.traceback;
   // Only the last exception counts, and only if it is PyTorch's: a download can be reset too.
   const std::string_view last =
       traceback.substr(Contains(traceback, "\n  File ") ? traceback.rfind("\n  File ") : 0);
@@ -126,10 +134,10 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
                    .retry_is_futile = failure->exit_code != kExitLauncherFailed};
     }
     const std::optional<Instant> failed_at =
-        rank.condemned ? rank.first_signalled_at : FailedAt(rank);
+        rank.kill_cause ? rank.first_signalled_at : FailedAt(rank);
     if (!failed_at) continue;
     const std::tuple order(
-        rank.condemned ? rank.condemned->blames_peer : BlamesPeer(rank.end->evidence.traceback),
+        rank.kill_cause ? rank.kill_cause->blames_peer : BlamesPeer(rank.end->evidence),
         *failed_at);
     if (first == nullptr || order < first_order) {
       first = &rank;
@@ -137,7 +145,7 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
     }
   }
   if (first == nullptr) return std::nullopt;
-  if (first->condemned) return first->condemned;
+  if (first->kill_cause) return first->kill_cause;
   const auto [blames_peer, failed_at] = first_order;
   Cause cause = Describe(*first, failed_at, started_at);
   cause.blames_peer = blames_peer;

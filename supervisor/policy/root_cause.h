@@ -14,7 +14,7 @@ struct RankHistory {
   pid_t pid = 0;
   std::optional<event::StartFailed> start_failure;
   std::optional<event::RankExited> end;
-  std::optional<Cause> condemned;
+  std::optional<Cause> kill_cause;
   std::optional<Instant> first_signalled_at;
   std::set<int> signals_sent;
   bool tree_empty = false;
@@ -22,8 +22,10 @@ struct RankHistory {
   bool running() const { return !end && !start_failure; }
 };
 
-// Whether a traceback says only that another rank went away.
-bool BlamesPeer(std::string_view traceback);
+// Whether it says only that another rank went away.
+bool BlamesPeer(const Evidence& evidence);
+// As a shell, a DataLoader or multiprocessing does after a SIGKILL.
+bool SaysHelperWasKilled(const event::RankExited& exited);
 
 // The first failure that was neither rankrun's doing nor, if there is a choice, a peer's.
 std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instant started_at);

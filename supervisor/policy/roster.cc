@@ -6,9 +6,9 @@
 
 namespace rankrun {
 
-Roster::Roster(const Quorum& quorum, const Standings& inherited) : quorum_(quorum) {
-  for (const auto& [id, standing] : inherited) {
-    entries_[id] = {.standing = standing, .admitted = standing.seat && standing.refusal.empty()};
+Roster::Roster(const Quorum& quorum, const NodeStatuses& inherited) : quorum_(quorum) {
+  for (const auto& [id, status] : inherited) {
+    entries_[id] = {.status = status, .admitted = status.placement && status.refusal.empty()};
   }
 }
 
@@ -18,7 +18,7 @@ void Roster::Hear(const NodeId& id, NodeState state, Instant now) {
     entry.arrival = ++arrivals_;
     entry.arrived_at = now;
   }
-  entry.standing.host = state.info.host;
+  entry.status.host = state.info.host;
   entry.state = std::move(state);
 }
 
@@ -26,14 +26,14 @@ void Roster::Lose(const NodeId& id, std::string why, Instant last_known_at) {
   const auto found = entries_.find(id);
   if (found == entries_.end()) return;
   found->second.state.reset();
-  found->second.absence = std::move(why);
+  found->second.loss = std::move(why);
   found->second.last_known_at = last_known_at;
 }
 
 std::optional<Instant> Roster::Review(bool job_has_begun, Instant now) {
   std::map<int64_t, Entry*> newcomers;
   for (auto& [id, entry] : entries_) {
-    if (entry.state && !entry.admitted && entry.standing.refusal.empty()) {
+    if (entry.state && !entry.admitted && entry.status.refusal.empty()) {
       newcomers[entry.arrival] = &entry;
     }
   }
@@ -48,7 +48,7 @@ std::optional<Instant> Roster::Review(bool job_has_begun, Instant now) {
   std::optional<Instant> again_at;
   for (const auto& [arrival, entry] : newcomers) {
     const NodeInfo& info = entry->state->info;
-    std::string& refusal = entry->standing.refusal = ObjectionTo(info, quorum_);
+    std::string& refusal = entry->status.refusal = ObjectionTo(info, quorum_);
     if (!refusal.empty()) continue;
     const Entry* holder = quorum_.needs_node_ranks && info.node_rank
                               ? by_node_rank.try_emplace(*info.node_rank, entry).first->second
@@ -60,7 +60,7 @@ std::optional<Instant> Roster::Review(bool job_has_begun, Instant now) {
       again_at = std::min(again_at.value_or(patience_ends_at), patience_ends_at);
     } else {
       refusal = fmt::format("node rank {} is taken by {}; give each node its own --node-rank",
-                            *info.node_rank, Printable(holder->standing.host));
+                            *info.node_rank, Printable(holder->status.host));
     }
   }
   return again_at;
@@ -68,16 +68,16 @@ std::optional<Instant> Roster::Review(bool job_has_begun, Instant now) {
 
 void Roster::Prune() {
   std::erase_if(entries_,
-                [](const auto& one) { return !one.second.state && !one.second.seated(); });
+                [](const auto& one) { return !one.second.state && !one.second.is_placed(); });
 }
 
 std::vector<Candidate> Roster::Candidates() const {
   std::vector<Candidate> candidates;
   for (const auto& [id, entry] : entries_) {
     if (!entry.available()) continue;
-    const std::optional<Seat>& seat = entry.standing.seat;
+    const std::optional<Placement>& placement = entry.status.placement;
     candidates.push_back({id, &entry.state->info, entry.arrival,
-                          seat ? std::optional(seat->node_rank) : std::nullopt});
+                          placement ? std::optional(placement->node_rank) : std::nullopt});
   }
   return candidates;
 }
@@ -87,23 +87,22 @@ int Roster::CountAvailable() const {
       std::ranges::count_if(entries_, [](const auto& one) { return one.second.available(); }));
 }
 
-std::pair<std::string, std::string> Roster::AssignSeats() {
+std::pair<std::string, std::string> Roster::AssignPlacements() {
   const std::vector<Candidate> lineup = LineUp(Candidates(), quorum_.max);
-  for (auto& [id, entry] : entries_) entry.standing.seat.reset();
-  for (const Seat& seat : SeatsFor(lineup)) {
-    Standing& standing = entries_.at(lineup[seat.node_rank].id).standing;
-    standing.seat = seat;
-    standing.is_spare = false;
+  for (auto& [id, entry] : entries_) entry.status.placement.reset();
+  for (const Placement& placement : PlacementsFor(lineup)) {
+    NodeStatus& status = entries_.at(lineup[placement.node_rank].id).status;
+    status.placement = placement;
+    status.is_spare = false;
   }
   const NodeInfo& first = *lineup.at(0).info;
   return {AddressOfFirst(lineup), first.given_address.empty() ? first.host : ""};
 }
 
-Standings Roster::standings() const {
-  Standings standings;
-  for (const auto& [id, entry] : entries_)
-    standings.emplace_hint(standings.end(), id, entry.standing);
-  return standings;
+NodeStatuses Roster::statuses() const {
+  NodeStatuses statuses;
+  for (const auto& [id, entry] : entries_) statuses.emplace_hint(statuses.end(), id, entry.status);
+  return statuses;
 }
 
 }  // namespace rankrun

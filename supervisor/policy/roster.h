@@ -13,19 +13,19 @@ namespace rankrun {
 class Roster {
  public:
   struct Entry {
-    Standing standing;
+    NodeStatus status;
     std::optional<NodeState> state;  // none once it has gone
     int64_t arrival = 0;
     Instant arrived_at;
     bool admitted = false;
-    std::string absence = "it no longer keeps its place at the rendezvous";
+    std::string loss = "it no longer keeps its place at the rendezvous";
     Instant last_known_at;
 
-    bool seated() const { return standing.seat && !standing.has_left; }
-    bool available() const { return admitted && state && !state->leaving && !standing.has_left; }
+    bool is_placed() const { return status.placement && !status.has_left; }
+    bool available() const { return admitted && state && !state->leaving && !status.has_left; }
   };
 
-  Roster(const Quorum& quorum, const Standings& inherited);
+  Roster(const Quorum& quorum, const NodeStatuses& inherited);
 
   void Hear(const NodeId& id, NodeState state, Instant now);
   void Lose(const NodeId& id, std::string why, Instant last_known_at);
@@ -39,8 +39,8 @@ class Roster {
   std::vector<Candidate> Candidates() const;
   int CountAvailable() const;
   // Returns the address of node 0, and the host name that may stand for it.
-  std::pair<std::string, std::string> AssignSeats();
-  Standings standings() const;
+  std::pair<std::string, std::string> AssignPlacements();
+  NodeStatuses statuses() const;
 
   std::map<NodeId, Entry>& entries() { return entries_; }
   const std::map<NodeId, Entry>& entries() const { return entries_; }

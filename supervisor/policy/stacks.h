@@ -14,7 +14,19 @@ struct Frame {
   std::string function;
   std::string source;  // that line's text, for the innermost frame
 
-  bool operator==(const Frame&) const = default;
+  auto operator<=>(const Frame&) const = default;
+};
+
+enum class StackProblem {
+  kNone,
+  kNoHook,
+  kStopped,
+  kInKernel,
+  kWaitsForSignal,
+  kClosedFile,
+  kExited,
+  kNoAnswer,
+  kDiskIsStuck
 };
 
 struct RankStack {
@@ -29,10 +41,4 @@ struct RankStack {
 std::vector<Frame> ParseFaulthandlerDump(std::string_view text);
 // Whether it may be waiting for another rank or its GPU. In doubt, it is.
 bool MayWaitForPeers(const std::vector<Frame>& frames);
-// As a traceback does, with the innermost call last.
-std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent);
-std::string FormatStack(const RankStack& stack);
-// Ranks with the same stack together, and the smallest group last, where it is seen.
-std::string FormatStackGroups(const std::vector<RankStack>& stacks);
-
 }  // namespace rankrun

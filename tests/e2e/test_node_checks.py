@@ -94,8 +94,9 @@ def test_a_failed_check_names_its_node_and_nothing_trains():
 
 
 def test_a_stuck_check_is_blamed_and_not_those_that_wait_for_it():
-    note = "GPU $LOCAL_RANK is $([ $RANK = 3 ] && echo stuck || echo waiting for the other ranks)"
-    command = f'echo "{{\\"message\\": \\"{note}\\"}}" > "$TORCHELASTIC_ERROR_FILE"; sleep 999'
+    note = json.dumps({"message": "GPU %s is %s", "waits_for_peers": False}).replace("false", "%s")
+    facts = "$LOCAL_RANK $([ $RANK = 3 ] && echo stuck false || echo waiting true)"
+    command = f"printf '{note}' {facts} > $TORCHELASTIC_ERROR_FILE; sleep 999"
     _, jobs = start_checked(command, "--preflight-timeout=3")
     for job in jobs:
         assert job.code == 125 and "rank 3 (b, pid" in job.err and "GPU 1 is stuck" in job.err

@@ -24,7 +24,7 @@
 #include <utility>
 #include <vector>
 
-#include "host/nvml_abi.h"
+#include "host/gpu/nvml_abi.h"
 
 namespace {
 

@@ -4,19 +4,20 @@
 #include "base/http.h"
 #include "base/text.h"
 #include "host/ipc/journal.h"
-#include "host/process.h"
-#include "host/process_memory.h"
-#include "host/run_record.h"
-#include "launcher/inspect/report_page.h"
+#include "host/memory/process_memory.h"
+#include "host/process/process.h"
+#include "launcher/commands/report_page.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/slurm/node_list.h"
 #include "rendezvous/builtin/frames.h"
-#include "rendezvous/store.h"
+#include "rendezvous/store/store.h"
+#include "supervisor/cleanup/run_record.h"
 #include "supervisor/nodes/plan_json.h"
 #include "supervisor/policy/coordinator.h"
-#include "supervisor/policy/job.h"
+#include "supervisor/policy/node_policy.h"
 #include "supervisor/policy/stacks.h"
-#include "tests/unit/scratch.h"
+#include "supervisor/report/stack_format.h"
+#include "tests/support/scratch.h"
 
 namespace rankrun {
 namespace {
@@ -54,7 +55,7 @@ void StatesAndPlans(Text bytes) {
   const Quorum quorum{.min = 1, .max = 2, .last_call = 1s};
   Instant now;
   Coordinator coordinator({.max_restarts = 1}, quorum, now);
-  Job job({}, quorum, {});
+  NodePolicy job({}, quorum, {});
   for (const Text line : Split(bytes, '\n')) {
     if (line.empty()) continue;
     const Json json = Json::Parse(line.substr(1)).value_or({});
@@ -63,7 +64,7 @@ void StatesAndPlans(Text bytes) {
     Decode(json, state);
     json.is_null() ? coordinator.Lose(id, "", now, now) : coordinator.Hear(id, state, now);
     coordinator.Decide(now += 600ms);
-    job.Step(event::WordArrived{Decoded<Plan>(json), Decoded<Standing>(json)}, now);
+    job.Step(event::PlanUpdated{Decoded<Plan>(json), Decoded<NodeStatus>(json)}, now);
     if (line[0] % 2 == 0) job.Step(event::DeadlineReached{}, now);
   }
 }

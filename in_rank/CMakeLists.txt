@@ -1,0 +1,14 @@
+# Loaded into every process of a job: plain C, with nothing but libc.
+add_library(rankrun_journal MODULE journal/exec_hooks.c journal/hooks.c journal/recorder.c)
+target_include_directories(rankrun_journal PRIVATE "${PROJECT_SOURCE_DIR}")
+target_compile_definitions(rankrun_journal PRIVATE _GNU_SOURCE)
+# Fortified headers define open() inline, which would clash with the hook.
+target_compile_options(rankrun_journal PRIVATE -fvisibility=hidden -U_FORTIFY_SOURCE -Wp,-U_FORTIFY_SOURCE -fno-sanitize=all)
+# Before glibc 2.34 the hooked functions are in these libraries, and must be in the global scope.
+target_link_options(rankrun_journal PRIVATE LINKER:--no-as-needed,-z,now -fno-sanitize=all)
+target_link_libraries(rankrun_journal PRIVATE rt pthread ${CMAKE_DL_LIBS})
+set_target_properties(rankrun_journal PROPERTIES OUTPUT_NAME rankrun-journal
+  LIBRARY_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}" SKIP_BUILD_RPATH ON UNITY_BUILD OFF)
+
+configure_file(python/sitecustomize.py "${RANKRUN_SUPPORT_DIR}/python/sitecustomize.py" COPYONLY)
+configure_file(python/warm_start.py "${RANKRUN_SUPPORT_DIR}/warm_start.py" COPYONLY)

@@ -1,0 +1,111 @@
+#include "launcher/commands/stacks.h"
+
+#include <algorithm>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "host/net/net.h"
+#include "host/process/command.h"
+#include "host/process/spawn.h"
+#include "launcher/commands/running_jobs.h"
+#include "supervisor/report/stack_format.h"
+#include "supervisor/sampling/stack_dumper.h"
+
+namespace rankrun {
+namespace {
+
+constexpr int kExitNoStacks = 1;
+constexpr int kMostSpied = 32;
+
+// It also reads a Python that cannot take a signal, or has no hook. --nonblocking never stops it.
+std::optional<std::vector<Frame>> AskPySpy(pid_t pid, const Environment& environment) {
+  const Result<std::string> text = OutputOf(
+      {"py-spy", "dump", "--json", "--nonblocking", "--pid", std::to_string(pid)}, environment, 5s);
+  const Json threads = Json::Parse(text.value_or("")).value_or({});
+  const auto main = std::ranges::find_if(threads.items(), [&](const Json& thread) {
+    return thread["os_thread_id"] == Json(pid) || thread["thread_name"] == Json("MainThread") ||
+           threads.items().size() == 1;
+  });
+  if (main == threads.items().end() || (*main)["frames"].items().empty()) return std::nullopt;
+  std::vector<Frame> frames;
+  for (const Json& frame : (*main)["frames"].items()) {
+    frames.push_back({Decoded<std::string>(frame["filename"]), Decoded<int>(frame["line"]),
+                      Decoded<std::string>(frame["name"])});
+  }
+  AddSource(frames);
+  return frames;
+}
+
+// For all ranks or none, so that equal stacks compare equal, and no rank is sent a signal in vain.
+std::optional<std::vector<RankStack>> SpyOnAll(const RunningJob& job,
+                                               const Environment& environment) {
+  if (job.status.nodes > 1 || std::ssize(job.status.ranks) > kMostSpied) return std::nullopt;
+  std::vector<RankStack> stacks;
+  for (const Json& rank : job.status.ranks) {
+    if (!rank["exit_code"].is_null()) continue;
+    const int pid = Decoded<int>(rank["pid"]);
+    const std::optional<std::vector<Frame>> frames = AskPySpy(pid, environment);
+    if (!frames) return std::nullopt;
+    stacks.push_back(
+        {Decoded<int>(rank["rank"]), Decoded<std::string>(rank["host"]), pid, *frames});
+  }
+  return stacks;
+}
+
+Result<std::vector<RankStack>> StacksOf(const RunningJob& job, bool may_spy) {
+  const Environment environment = CurrentEnvironment();
+  may_spy &= job.shares_our_pids && FindProgram("py-spy", environment);
+  if (auto spied = may_spy ? SpyOnAll(job, environment) : std::nullopt) return *spied;
+  RANKRUN_ASSIGN(const Json answer, AskJob(job, "stacks", 10s));
+  if (const int silent = Decoded<int>(answer["silent_nodes"]); silent > 0)
+    SayNow(Counted(silent, "node") + " did not answer");
+  auto stacks = Decoded<std::vector<RankStack>>(answer["stacks"]);
+  for (RankStack& stack : stacks) {
+    const bool is_here = stack.host == HostName();
+    if (may_spy && is_here && stack.frames.empty())
+      stack.frames = AskPySpy(stack.pid, environment).value_or(stack.frames);
+  }
+  return stacks;
+}
+
+Result<std::string> Describe(const Arguments& arguments) {
+  RANKRUN_ASSIGN(const std::vector<RunningJob> jobs, FindRunningJobs(arguments.Operand()));
+  if (jobs.empty()) return Fail("no job of yours is running here");
+  if (jobs.size() > 1) {
+    std::vector<std::string> names;
+    names.reserve(jobs.size());
+    for (const RunningJob& job : jobs)
+      names.push_back(fmt::format("{} for {}", job.status.pid, Quoted(job.status.command)));
+    return Fail("several jobs fit; give one's pid: {}", JoinSome(names, names.size(), 8));
+  }
+  RANKRUN_ASSIGN(const std::vector<RankStack> stacks,
+                 StacksOf(jobs[0], !arguments.Has("no-py-spy")));
+  if (arguments.Has("json"))
+    return Json(Json::Object{{"version", 1}, {"stacks", Encode(stacks)}}).Pretty();
+  if (stacks.empty())
+    return Fail("no rank is running; the job is {}", Printable(jobs[0].status.state));
+  return fmt::format("job {}  {}\n{}", jobs[0].status.pid, Printable(jobs[0].status.command),
+                     FormatStackGroups(stacks));
+}
+
+Result<int> RunStacks(const Arguments& arguments) {
+  const Result<std::string> text = Describe(arguments);
+  if (!text) SayNow(text.error().message);
+  return text ? Print(*text) : kExitNoStacks;
+}
+
+}  // namespace
+
+Subcommand StacksSubcommand() {
+  return {"stacks",
+          "[FLAGS] [JOB]",
+          "show where each rank's Python is",
+          "Shows the stack of each rank's main thread. Ranks at the same place are grouped, and "
+          "the odd one\n"
+          "comes last. JOB is as for rankrun status, and can be left out if only one is running.",
+          {{"json", "", "Print JSON"}, {"no-py-spy", "", "Use only rankrun's own hook"}},
+          1,
+          RunStacks};
+}
+
+}  // namespace rankrun

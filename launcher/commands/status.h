@@ -1,0 +1,9 @@
+#pragma once
+
+#include "launcher/commands/subcommand.h"
+
+namespace rankrun {
+
+Subcommand StatusSubcommand();
+
+}  // namespace rankrun

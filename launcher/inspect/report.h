@@ -1,9 +1,0 @@
-#pragma once
-
-#include "launcher/subcommand.h"
-
-namespace rankrun {
-
-Subcommand ReportSubcommand();
-
-}  // namespace rankrun

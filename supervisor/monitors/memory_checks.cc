@@ -1,0 +1,114 @@
+#include "supervisor/monitors/memory_checks.h"
+
+#include <algorithm>
+
+#include "supervisor/report/memory_diagnosis.h"
+
+namespace rankrun {
+
+MemoryChecks::MemoryChecks(MemorySpec spec, int ranks, Bytes node_size, TreeSampler& sampler,
+                           std::optional<RankCgroups> cgroups, std::function<void(Event)> report)
+    : spec_(std::move(spec)),
+      rank_count_(ranks),
+      share_of_node_(std::min(node_size, spec_.allocation > 0 ? spec_.allocation : INT64_MAX) /
+                     spec_.allocation_sharers / ranks),
+      sampler_(sampler),
+      cgroups_(std::move(cgroups)),
+      report_(std::move(report)),
+      guard_(spec_.min_free, Clock::now()) {}
+
+void MemoryChecks::BeginAttempt(bool has_budgets) {
+  has_budgets_ = has_budgets;
+  ranks_.clear();
+  trees_.clear();
+  budgets_.emplace(rank_count_, spec_.recycle_share, spec_.enforces);
+  leaks_.BeginAttempt(check_node_at_ = Clock::now());
+}
+
+void MemoryChecks::Follow(int rank, KeeperHandle keeper) {
+  ranks_[rank] = {.rank = rank,
+                  .budget = has_budgets_ ? spec_.max_rss[rank].Of(share_of_node_) : 0,
+                  .recycles = spec_.recycle_share > 0,
+                  .read_at = Clock::now()};
+  trees_[rank].keeper = std::move(keeper);
+  if (cgroups_ && !has_budgets_) cgroups_->LiftLimit(rank);
+}
+
+Instant MemoryChecks::Run(bool samples_all, const std::optional<UnifiedGpuUse>& unified) {
+  const Instant now = Clock::now();
+  const auto is_due = [&](Instant at) { return now + (kShortestInterval / 2) >= at; };
+  const bool checks_node = is_due(check_node_at_);
+  const std::vector<MemoryPool> pools = sampler_.BeginRound(checks_node);
+  Instant next = Instant::max();
+  for (auto& [rank, tree] : trees_) {
+    if (samples_all || checks_node || is_due(tree.sample_at))
+      tree.sample_at = now + CheckRank(ranks_.at(rank));
+    next = std::min(next, tree.sample_at);
+  }
+  if (checks_node) check_node_at_ = now + CheckNode(pools, unified);
+  return std::min(next, check_node_at_);
+}
+
+Duration MemoryChecks::CheckRank(RankMemory& rank) {
+  using Request = BudgetDetector::Request;
+  Tree& tree = trees_.at(rank.rank);
+  rank.latest = sampler_.Sample(rank.rank);
+  BudgetDetector::Decision decision = budgets_->OnSample(rank);
+  while (decision.request != Request::kNone) {
+    // If the keeper does not answer, the reading must do as it is.
+    if (decision.request == Request::kFrozenReading) tree.freeze = tree.keeper.Freeze();
+    const MemoryReading reading =
+        sampler_.Read(rank.rank, decision.request == Request::kFrozenReading);
+    rank.Add(reading);
+    decision = budgets_->OnReading(rank, reading);
+    if (!rank.is_being_killed) tree.freeze.Reset();
+  }
+  if (decision.crossed) report_(Describe(*decision.crossed));
+  rank.Record();
+  if (rank.budget == 0) return kLongestInterval;
+  const std::optional<Process>& hidden = sampler_.meters().at(rank.rank).hidden();
+  if (hidden && !std::exchange(said_hidden_, true))
+    report_(DescribeHiddenProcess(rank.rank, hidden->id.pid));
+  return budgets_->NextInterval(
+      rank,
+      cgroups_ ? cgroups_->Limit(rank.rank, rank.budget, rank.latest.usage.shared) : std::nullopt);
+}
+
+Duration MemoryChecks::CheckNode(const std::vector<MemoryPool>& measured,
+                                 const std::optional<UnifiedGpuUse>& unified) {
+  std::vector<PoolSample> pools;
+  pools.reserve(measured.size() + 1);
+  for (const MemoryPool& pool : measured)
+    pools.push_back(
+        {pool.name, pool.is_machine, pool.limit, pool.available, pool.anonymous + pool.shared});
+  if (spec_.guards_allocation) {
+    Bytes used = 0;
+    for (const auto& [number, rank] : ranks_) used += rank.total();
+    pools.push_back({"the Slurm step", false, spec_.allocation, spec_.allocation - used, used});
+  }
+  if (unified) {  // the GPU's memory cannot be swapped, nor come from swap
+    pools[0].available -= measured[0].free_swap;
+    pools[0].held += unified->by_all;
+    for (auto& [number, rank] : ranks_)
+      rank.on_unified_gpu =
+          unified->by_rank.contains(number) ? unified->by_rank.at(number).used : 0;
+  }
+  for (const PoolSample& pool : pools) {
+    for (const int rank : guard_.RanksToRead(pool, ranks_, Clock::now()))
+      ranks_.at(rank).Add(sampler_.Read(rank, false));
+    if (const auto shortage = guard_.Judge(
+            pool, ranks_, [&] { return sampler_.OutsiderSizes(); }, Clock::now()))
+      report_(Describe(*shortage));
+  }
+
+  const PoolSample& tightest = *std::ranges::min_element(pools, {}, &PoolSample::available);
+  const Bytes floor = guard_.FloorOf(tightest);
+  room_per_rank_ = (tightest.available - floor) / rank_count_;
+  std::optional<PoolSample> shm;
+  if (const auto space = ReadShmSpace()) shm = {.limit = space->size, .available = space->free};
+  for (const LeakFound& leak : leaks_.Observe(ranks_, tightest, floor, shm, Clock::now()))
+    report_(Describe(leak));
+  return guard_.NextInterval(pools);
+}
+
+}  // namespace rankrun

@@ -1,0 +1,59 @@
+#pragma once
+
+// What the memory detectors find. report/memory_diagnosis.h puts it into words.
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "supervisor/policy/detectors/budget_gauge.h"
+#include "supervisor/policy/detectors/forecast.h"
+
+namespace rankrun {
+
+enum class Resource { kRam, kVram };
+
+// One rank's use of one resource at one moment.
+struct MemorySnapshot {
+  Resource resource = Resource::kRam;
+  int rank = 0;
+  Usage usage;
+  std::optional<Trend> trend;
+  std::map<int, Bytes> by_gpu;  // empty where the GPU takes the machine's memory
+  bool recycles = false;
+};
+
+struct BudgetCrossed {
+  Crossing crossing = Crossing::kWarning;
+  MemorySnapshot snapshot;
+  Bytes budget = 0;
+  bool is_enforced = true;
+  bool climbed_steeply = false;
+};
+
+struct LeakFound {
+  enum class Limit { kBudget, kPool, kShm, kGpu };
+
+  MemorySnapshot snapshot;
+  Leak leak;
+  Limit limit = Limit::kBudget;
+  Bytes size = 0;  // of the limit
+  std::string pool;
+  int gpu = 0;
+};
+
+// Where a rank's use of one resource is heading.
+struct Outlook {
+  Bytes used = 0;
+  Bytes budget = 0;
+  std::optional<Bytes> room;
+  std::optional<double> bytes_per_second;
+};
+
+// What GPUs without memory of their own have taken of the machine's.
+struct UnifiedGpuUse {
+  std::map<int, Outlook> by_rank;
+  Bytes by_all = 0;  // strangers included
+};
+
+}  // namespace rankrun

@@ -1,0 +1,162 @@
+#include "supervisor/policy/detectors/forecast.h"
+
+#include <algorithm>
+#include <array>
+
+namespace rankrun {
+namespace {
+
+constexpr Duration kFinestSpan = 200ms;
+// A span may grow to this fraction of its age.
+constexpr int kAgePerSpan = 24;
+// Anything shorter could be loading.
+constexpr Duration kShortestWindow = 6s;
+constexpr double kShareOfRoom = 1.0 / 3;
+// Growth that has gone on since the start is usually loading, so it must show more.
+constexpr Duration kShortestWindowFromStart = 10s;
+constexpr double kShareOfRoomFromStart = 0.43;
+constexpr Bytes kLeastGrowth = 8 * kMiB;
+
+double Real(Bytes bytes) { return static_cast<double>(bytes); }
+
+Usage Difference(const Usage& later, const Usage& earlier) {
+  return {later.own - earlier.own, later.helpers - earlier.helpers, later.copied - earlier.copied,
+          later.shared - earlier.shared, later.helper_count};
+}
+
+}  // namespace
+
+void History::Span::Absorb(const Span& later) {
+  high = std::max(high, later.high);
+  if (later.low.total() >= low.total()) return;
+  low = later.low;
+  low_at = later.low_at;
+}
+
+void History::Add(Instant at, const Usage& usage) {
+  latest_ = at;
+  last_ = usage;
+  peak_ = std::max(peak_, usage.total());
+  const Span sample{at, at, usage, usage.total()};
+  if (!spans_.empty() && at - spans_.back().start < kFinestSpan)
+    return spans_.back().Absorb(sample);
+  spans_.push_back(sample);
+  for (int age_per_span = kAgePerSpan; spans_.size() > kMostSpans; age_per_span /= 2) {
+    size_t kept = 0;
+    for (size_t next = 1; next < spans_.size(); ++next) {
+      const Instant end = next + 1 < spans_.size() ? spans_[next + 1].start : at;
+      if ((end - spans_[kept].start) * age_per_span < at - end) {
+        spans_[kept].Absorb(spans_[next]);
+      } else {
+        spans_[++kept] = spans_[next];
+      }
+    }
+    spans_.resize(kept + 1);
+  }
+}
+
+void History::AddAfterGap(Instant at, const Usage& usage) {
+  constexpr int kSteps = 16;
+  const Instant from = latest_;
+  const Usage start = last_;
+  const Usage change = Difference(usage, start);
+  for (int step = 1; step < kSteps && !spans_.empty(); ++step) {
+    Add(from + (at - from) * step / kSteps,
+        {start.own + change.own * step / kSteps, start.helpers + change.helpers * step / kSteps,
+         start.copied + change.copied * step / kSteps,
+         start.shared + change.shared * step / kSteps});
+  }
+  Add(at, usage);
+}
+
+std::optional<History::Span> History::Summarise(Instant from, Instant to) const {
+  std::optional<Span> summary;
+  for (auto span = std::ranges::lower_bound(spans_, from, {}, &Span::start);
+       span != spans_.end() && span->start <= to; ++span) {
+    if (!summary) summary = *span;
+    summary->Absorb(*span);
+  }
+  return summary;
+}
+
+std::optional<Trend> History::FindTrend(std::optional<Duration> over) const {
+  if (spans_.empty()) return std::nullopt;
+  const Duration window = over.value_or((latest_ - spans_.front().start) * 3 / 4);
+  const std::optional<Span> first = Summarise(latest_ - window, latest_ - window * 3 / 4);
+  const std::optional<Span> last = Summarise(latest_ - window / 4, latest_);
+  if (!first || !last || last->low_at <= first->low_at) return std::nullopt;
+  const Usage growth = Difference(last->low, first->low);
+  return Trend{window, Real(growth.total()) / ToSeconds(last->low_at - first->low_at), growth};
+}
+
+std::optional<double> History::SteadyRate() const {
+  const Duration age = spans_.empty() ? 0s : latest_ - spans_.front().start;
+  const std::optional<Trend> trend = age >= 4s ? FindTrend(age / 2) : std::nullopt;
+  if (!trend || std::abs(trend->growth.total()) < std::max(kMiB, last_.total() / 200))
+    return std::nullopt;
+  return trend->bytes_per_second;
+}
+
+std::optional<Leak> History::LeakOver(Duration window, Bytes limit) const {
+  std::array<Span, 4> quarters;
+  for (int at = 0; at < 4; ++at) {
+    const Instant from = latest_ - window * (4 - at) / 4;
+    const std::optional<Span> quarter = Summarise(from, from + window / 4);
+    if (!quarter) return std::nullopt;
+    quarters.at(at) = *quarter;
+  }
+  const auto low = [&](int at) { return Real(quarters.at(at).low.total()); };
+  const double step = (low(3) - low(0)) / 3;
+  const double least_step = std::min({low(1) - low(0), low(2) - low(1), low(3) - low(2)});
+  const bool levels_off = low(3) - low(2) < 0.8 * (low(1) - low(0));
+  if (3 * step < Real(kLeastGrowth) || least_step < step / 2 || levels_off) return std::nullopt;
+  // One tooth of a saw rises steadily too, but no higher than the tooth before it.
+  const std::optional<Span> before = Summarise(latest_ - 2 * window, latest_ - window);
+  if (before && Real(before->high) + step > Real(quarters[3].high)) return std::nullopt;
+
+  const Trend trend = FindTrend(window).value_or(Trend());
+  if (trend.bytes_per_second <= 0) return std::nullopt;
+  // The peaks meet the limit, not the floor. The second smallest leaves out lone spikes.
+  std::array<double, 4> heights{};
+  for (int at = 0; at < 4; ++at)
+    heights.at(at) = std::max(Real(quarters.at(at).high) - low(at) - step, 0.0);
+  std::ranges::sort(heights);
+  const double ceiling = Real(limit) - heights[1];
+  const double floor_now =
+      std::min(low(3) + trend.bytes_per_second * ToSeconds(latest_ - quarters[3].low_at),
+               Real(spans_.back().low.total()));
+  const double seconds_left = std::max(ceiling - floor_now, 0.0) / trend.bytes_per_second;
+  const bool from_start = latest_ - spans_.front().start < window * 5 / 4;
+  if (from_start && window < kShortestWindowFromStart) return std::nullopt;
+  const bool took_much = floor_now - low(0) >=
+                         (from_start ? kShareOfRoomFromStart : kShareOfRoom) * (ceiling - low(0));
+  if (!took_much) return std::nullopt;
+  return Leak{trend, FromSeconds(seconds_left)};
+}
+
+std::optional<Leak> History::FindLeak(Bytes limit) const {
+  if (spans_.empty() || Real(peak_) < kShareOfRoom * Real(limit)) return std::nullopt;
+  // The longest window that fits leaves out the warm-up, and spans the most teeth.
+  for (Duration window = latest_ - spans_.front().start; window >= kShortestWindow;
+       window = window * 9 / 10) {
+    if (std::optional<Leak> leak = LeakOver(window, limit)) return leak;
+  }
+  return std::nullopt;
+}
+
+bool ForecastGate::Due(Instant now, Duration age) {
+  if (now - looked_at_ < std::clamp<Duration>(age / 200, 500ms, 30s)) return false;
+  looked_at_ = now;
+  return true;
+}
+
+bool ForecastGate::Admits(const Leak& leak) {
+  const Usage& growth = leak.trend.growth;
+  const std::array parts = {growth.own, growth.helpers, growth.copied, growth.shared};
+  double& said_rate = said_rates_.at(std::ranges::max_element(parts) - parts.begin());
+  if (leak.trend.bytes_per_second < 2 * said_rate) return false;
+  said_rate = leak.trend.bytes_per_second;
+  return true;
+}
+
+}  // namespace rankrun

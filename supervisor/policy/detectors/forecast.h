@@ -1,0 +1,76 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "supervisor/policy/detectors/samples.h"
+
+namespace rankrun {
+
+// How the floor of a curve rose over the latest stretch of time.
+struct Trend {
+  Duration over{};
+  double bytes_per_second = 0;
+  Usage growth;  // of each part
+};
+
+struct Leak {
+  Trend trend;
+  Duration time_to_limit{};
+};
+
+// Memory use over time, in bounded space: old samples are merged, keeping their lowest and
+// highest. It judges by the lows, so that a sawtooth or staircase that climbs is a leak, while
+// spikes and a warm-up that levels off are not. Pure.
+class History {
+ public:
+  static constexpr size_t kMostSpans = 768;
+
+  void Add(Instant at, const Usage& usage);
+  // Takes use to have changed evenly since the last sample.
+  void AddAfterGap(Instant at, const Usage& usage);
+
+  // A floor that has risen steadily through a third of the room that it had under `limit`.
+  std::optional<Leak> FindLeak(Bytes limit) const;
+  // Over the given time, or else the later three quarters of all there is.
+  std::optional<Trend> FindTrend(std::optional<Duration> over = std::nullopt) const;
+  // In bytes a second, if the floor has moved noticeably over the later half of all there is.
+  std::optional<double> SteadyRate() const;
+
+  Bytes peak() const { return peak_; }
+  size_t size() const { return spans_.size(); }
+
+ private:
+  struct Span {
+    Instant start;
+    Instant low_at;
+    Usage low;
+    Bytes high = 0;
+
+    void Absorb(const Span& later);
+  };
+
+  std::optional<Span> Summarise(Instant from, Instant to) const;
+  std::optional<Leak> LeakOver(Duration window, Bytes limit) const;
+
+  std::vector<Span> spans_;
+  Instant latest_;
+  Usage last_;
+  Bytes peak_ = 0;
+};
+
+// Lets a forecast be said once, and again only if the leak has become much faster or is of another
+// kind.
+class ForecastGate {
+ public:
+  // Whether it is time to look again, which is the less often the longer the attempt has run.
+  bool Due(Instant now, Duration age);
+  bool Admits(const Leak& leak);
+
+ private:
+  Instant looked_at_;
+  std::array<double, 4> said_rates_{};  // by the part that grew most
+};
+
+}  // namespace rankrun

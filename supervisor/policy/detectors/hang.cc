@@ -1,0 +1,110 @@
+#include "supervisor/policy/detectors/hang.h"
+
+#include <algorithm>
+
+namespace rankrun {
+namespace {
+
+bool IsStuckByItself(const HangSample& sample) {
+  return sample.frozen || (!sample.busy && !MayWaitForPeers(sample.stack.frames));
+}
+
+// NCCL keeps talking while it spins, and a logger talks to others than ranks.
+bool AreInCollectives(const std::vector<HangSample>& samples) {
+  std::map<int64_t, std::set<int>> ends;
+  for (const HangSample& sample : samples) {
+    for (const int64_t link : sample.active_links) ends[link].insert(sample.stack.rank);
+  }
+  return std::ranges::all_of(samples, [&](const HangSample& sample) {
+    return !sample.busy && std::ranges::any_of(sample.active_links, [&](int64_t link) {
+      return ends[link].size() == 2;
+    });
+  });
+}
+
+// A loop that spins stays in one call, on whichever of its lines.
+bool InSameCall(const std::vector<Frame>& a, const std::vector<Frame>& b) {
+  if (a.empty() || b.empty()) return a.empty() == b.empty();
+  return a[0].function == b[0].function &&
+         std::equal(a.begin() + 1, a.end(), b.begin() + 1, b.end());
+}
+
+// One that is frozen, or waits for nobody; else the one with the rarest stack; else the first to
+// stand still.
+Hang Blame(const std::vector<HangSample>& samples, Duration timeout) {
+  using enum Hang::Sign;
+  std::map<std::vector<Frame>, int> sharing;
+  for (const HangSample& sample : samples) ++sharing[sample.stack.frames];
+  const HangSample& culprit = *std::ranges::min_element(samples, {}, [&](const HangSample& sample) {
+    return std::tuple(!sample.frozen, !IsStuckByItself(sample),
+                      MayWaitForPeers(sample.stack.frames), sharing[sample.stack.frames],
+                      -sample.since_heartbeat.value_or(sample.still_for));
+  });
+  const auto sign = [&] {
+    if (culprit.frozen) return kFrozen;
+    if (samples.size() == 1) return kOnlyRank;
+    if (sharing.size() == 1) return kSameStacks;
+    if (!culprit.since_heartbeat && std::ranges::all_of(samples, IsStuckByItself))
+      return 2 * sharing[culprit.stack.frames] < std::ssize(samples) ? kRarestStack
+                                                                     : kNoneInCollective;
+    if (MayWaitForPeers(culprit.stack.frames)) return kWaitsElsewhere;
+    return !culprit.busy && std::ranges::any_of(samples, &HangSample::busy) ? kPeersSpin
+                                                                            : kPeersWait;
+  };
+  return {culprit, sign(), timeout};
+}
+
+}  // namespace
+
+Duration StillnessToAsk(Duration timeout, int node_rank, int nodes, Duration since_other_asked) {
+  if (node_rank == 0) return timeout / 8;
+  return since_other_asked > timeout / 2 ? timeout / 2 + timeout / 2 / nodes * node_rank
+                                         : Duration::max();
+}
+
+std::optional<Hang> HangDetector::Observe(const std::vector<HangSample>& samples, Instant now) {
+  if (samples.empty()) return std::nullopt;
+  if (std::ranges::any_of(
+          samples, [](const HangSample& sample) { return sample.since_heartbeat.has_value(); })) {
+    return JudgeHeartbeats(samples);
+  }
+  // A busy rank is working if all idle ones may be waiting for it, and spinning if one is not.
+  const bool looks_stuck = std::ranges::none_of(samples, &HangSample::busy) ||
+                           std::ranges::any_of(samples, IsStuckByItself);
+  const Duration still_for = std::ranges::min(samples, {}, &HangSample::still_for).still_for;
+  if (!looks_stuck || HasMoved(samples)) stuck_since_.reset();
+  if (looks_stuck && !stuck_since_) stuck_since_ = now;
+  previous_.clear();
+  for (const HangSample& sample : samples) previous_[sample.stack.rank] = sample;
+  if (!stuck_since_ || now - *stuck_since_ < timeout_ * 2 / 3 || still_for < timeout_)
+    return std::nullopt;
+  return Blame(samples, timeout_);
+}
+
+std::optional<Hang> HangDetector::JudgeHeartbeats(const std::vector<HangSample>& samples) const {
+  std::set<int> late;
+  for (const HangSample& sample : samples) {
+    if (sample.since_heartbeat >= timeout_) late.insert(sample.stack.rank);
+  }
+  if (late.empty()) return std::nullopt;
+  // A rank that still beats is well, whatever its stack.
+  std::vector<HangSample> suspects = samples;
+  std::erase_if(suspects, [&](const HangSample& sample) {
+    return sample.since_heartbeat && *sample.since_heartbeat < timeout_ / 2;
+  });
+  Hang hang = Blame(suspects, timeout_);
+  hang.late_heartbeats = std::move(late);
+  return hang;
+}
+
+bool HangDetector::HasMoved(const std::vector<HangSample>& samples) const {
+  if (samples.size() != previous_.size()) return true;
+  for (const HangSample& sample : samples) {
+    const auto before = previous_.find(sample.stack.rank);
+    if (before == previous_.end() || !InSameCall(before->second.stack.frames, sample.stack.frames))
+      return true;
+  }
+  return AreInCollectives(samples);
+}
+
+}  // namespace rankrun

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "supervisor/policy/detectors/rank_memory.h"
+
+namespace rankrun {
+
+// Forecasts when a leak of RAM will meet a budget, the node's limit or the size of /dev/shm.
+class LeakDetector {
+ public:
+  void BeginAttempt(Instant now);
+  // `tightest` is the pool with the least available, of which `floor` is not to be used.
+  std::vector<LeakFound> Observe(const RankMemories& ranks, const PoolSample& tightest, Bytes floor,
+                                 const std::optional<PoolSample>& shm, Instant now);
+
+ private:
+  Instant began_;
+  History job_history_;
+  History shared_history_;
+  ForecastGate gate_;
+};
+
+}  // namespace rankrun

@@ -1,0 +1,105 @@
+#include "supervisor/policy/next_step.h"
+
+#include <algorithm>
+
+#include "base/exit_codes.h"
+#include "signals/names.h"
+
+namespace rankrun {
+namespace {
+
+Duration NextBackoff(const Rules& rules, Counters& counters, Duration lasted) {
+  counters.quick_failures = lasted < kQuickFailure ? counters.quick_failures + 1 : 0;
+  if (counters.quick_failures < 2) return 0s;
+  return std::min<Duration>(kFirstBackoff * (1 << std::min(counters.quick_failures - 2, 16)),
+                            rules.max_backoff);
+}
+
+void AddXids(const AttemptSummary& summary, Cause& cause) {
+  for (size_t at = 0; at < std::min<size_t>(summary.xids.size(), 8); ++at) {
+    cause.details.push_back({"gpu", summary.xids[at]});
+  }
+}
+
+}  // namespace
+
+Verdict VerdictOn(Cause cause) { return {cause.exit_code, std::move(cause)}; }
+
+bool WouldRetry(const Rules& rules, const Counters& counters, const Cause& cause) {
+  return counters.restarts < rules.max_restarts && !cause.retry_is_futile &&
+         !rules.no_retry_codes.contains(cause.exit_code);
+}
+
+bool FailureOutranks(const Rules& rules, const Counters& counters,
+                     const std::optional<Cause>& failure, const Interruption& interruption) {
+  return failure && !WouldRetry(rules, counters, *failure) &&
+         failure->exit_code != interruption.cause.exit_code &&
+         interruption.into_attempt - failure->after.value_or(0s) > kSameStop;
+}
+
+NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
+                      const AttemptSummary& summary) {
+  AddXids(summary, cause);
+  const bool would_retry = WouldRetry(rules, counters, cause);
+  if (would_retry && summary.obstacle.empty()) {
+    const Duration delay = NextBackoff(rules, counters, summary.lasted);
+    std::string note = fmt::format("{} of {}", ++counters.restarts, rules.max_restarts);
+    if (delay > 0s) {
+      note += fmt::format(", in {} as attempts are failing quickly", FormatDuration(delay));
+    }
+    return {Restart{counters.rounds, Restart::Kind::kRestart, std::move(cause), note}, delay};
+  }
+  if (would_retry) {
+    cause.details.push_back({"restart", "not tried, because " + summary.obstacle});
+  } else if (counters.restarts < rules.max_restarts && !cause.retry_is_futile) {
+    cause.details.push_back(
+        {"restart", fmt::format("not tried, because {} is in --no-retry-codes", cause.exit_code)});
+  } else if (counters.restarts > 0 && counters.restarts == rules.max_restarts) {
+    cause.details.push_back(
+        {"restart", fmt::format("none left of {} (--max-restarts)", counters.restarts)});
+  }
+  return {VerdictOn(std::move(cause))};
+}
+
+NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,
+                        const AttemptSummary& summary) {
+  if (!failure) {
+    if (summary.obstacle.empty())
+      return {Restart{counters.rounds, Restart::Kind::kPreflightPassed}};
+    return {Verdict{kExitLauncherFailed, {}, "after the preflight, " + summary.obstacle}};
+  }
+  AddXids(summary, *failure);
+  failure->what = "failed the preflight: it " + failure->what;
+  failure->exit_code = kExitLauncherFailed;
+  return {VerdictOn(std::move(*failure))};
+}
+
+NextStep AfterRecycle(const Rules& rules, Counters& counters, const Recycle& recycle,
+                      const AttemptSummary& summary) {
+  const bool unhandled = summary.none_saved;
+  const bool early = recycle.cause.after < rules.recycle_min_uptime;
+  const bool futile = unhandled || (early && recycle.climbed_steeply);
+  counters.early_recycles = early ? counters.early_recycles + 1 : 0;
+  counters.futile_recycles = futile ? counters.futile_recycles + 1 : 0;
+  const std::string no_handler =
+      fmt::format("no rank handles {}, so none saved", SignalName(rules.checkpoint_signal));
+
+  const bool loops =
+      rules.recycle_min_uptime > 0s && (counters.futile_recycles > kMostFutileRecycles ||
+                                        counters.early_recycles > kMostEarlyRecycles);
+  if (!loops && summary.obstacle.empty()) {
+    ++counters.recycles;
+    return {Restart{counters.rounds, Restart::Kind::kRecycle, recycle.cause,
+                    unhandled ? no_handler + "; restarting all the same" : ""}};
+  }
+  Cause cause = recycle.cause;
+  cause.details.push_back(
+      {"recycle",
+       !loops      ? "not tried, because " + summary.obstacle
+       : unhandled ? "given up: " + no_handler + "; add a handler"
+                   : "given up: the job is back at --recycle-at straight after each restart; "
+                     "raise the budget, or lower --recycle-min-uptime if it does make progress"});
+  return {VerdictOn(std::move(cause))};
+}
+
+}  // namespace rankrun

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "supervisor/cleanup/run_state.h"
+#include "supervisor/logs/rank_logs.h"
+#include "supervisor/ranks/rank_command.h"
+
+namespace rankrun {
+
+// All that an attempt needs from disks before its ranks can start. Any of it may wait for ever.
+struct LaunchOrder {
+  std::shared_ptr<const JobSpec> spec;
+  std::shared_ptr<RunState> state;  // may be null
+  AttemptFolder logs;
+  std::vector<RankSetting> ranks;
+};
+
+struct LaunchFiles {
+  Result<RankCommand> command;
+  LogFiles files;
+};
+
+std::vector<LaunchFiles> PrepareLaunch(const LaunchOrder& order);
+
+}  // namespace rankrun

@@ -1,0 +1,127 @@
+#include "supervisor/ranks/rank_command.h"
+
+#include <cctype>
+
+#include "base/exit_codes.h"
+#include "base/text.h"
+#include "host/process/spawn.h"
+#include "in_rank/journal/journal_format.h"
+#include "in_rank/journal/leave_running.h"
+
+namespace rankrun {
+namespace {
+
+// The length of the reference to `name` that starts `text`, which follows a $; or 0.
+size_t MacroLength(std::string_view text, const std::string& name) {
+  if (text.starts_with("{" + name + "}")) return name.size() + 2;
+  if (!text.starts_with(name)) return 0;
+  const char next = text.size() > name.size() ? text[name.size()] : ' ';
+  return std::isalnum(static_cast<unsigned char>(next)) != 0 || next == '_' ? 0 : name.size();
+}
+
+void AddRankVariables(const JobSpec& spec, const RankSetting& setting, Environment& environment) {
+  const Placement& placement = setting.placement;
+  const Environment variables = {
+      {"RANK", std::to_string(placement.first_rank + setting.local_rank)},
+      {"LOCAL_RANK", std::to_string(spec.virtual_devices.empty() ? setting.local_rank : 0)},
+      {"ROLE_RANK", std::to_string(placement.first_role_rank + setting.local_rank)},
+      {"GROUP_RANK", std::to_string(placement.node_rank)},
+      {"WORLD_SIZE", std::to_string(placement.world_size)},
+      {"LOCAL_WORLD_SIZE", std::to_string(spec.ranks)},
+      {"ROLE_WORLD_SIZE", std::to_string(placement.role_size)},
+      {"GROUP_WORLD_SIZE", std::to_string(placement.nodes)},
+      {"ROLE_NAME", spec.role},
+      {"MASTER_ADDR", setting.store_address},
+      {"MASTER_PORT", setting.store_port},
+      {"TORCHELASTIC_RUN_ID", spec.run_id},
+      {"TORCHELASTIC_RESTART_COUNT", std::to_string(setting.restarts)},
+      {"TORCHELASTIC_MAX_RESTARTS", std::to_string(setting.max_restarts)},
+      {"TORCHELASTIC_USE_AGENT_STORE", spec.store.hosted_by_rank0 ? "False" : "True"},
+      {"TORCHELASTIC_ERROR_FILE", setting.error_file},
+      {"TORCHELASTIC_SIGNALS_TO_HANDLE", spec.signals_to_handle_text}};
+  for (const auto& [name, value] : variables) environment[name] = value;
+  if (!spec.virtual_devices.empty()) {
+    environment["CUDA_VISIBLE_DEVICES"] = spec.virtual_devices.at(setting.local_rank);
+  }
+}
+
+// python/sitecustomize.py undoes both changes as soon as it runs.
+void AddPythonHook(const RankSetting& setting, Environment& environment) {
+  const std::optional<std::string> path = LookupNonEmpty(environment, "PYTHONPATH");
+  environment["PYTHONPATH"] = setting.hook_folder + (path ? ":" + *path : "");
+  environment["RANKRUN_TRACEBACK_FILE"] = setting.traceback_file;
+}
+
+// After the user's libraries, so that theirs see the program's calls as it made them.
+void AddJournal(const RankSetting& setting, Environment& environment) {
+  const std::string preloaded = Lookup(environment, "LD_PRELOAD").value_or("");
+  if (!Contains(preloaded, RANKRUN_JOURNAL_LIBRARY)) {  // it is there inside another run
+    environment["LD_PRELOAD"] =
+        preloaded + (preloaded.empty() ? "" : ":") + setting.journal_library;
+  }
+  environment[JOURNAL_VARIABLE] =
+      fmt::format("{}{}:{}", setting.local_rank, setting.journal_spare, setting.journal);
+}
+
+}  // namespace
+
+std::string ExpandMacros(std::string_view text, const std::map<std::string, std::string>& values) {
+  std::string expanded;
+  for (size_t dollar = text.find('$'); dollar != std::string_view::npos; dollar = text.find('$')) {
+    expanded += text.substr(0, dollar);
+    text.remove_prefix(dollar + 1);
+    std::string_view replacement = "$";
+    for (const auto& [name, value] : values) {
+      if (text.starts_with('$') && MacroLength(text.substr(1), name) > 0) {
+        text.remove_prefix(1);
+        break;
+      }
+      if (const size_t length = MacroLength(text, name); length > 0) {
+        replacement = value;
+        text.remove_prefix(length);
+        break;
+      }
+    }
+    expanded += replacement;
+  }
+  return expanded.append(text);
+}
+
+Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& setting) {
+  RankCommand command{.argv = spec.command, .environment = spec.environment};
+  if (spec.has_ranks) {
+    for (std::string& word : command.argv) {
+      word = ExpandMacros(word, {{"local_rank", std::to_string(setting.local_rank)}});
+    }
+    command.environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    if (spec.ranks > 1) command.environment.try_emplace("OMP_NUM_THREADS", "1");
+    if (!setting.is_preloader) AddRankVariables(spec, setting, command.environment);
+  }
+  if (setting.is_preflight) command.argv = spec.preflight_command;
+  if (!setting.timer_file.empty())
+    command.environment["TORCHELASTIC_TIMER_FILE"] = setting.timer_file;
+  if (spec.memory.recycle_share > 0 || spec.rendezvous.quorum.elastic())
+    command.environment["RANKRUN_ATTEMPT"] = std::to_string(setting.attempt);
+  if (!setting.heartbeat_file.empty())
+    command.environment["RANKRUN_HEARTBEAT"] = setting.heartbeat_file;
+  if (!setting.hook_folder.empty()) AddPythonHook(setting, command.environment);
+  if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
+  command.environment.erase(LEAVE_RUNNING_VARIABLE);
+  if (!spec.leave_running.empty() && !setting.is_preloader)
+    command.environment[LEAVE_RUNNING_VARIABLE] = Join(spec.leave_running, "\n");
+  if (!spec.cpus.empty()) command.cpus = spec.cpus.at(setting.local_rank);
+
+  const Result<std::string> program = FindProgram(command.argv.at(0), spec.environment);
+  if (!program) {
+    return Error{fmt::format("cannot run {}: {}", Quoted(command.argv[0]), program.error().message),
+                 program.error().number};
+  }
+  command.program = *program;
+  return command;
+}
+
+int ExitCodeForUnrunnable(const Error& error) {
+  return error.number == ENOENT ? kExitNotFound : kExitCannotExecute;
+}
+
+}  // namespace rankrun

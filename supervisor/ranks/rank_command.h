@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "supervisor/job_spec.h"
+
+namespace rankrun {
+
+struct RankCommand {
+  std::string program;  // a path
+  std::vector<std::string> argv;
+  Environment environment;
+  CpuSet cpus;  // empty: not bound
+};
+
+// What is known only once an attempt starts. An empty path switches its feature off.
+struct RankSetting {
+  int local_rank = 0;
+  Placement placement;
+  int attempt = 0;
+  int restarts = 0;
+  int max_restarts = 0;
+  bool is_preflight = false;
+  bool is_preloader = false;  // it gets only the variables that every rank would
+  std::string store_address;
+  std::string store_port;
+  std::string error_file;
+  std::string timer_file;
+  std::string heartbeat_file;
+  std::string hook_folder;
+  std::string traceback_file;
+  std::string journal_library;
+  std::string journal;
+  std::string journal_spare;
+};
+
+// Fails if the program cannot be run.
+Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& setting);
+int ExitCodeForUnrunnable(const Error& error);
+
+// Replaces $name and ${name} for the given names, and leaves every other $ alone. One more $ in
+// front keeps such a name as text.
+std::string ExpandMacros(std::string_view text, const std::map<std::string, std::string>& values);
+
+}  // namespace rankrun

@@ -1,0 +1,200 @@
+#include "supervisor/report/memory_diagnosis.h"
+
+#include <algorithm>
+
+#include "base/exit_codes.h"
+#include "base/text.h"
+
+namespace rankrun {
+namespace {
+
+struct Kind {
+  const char* place;
+  const char* remedy;
+};
+
+constexpr Kind kOwnHeap{"in the rank's own heap",
+                        "look for what is kept from step to step, such as a loss without .item()"};
+constexpr Kind kHelperHeap{"in the heaps of its loaders or other helpers",
+                           "look for a cache in the Dataset, or turn persistent_workers off"};
+constexpr Kind kCopied{"in pages that loaders copy from the parent after fork (copy-on-write)",
+                       "keep the dataset's index in arrays, not Python lists or dicts"};
+constexpr Kind kShared{"in shared memory",
+                       "clone() what you keep of a loader's batches, and unlink finished segments"};
+constexpr Kind kGpu{"in GPU memory",
+                    "look for tensors that are kept with their graph; use .detach() or .item()"};
+
+const Kind& LargestKind(Resource resource, const Usage& parts) {
+  if (resource == Resource::kVram) return kGpu;
+  const Bytes most = std::max({parts.own, parts.helpers, parts.copied, parts.shared});
+  if (most == parts.own) return kOwnHeap;
+  return most == parts.copied ? kCopied : most == parts.shared ? kShared : kHelperHeap;
+}
+
+std::string FormatRate(double bytes_per_second) {
+  const bool fast = bytes_per_second >= 8.0 * kMiB;
+  return fmt::format("+{}/{}", FormatSize(static_cast<Bytes>(bytes_per_second * (fast ? 1 : 3600))),
+                     fast ? "s" : "h");
+}
+
+std::string Where(const MemorySnapshot& snapshot) {
+  const Usage& usage = snapshot.usage;
+  std::vector<std::string> parts;
+  if (snapshot.resource == Resource::kVram) {
+    for (const auto& [gpu, bytes] : snapshot.by_gpu)
+      parts.push_back(fmt::format("{} on GPU {}", FormatSize(bytes), gpu));
+    return parts.empty()
+               ? FormatSize(usage.own) + " on the GPU, which takes it from the machine's memory"
+               : Join(parts, "; ");
+  }
+  if (usage.helper_count > 0) {
+    parts.push_back(fmt::format("{} hold{} {}", Counted(usage.helper_count, "helper process"),
+                                usage.helper_count == 1 ? "s" : "",
+                                FormatSize(usage.helpers + usage.copied)));
+    if (usage.copied > usage.total() / 20) {
+      parts.back() += fmt::format(" ({} copied after fork)", FormatSize(usage.copied));
+    }
+  }
+  parts.push_back("the rank itself holds " + FormatSize(usage.own));
+  if (usage.shared >= kMiB) parts.push_back(FormatSize(usage.shared) + " is shared memory");
+  return Join(parts, "; ");
+}
+
+const char* FlagOf(Resource resource) {
+  return resource == Resource::kRam ? "--max-rss" : "--max-vram";
+}
+
+const char* NounOf(Resource resource) {
+  return resource == Resource::kRam ? "memory" : "GPU memory";
+}
+
+std::string BudgetName(Resource resource, Bytes budget) {
+  return fmt::format("its budget of {} ({})", FormatSize(budget), FlagOf(resource));
+}
+
+// Adds the `where`, `trend` and `try` lines.
+std::vector<Detail> Diagnosed(std::vector<Detail> details, const MemorySnapshot& snapshot) {
+  details.push_back({"where", Where(snapshot)});
+  const bool grows =
+      snapshot.trend && snapshot.trend->growth.total() > snapshot.usage.total() / 100;
+  const Kind& kind =
+      LargestKind(snapshot.resource, grows ? snapshot.trend->growth : snapshot.usage);
+  if (grows) {
+    details.push_back(
+        {"trend", fmt::format("{}, {}", FormatRate(snapshot.trend->bytes_per_second), kind.place)});
+    details.push_back(
+        {"try", std::string(kind.remedy) + (snapshot.recycles ? "" : ", or add --recycle-at 90%")});
+  } else if (&kind == &kOwnHeap || &kind == &kGpu) {
+    details.push_back(
+        {"try", "it came at one go: use a smaller batch or model, or allow more memory"});
+  } else {
+    details.push_back({"try", fmt::format("most is {}: {}", kind.place, kind.remedy)});
+  }
+  return details;
+}
+
+std::string LimitName(const LeakFound& found) {
+  using enum LeakFound::Limit;
+  switch (found.limit) {
+    case kBudget:
+      return BudgetName(found.snapshot.resource, found.size);
+    case kPool:
+      return fmt::format("the limit of {} ({})", found.pool, FormatSize(found.size));
+    case kShm:
+      return fmt::format("the size of /dev/shm ({})", FormatSize(found.size));
+    case kGpu:
+      return fmt::format("the size of GPU {}", found.gpu);
+  }
+  return {};
+}
+
+}  // namespace
+
+Event Describe(const BudgetCrossed& crossed) {
+  const MemorySnapshot& snapshot = crossed.snapshot;
+  const Bytes used = snapshot.usage.total();
+  Cause cause{
+      .kind = snapshot.resource == Resource::kRam ? CauseKind::kRssBudget : CauseKind::kVramBudget,
+      .exit_code = kExitOutOfMemory,
+      .local_rank = snapshot.rank,
+      .what =
+          fmt::format("reached {}% of its {} budget",
+                      100 * used / std::max<Bytes>(crossed.budget, 1), NounOf(snapshot.resource)),
+      .details =
+          Diagnosed({{"using", fmt::format("{} of {} ({})", FormatSize(used),
+                                           FormatSize(crossed.budget), FlagOf(snapshot.resource))}},
+                    snapshot)};
+  if (crossed.crossing == Crossing::kRecycle)
+    return event::RecycleRequested{std::move(cause), crossed.climbed_steeply};
+  if (crossed.crossing == Crossing::kWarning) {
+    cause.what = "has " + cause.what;
+    return event::Noticed{std::move(cause)};
+  }
+  cause.what = fmt::format("went over its {} budget", NounOf(snapshot.resource));
+  if (crossed.is_enforced) return event::KillRequested{std::move(cause)};
+  cause.details.push_back({"action", "none (--on-budget warn)"});
+  return event::Noticed{std::move(cause)};
+}
+
+Event Describe(const LeakFound& found) {
+  const auto& [trend, time_to_limit] = found.leak;
+  const MemorySnapshot& snapshot = found.snapshot;
+  const std::string forecast = fmt::format("at this rate it reaches {} in about {}",
+                                           LimitName(found), FormatDuration(time_to_limit));
+  const auto growth = static_cast<Bytes>(trend.bytes_per_second * ToSeconds(time_to_limit));
+  return event::Noticed{{.local_rank = snapshot.rank,
+                         .what = fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
+                         .details = Diagnosed({{"forecast", forecast}}, snapshot)},
+                        LeakForecast{snapshot.resource == Resource::kVram,
+                                     snapshot.usage.total() + growth, time_to_limit}};
+}
+
+Event Describe(const Shortage& shortage) {
+  const PoolSample& pool = shortage.pool;
+  const Detail node{
+      "node", fmt::format("{} has {} available of {}; the floor is {} (--min-free-mem)", pool.name,
+                          FormatSize(std::max<Bytes>(pool.available, 0)), FormatSize(pool.limit),
+                          FormatSize(shortage.floor))};
+  const std::string total = FormatSize(shortage.job_total);
+  if (!shortage.victim)
+    return event::Noticed{
+        {.what = "is short of memory that others are using", .details = {node, {"using", total}}}};
+  const std::string share =
+      fmt::format("{}, of the job's {}", FormatSize(shortage.victim_total), total);
+  return event::KillRequested{{.kind = CauseKind::kNodeMemory,
+                               .exit_code = kExitOutOfMemory,
+                               .local_rank = shortage.victim->rank,
+                               .what = "was stopped before the node ran out of memory",
+                               .details = Diagnosed({node, {"using", share}}, *shortage.victim)}};
+}
+
+void AddOomKill(const OomKill& kill, const PoolSample& smallest, Evidence& evidence) {
+  evidence.kind = kill.by_budget ? CauseKind::kRssBudget : CauseKind::kOom;
+  evidence.what = kill.by_budget   ? "went over its memory budget and was killed by its cgroup"
+                  : kill.of_helper ? "lost a helper process to the kernel's OOM killer"
+                                   : "was killed by the kernel's OOM killer";
+  const std::string limit =
+      kill.by_budget ? BudgetName(Resource::kRam, kill.budget)
+                     : fmt::format("{} for {}", FormatSize(smallest.limit), smallest.name);
+  evidence.details = Diagnosed(
+      {{"peak", FormatSize(kill.peak) + " when last measured"}, {"limit", limit}}, kill.largest);
+}
+
+Event DescribeHiddenProcess(int rank, pid_t pid) {
+  const std::string why = fmt::format(
+      "/proc is mounted with hidepid and hides pid {}, as it does ssh-agent "
+      "and all that is not dumpable, so that one's memory is not counted",
+      pid);
+  return event::Noticed{{.local_rank = rank,
+                         .what = "is only partly held to its memory budget",
+                         .details = {{"why", why}}}};
+}
+
+Event DescribeDeletedState(const std::string& folder) {
+  const char* off =
+      "rankrun status and stacks, and this attempt's tracebacks and heartbeats; cleanup goes on";
+  return event::Noticed{
+      {.what = "had its state folder deleted", .details = {{"off", off}, {"folder", folder}}}};
+}
+
+}  // namespace rankrun

@@ -1,0 +1,22 @@
+#pragma once
+
+// The words for what happens to memory.
+
+#include <string>
+
+#include "supervisor/policy/detectors/findings.h"
+#include "supervisor/policy/detectors/node_guard.h"
+#include "supervisor/policy/detectors/oom.h"
+#include "supervisor/policy/events.h"
+
+namespace rankrun {
+
+Event Describe(const BudgetCrossed& crossed);
+Event Describe(const LeakFound& found);
+Event Describe(const Shortage& shortage);
+// `smallest` is the pool with the lowest limit.
+void AddOomKill(const OomKill& kill, const PoolSample& smallest, Evidence& evidence);
+Event DescribeHiddenProcess(int rank, pid_t pid);
+Event DescribeDeletedState(const std::string& folder);
+
+}  // namespace rankrun

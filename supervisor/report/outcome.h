@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/ipc/sweep.h"
+#include "supervisor/policy/node_policy.h"
+
+namespace rankrun {
+
+// What had to be removed after an attempt, and what could not be.
+struct Cleanup {
+  int64_t processes = 0;
+  std::vector<std::string> lingering;  // the first few of those that outlived a clean exit
+  std::vector<std::string> survivors;  // processes, and GPU memory that was not released
+  SweepResult ipc;
+
+  std::vector<std::string> Left() const {
+    std::vector<std::string> left = survivors;
+    left.insert(left.end(), ipc.left.begin(), ipc.left.end());
+    return left;
+  }
+
+  void Add(const Cleanup& more) {
+    processes += more.processes;
+    ipc.Add(more.ipc);
+    lingering.insert(lingering.end(), more.lingering.begin(), more.lingering.end());
+    survivors.insert(survivors.end(), more.survivors.begin(), more.survivors.end());
+  }
+};
+
+struct AttemptRecord {
+  int number = 0;
+  double started = 0;  // Unix time
+  Duration lasted{};
+  int nodes = 1;
+  int world_size = 0;
+  bool recycled = false;
+  bool reformed = false;
+  std::optional<Cause> cause;  // without its traceback
+};
+
+// All that the report tells.
+struct Outcome {
+  Verdict verdict;
+  std::string run_id;
+  Counters counters;
+  std::optional<Placement> placement;  // in the last attempt
+  std::vector<AttemptRecord> history;  // the latest attempts
+  std::vector<RankHistory> ranks;      // of the last attempt
+  Cleanup cleanup;                     // of all attempts
+};
+
+}  // namespace rankrun

@@ -1,0 +1,129 @@
+#include "supervisor/report/report_json.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "host/net/net.h"
+#include "signals/names.h"
+#include "supervisor/report/closing_block.h"
+
+namespace rankrun {
+namespace {
+
+constexpr int kReportVersion = 1;
+
+Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json PidOrNull(pid_t pid) { return pid == 0 ? Json() : Json(pid); }
+
+Json RankJson(const RankHistory& history, const Placement& placement, int rank,
+              const std::string& host) {
+  const int signal = history.end ? history.end->status.signal : 0;
+  return Json::Object{
+      {"rank", placement.first_rank + rank},
+      {"local_rank", rank},
+      {"host", host},
+      {"pid", PidOrNull(history.pid)},
+      {"exit_code", history.end ? Json(history.end->status.shell_code()) : Json()},
+      {"signal", signal != 0 ? Json(SignalName(signal)) : Json()},
+      {"stopped_by_rankrun", history.first_signalled_at.has_value() &&
+                                 (!history.end || history.end->at > *history.first_signalled_at)}};
+}
+
+}  // namespace
+
+Json CauseJson(const std::optional<Cause>& cause, bool has_ranks) {
+  if (!cause) return {};
+  Json::Array details;
+  for (const Detail& detail : cause->details) {
+    details.emplace_back(Json::Object{{"label", detail.label}, {"text", detail.text}});
+  }
+  std::string message = Headline(*cause, has_ranks);
+  if (!cause->traceback.empty() && cause->kind != CauseKind::kHang)
+    message.append(": ").append(Split(cause->traceback, '\n').back());
+  return Json::Object{{"kind", std::string(NameOf(cause->kind))},
+                      {"rank", cause->rank},
+                      {"local_rank", cause->local_rank},
+                      {"host", cause->host},
+                      {"pid", PidOrNull(cause->pid)},
+                      {"exit_code", cause->exit_code},
+                      {"message", message},
+                      {"details", std::move(details)},
+                      {"traceback", TextOrNull(cause->traceback)}};
+}
+
+Json MakeReport(const Outcome& outcome, bool has_ranks) {
+  const std::string host = HostName();
+  Json::Array history;
+  for (const AttemptRecord& attempt : outcome.history) {
+    history.emplace_back(Json::Object{{"attempt", attempt.number},
+                                      {"started", attempt.started},
+                                      {"seconds", ToSeconds(attempt.lasted)},
+                                      {"nodes", attempt.nodes},
+                                      {"world_size", attempt.world_size},
+                                      {"recycled", attempt.recycled},
+                                      {"reformed", attempt.reformed},
+                                      {"cause", CauseJson(attempt.cause, has_ranks)}});
+  }
+  Json::Array ranks;
+  for (int rank = 0; rank < std::ssize(outcome.ranks); ++rank) {
+    ranks.push_back(
+        RankJson(outcome.ranks[rank], outcome.placement.value_or(Placement()), rank, host));
+  }
+  return Json::Object{
+      {"version", kReportVersion},
+      {"exit_code", outcome.verdict.exit_code},
+      {"root_cause", CauseJson(outcome.verdict.cause, has_ranks)},
+      {"error", TextOrNull(outcome.verdict.error)},
+      {"run_id", TextOrNull(outcome.run_id)},
+      {"attempts", outcome.counters.attempts},
+      {"restarts", outcome.counters.restarts},
+      {"recycles", outcome.counters.recycles},
+      {"reforms", outcome.counters.reforms},
+      {"node_rank", outcome.placement ? Json(outcome.placement->node_rank) : Json()},
+      {"history", std::move(history)},
+      {"ranks", std::move(ranks)},
+      {"cleanup", CleanupJson(outcome.cleanup)}};
+}
+
+Json CleanupJson(const Cleanup& cleanup) {
+  return Json::Object{{"processes", cleanup.processes},
+                      {"semaphores", cleanup.ipc.semaphores},
+                      {"segments", cleanup.ipc.segments},
+                      {"shared_memory_bytes", cleanup.ipc.bytes},
+                      {"temp_folders", cleanup.ipc.folders},
+                      {"removed", cleanup.ipc.removed},
+                      {"left", cleanup.ipc.left},
+                      {"stragglers", cleanup.lingering},
+                      {"survivors", cleanup.survivors}};
+}
+
+Status CheckReportPath(const std::string& path) {
+  if (IsFolder(path) || path.ends_with('/')) {
+    return Fail("{} is a folder; name a file in it", Quoted(path));
+  }
+  const std::string folder = ParentOf(path);
+  const bool is_stream = (path.starts_with("/dev/") || path.starts_with("/proc/")) && Exists(path);
+  if (is_stream || (IsFolder(folder) && access(folder.c_str(), W_OK | X_OK) == 0)) return kOk;
+  return Fail(
+      "the folder {} {}", Quoted(folder),
+      IsFolder(folder) ? "is not writable; choose another" : "does not exist; create it first");
+}
+
+void WriteReportOfError(const std::string& path, int exit_code, const std::string& error) {
+  const Outcome outcome{.verdict = {.exit_code = exit_code, .error = error}};
+  (void)WriteFileAtomically(path, MakeReport(outcome, true).Pretty());
+}
+
+void WriteReportOfKilledLauncher(const std::string& path, const Cleanup& cleanup) {
+  Cause cause = InterruptedBy(SIGKILL, std::nullopt);
+  cause.host = HostName();
+  cause.what = "was ended because its launcher was killed";
+  const Outcome outcome{.verdict = {cause.exit_code, cause}, .cleanup = cleanup};
+  (void)WriteFileAtomically(path, MakeReport(outcome, true).Pretty());
+}
+
+}  // namespace rankrun

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+
+#include "base/console.h"
+#include "supervisor/job_spec.h"
+#include "supervisor/logs/rank_logs.h"
+#include "supervisor/policy/node_policy.h"
+#include "supervisor/policy/stacks.h"
+#include "supervisor/report/outcome.h"
+#include "supervisor/report/recorder.h"
+
+namespace rankrun {
+
+// Keeps what has happened in a run, and tells it: on the console at each failure, in the report,
+// and in the history under --log-dir.
+class RunReporter {
+ public:
+  RunReporter(const JobSpec& spec, const NodePolicy& policy, const RankLogs& logs, Console& console,
+              Recorder& recorder);
+
+  void AttemptStarted(int number);
+  // Once an attempt, when its ranks are first told to end.
+  void AttemptStopping();
+  void AttemptEnded(Cleanup cleanup);
+  void PrintNotice(const action::PrintNotice& news);
+  // Prints and saves the stacks, and returns what was printed.
+  std::string ShowHungStacks(const std::vector<RankStack>& stacks, Cause& cause);
+  void Announce(const Restart& restart);
+  void Rejoining(Cause cause);
+  // Returns the writing of the reports, for any thread. That gives what went wrong.
+  std::function<std::vector<std::string>()> JobEnded();
+
+ private:
+  void RecordCause(std::optional<Cause> cause, bool recycled, bool reformed);
+  bool IsOfThisNode(const Cause& cause) const;
+  void Explain(Cause cause);
+  void TellVerdict();
+  std::function<std::vector<std::string>()> ReportWriter() const;
+  void PrintEvent(const char* name);
+  void Record(const char* name, Json::Object fields);
+
+  const JobSpec& spec_;
+  const NodePolicy& policy_;
+  const RankLogs& logs_;
+  Console& console_;
+  Recorder& recorder_;
+  int attempt_number_ = 0;
+  double attempt_started_ = 0;
+  bool stopping_ = false;
+  bool timed_out_ = false;
+  bool awaits_cause_ = false;
+  Cleanup untold_cleanup_;
+  Outcome outcome_;
+};
+
+}  // namespace rankrun

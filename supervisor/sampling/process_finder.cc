@@ -1,0 +1,83 @@
+#include "supervisor/sampling/process_finder.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "host/ipc/claims.h"
+
+namespace rankrun {
+
+namespace {
+
+constexpr Duration kWalkInterval = 1s;
+constexpr int kWalkSpacing = 1000;
+constexpr pid_t kMostNewPids = 512;
+constexpr Duration kCostOfNewPid = 10us;
+
+}  // namespace
+
+ProcessFinder::ProcessFinder(std::shared_ptr<Journal> journal, bool has_journal_library)
+    : journal_(std::move(journal)),
+      has_journal_library_(has_journal_library),
+      last_pid_file_(open("/proc/sys/kernel/ns_last_pid", O_RDONLY | O_CLOEXEC)) {}
+
+void ProcessFinder::BeginAttempt() {
+  walk_interval_ = kFirstWalkInterval;
+  walk_at_ = {};
+}
+
+Instant ProcessFinder::Update(RankMeters& meters) {
+  const bool knows_new_processes = AdoptNewProcesses(meters);
+  const Instant began = Clock::now();
+  const bool is_due = began >= walk_at_;
+  if (knows_new_processes && !is_due) return walk_at_;
+  const Duration cpu_before = ThreadCpuTime();
+  for (auto& [rank, meter] : meters) {
+    meter.Walk();
+    if (is_due && journal_) Claim(rank, meter);
+  }
+  if (!is_due) return walk_at_;
+  walk_interval_ = std::min(2 * walk_interval_, kWalkInterval);
+  walk_cost_ = ThreadCpuTime() - cpu_before;
+  return walk_at_ =
+             began + (walk_interval_ < kWalkInterval
+                          ? walk_interval_
+                          : std::clamp<Duration>(walk_cost_ * kWalkSpacing, kWalkInterval, 10s));
+}
+
+// False if they cannot be told, or a walk is cheaper, as on a machine where others fork a lot.
+bool ProcessFinder::AdoptNewProcesses(RankMeters& meters) {
+  char text[16];
+  const ssize_t length = pread(last_pid_file_.get(), text, sizeof text, 0);
+  const pid_t last =
+      ToNumber<pid_t>(Trim({text, static_cast<size_t>(std::max<ssize_t>(length, 0))})).value_or(0);
+  const pid_t first = std::exchange(last_pid_, last);
+  if (last == 0 || last < first ||
+      last - first > std::clamp<int64_t>(walk_cost_ / kCostOfNewPid, 8, kMostNewPids))
+    return false;
+  // The one that was last before is looked at again: it may have been only half made.
+  for (pid_t pid = std::exchange(saw_new_pids_, last > first) ? first : first + 1; pid <= last;
+       ++pid) {
+    const std::optional<Process> process = ReadProcess(pid);
+    if (!process || process->is_thread) continue;
+    for (auto& [rank, meter] : meters) {
+      if (meter.Adopt(*process)) break;
+    }
+  }
+  return true;
+}
+
+void ProcessFinder::Claim(int rank, const RankMeter& meter) {
+  std::set<JournalNote> gaps;
+  ClaimObjectsOf(WithoutJournal(meter.Processes(), has_journal_library_ ? &gaps : nullptr),
+                 journal_->path(), rank);
+  for (const JournalNote gap : gaps) {
+    if (noted_gaps_.insert(gap).second) NoteInJournal(journal_->path(), gap);
+  }
+}
+
+}  // namespace rankrun

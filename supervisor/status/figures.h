@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "supervisor/monitors/activity_monitor.h"
+#include "supervisor/report/history.h"
+#include "supervisor/status/cells.h"
+
+namespace rankrun {
+
+// All that is known of one rank.
+struct RankFacts {
+  int rank = 0;
+  int local_rank = 0;
+  const std::string& host;
+  const RankHistory& history;
+  RankSample sample;
+  Outlook ram;
+  std::optional<Outlook> vram;
+  const ActivityTracker& activity;
+};
+
+// One thing that is told of each rank, and where it is told. Names are public interface.
+struct Figure {
+  struct Column {
+    const char* title = nullptr;
+    int importance = 0;  // the least is left out first on a narrow screen
+    Cell (*format)(const Json& value, const Json& rank) = nullptr;
+  };
+  struct Metric {
+    const char* name = nullptr;  // after rankrun_rank_
+    const char* help = nullptr;
+  };
+
+  const char* key;  // in the JSON of status; null where it is unknown
+  Json (*value)(const RankFacts&);
+  Column column;
+  Metric metric;
+  Bytes MemoryPoint::*history = nullptr;
+};
+
+std::span<const Figure> AllFigures();
+Json FiguresOf(const RankFacts& facts);
+MemoryPoint MemoryPointOf(const Json& figures);
+
+}  // namespace rankrun

@@ -1,0 +1,41 @@
+#pragma once
+
+// What `rankrun status` shows. These names are the fields of its JSON, and public interface.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_fields.h"
+#include "supervisor/policy/stacks.h"
+
+namespace rankrun {
+
+// In a run's folder. A request is one line, "status" or "stacks"; the answer is JSON.
+inline constexpr const char* kControlSocket = "control";
+// What nodes ask each other for their ranks.
+inline constexpr const char* kStatusTopic = "vitals";
+
+struct JobStatus {
+  std::string run_id;
+  std::string host;
+  int pid = 0;
+  std::string command;
+  std::string state;
+  double uptime_seconds = 0;
+  int attempts = 0;
+  int restarts = 0;
+  int max_restarts = 0;
+  int recycles = 0;
+  int reforms = 0;
+  int nodes = 1;
+  int silent_nodes = 0;
+  std::vector<Json> ranks;  // each with the keys of figures.cc
+};
+
+RANKRUN_FIELDS(JobStatus, run_id, host, pid, command, state, uptime_seconds, attempts, restarts,
+               max_restarts, recycles, reforms, nodes, silent_nodes, ranks)
+RANKRUN_FIELDS(Frame, file, line, function, source)
+RANKRUN_FIELDS(RankStack, rank, host, pid, frames, problem)
+
+}  // namespace rankrun

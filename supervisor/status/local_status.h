@@ -1,0 +1,33 @@
+#pragma once
+
+#include "supervisor/monitors/activity_monitor.h"
+#include "supervisor/monitors/gpu_monitor.h"
+#include "supervisor/policy/node_policy.h"
+#include "supervisor/report/history.h"
+#include "supervisor/status/job_status.h"
+
+namespace rankrun {
+
+// Gathers the status of this node.
+class LocalStatus {
+ public:
+  LocalStatus(const JobSpec& spec, const NodePolicy& policy, const ActivityMonitor& activity,
+              const GpuMonitor& gpus)
+      : spec_(spec), policy_(policy), activity_(activity), gpus_(gpus) {}
+
+  JobStatus Now() const;
+  MemoryRow MemoryNow() const;
+  // Not during a restart, when a failed probe would have the pod killed.
+  bool HasFailed() const { return policy_.plan().findings.failure && !policy_.expects_restart(); }
+
+ private:
+  std::string State() const;
+
+  const JobSpec& spec_;
+  const NodePolicy& policy_;
+  const ActivityMonitor& activity_;
+  const GpuMonitor& gpus_;
+  Instant began_ = Clock::now();
+};
+
+}  // namespace rankrun

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "supervisor/status/job_status.h"
+
+namespace rankrun {
+
+// In Prometheus' text format. The names are public interface: see docs/inspecting.md.
+std::string FormatMetrics(const JobStatus& job);
+
+}  // namespace rankrun

@@ -1,0 +1,47 @@
+#include "supervisor/policy/detectors/leak.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/samples.h"
+
+namespace rankrun {
+namespace {
+
+TEST(LeakDetector, NamesTheGrowingRankOnceWithTheLimitThatItWillMeet) {
+  using Limit = LeakFound::Limit;
+  const struct {
+    Bytes budget, node, shm;
+    bool is_shared;
+    std::vector<Limit> wanted;
+  } kCases[] = {{1000, 99000, 99000, false, {Limit::kBudget}},
+                {0, 1200, 99000, false, {Limit::kPool}},
+                {0, 99000, 1000, true, {Limit::kShm}},
+                {0, 99000, 99000, false, {}}};
+  for (const auto& [budget, node, shm, is_shared, wanted] : kCases) {
+    LeakDetector detector;
+    detector.BeginAttempt(kStart);
+    RankMemories ranks = RanksOf({100, 100});
+    ranks[1].budget = budget * kMiB;
+    std::vector<Limit> limits;
+    for (int second = 0; second < 800; ++second) {
+      const Bytes leaked = second * kMiB;
+      ranks[1].latest.usage = {.own = 100 * kMiB + (is_shared ? 0 : leaked),
+                               .shared = is_shared ? leaked : 0};
+      for (auto& [number, rank] : ranks) {
+        rank.latest.at = kStart + second * 1s;
+        rank.Record();
+      }
+      const PoolSample pool{.available = (node - 200) * kMiB - leaked};
+      for (const LeakFound& found : detector.Observe(
+               ranks, pool, 0, PoolSample{.available = shm * kMiB - leaked}, ranks[1].latest.at)) {
+        limits.push_back(found.limit);
+        EXPECT_EQ(found.snapshot.rank, 1);
+        EXPECT_NEAR(found.leak.trend.bytes_per_second / kMiB, 1, 0.05);
+      }
+    }
+    EXPECT_EQ(limits, wanted);
+  }
+}
+
+}  // namespace
+}  // namespace rankrun
