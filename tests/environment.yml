@@ -7,6 +7,8 @@ dependencies:
   - pytorch-cpu =2.14
   - numpy
   - lightning
+  - transformers
+  - accelerate
   - cuda-nvml-dev
   - cuda-cudart-dev
   - cuda-crt-dev_linux-64
