@@ -72,7 +72,7 @@ Status WriteExistingFile(const std::string& path, std::string_view text) {
   return Error{fmt::format("{}: {}", path, written.error().message), written.error().number};
 }
 
-Status WriteFileAtomically(const std::string& path, std::string_view text) {
+Status WriteFileAtomically(const std::string& path, std::string_view text, mode_t mode) {
   struct stat info {};
   const bool exists = stat(path.c_str(), &info) == 0;
   // Renaming over /dev/stdout or /dev/fd/3 would replace the file that the stream leads to.
@@ -83,7 +83,7 @@ Status WriteFileAtomically(const std::string& path, std::string_view text) {
   char resolved[PATH_MAX];
   const std::string target = realpath(path.c_str(), resolved) != nullptr ? resolved : path;
   const std::string draft = fmt::format("{}/.rankrun-{}", ParentOf(target), RandomName(8));
-  const Fd fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const Fd fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!fd) return FailWithErrno("cannot write {}", path);
   if (!WriteAll(fd.get(), text) || rename(draft.c_str(), target.c_str()) != 0) {
     Error error = FailWithErrno("cannot write {}", path);

@@ -19,7 +19,7 @@ Result<std::string> ReadFileTail(const std::string& path, size_t limit);
 // Writes to a file that exists, such as a control file in /proc or /sys.
 Status WriteExistingFile(const std::string& path, std::string_view text);
 // Readers see the old content or the new, never a part. A device or FIFO is written in place.
-Status WriteFileAtomically(const std::string& path, std::string_view text);
+Status WriteFileAtomically(const std::string& path, std::string_view text, mode_t mode = 0666);
 
 // Names in a folder, in no order; none if it cannot be read.
 std::vector<std::string> ListFolder(const std::string& path);

@@ -10,5 +10,8 @@ target_link_libraries(rankrun_journal PRIVATE rt pthread ${CMAKE_DL_LIBS})
 set_target_properties(rankrun_journal PROPERTIES OUTPUT_NAME rankrun-journal
   LIBRARY_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}" SKIP_BUILD_RPATH ON UNITY_BUILD OFF)
 
-configure_file(python/sitecustomize.py "${RANKRUN_SUPPORT_DIR}/python/sitecustomize.py" COPYONLY)
+file(GLOB agent RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS python/agent/*.py)
+foreach(file python/sitecustomize.py ${agent})
+  configure_file(${file} "${RANKRUN_SUPPORT_DIR}/${file}" COPYONLY)
+endforeach()
 configure_file(python/warm_start.py "${RANKRUN_SUPPORT_DIR}/warm_start.py" COPYONLY)

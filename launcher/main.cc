@@ -4,6 +4,7 @@
 
 #include "base/console.h"
 #include "base/exit_codes.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "host/gpu/gpu_probe.h"
 #include "host/process/spawn.h"
@@ -97,6 +98,10 @@ int Main(const std::vector<std::string>& argv) {
   if (argv.size() > 1 && argv[1] == "slurm") return RunSlurmWrapper({argv.begin() + 2, argv.end()});
   for (const Subcommand& subcommand : AllSubcommands()) {
     if (argv.size() < 2 || argv[1] != subcommand.name) continue;
+    // It was a script's name in earlier releases.
+    if (subcommand.name == "history" &&
+        (Exists("history/__main__.py") || (Exists("history") && !IsFolder("history"))))
+      break;
     const Result<int> exit_code = RunSubcommand(subcommand, {argv.begin() + 2, argv.end()});
     return exit_code ? *exit_code : Refuse({exit_code.error().message});
   }

@@ -104,6 +104,8 @@ install_test_tools() {
   # conda-forge ships it without this bit, and the file_system sharing strategy needs it.
   chmod +x "$DEPS"/test/lib/python3.13/site-packages/torch/bin/torch_shm_manager
   conda_env old-torch "$ROOT/tests/environment-old-torch.yml"
+  conda_env python3.8 "$ROOT/tests/environment-python3.8.yml"
+  conda_env python3.14 "$ROOT/tests/environment-python3.14.yml"
 }
 
 # Prints a Python that has PyTorch: the user's own, or else one that it installs.

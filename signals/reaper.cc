@@ -9,6 +9,11 @@
 
 namespace rankrun {
 
+ExitStatus ExitStatus::FromWait(int wait_status) {
+  return WIFSIGNALED(wait_status) ? ExitStatus{.signal = WTERMSIG(wait_status)}
+                                  : ExitStatus{.code = WEXITSTATUS(wait_status)};
+}
+
 int ExitStatus::shell_code() const { return signal != 0 ? ExitCodeForSignal(signal) : code; }
 
 void BecomeSubreaper() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
@@ -23,10 +28,8 @@ bool ReapChildren(const std::function<void(pid_t, ExitStatus)>& on_exit,
     const pid_t pid = waitpid(-1, &status, WNOHANG | __WALL | (on_stop ? WUNTRACED : 0));
     if (pid == 0) break;
     if (pid < 0) return errno != ECHILD;
-    if (WIFEXITED(status)) {
-      on_exit(pid, {.code = WEXITSTATUS(status)});
-    } else if (WIFSIGNALED(status)) {
-      on_exit(pid, {.signal = WTERMSIG(status)});
+    if (WIFEXITED(status) || WIFSIGNALED(status)) {
+      on_exit(pid, ExitStatus::FromWait(status));
     } else if (on_stop) {
       on_stop(pid);
     }

@@ -11,6 +11,8 @@ struct ExitStatus {
   int code = 0;
   int signal = 0;  // not 0 if a signal ended it
 
+  static ExitStatus FromWait(int wait_status);
+
   bool ok() const { return code == 0 && signal == 0; }
   // As a shell reports it.
   int shell_code() const;

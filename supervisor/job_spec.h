@@ -30,6 +30,7 @@ struct LogSpec {
 struct MemorySpec {
   PerRank<Amount> max_rss;
   PerRank<Amount> max_vram;
+  bool per_inner_rank = false;  // budgets are for each rank that the command starts
   bool enforces = true;
   bool uses_cgroup = true;
   double recycle_share = 0;  // 0: never
@@ -94,6 +95,7 @@ struct JobSpec {
 
   LogSpec logs;
   bool python_hook = true;
+  bool keeps_history = true;
   std::optional<std::string> report_path;
 
   bool is_alone() const { return rendezvous.backend == Backend::kNone; }

@@ -10,10 +10,13 @@
 #include "signals/router.h"
 #include "signals/startup_guard.h"
 #include "supervisor/keeper/keeper.h"
+#include "supervisor/monitors/exit_monitor.h"
+#include "supervisor/monitors/group_monitor.h"
 #include "supervisor/monitors/hang_monitor.h"
 #include "supervisor/nodes/missing_ranks_check.h"
 #include "supervisor/ranks/local_ranks.h"
 #include "supervisor/report/hang_diagnosis.h"
+#include "supervisor/report/history_folder.h"
 #include "supervisor/report/report_json.h"
 #include "supervisor/report/run_reporter.h"
 #include "supervisor/status/metrics_server.h"
@@ -21,6 +24,14 @@
 
 namespace rankrun {
 namespace {
+
+std::string PastRunFolder(const JobSpec& spec) {
+  const Result<std::string> folder = HistoryFolder(spec.environment);
+  if (!spec.keeps_history || !folder) return {};
+  const std::string job = fmt::format("{} {} {}", spec.rendezvous.job, spec.rendezvous.port,
+                                      Lookup(spec.environment, "SLURM_JOB_ID").value_or(""));
+  return NewHistoryEntry(*folder, spec.is_alone() ? "" : job);
+}
 
 // Carries events to the policy and its actions to the world.
 class Supervisor {
@@ -50,10 +61,13 @@ class Supervisor {
     const StartupGuard guard(spec_.stop_signals);
     RANKRUN_TRY(store_.Reserve());
     RANKRUN_TRY(ranks_.Prepare(scope, std::move(fds_for_ranks), open_files));
-    recorder_.emplace(ranks_.logs().KeptRunFolder());
+    recorder_.emplace(ranks_.logs().KeptRunFolder(), PastRunFolder(spec_), spec_.environment);
     reporter_.emplace(spec_, policy_, ranks_.logs(), console_, *recorder_);
     missing_ranks_.emplace(loop_, spec_, store_, ranks_.keepers(), query_, console_);
-    activity_.emplace(loop_, ranks_.keepers(), ranks_.resources());
+    activity_.emplace(loop_, ranks_.agents(), ranks_.keepers());
+    groups_.emplace(loop_, spec_, ranks_.agents(), *activity_, store_, query_, console_);
+    exits_.emplace(spec_.rules.shutdown_timeout, ranks_.agents(), ranks_.keepers(), ranks_.memory(),
+                   *activity_, [this](Event event) { Handle(std::move(event)); });
     hangs_.emplace(loop_, spec_, ranks_.resources(), ranks_.keepers(), *activity_, query_, console_,
                    [this](const Hang& hang, const auto& stacks) { OnHang(hang, stacks); });
     status_.emplace(spec_, policy_, *activity_, ranks_.gpus());
@@ -64,9 +78,10 @@ class Supervisor {
     return kOk;
   }
 
-  void OnSamples(const std::map<int, SampledRank>& samples) {
-    for (const auto& [rank, sampled] : samples)
-      activity_->Add(rank, sampled, ranks_.logs().BytesTeed(rank));
+  void OnSamples(const Samples& samples) {
+    activity_->Add(samples, [this](int slot) { return ranks_.logs().BytesTeed(slot); });
+    groups_->Look();
+    exits_->Look();
     hangs_->LookForLastRank(policy_.plan().is_finishing);
     if (policy_.has_ranks_running() && !policy_.is_preflight())
       recorder_->AddRow([this] { return status_->MemoryNow(); });
@@ -84,6 +99,9 @@ class Supervisor {
     handlers.event = [this](Event event) { Handle(std::move(event)); };
     handlers.samples = [this](const auto& samples) { OnSamples(samples); };
     handlers.expects_restart = [this] { return policy_.expects_restart(); };
+    handlers.explain_group = [this](auto exited, auto then) {
+      groups_->Explain(std::move(exited), std::move(then));
+    };
     handlers.poll_signals = [this] { signals_->Poll(); };
     handlers.told_to_stop_at = [this] { return signals_->told_to_stop_at(); };
     return handlers;
@@ -153,6 +171,8 @@ class Supervisor {
     missing_ranks_->BeginAttempt(attempt, start);
     activity_->BeginAttempt(attempt, start.placement.first_rank);
     hangs_->BeginAttempt(attempt, start);
+    groups_->BeginAttempt(attempt, start);
+    exits_->BeginAttempt(attempt);
     reporter_->AttemptStarted(start.number);
     ranks_.Start(attempt, start);
   }
@@ -172,6 +192,7 @@ class Supervisor {
     ranks_.CleanUp(*policy_.attempt(), policy_.placement().first_rank,
                    [this](Cleanup cleanup, event::CleanupFinished finished) {
                      LendPortToRank0(false);
+                     store_.CloseExtras();
                      reporter_->AttemptEnded(std::move(cleanup));
                      signals_->Poll();
                      Handle(std::move(finished));
@@ -207,6 +228,7 @@ class Supervisor {
   }
 
   void StopAfterOutput() {
+    ended_at_ = Clock::now();
     AfterOutput([this] {
       SayIfHistoryIsCut();
       if (const Bytes lost = console_.undelivered(); lost > 0) {
@@ -224,9 +246,7 @@ class Supervisor {
 
   void AfterOutput(std::function<void()> then) {
     awaiter_.Await(
-        [this, give_up_at = Clock::now() + kOutputGrace] {
-          return console_.Drained() && (recorder_->flushed() || Clock::now() > give_up_at);
-        },
+        [this] { return console_.Drained() && recorder_->IsFlushed(Clock::now() - ended_at_); },
         std::move(then));
   }
 
@@ -238,6 +258,7 @@ class Supervisor {
   Timer deadline_{loop_, [this] { Handle(event::DeadlineReached{}); }};
   Awaiter awaiter_{loop_};
   Background background_{loop_};
+  Instant ended_at_;
   bool is_disk_stuck_ = false;
   bool said_history_is_cut_ = false;
   std::optional<SignalRouter> signals_;
@@ -251,6 +272,8 @@ class Supervisor {
   std::optional<MissingRanksCheck> missing_ranks_;
   std::optional<ActivityMonitor> activity_;
   std::optional<HangMonitor> hangs_;
+  std::optional<GroupMonitor> groups_;
+  std::optional<ExitMonitor> exits_;
   std::optional<LocalStatus> status_;
   std::optional<MetricsServer> metrics_server_;
   std::optional<StatusServer> status_server_;

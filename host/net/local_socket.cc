@@ -25,7 +25,7 @@ Result<Fd> Attach(const std::string& path, int (*call)(int, const sockaddr*, soc
 
 Result<Fd> ListenLocally(const std::string& path) {
   RANKRUN_ASSIGN(Fd fd, Attach(path, bind));
-  if (chmod(path.c_str(), 0600) != 0 || listen(fd.get(), 64) != 0)
+  if (chmod(path.c_str(), 0600) != 0 || listen(fd.get(), SOMAXCONN) != 0)
     return FailWithErrno("cannot listen on {}", path);
   return fd;
 }

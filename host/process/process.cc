@@ -61,23 +61,25 @@ std::optional<Process> ParseStat(std::string_view line) {
   };
   const std::optional<pid_t> pid = ToNumber<pid_t>(line.substr(0, open));
   if (!pid) return std::nullopt;
-  return Process{.id = {*pid, field(22)},
-                 .name = std::string(line.substr(open + 2, close - open - 2)),
-                 .state = words[0][0],
-                 .parent = static_cast<pid_t>(field(4)),
-                 .threads = static_cast<int>(field(20)),
-                 .caught_signals = field(34),
-                 .faults = field(10) + field(12),
-                 .cpu = Duration(1s) / sysconf(_SC_CLK_TCK) *
-                        static_cast<int64_t>(std::min<uint64_t>(
-                            field(14) + field(15) + field(16) + field(17), 1ULL << 38)),
-                 .resident_pages = field(24),
-                 .virtual_size = field(23),
-                 .forked_without_exec = (field(9) & kForkedWithoutExec) != 0,
-                 .dying = ((field(9) & kExiting) != 0 && field(20) <= 1) ||
-                          ((field(31) >> (SIGKILL - 1)) & 1) != 0,
-                 .is_thread = words.size() + kFirstField > 38 && words[38 - kFirstField] == "-1",
-                 .has_terminal = field(7) != 0};
+  return Process{
+      .id = {*pid, field(22)},
+      .name = std::string(line.substr(open + 2, close - open - 2)),
+      .state = words[0][0],
+      .parent = static_cast<pid_t>(field(4)),
+      .threads = static_cast<int>(field(20)),
+      .caught_signals = field(34),
+      .faults = field(10) + field(12),
+      .cpu = Duration(1s) / sysconf(_SC_CLK_TCK) *
+             static_cast<int64_t>(
+                 std::min<uint64_t>(field(14) + field(15) + field(16) + field(17), 1ULL << 38)),
+      .resident_pages = field(24),
+      .virtual_size = field(23),
+      .forked_without_exec = (field(9) & kForkedWithoutExec) != 0,
+      .dying =
+          ((field(9) & kExiting) != 0 && field(20) <= 1) || ((field(31) >> (SIGKILL - 1)) & 1) != 0,
+      .is_thread = words.size() + kFirstField > 38 && words[38 - kFirstField] == "-1",
+      .has_terminal = field(7) != 0,
+      .wait_status = words.size() + kFirstField > 52 ? static_cast<int>(field(52) & 0xffff) : 0};
 }
 
 std::optional<Process> ReadOpenStat(const Fd& stat) {
@@ -297,5 +299,10 @@ std::vector<Process> ChildrenOf(ProcessId parent) {
 }
 
 std::vector<Process> OwnChildren() { return ChildFinder().OwnChildren(); }
+
+std::string PidScope() {
+  return fmt::format("{} {}", Trim(ReadFile("/proc/sys/kernel/random/boot_id").value_or("")),
+                     ReadLink("/proc/self/ns/pid").value_or(""));
+}
 
 }  // namespace rankrun

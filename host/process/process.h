@@ -51,6 +51,7 @@ struct Process {
   bool dying = false;  // exiting, or about to take a SIGKILL
   bool is_thread = false;
   bool has_terminal = false;
+  int wait_status = 0;  // once it is exiting; also 0 if that may not be read
 
   // Then only its pid and parent are known.
   bool hidden() const { return id.hidden_under != 0; }
@@ -122,5 +123,8 @@ std::vector<Process> WithDescendants(std::vector<Process> roots, const Exclusion
 // None if the parent has gone, whoever has its pid now.
 std::vector<Process> ChildrenOf(ProcessId parent);
 std::vector<Process> OwnChildren();
+
+// Equal wherever a ProcessId means the same process: one boot, and one PID namespace.
+std::string PidScope();
 
 }  // namespace rankrun

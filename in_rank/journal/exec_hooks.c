@@ -1,5 +1,5 @@
-// The calls by which a process could leave the journal behind: starting a program, and changing
-// its user. They run between vfork and exec, so they use only the stack.
+// The calls by which a process could leave the journal or the agent behind: starting a program, and
+// changing its user. They run between vfork and exec, so they use only the stack.
 
 #include <spawn.h>
 #include <stdlib.h>
@@ -19,6 +19,8 @@
 DEFINE_NEXT(FOR_EACH_HOOK)
 
 #define PRELOAD_IS "LD_PRELOAD="
+#define PYTHONPATH_IS "PYTHONPATH="
+#define AGENT_IS AGENT_VARIABLE "="
 
 enum { kMostVariables = 1024, kLongestPreload = 4096 };
 
@@ -80,27 +82,55 @@ static int ReplacedPreload(char* const* environment) {
   return -1;
 }
 
+// The agent's setting, if its folder is missing from PYTHONPATH, as it is in what a Python passes
+// on.
+static const char* MissingAgent(char* const* environment) {
+  const int at = IndexOf(environment, AGENT_IS);
+  if (at < 0) return NULL;
+  const char* setting = environment[at] + strlen(AGENT_IS);
+  const size_t length = strcspn(setting, ":");
+  const int path_at = IndexOf(environment, PYTHONPATH_IS);
+  const char* path = path_at >= 0 ? environment[path_at] : "";
+  int count = at;
+  while (environment[count] != NULL) ++count;
+  const bool fits =
+      count + 1 < kMostVariables && strlen(path) + length + sizeof PYTHONPATH_IS < kLongestPreload;
+  return fits && memmem(path, strlen(path), setting, length) == NULL ? setting : NULL;
+}
+
 struct Mended {
   char* entries[kMostVariables];
   char preload[kLongestPreload];
+  char python_path[kLongestPreload];
 };
 
-static char* const* Mend(struct Mended* mended, char* const* environment, int replaced) {
+static char* const* Mend(struct Mended* mended, char* const* environment, int replaced,
+                         const char* agent) {
   int count = 0;
   for (; environment[count] != NULL; ++count) mended->entries[count] = environment[count];
+  if (replaced >= 0) {
+    stpcpy(stpcpy(stpcpy(mended->preload, environment[replaced]), ":"), own_path);
+    mended->entries[replaced] = mended->preload;
+  }
+  if (agent != NULL) {
+    const int at = IndexOf(environment, PYTHONPATH_IS);
+    const char* rest = at >= 0 ? environment[at] + strlen(PYTHONPATH_IS) : "";
+    const size_t length = strcspn(agent, ":") + (*rest != '\0');  // with the colon
+    stpcpy(mempcpy(stpcpy(mended->python_path, PYTHONPATH_IS), agent, length), rest);
+    mended->entries[at >= 0 ? at : count++] = mended->python_path;
+  }
   mended->entries[count] = NULL;
-  stpcpy(stpcpy(stpcpy(mended->preload, environment[replaced]), ":"), own_path);
-  mended->entries[replaced] = mended->preload;
   return mended->entries;
 }
 
 // The stack may be small, so the copy takes room only when it is needed.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define RETURN_IF_REPLACED(name, environment, ...)                       \
-  const int replaced = ReplacedPreload(environment);                     \
-  if (replaced >= 0) {                                                   \
-    struct Mended* mended = __builtin_alloca(sizeof *mended);            \
-    return NEXT(name)(__VA_ARGS__, Mend(mended, environment, replaced)); \
+#define RETURN_IF_REPLACED(name, environment, ...)                              \
+  const int replaced = ReplacedPreload(environment);                            \
+  const char* agent = MissingAgent(environment);                                \
+  if (replaced >= 0 || agent != NULL) {                                         \
+    struct Mended* mended = __builtin_alloca(sizeof *mended);                   \
+    return NEXT(name)(__VA_ARGS__, Mend(mended, environment, replaced, agent)); \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

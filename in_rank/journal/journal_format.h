@@ -12,6 +12,8 @@
 // "RANK:PATH". Directly after RANK may come the launcher's own descriptor of the journal, as a path
 // in /proc, which still works when the folder was deleted.
 #define JOURNAL_VARIABLE "RANKRUN_JOURNAL"
+// "FOLDER:LOCAL_RANK:RUN_FOLDER", where FOLDER has the agent's sitecustomize.py.
+#define AGENT_VARIABLE "RANKRUN_AGENT"
 #define RANKRUN_JOURNAL_LIBRARY "librankrun-journal.so"
 #define SHM_FOLDER "/dev/shm/"
 

@@ -1,8 +1,8 @@
-"""Saves a rank's last traceback where rankrun will find it, and its stack when rankrun asks.
+"""Starts rankrun's agent in a Python of the job. It tells facts, and decides nothing.
 
-rankrun puts this folder first on PYTHONPATH. The hook takes that back, runs the sitecustomize it
-was hiding, and never touches stdout or stderr. It runs in every Python from 3.6 on, before the
-job's first line, so it imports little and lets nothing go wrong.
+rankrun puts this folder first on PYTHONPATH. The agent takes that back, runs the sitecustomize it
+was hiding, and never touches stdout or stderr. This file may be compiled at every start, so it is
+kept short, and loads the rest from agent/ when that is needed.
 """
 
 import os
@@ -10,144 +10,138 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import TracebackType
-    from typing import NoReturn
+    from typing import Any
 
 _HERE = os.path.dirname(__file__)
-_FIRST_SPARE_FD = 200
 _SIGURG = 23  # importing signal would import enum
 
 
-class _Recorder:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.pid = os.getpid()
-        self.saved = False
-        self.next_hook = sys.excepthook
+class Agent:
+    def __init__(self, setting: str) -> None:
+        _, self.slot, self.folder = setting.split(":", 2)
+        self.pid, self.fd, self.inode, self.dumps_crashes = os.getpid(), -1, 0, False
+        self.parts: dict[str, dict[str, Any]] = {}
 
-    def write(self, how: str, status: int, error: "BaseException | None") -> None:
-        if os.getpid() != self.pid:
-            return
+    def connect(self) -> None:
+        import _socket
+        import faulthandler
+        import fcntl
+
+        link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+        folder = os.open(self.folder, os.O_PATH)
         try:
-            import time
+            link.connect(f"/proc/self/fd/{folder}/agents")
+            # Out of the way of programs that close low descriptors and count on their numbers.
+            spare = min(200, os.sysconf("SC_OPEN_MAX") // 2)
+            self.fd = fcntl.fcntl(link.fileno(), fcntl.F_DUPFD_CLOEXEC, spare)
+        finally:
+            os.close(folder)
+            link.close()
+        self.inode, pid = os.fstat(self.fd).st_ino, os.getpid()
+        self.send("hello", slot=self.slot, pid=pid, parent=os.getppid(), fd=self.fd,
+                  inode=self.inode, forked=int(pid != self.pid))  # fmt: skip
+        # Of the main thread alone, since other threads' frames could change while they are read.
+        faulthandler.register(_SIGURG, self.fd, all_threads=False)
+        self.dumps_crashes = not faulthandler.is_enabled()
+        if self.dumps_crashes:
+            faulthandler.enable(self.fd, all_threads=False)
 
-            text = f"{how} {self.pid} {time.clock_gettime(time.CLOCK_MONOTONIC)} {status}\n"
-            if error is not None:
-                import traceback
+    def send(self, kind: str, **facts: object) -> None:
+        """supervisor/agents/agent_messages.h has the format."""
+        try:
+            import _socket
 
-                text += "".join(traceback.format_exception(type(error), error, error.__traceback__))
-            with open(self.path, "w", encoding="utf-8", errors="replace") as file:
-                file.write(text)
+            if self.fd < 0:
+                self.connect()
+            if os.fstat(self.fd).st_ino == self.inode:
+                facts.update((name, os.environ.get(name, "")) for name in ("RANK", "LOCAL_RANK"))
+                words = [f"{key}={facts[key]}".translate({1: 32, 2: 32, 3: 32}) for key in facts]
+                text = "\3".join([kind, *words]).encode(errors="replace")
+                link = _socket.socket(fileno=self.fd)
+                try:
+                    link.send(b"\1%s\2" % text, _socket.MSG_NOSIGNAL)
+                finally:
+                    link.detach()
         except Exception:
             pass
 
-    def save(self, error: BaseException) -> None:
-        if not self.saved:
-            self.saved = True
-            self.write("raised", 1, error)
+    def call(self, part: str, function: str, *arguments: object) -> "Any":
+        try:
+            if part not in self.parts:
+                path = f"{_HERE}/agent/{part}.py"
+                names = {"__name__": f"rankrun.{part}"}
+                with open(path, "rb") as file:
+                    exec(compile(file.read(), path, "exec"), names)
+                self.parts[part] = names
+            return self.parts[part][function](self, *arguments)
+        except Exception:
+            return None
 
-    def wrap_exit(self) -> None:
-        """Covers `except Exception: log(); sys.exit(1)`, which no excepthook sees."""
-        real_exit = sys.exit
+    def find_spec(self, name: str, path: object, target: object = None) -> "Any":
+        return self.call("torch_hooks", "find_spec", name, path) if name[:5] == "torch" else None
 
-        def exit(status: "str | int | None" = None) -> "NoReturn":
-            if status and not self.saved:
-                code = status & 0xFF if isinstance(status, int) else 1
-                self.write("exiting", code, sys.exc_info()[1])
+    def after_fork(self) -> None:
+        """The child connects only once it has something to say."""
+        import faulthandler
+
+        try:
+            if self.fd >= 0 and faulthandler.unregister(_SIGURG) and self.dumps_crashes:
+                faulthandler.disable()
+            if os.fstat(self.fd).st_ino == self.inode:
+                os.close(self.fd)
+        except OSError:
+            pass
+        self.fd = -1
+
+    def install(self) -> None:
+        import atexit
+
+        next_hook, real_exit = sys.excepthook, sys.exit
+
+        def excepthook(*exception: "Any") -> None:
+            self.call("failures", "on_excepthook", exception[1])
+            next_hook(*exception)
+
+        def exit(status: "Any" = None) -> "Any":
+            if status:
+                self.call("failures", "on_exit_call", status)
             real_exit(status)
 
+        def at_exit() -> None:
+            if hasattr(sys, "last_value"):
+                self.call("failures", "on_exit")
+            self.send("bye")
+
+        self.connect()
         exit.__module__, exit.__qualname__, exit.__doc__ = "sys", "exit", real_exit.__doc__
-        sys.exit = exit
-
-    def excepthook(
-        self, kind: "type[BaseException]", error: BaseException, trace: "TracebackType | None"
-    ) -> None:
-        # Libraries also call the hook just to print an exception that they have caught.
-        if getattr(sys, "last_value", None) is error:
-            self.save(error)
-        self.next_hook(kind, error, trace)
-
-    def at_exit(self) -> None:
-        """Covers a script that replaced sys.excepthook without chaining."""
-        error = getattr(sys, "last_value", None)
-        trace = getattr(error, "__traceback__", None)
-        # pytest and consoles set last_value too, but for exceptions that a caller caught.
-        if error is not None and trace is not None and trace.tb_frame.f_back is None:
-            self.save(error)
+        sys.excepthook, sys.exit = excepthook, exit
+        atexit.register(at_exit)
+        os.register_at_fork(after_in_child=self.after_fork)
+        sys.meta_path.insert(0, self)
+        if "torch" in sys.modules:
+            self.call("torch_hooks", "hook_imported")
 
 
-def _open_spare(path: str, flags: int) -> int:
-    """Out of the way of programs that close low descriptors and count on their numbers."""
-    import fcntl
-
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | flags, 0o600)
-    try:
-        spare = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_SPARE_FD)
-    except OSError:
-        return fd
-    os.close(fd)
-    return spare
-
-
-def _record_crashes(path: str) -> None:
-    import faulthandler
-
-    if not faulthandler.is_enabled():
-        faulthandler.enable(_open_spare(path, 0), all_threads=False)
-        os.register_at_fork(after_in_child=faulthandler.disable)
-
-
-def _offer_stack(path: str) -> None:
-    """rankrun sends SIGURG to the main thread. Other threads' frames could change while read."""
-    import faulthandler
-
-    fd = _open_spare(path, os.O_TRUNC)
-    faulthandler.register(_SIGURG, fd, all_threads=False)
-    os.write(fd, f"{os.getpid()} {fd}\n".encode())
-    os.register_at_fork(after_in_child=lambda: faulthandler.unregister(_SIGURG))
-
-
-def _install(path: str) -> None:
-    import atexit
-
-    recorder = _Recorder(path)
-    sys.excepthook = recorder.excepthook
-    recorder.wrap_exit()
-    atexit.register(recorder.at_exit)
-    _record_crashes(path)
-    _offer_stack(path + ".stack")
-
-
-def _leave_search_path() -> None:
+def start(hides_another: bool) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _HERE]
-    rest = [entry for entry in os.environ.get("PYTHONPATH", "").split(":") if entry != _HERE]
-    if rest:
-        os.environ["PYTHONPATH"] = ":".join(rest)
-    else:
-        os.environ.pop("PYTHONPATH", None)
-
-
-def _run_hidden_sitecustomize() -> None:
-    this = sys.modules.pop(__name__)
+    if "RANKRUN_JOURNAL" in os.environ:  # its library puts the folder back for each new program
+        rest = [entry for entry in os.environ.pop("PYTHONPATH", "").split(":") if entry != _HERE]
+        if any(rest):
+            os.environ["PYTHONPATH"] = ":".join(rest)
+    setting = os.environ.get("RANKRUN_AGENT", "")
+    this = sys.modules.pop(__name__, None)
     try:
-        __import__(__name__)
+        if hides_another:
+            __import__(__name__)
     except ImportError as error:
         if error.name != __name__:
             raise
     finally:
-        sys.modules.setdefault(__name__, this)
-
-
-def start(hides_another: bool) -> None:
-    path = os.environ.pop("RANKRUN_TRACEBACK_FILE", None)
-    _leave_search_path()
-    try:
-        if hides_another:
-            _run_hidden_sitecustomize()
-    finally:
+        if this:
+            sys.modules.setdefault(__name__, this)
         try:
-            if path:
-                _install(path)
+            if setting.startswith(_HERE + ":"):
+                Agent(setting).install()
         except Exception:
             pass
 

@@ -144,9 +144,9 @@ def _become_own_process() -> None:
         sys.modules["numpy.random"].seed()
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()
-    if "RANKRUN_TRACEBACK_FILE" in os.environ:
+    if "RANKRUN_AGENT" in os.environ:
         hook = types.ModuleType("rankrun_hook")
-        hook.__file__ = os.environ["PYTHONPATH"].split(":")[0] + "/sitecustomize.py"
+        hook.__file__ = os.environ["RANKRUN_AGENT"].split(":")[0] + "/sitecustomize.py"
         _execute(hook.__file__, hook)
         hook.start(hides_another=False)
 

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -19,6 +20,7 @@
 #include "launcher/slurm/step.h"
 #include "supervisor/cleanup/strays.h"
 #include "supervisor/report/closing_block.h"
+#include "supervisor/report/history_folder.h"
 #include "supervisor/report/kernel_gaps.h"
 #include "supervisor/report/shm_advice.h"
 
@@ -85,6 +87,20 @@ Finding JournalLibrary() {
   return {Grade::kWarn,
           "lib/rankrun is missing, so leaked shared memory stays and tracebacks need @record",
           "copy lib/rankrun along with bin/rankrun"};
+}
+
+Finding PastRuns(const Environment& environment) {
+  const Result<std::string> folder = HistoryFolder(environment);
+  const char* advice = "set XDG_STATE_HOME to a folder of your own";
+  if (!folder) return {Grade::kOff, "no run is kept: " + folder.error().message, advice};
+  std::string nearest = *folder;
+  while (!Exists(nearest)) nearest = ParentOf(nearest);
+  if (const Status usable = CheckHomeIsOurs(*folder, environment); !usable)
+    return {Grade::kOff, "no run is kept: " + usable.error().message, advice};
+  if (access(nearest.c_str(), W_OK) != 0 || (nearest == *folder && !IsPrivateFolder(nearest)))
+    return {Grade::kOff, fmt::format("no run is kept, as {} cannot be a private folder", *folder),
+            advice};
+  return {Grade::kOk, "past runs are kept in " + *folder};
 }
 
 Finding SharedMemory() {
@@ -238,6 +254,7 @@ Result<int> RunDoctor(const Arguments& arguments) {
   findings.emplace_back("slurm", Slurm(environment));
   findings.emplace_back("leftovers", Leftovers(environment, snapshot));
   findings.emplace_back("kernel", Kernel());
+  findings.emplace_back("history", PastRuns(environment));
 
   std::string text;
   Json::Array checks;

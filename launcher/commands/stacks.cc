@@ -32,7 +32,7 @@ std::optional<std::vector<Frame>> AskPySpy(pid_t pid, const Environment& environ
     frames.push_back({Decoded<std::string>(frame["filename"]), Decoded<int>(frame["line"]),
                       Decoded<std::string>(frame["name"])});
   }
-  AddSource(frames);
+  AddSource(frames, pid);
   return frames;
 }
 
@@ -42,10 +42,10 @@ std::optional<std::vector<RankStack>> SpyOnAll(const RunningJob& job,
   if (job.status.nodes > 1 || std::ssize(job.status.ranks) > kMostSpied) return std::nullopt;
   std::vector<RankStack> stacks;
   for (const Json& rank : job.status.ranks) {
-    if (!rank["exit_code"].is_null()) continue;
+    if (rank["state"] == Json("exited")) continue;
     const int pid = Decoded<int>(rank["pid"]);
     const std::optional<std::vector<Frame>> frames = AskPySpy(pid, environment);
-    if (!frames) return std::nullopt;
+    if (!frames || WaitsForLoader(*frames)) return std::nullopt;  // the job knows its workers
     stacks.push_back(
         {Decoded<int>(rank["rank"]), Decoded<std::string>(rank["host"]), pid, *frames});
   }
@@ -84,8 +84,9 @@ Result<std::string> Describe(const Arguments& arguments) {
     return Json(Json::Object{{"version", 1}, {"stacks", Encode(stacks)}}).Pretty();
   if (stacks.empty())
     return Fail("no rank is running; the job is {}", Printable(jobs[0].status.state));
-  return fmt::format("job {}  {}\n{}", jobs[0].status.pid, Printable(jobs[0].status.command),
-                     FormatStackGroups(stacks));
+  return fmt::format(
+      "job {}  {}\n{}", jobs[0].status.pid, Printable(jobs[0].status.command),
+      FormatStackGroups(stacks, arguments.Has("all") ? Libraries::kInFull : Libraries::kFolded));
 }
 
 Result<int> RunStacks(const Arguments& arguments) {
@@ -103,7 +104,9 @@ Subcommand StacksSubcommand() {
           "Shows the stack of each rank's main thread. Ranks at the same place are grouped, and "
           "the odd one\n"
           "comes last. JOB is as for rankrun status, and can be left out if only one is running.",
-          {{"json", "", "Print JSON"}, {"no-py-spy", "", "Use only rankrun's own hook"}},
+          {{"all", "", "Also show every frame inside libraries", 'a'},
+           {"json", "", "Print JSON"},
+           {"no-py-spy", "", "Use only rankrun's own hook"}},
           1,
           RunStacks};
 }

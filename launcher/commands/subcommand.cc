@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "launcher/commands/clean.h"
 #include "launcher/commands/doctor.h"
+#include "launcher/commands/history.h"
 #include "launcher/commands/report.h"
 #include "launcher/commands/stacks.h"
 #include "launcher/commands/status.h"
@@ -13,9 +14,9 @@
 namespace rankrun {
 
 const std::vector<Subcommand>& AllSubcommands() {
-  static const std::vector<Subcommand> kAll = {StatusSubcommand(), StacksSubcommand(),
-                                               ReportSubcommand(), CleanSubcommand(),
-                                               DoctorSubcommand()};
+  static const std::vector<Subcommand> kAll = {StatusSubcommand(),  StacksSubcommand(),
+                                               HistorySubcommand(), ReportSubcommand(),
+                                               CleanSubcommand(),   DoctorSubcommand()};
   return kAll;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// The command lines of subcommands that torchrun does not have. CLI11 parses them, in help.cc.
+// The command lines of subcommands that torchrun does not have. CLI11 parses them, in
+// run_subcommand.cc.
 
 #include <map>
 #include <optional>

@@ -223,6 +223,8 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.spec.rules.checkpoint_timeout, ParseDuration(v)); }},
     {kMemory, "recycle-min-uptime", "DURATION", "Give up if attempts keep being recycled sooner (default 5min; 0: never)", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.recycle_min_uptime, ParseDuration(v)); }},
+    {kMemory, "per-rank", "", "Hold each rank that the command starts to the budgets, in place of the whole", Option::kExecOnly,
+     [](Settings& s, Text v) { return Set(s.spec.memory.per_inner_rank, ParseSwitch(v)); }},
     {kMemory, "no-cgroup", "", "Do not back --max-rss with a delegated cgroup", 0,
      [](Settings& s, Text v) { return Set(s.spec.memory.uses_cgroup, ParseNegatedSwitch(v)); }},
 
@@ -261,9 +263,11 @@ constexpr Option kOptions[] = {
        return Set(s.spec.logs.prints_events, handler == "console");
      }},
     {kOutput, "report", "FILE", "Write the job's outcome here as JSON", 0, SetReportPath},
+    {kOutput, "no-history", "", "Keep nothing of this run for rankrun history", 0,
+     [](Settings& s, Text v) { return Set(s.spec.keeps_history, ParseNegatedSwitch(v)); }},
     {kOutput, "metrics-port", "[ADDRESS:]PORT", "Serve Prometheus metrics and /health; on loopback unless an address is given", 0,
      [](Settings& s, Text v) { return Set(s.spec.metrics, ParseListenAddress(v)); }},
-    {kOutput, "no-python-hook", "", "Leave PYTHONPATH alone; tracebacks then need @record", 0,
+    {kOutput, "no-python-hook", "", "Run no agent in Python; tracebacks then need @record", 0,
      [](Settings& s, Text v) { return Set(s.spec.python_hook, ParseNegatedSwitch(v)); }},
 
     {kChecks, "preflight", "", "First test every rank's GPU memory, and an NCCL all-reduce across the job", Option::kRanksOnly,

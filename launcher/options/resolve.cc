@@ -165,11 +165,15 @@ Status CheckMemory(const JobSpec& spec) {
   if (memory.recycle_share > 0 && !memory.has_rss_budget() && !memory.has_vram_budget()) {
     return Fail("--recycle-at is a share of a budget; add --max-rss or --max-vram");
   }
+  if (memory.per_inner_rank && !memory.has_rss_budget() && !memory.has_vram_budget())
+    return Fail("--per-rank says what a budget is for; add --max-rss or --max-vram");
+  if (memory.per_inner_rank && !spec.python_hook)
+    return Fail("--per-rank finds the ranks through the Python hook; leave --no-python-hook out");
   if (memory.recycle_share >= 1) return Fail("--recycle-at 100% leaves no room to save; use 90%");
   for (const auto& [flag, budgets] :
        {std::pair("--max-rss", &memory.max_rss), std::pair("--max-vram", &memory.max_vram)}) {
     // Another node may have more ranks.
-    if (spec.is_alone() && !budgets->exceptions.empty() &&
+    if (spec.is_alone() && !memory.per_inner_rank && !budgets->exceptions.empty() &&
         budgets->exceptions.rbegin()->first >= spec.ranks) {
       return Fail("{} names local rank {}; use local ranks from 0 to {}", flag,
                   budgets->exceptions.rbegin()->first, spec.ranks - 1);

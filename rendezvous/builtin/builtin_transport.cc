@@ -181,7 +181,19 @@ class BuiltInTransport : public Transport {
   void HostAtEndpoint(Listeners listeners) {
     Host(std::move(listeners), {});
     // Told to host at an address that is not visibly its own: it may be, or a rival's.
-    if (!endpoint_is_here_) Register(spec_.port, false);
+    if (endpoint_is_here_) return;
+    Register(spec_.port, false);
+    doubt_endpoint_.SetAfter(std::min<Duration>(30s, spec_.quorum.join_timeout / 2));
+  }
+
+  void DoubtEndpoint() {
+    if (job_has_begun_ || !hub_ || hub_->has_followers()) return;
+    listener_.OnNotice(
+        fmt::format("no node has come, and {} is no address of this one, which they must reach; "
+                    "give {} one that is, such as {}",
+                    Printable(spec_.host),
+                    spec_.backend == Backend::kStatic ? "--master-addr" : "--rdzv-endpoint",
+                    OutwardAddresses().empty() ? "127.0.0.1" : OutwardAddresses()[0]));
   }
 
   std::optional<int> OfferPort() {
@@ -361,6 +373,7 @@ class BuiltInTransport : public Transport {
   Background background_{loop_};
   HandoverNote handover_note_{loop_, spec_};
   Timer join_own_hub_{loop_, [this] { listener_.OnJoined({.hosts = true}); }};
+  Timer doubt_endpoint_{loop_, [this] { DoubtEndpoint(); }};
   std::optional<Spoke> spoke_;
   std::unique_ptr<Hub> hub_;
   std::unique_ptr<Hub> pointer_;  // at the endpoint, for a job that is hosted elsewhere by now

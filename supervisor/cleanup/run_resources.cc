@@ -49,7 +49,7 @@ Status RunResources::Open(const RunScope& scope) {
   const MemorySpec& memory = spec_.memory;
   std::optional<RankCgroups> cgroups;
   // The kernel would charge and kill what is to be left running.
-  if (memory.has_rss_budget() && memory.enforces && memory.uses_cgroup &&
+  if (memory.has_rss_budget() && memory.enforces && memory.uses_cgroup && !memory.per_inner_rank &&
       spec_.leave_running.empty())
     cgroups = RankCgroups::Create(spec_.ranks);
   RunRecord record{.scope = scope,

@@ -32,7 +32,6 @@ class RunResources {
   const RunFolder* folder() const { return state_ ? &state_->folder() : nullptr; }
   std::string path() const { return state_ ? state_->folder().path() : ""; }
   std::string PathOf(std::string_view name) const;
-  std::string TracebackFile(int rank) const { return PathOf(fmt::format("traceback.{}", rank)); }
   // If nothing looks at it, one serves all ranks.
   std::string HeartbeatFile(int rank) const {
     return PathOf(fmt::format("heartbeat.{}", spec_.hang_timeout > 0s ? rank : 0));

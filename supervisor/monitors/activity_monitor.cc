@@ -1,53 +1,116 @@
 #include "supervisor/monitors/activity_monitor.h"
 
+#include <algorithm>
+
 #include "host/net/net.h"
 #include "supervisor/report/stack_format.h"
-#include "supervisor/sampling/stack_dumper.h"
 
 namespace rankrun {
 
 void ActivityMonitor::BeginAttempt(const Attempt& attempt, int first_rank) {
   attempt_ = &attempt;
   first_rank_ = first_rank;
-  ranks_.assign(attempt.ranks().size(), {{}, ActivityTracker(Clock::now())});
+  for (int slot = 0; slot < std::ssize(attempt.ranks()); ++slot) slots_[slot] = {};
+  for (auto& [local_rank, tree] : inner_) tree = {};
 }
 
-void ActivityMonitor::Add(int rank, const SampledRank& sampled, Bytes teed) {
-  auto& [latest, activity] = ranks_.at(rank);
-  latest = sampled;
-  if (awaiting_stacks_.empty()) activity.NoteOutput(sampled.sample.written, teed, Clock::now());
-  activity.Add(sampled.sample);
+void ActivityMonitor::Add(const Samples& samples, const std::function<Bytes(int)>& teed) {
+  const auto add = [&](Tree& tree, const SampledRank& sampled, Bytes bytes_teed) {
+    tree.latest = sampled;
+    if (awaiting_stacks_.empty())
+      tree.activity.NoteOutput(sampled.sample.written, bytes_teed, Clock::now());
+    tree.activity.Add(sampled.sample);
+  };
+  for (const auto& [slot, sampled] : samples.slots) add(slots_[slot], sampled, teed(slot));
+  for (const auto& [local_rank, sampled] : samples.inner) add(inner_[local_rank], sampled, 0);
 }
 
 void ActivityMonitor::OnResumed() {
-  for (Rank& rank : ranks_) rank.activity.NoteResumed(Clock::now());
+  for (auto* trees : {&slots_, &inner_}) {
+    for (auto& [number, tree] : *trees) tree.activity.NoteResumed(Clock::now());
+  }
+}
+
+std::vector<ActivityMonitor::Rank> ActivityMonitor::Ranks() {
+  std::vector<Rank> ranks;
+  if (attempt_ == nullptr) return ranks;
+  for (const auto& [rank, local_rank, pid, number] : agents_.inner_ranks()) {
+    const PythonProcess& process = agents_.processes().at(number);
+    const bool has_ended = process.ended_at || attempt_->over();
+    ranks.push_back(
+        {rank, local_rank, 0, true, pid, number, !has_ended, has_ended, {}, &inner_[local_rank]});
+    if (process.status) ranks.back().exit_code = process.status->shell_code();
+  }
+  if (!ranks.empty()) return ranks;
+  for (auto& [slot, tree] : slots_) {
+    const RankHistory& history = attempt_->ranks().at(slot);
+    const PythonProcess* main = agents_.MainOf(slot);
+    ranks.push_back({first_rank_ + slot,
+                     slot,
+                     slot,
+                     false,
+                     history.pid,
+                     main != nullptr ? main->number : 0,
+                     history.running(),
+                     history.tree_empty,
+                     {},
+                     &tree});
+    if (history.end) ranks.back().exit_code = history.end->status.shell_code();
+  }
+  return ranks;
 }
 
 void ActivityMonitor::GetStacks(OnStacks then) {
-  using Requests = std::vector<StackRequest>;
   awaiting_stacks_.push_back(std::move(then));
   if (awaiting_stacks_.size() > 1) return;
-  Requests requests;
-  for (int rank = 0; rank < std::ssize(ranks_) && !attempt_->over(); ++rank) {
-    if (attempt_->ranks()[rank].running())
-      requests.push_back({rank, resources_.TracebackFile(rank) + ".stack", keepers_.KeeperOf(rank),
-                          keepers_.ProcessesOf(rank)});
+  std::vector<Rank> ranks = Ranks();
+  std::erase_if(ranks, [&](const Rank& rank) { return !rank.is_running || attempt_->over(); });
+  std::vector<int64_t> processes;
+  processes.reserve(ranks.size());
+  for (const Rank& rank : ranks) processes.push_back(rank.process);
+  collector_.Collect(processes, [this, ranks](StackCollector::Stacks found) {
+    std::vector<Stack> stacks;
+    for (const Rank& rank : ranks) {
+      const StackCollector::Stack& one = found[rank.process];
+      stacks.push_back({rank,
+                        {rank.rank, HostName(), one.pid != 0 ? one.pid : rank.pid, one.frames,
+                         Describe(one.problem)},
+                        one.problem});
+      rank.tree->activity.DiscountOutput(one.written);
+      if (rank.is_inner && one.pid == attempt_->ranks()[0].pid)
+        slots_[0].activity.DiscountOutput(one.written);
+    }
+    AddLoaders(std::move(stacks));
+  });
+}
+
+void ActivityMonitor::AddLoaders(std::vector<Stack> stacks) {
+  std::map<int64_t, size_t> waiting;  // where each process that waits for a loader is in `stacks`
+  for (size_t at = 0; at < stacks.size(); ++at) {
+    if (WaitsForLoader(stacks[at].stack.frames)) waiting[stacks[at].of.process] = at;
   }
-  background_.Run<Requests>(
-      2 * kTimeToDumpStacks, [requests] { return DumpStacks(requests); },
-      [this, requests](const std::optional<Requests>& answered) {
-        std::vector<Stack> stacks;
-        for (const StackRequest& request : answered ? *answered : requests) {
-          const int rank = request.local_rank;
-          const pid_t pid = request.pid != 0 ? request.pid : attempt_->ranks()[rank].pid;
-          stacks.push_back(
-              {rank,
-               {first_rank_ + rank, HostName(), pid, request.frames, Describe(request.problem)},
-               request.problem});
-          ranks_.at(rank).activity.DiscountOutput(request.written);
-        }
-        for (const OnStacks& one : std::exchange(awaiting_stacks_, {})) one(stacks);
-      });
+  std::vector<int64_t> loaders;
+  std::map<int64_t, size_t> owners;
+  const PythonProcesses& processes = agents_.processes();
+  for (const auto& [number, process] : processes) {
+    if (!process.loader_index) continue;
+    // A fork server may stand between them.
+    auto above = processes.find(process.parent);
+    while (above != processes.end() && !waiting.contains(above->first) && !MayBeRank(above->second))
+      above = processes.find(above->second.parent);
+    if (above != processes.end() && waiting.contains(above->first))
+      owners[loaders.emplace_back(number)] = waiting[above->first];
+  }
+  collector_.Collect(loaders, [this, owners, stacks = std::move(stacks)](
+                                  const StackCollector::Stacks& found) mutable {
+    for (const auto& [number, one] : found) {
+      if (!LoaderIsAtWork(one.frames)) continue;
+      // A forked worker still has the frames of its rank below its own.
+      const auto loop = std::ranges::find(one.frames, "_worker_loop", &Frame::function);
+      stacks[owners.at(number)].stack.loaders.push_back({one.pid, {one.frames.begin(), loop + 1}});
+    }
+    for (const OnStacks& one : std::exchange(awaiting_stacks_, {})) one(stacks);
+  });
 }
 
 }  // namespace rankrun

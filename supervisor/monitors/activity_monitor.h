@@ -4,48 +4,63 @@
 #include <map>
 #include <vector>
 
-#include "base/background.h"
-#include "supervisor/keeper/keeper_pool.h"
+#include "supervisor/agents/stack_collector.h"
 #include "supervisor/monitors/memory_monitor.h"
 #include "supervisor/policy/attempt.h"
 #include "supervisor/policy/detectors/activity.h"
-#include "supervisor/policy/stacks.h"
 
 namespace rankrun {
 
 // Keeps, on the loop, the latest of what this node's ranks are doing, and gets their stacks.
 class ActivityMonitor {
  public:
-  struct Rank {
+  struct Tree {
     SampledRank latest;
-    ActivityTracker activity;
+    ActivityTracker activity{Clock::now()};
+  };
+  // As users count them: one that the command has started, or else one that rankrun has.
+  struct Rank {
+    int rank = 0;
+    int local_rank = 0;
+    int slot = 0;
+    bool is_inner = false;
+    pid_t pid = 0;
+    int64_t process = 0;  // its Python's number, if it has one
+    bool is_running = false;
+    bool is_gone = false;  // with all its processes
+    std::optional<int> exit_code;
+    Tree* tree = nullptr;
   };
   struct Stack {
-    int local_rank = 0;
+    Rank of;
     RankStack stack;
     StackProblem problem = StackProblem::kNone;
   };
   using OnStacks = std::function<void(const std::vector<Stack>&)>;
 
-  ActivityMonitor(EventLoop& loop, const KeeperPool& keepers, const RunResources& resources)
-      : keepers_(keepers), resources_(resources), background_(loop) {}
+  ActivityMonitor(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers)
+      : agents_(agents), collector_(loop, agents, keepers) {}
 
   void BeginAttempt(const Attempt& attempt, int first_rank);
-  void Add(int rank, const SampledRank& sampled, Bytes teed);
+  void Add(const Samples& samples, const std::function<Bytes(int slot)>& teed);
   void OnResumed();
   // Of the ranks that are running.
   void GetStacks(OnStacks then);
 
-  std::vector<Rank>& ranks() { return ranks_; }
-  const std::vector<Rank>& ranks() const { return ranks_; }
+  std::vector<Rank> Ranks();
+  // All that is under one keeper.
+  const Tree& SlotTree(int slot) { return slots_[slot]; }
 
  private:
-  const KeeperPool& keepers_;
-  const RunResources& resources_;
-  Background background_;
+  void AddLoaders(std::vector<Stack> stacks);
+
+  AgentServer& agents_;
+  StackCollector collector_;
   const Attempt* attempt_ = nullptr;
   int first_rank_ = 0;
-  std::vector<Rank> ranks_;
+  // Entries stay, since a Rank may be held for a while.
+  std::map<int, Tree> slots_;
+  std::map<int, Tree> inner_;
   std::vector<OnStacks> awaiting_stacks_;
 };
 

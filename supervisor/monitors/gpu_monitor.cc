@@ -28,6 +28,11 @@ bool DriverIsLikely(const Environment& environment) {
          });
 }
 
+VramDetector DetectorFor(const MemorySpec& memory, bool of_inner_ranks) {
+  return {memory.per_inner_rank == of_inner_ranks ? memory.max_vram : PerRank<Amount>(),
+          memory.recycle_share, memory.enforces, Clock::now()};
+}
+
 }  // namespace
 
 GpuMonitor::GpuMonitor(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)
@@ -37,7 +42,9 @@ GpuMonitor::GpuMonitor(EventLoop& loop, const JobSpec& spec, Console& console, H
       handlers_(std::move(handlers)),
       sampler_({Lookup(environment_, "CUDA_VISIBLE_DEVICES"),
                 spec.has_ranks ? spec.ranks : SIZE_MAX, handlers_.rank_of, handlers_.job_pids}),
-      vram_(spec.memory.max_vram, spec.memory.recycle_share, spec.memory.enforces, Clock::now()) {
+      vram_(DetectorFor(spec.memory, false)),
+      inner_vram_(DetectorFor(spec.memory, true)),
+      per_inner_rank_(spec.memory.per_inner_rank) {
   // A job without a GPU in sight is not kept waiting for the answer.
   DriverIsLikely(environment_) || spec.memory.has_vram_budget()
       ? StartProbe()
@@ -68,6 +75,7 @@ void GpuMonitor::ReplaceProbe(const std::string& problem) {
 void GpuMonitor::BeginAttempt(bool is_preflight) {
   is_preflight_ = is_preflight;
   vram_.BeginAttempt(Clock::now());
+  inner_vram_.BeginAttempt(Clock::now());
   xids_.clear();
   if (sampler_.at_start()) Ask();
 }
@@ -103,9 +111,7 @@ void GpuMonitor::OnAnswer() {
   } else if (release_) {
     asked_at >= release_->wait.began ? CheckRelease(sample) : Ask();
   } else if (!is_preflight_) {  // which fills the GPU on purpose
-    Report(vram_.Observe(sample, *sampler_.at_start(),
-                         [this](int gpu) { return sampler_.JobHasOpen(gpu); }));
-    ask_again_.SetAfter(vram_.NextInterval());
+    CheckVram(sample);
   }
   if (!snapshot->has_unified_memory) return;
   UnifiedGpuUse use{Outlooks()};
@@ -113,6 +119,43 @@ void GpuMonitor::OnAnswer() {
     for (const GpuUser& user : gpu.users) use.by_all += user.used.value_or(0);
   }
   handlers_.unified_memory(std::move(use));
+}
+
+void GpuMonitor::CheckVram(DriverSample sample) {
+  const auto observe = [&](VramDetector& detector) {
+    return detector.Observe(sample, *sampler_.at_start(),
+                            [this](int gpu) { return sampler_.JobHasOpen(gpu); });
+  };
+  std::vector<VramDetector::Finding> findings = observe(vram_);
+  std::map<int, InnerRank> inner;
+  std::vector<GpuUser*> others;
+  for (GpuSample& gpu : sample.gpus) {
+    for (GpuUser& user : gpu.users) {
+      const std::optional<InnerRank> rank =
+          user.rank ? handlers_.inner_rank_of(user.pid) : std::nullopt;
+      if (rank) user.rank = (inner[rank->local_rank] = *rank).local_rank;
+      if (!rank) others.push_back(&user);
+    }
+  }
+  // A command that has started no ranks is its own.
+  for (GpuUser* user : others) user->rank = inner.empty() ? user->rank : std::nullopt;
+  if (!inner.empty() || per_inner_rank_) {
+    std::erase_if(findings, [](const auto& one) {
+      return std::holds_alternative<LeakFound>(one) &&
+             std::get<LeakFound>(one).limit == LeakFound::Limit::kGpu;
+    });
+    for (VramDetector::Finding& finding : observe(inner_vram_)) {
+      std::visit(Overloaded{[](VramUnenforced&) {},
+                            [&](auto& of_rank) {
+                              if (inner.contains(of_rank.snapshot.rank))
+                                of_rank.snapshot.inner = inner.at(of_rank.snapshot.rank);
+                            }},
+                 finding);
+      findings.push_back(std::move(finding));
+    }
+  }
+  Report(findings);
+  ask_again_.SetAfter(std::min(vram_.NextInterval(), inner_vram_.NextInterval()));
 }
 
 void GpuMonitor::Report(const std::vector<VramDetector::Finding>& findings) {

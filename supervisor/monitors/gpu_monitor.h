@@ -23,6 +23,7 @@ class GpuMonitor {
   struct Handlers {
     std::function<std::optional<int>(pid_t)> rank_of;
     std::function<std::set<pid_t>()> job_pids;
+    std::function<std::optional<InnerRank>(pid_t)> inner_rank_of;
     std::function<void(Event)> event;
     std::function<void(UnifiedGpuUse)> unified_memory;
   };
@@ -37,6 +38,7 @@ class GpuMonitor {
   void Hurry(Duration patience);
 
   std::map<int, Outlook> Outlooks() const { return vram_.Outlooks(); }
+  std::map<int, Outlook> InnerOutlooks() const { return inner_vram_.Outlooks(); }
   // The driver's error events on the job's GPUs in this attempt.
   const std::vector<std::string>& xids() const { return xids_; }
 
@@ -52,7 +54,10 @@ class GpuMonitor {
   void Ask();
   void OnAnswer();
   void Report(const std::vector<VramDetector::Finding>& findings);
-  void CannotEnforce(VramUnenforced why) { Report(vram_.CannotEnforce(std::move(why))); }
+  void CannotEnforce(VramUnenforced why) {
+    Report((per_inner_rank_ ? inner_vram_ : vram_).CannotEnforce(std::move(why)));
+  }
+  void CheckVram(DriverSample sample);
   void SayBusyGpus(Duration answer_took);
   void NoteXids(const std::vector<XidEvent>& xids);
   void CheckRelease(const DriverSample& sample);
@@ -64,6 +69,8 @@ class GpuMonitor {
   Handlers handlers_;
   GpuSampler sampler_;
   VramDetector vram_;
+  VramDetector inner_vram_;
+  bool per_inner_rank_;
   bool is_preflight_ = false;
   int probe_deaths_ = 0;  // since the last answer
   std::optional<GpuProbe> probe_;

@@ -10,7 +10,7 @@
 namespace rankrun {
 
 RANKRUN_FIELDS(HangSample, stack, local_rank, still_for, busy, frozen, active_links,
-               since_heartbeat)
+               since_heartbeat, is_inner)
 
 namespace {
 
@@ -106,7 +106,7 @@ bool HangMonitor::HasReasonToAsk() const {
     if (since_heartbeat >= timeout_) return true;
     has_heartbeats |= since_heartbeat.has_value();
     active_at =
-        std::max(active_at.value_or(Instant()), activity_.ranks()[rank].activity.active_at());
+        std::max(active_at.value_or(Instant()), activity_.SlotTree(rank).activity.active_at());
   }
   const Placement& placement = start_.placement;
   return !has_heartbeats && !needs_heartbeat_ && active_at &&
@@ -127,19 +127,31 @@ void HangMonitor::AskIfStill() {
 std::vector<HangSample> HangMonitor::Sample(const std::vector<ActivityMonitor::Stack>& stacks) {
   const std::map<uint64_t, TcpConnection> connections = ListTcpConnections();
   std::vector<HangSample> samples;
+  const bool some_are_busy =
+      std::ranges::any_of(stacks, [](const auto& one) { return one.of.tree->activity.is_busy(); });
   for (const auto& [rank, stack, problem] : stacks) {
-    ActivityTracker& activity = activity_.ranks().at(rank).activity;
-    const TrafficMeter::Traffic traffic = traffic_[rank].Look(
-        keepers_.ProcessesOf(rank), connections, start_.master_port, timeout_ / 2 + 2s);
+    ActivityTracker& activity = rank.tree->activity;
+    // What the command does beside the ranks that it has started is progress too.
+    const ActivityTracker& whole = activity_.SlotTree(rank.slot).activity;
+    std::vector<Process> tree = keepers_.ProcessesOf(rank.slot);
+    std::erase_if(tree, [&, own = rank.pid](const Process& process) {
+      return process.id.pid != own && std::ranges::any_of(stacks, [&](const auto& one) {
+               return one.of.pid == process.id.pid;
+             });
+    });
+    const TrafficMeter::Traffic traffic =
+        traffic_[rank.local_rank].Look(tree, connections, start_.master_port, timeout_ / 2 + 2s);
     activity.NoteTraffic(traffic.moved, traffic.over, Clock::now());
     samples.push_back(
         {.stack = stack,
-         .local_rank = rank,
-         .still_for = Clock::now() - std::max(activity.active_at(), activity.traffic_at()),
-         .busy = activity.is_busy(),
+         .local_rank = rank.local_rank,
+         .still_for = Clock::now() -
+                      std::max({activity.active_at(), activity.traffic_at(), whole.active_at()}),
+         .busy = activity.is_busy() || (whole.is_busy() && !some_are_busy),
          .frozen = problem == StackProblem::kStopped || problem == StackProblem::kInKernel,
          .active_links = traffic.active_links,
-         .since_heartbeat = SinceHeartbeat(rank)});
+         .since_heartbeat = SinceHeartbeat(rank.slot),
+         .is_inner = rank.is_inner});
   }
   return samples;
 }
@@ -168,7 +180,7 @@ void HangMonitor::LookForLastRank(bool other_node_has_finished) {
   look_for_last_rank_at_ = now + patience;
   query_.Ask(kStatusTopic, kTimeToAnswer, [this, patience](const auto& answers) {
     std::vector<Json> running = Joined<Json>(answers);
-    std::erase_if(running, [](const Json& rank) { return !rank["exit_code"].is_null(); });
+    std::erase_if(running, [](const Json& rank) { return rank["state"] == Json("exited"); });
     if (running.size() != 1 || !IsRunning()) return;
     look_for_last_rank_at_ = Instant::max();
     const Json& last = running[0];

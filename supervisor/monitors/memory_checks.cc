@@ -27,11 +27,47 @@ void MemoryChecks::BeginAttempt(bool has_budgets) {
 
 void MemoryChecks::Follow(int rank, KeeperHandle keeper) {
   ranks_[rank] = {.rank = rank,
-                  .budget = has_budgets_ ? spec_.max_rss[rank].Of(share_of_node_) : 0,
+                  .budget = BudgetOf(rank, 1),
                   .recycles = spec_.recycle_share > 0,
                   .read_at = Clock::now()};
   trees_[rank].keeper = std::move(keeper);
   if (cgroups_ && !has_budgets_) cgroups_->LiftLimit(rank);
+}
+
+Bytes MemoryChecks::BudgetOf(int rank, int sharers) const {
+  return has_budgets_ ? spec_.max_rss[rank].Of(share_of_node_ / sharers) : 0;
+}
+
+void MemoryChecks::FollowInner(const std::vector<InnerRank>& ranks, const KeeperHandle& keeper) {
+  is_of_inner_ranks_ = true;
+  RankMemories before = std::exchange(ranks_, {});
+  std::erase_if(trees_, [&](const auto& entry) {
+    return std::ranges::count(ranks, entry.first, &InnerRank::local_rank) == 0;
+  });
+  for (const InnerRank& inner : ranks) {
+    const int number = inner.local_rank;
+    Follow(number, keeper);
+    if (const auto old = before.find(number);
+        old != before.end() && old->second.inner->process == inner.process)
+      ranks_[number] = old->second;
+    ranks_[number].inner = inner;
+    ranks_[number].budget =
+        spec_.per_inner_rank ? BudgetOf(number, static_cast<int>(ranks.size())) : 0;
+  }
+}
+
+void MemoryChecks::NotePythons(int count) {
+  if (!spec_.per_inner_rank || !ranks_.contains(0)) return;
+  // A share is of the node already, and with a rank that has no budget the whole has none.
+  Bytes largest = spec_.max_rss.others.bytes;
+  for (const auto& [rank, amount] : spec_.max_rss.exceptions)
+    largest = std::max(largest, amount.bytes);
+  const bool is_open = count > 1 && spec_.max_rss.others.bytes == 0;
+  ranks_[0].budget = is_open ? 0 : count > 1 && has_budgets_ ? largest * count : BudgetOf(0, 1);
+}
+
+MemorySnapshot MemoryChecks::Narrowed(const MemorySnapshot& snapshot, bool by_growth) const {
+  return inner_ != nullptr ? NarrowToRank(snapshot, *inner_, by_growth) : snapshot;
 }
 
 Instant MemoryChecks::Run(bool samples_all, const std::optional<UnifiedGpuUse>& unified) {
@@ -63,7 +99,11 @@ Duration MemoryChecks::CheckRank(RankMemory& rank) {
     decision = budgets_->OnReading(rank, reading);
     if (!rank.is_being_killed) tree.freeze.Reset();
   }
-  if (decision.crossed) report_(Describe(*decision.crossed));
+  if (auto& crossed = decision.crossed;
+      crossed && (crossed->crossing == Crossing::kOver || !InnerRanksHaveBudgets())) {
+    crossed->snapshot = Narrowed(crossed->snapshot, false);
+    report_(Describe(*crossed));
+  }
   rank.Record();
   if (rank.budget == 0) return kLongestInterval;
   const std::optional<Process>& hidden = sampler_.meters().at(rank.rank).hidden();
@@ -94,11 +134,13 @@ Duration MemoryChecks::CheckNode(const std::vector<MemoryPool>& measured,
           unified->by_rank.contains(number) ? unified->by_rank.at(number).used : 0;
   }
   for (const PoolSample& pool : pools) {
+    if (is_of_inner_ranks_) break;
     for (const int rank : guard_.RanksToRead(pool, ranks_, Clock::now()))
       ranks_.at(rank).Add(sampler_.Read(rank, false));
-    if (const auto shortage = guard_.Judge(
-            pool, ranks_, [&] { return sampler_.OutsiderSizes(); }, Clock::now()))
-      report_(Describe(*shortage));
+    std::optional<Shortage> shortage = guard_.Judge(
+        pool, ranks_, [&] { return sampler_.OutsiderSizes(); }, Clock::now());
+    if (shortage && shortage->victim) shortage->victim = Narrowed(*shortage->victim, false);
+    if (shortage) report_(Describe(*shortage));
   }
 
   const PoolSample& tightest = *std::ranges::min_element(pools, {}, &PoolSample::available);
@@ -106,8 +148,13 @@ Duration MemoryChecks::CheckNode(const std::vector<MemoryPool>& measured,
   room_per_rank_ = (tightest.available - floor) / rank_count_;
   std::optional<PoolSample> shm;
   if (const auto space = ReadShmSpace()) shm = {.limit = space->size, .available = space->free};
-  for (const LeakFound& leak : leaks_.Observe(ranks_, tightest, floor, shm, Clock::now()))
+  for (LeakFound& leak : leaks_.Observe(ranks_, tightest, floor, shm, Clock::now())) {
+    // Each limit is one forecaster's.
+    if (leak.limit == LeakFound::Limit::kBudget ? InnerRanksHaveBudgets() : is_of_inner_ranks_)
+      continue;
+    leak.snapshot = Narrowed(leak.snapshot, true);
     report_(Describe(leak));
+  }
   return guard_.NextInterval(pools);
 }
 

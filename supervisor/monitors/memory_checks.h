@@ -21,8 +21,15 @@ class MemoryChecks {
   MemoryChecks(MemorySpec spec, int ranks, Bytes node_size, TreeSampler& sampler,
                std::optional<RankCgroups> cgroups, std::function<void(Event)> report);
 
+  // Findings about the whole command then name one of these.
+  void NarrowTo(const MemoryChecks& inner) { inner_ = &inner.ranks_; }
   void BeginAttempt(bool has_budgets);
   void Follow(int rank, KeeperHandle keeper);
+  // Keeps what is known of those that stay. These are held to budgets, and to nothing else.
+  void FollowInner(const std::vector<InnerRank>& ranks, const KeeperHandle& keeper);
+  // Under --per-rank, the whole command has a budget for each of its Pythons, and so one that holds
+  // if it starts no ranks.
+  void NotePythons(int count);
   // Looks at whatever is due, or at all, and returns when to come again.
   Instant Run(bool samples_all, const std::optional<UnifiedGpuUse>& unified);
 
@@ -36,6 +43,11 @@ class MemoryChecks {
     Fd freeze;
   };
 
+  Bytes BudgetOf(int rank, int sharers) const;
+  MemorySnapshot Narrowed(const MemorySnapshot& snapshot, bool by_growth) const;
+  bool InnerRanksHaveBudgets() const {
+    return spec_.per_inner_rank && inner_ != nullptr && !inner_->empty();
+  }
   Duration CheckRank(RankMemory& rank);
   Duration CheckNode(const std::vector<MemoryPool>& measured,
                      const std::optional<UnifiedGpuUse>& unified);
@@ -46,6 +58,8 @@ class MemoryChecks {
   TreeSampler& sampler_;
   std::optional<RankCgroups> cgroups_;
   std::function<void(Event)> report_;
+  const RankMemories* inner_ = nullptr;
+  bool is_of_inner_ranks_ = false;
   bool has_budgets_ = true;
   RankMemories ranks_;
   std::map<int, Tree> trees_;

@@ -30,6 +30,9 @@ struct MemoryMonitor::Shared {
     int attempt = 0;
     bool is_preflight = false;
     std::map<int, std::pair<KeeperHandle, pid_t>> trees;  // new ones, with their leaders
+    std::optional<std::vector<std::pair<InnerRank, ProcessId>>> inner;  // if they have changed
+    int pythons = 0;
+    bool samples_transfers = false;
     std::optional<UnifiedGpuUse> unified_gpu_use;
   };
 
@@ -46,8 +49,10 @@ struct MemoryMonitor::Shared {
   std::condition_variable changed;
   bool closed = false;
   Orders orders;
+  bool has_news = false;
   Instant started_at;
   OomDetector oom;
+  std::map<int, MemorySnapshot> largest_inner;
   std::map<pid_t, Instant> seen_at;
   std::optional<ShmSpace> tightest_shm;
   Instant tightest_at;
@@ -68,20 +73,29 @@ class MemoryMonitor::Worker {
         finder_(resources.journal(), !resources.journal_library().empty()),
         sampler_(pools_, resources.journal(), !resources.journal_library().empty()),
         checks_(spec.memory, spec.ranks, pools_.Smallest().limit, sampler_, resources.cgroups(),
-                [this](const Event& event) { Post(on_event_, event); }) {}
+                [this](const Event& event) { Post(on_event_, event); }),
+        inner_finder_(nullptr, false),
+        inner_sampler_(pools_, resources.journal(), !resources.journal_library().empty()),
+        inner_checks_(spec.memory, 1, pools_.Smallest().limit, inner_sampler_, {},
+                      [this](const Event& event) { Post(on_event_, event); }) {
+    inner_sampler_.LeaveNamedSegments();
+    checks_.NarrowTo(inner_checks_);
+  }
 
   void Run() {
     Shared& shared = *shared_;
     for (Instant next = Instant::max();;) {
       std::unique_lock lock(shared.mutex);
       shared.changed.wait_until(lock, std::min(next, Clock::now() + 1h),
-                                [&] { return shared.closed || !shared.orders.trees.empty(); });
+                                [&] { return shared.closed || shared.has_news; });
       // A job that is over at once is not worth a look.
       shared.changed.wait_until(lock, shared.started_at + ProcessFinder::kFirstWalkInterval,
                                 [&] { return shared.closed; });
       if (shared.closed) return;
       const Shared::Orders orders = shared.orders;
       shared.orders.trees.clear();
+      shared.orders.inner.reset();
+      shared.has_news = false;
       lock.unlock();
       Obey(orders);
       next = checks_.ranks().empty() ? Instant::max() : Round(orders.unified_gpu_use);
@@ -101,13 +115,36 @@ class MemoryMonitor::Worker {
       finder_.BeginAttempt();
       sampler_.BeginAttempt();
       checks_.BeginAttempt(!orders.is_preflight);
+      inner_sampler_.BeginAttempt();
+      inner_checks_.BeginAttempt(!orders.is_preflight);
       sampled_at_ = Clock::now() - kSampleInterval + kFirstSampleAfter;
     }
     for (const auto& [rank, tree] : orders.trees) {
-      sampler_.Follow(rank, tree.first.id,
-                      {left_running_.patterns, left_running_.tag, tree.second});
-      checks_.Follow(rank, tree.first);
+      sampler_.Follow(rank, {tree.first.id, LeftRunningFor(tree.second)});
+      checks_.Follow(rank, last_keeper_ = tree.first);
     }
+    watches_for_hangs_ |= orders.samples_transfers;
+    checks_.NotePythons(orders.pythons);
+    if (orders.inner) FollowInner(*orders.inner);
+  }
+
+  LeftRunning LeftRunningFor(pid_t leader) const {
+    return {left_running_.patterns, left_running_.tag, leader};
+  }
+
+  // All are measured afresh, since a new rank may have been taken for another's helper so far.
+  void FollowInner(const std::vector<std::pair<InnerRank, ProcessId>>& inner) {
+    std::vector<InnerRank> ranks;
+    std::set<pid_t> pids;
+    for (const auto& [rank, id] : inner) pids.insert(ranks.emplace_back(rank).pid);
+    inner_finder_.BeginAttempt();
+    inner_sampler_.BeginAttempt();
+    for (const auto& [rank, id] : inner) {
+      RankMeter::Scope scope{{}, LeftRunningFor(id.pid), id, pids};
+      scope.excluded.erase(id.pid);
+      inner_sampler_.Follow(rank.local_rank, std::move(scope));
+    }
+    inner_checks_.FollowInner(ranks, last_keeper_);
   }
 
   // Returns when the next is due.
@@ -122,6 +159,10 @@ class MemoryMonitor::Worker {
     // With CPU times that are a second old, a rank that has begun to work would look stuck.
     const bool samples_all =
         (publishes && !OomIsSettled()) || (posts_samples && watches_for_hangs_);
+    if (!inner_checks_.ranks().empty()) {
+      next = std::min(next, inner_finder_.Update(inner_sampler_.meters()));
+      next = std::min(next, inner_checks_.Run(true, {}));
+    }
     next = std::min(next, checks_.Run(samples_all, unified));
     if (publishes) Publish();
     if (posts_samples) PostSamples();
@@ -155,6 +196,11 @@ class MemoryMonitor::Worker {
         if (process.id.pid != meter.leader()) shared.seen_at[process.id.pid] = now;
       }
     }
+    for (const auto& [number, rank] : inner_checks_.ranks()) {
+      MemorySnapshot& largest = shared.largest_inner[number];
+      if (rank.total() > largest.usage.total() || largest.inner != rank.inner)
+        largest = rank.Snapshot();
+    }
     std::erase_if(shared.seen_at,
                   [&](const auto& entry) { return entry.second < now - kPidsRemembered; });
     shared.NoteShm(now);
@@ -162,9 +208,13 @@ class MemoryMonitor::Worker {
 
   void PostSamples() {
     sampled_at_ = Clock::now();
-    std::map<int, SampledRank> samples;
+    Samples samples;
     for (const auto& [rank, memory] : checks_.ranks())
-      samples[rank] = {sampler_.SampleActivity(rank, watches_for_hangs_), checks_.OutlookOf(rank)};
+      samples.slots[rank] = {sampler_.SampleActivity(rank, watches_for_hangs_),
+                             checks_.OutlookOf(rank)};
+    for (const auto& [rank, memory] : inner_checks_.ranks())
+      samples.inner[rank] = {inner_sampler_.SampleActivity(rank, watches_for_hangs_),
+                             inner_checks_.OutlookOf(rank)};
     Post(on_samples_, std::move(samples));
   }
 
@@ -179,6 +229,10 @@ class MemoryMonitor::Worker {
   ProcessFinder finder_;
   TreeSampler sampler_;
   MemoryChecks checks_;
+  ProcessFinder inner_finder_;
+  TreeSampler inner_sampler_;
+  MemoryChecks inner_checks_;
+  KeeperHandle last_keeper_;
   int attempt_ = 0;
   bool said_deleted_ = false;
   Instant sampled_at_;
@@ -217,6 +271,8 @@ void MemoryMonitor::BeginAttempt(bool is_preflight) {
   ++shared_->orders.attempt;
   shared_->orders.is_preflight = is_preflight;
   shared_->orders.trees.clear();
+  shared_->orders.inner.reset();
+  shared_->orders.pythons = 0;
   shared_->started_at = Clock::now();
   shared_->seen_at.clear();
 }
@@ -227,6 +283,21 @@ void MemoryMonitor::Follow(int rank, KeeperHandle keeper, pid_t leader) {
   shared_->oom.Follow(rank, at_start);
   shared_->orders.trees[rank] = {std::move(keeper), leader};
   shared_->seen_at[leader] = Instant::max();
+  shared_->has_news = true;
+  shared_->changed.notify_all();
+}
+
+void MemoryMonitor::FollowInner(std::vector<std::pair<InnerRank, ProcessId>> ranks, int pythons) {
+  const std::lock_guard lock(shared_->mutex);
+  if (ranks != followed_inner_) shared_->orders.inner = followed_inner_ = std::move(ranks);
+  shared_->has_news |=
+      std::exchange(shared_->orders.pythons, pythons) != pythons || shared_->orders.inner;
+  if (shared_->has_news) shared_->changed.notify_all();
+}
+
+void MemoryMonitor::SampleTransfers() {
+  const std::lock_guard lock(shared_->mutex);
+  shared_->orders.samples_transfers = shared_->has_news = true;
   shared_->changed.notify_all();
 }
 
@@ -244,13 +315,21 @@ std::optional<ShmSpace> MemoryMonitor::TightestShm() const {
 }
 
 void MemoryMonitor::ExplainOomKill(event::RankExited& exited) const {
-  const bool itself = exited.status.signal == SIGKILL;
+  const std::optional<InnerFailure>& inner = exited.evidence.inner;
+  const bool vanished = inner && !inner->status && exited.evidence.traceback.empty();
+  const bool itself =
+      vanished || (inner ? inner->status.value_or(ExitStatus()) : exited.status).signal == SIGKILL;
   if ((!itself && !SaysHelperWasKilled(exited)) || !exited.evidence.details.empty()) return;
   const OomCounts counts{pools_.OomKills(), cgroups_ ? cgroups_->LimitHits(exited.rank) : 0};
   const MemoryPool smallest = pools_.Smallest();
   const std::lock_guard lock(shared_->mutex);
-  if (const auto kill = shared_->oom.Attribute(exited.rank, !itself, counts, Clock::now()))
-    AddOomKill(*kill, {.name = smallest.name, .limit = smallest.limit}, exited.evidence);
+  std::optional<OomKill> kill =
+      shared_->oom.Attribute(exited.rank, !itself || inner, counts, Clock::now());
+  if (!kill) return;
+  kill->of_helper = !itself;
+  if (inner)
+    kill->peak = (kill->largest = shared_->largest_inner[inner->rank.local_rank]).usage.total();
+  AddOomKill(*kill, {.name = smallest.name, .limit = smallest.limit}, exited.evidence);
 }
 
 }  // namespace rankrun

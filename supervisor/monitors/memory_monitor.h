@@ -19,11 +19,16 @@ struct SampledRank {
   Outlook ram;
 };
 
+struct Samples {
+  std::map<int, SampledRank> slots;
+  std::map<int, SampledRank> inner;  // by local rank
+};
+
 // Runs the sampling of the ranks' trees and the checks on it, on a thread of its own, because a
 // read of /proc can wait for as long as a process is stuck. A thread that is stuck is left behind.
 class MemoryMonitor {
  public:
-  using OnSamples = std::function<void(const std::map<int, SampledRank>&)>;
+  using OnSamples = std::function<void(const Samples&)>;
 
   // The callbacks are called on the loop, and only with news of the current attempt.
   MemoryMonitor(EventLoop& loop, const JobSpec& spec, const RunResources& resources,
@@ -35,6 +40,10 @@ class MemoryMonitor {
   void BeginAttempt(bool is_preflight);
   void NoteUnifiedGpuUse(UnifiedGpuUse use);
   void Follow(int rank, KeeperHandle keeper, pid_t leader);
+  // The living ranks that the command has started, and how many Pythons it has but for helpers.
+  void FollowInner(std::vector<std::pair<InnerRank, ProcessId>> ranks, int pythons);
+  // Also counts reads and writes from now on, as under --hang-timeout.
+  void SampleTransfers();
 
   // Of this attempt: its leaders, and others seen in the last minute.
   std::set<pid_t> RecentPids() const;
@@ -51,6 +60,7 @@ class MemoryMonitor {
   MemoryPools pools_;
   std::optional<RankCgroups> cgroups_;
   int64_t oom_kills_at_start_ = 0;
+  std::vector<std::pair<InnerRank, ProcessId>> followed_inner_;
   std::shared_ptr<Shared> shared_;
   std::shared_ptr<Worker> worker_;
 };

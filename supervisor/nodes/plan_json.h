@@ -40,7 +40,7 @@ constexpr auto CodesOf(Plan::Phase /*unused*/) {
 
 RANKRUN_FIELDS(Detail, label, text)
 RANKRUN_FIELDS(Cause, kind, exit_code, rank, local_rank, host, pid, what, after, details, traceback,
-               retry_is_futile, blames_peer)
+               retry_is_futile, blames_peer, inner_local_rank)
 RANKRUN_FIELDS(Location, address, reached, outward, hosts)
 RANKRUN_FIELDS(NodeInfo, host, role, ranks, node_rank, min_nodes, max_nodes, given_address,
                location, preflight)

@@ -49,6 +49,20 @@ Status RankStore::Bind(const std::string& host) {
   return kOk;
 }
 
+Status RankStore::AlsoServe(const std::string& address, uint16_t port) {
+  constexpr size_t kMostExtras = 16;
+  if (extras_.size() == kMostExtras) return Error();
+  RANKRUN_ASSIGN(Listeners listeners,
+                 ListenFor(spec_.is_alone() ? "::" : address, port, BusyPort::kIsExpected));
+  ExtraStore& extra = extras_.emplace_back();
+  extra.server.emplace(loop_, [this](const std::string& why) { Complain(why); });
+  extra.acceptor.emplace(
+      loop_, std::move(listeners.sockets),
+      [&extra](Fd connection, char /*first_byte*/) { extra.server->Adopt(std::move(connection)); });
+  if (spec_.is_alone()) extra.acceptor->ServeOnlyThisMachine();
+  return kOk;
+}
+
 bool RankStore::Adopt(Fd& connection) {
   if (!shares_port_with_rendezvous() || !prepared_) return false;
   if (server() != nullptr) server_.Adopt(std::move(connection));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <optional>
 #include <string>
 
@@ -19,6 +20,9 @@ class RankStore {
   Status Reserve();
   // Empties it for ranks that will connect to `address`, and returns its port.
   Result<uint16_t> Prepare(const std::string& address);
+  // Serves another, for this attempt, to ranks that dial a port of their own choosing.
+  Status AlsoServe(const std::string& address, uint16_t port);
+  void CloseExtras() { extras_.clear(); }
   // With static rendezvous, ranks' connections come in by the transport's port.
   bool Adopt(Fd& connection);
 
@@ -29,6 +33,11 @@ class RankStore {
   }
 
  private:
+  struct ExtraStore {
+    std::optional<StoreThread> server;
+    std::optional<Acceptor> acceptor;
+  };
+
   Status Bind(const std::string& host);
   void Complain(const std::string& message);
 
@@ -37,6 +46,7 @@ class RankStore {
   Console& console_;
   StoreThread server_;
   std::optional<Acceptor> acceptor_;
+  std::list<ExtraStore> extras_;
   std::string bound_for_;
   uint16_t port_ = 0;
   bool prepared_ = false;

@@ -50,8 +50,8 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
                   action::PrintNotice{Placed(noticed.cause, now), noticed.forecast});
           },
           [&](const event::Hung& hung) {
-            if (phase_ != Phase::kRunning) return;
-            (hang_ = hung.cause)->after = now - started_at_;
+            if (phase_ != Phase::kRunning && phase_ != Phase::kAwaitingCulprit) return;
+            (hang_ = hung.cause)->after = hung.began_at.value_or(now) - started_at_;
             Stop(SIGTERM, now, actions);
           },
           [](const auto&) {},
@@ -85,14 +85,15 @@ void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions
 }
 
 Cause Attempt::Placed(Cause cause, Instant now) const {
-  if (cause.local_rank) cause.pid = ranks_.at(*cause.local_rank).pid;
+  if (cause.local_rank && !cause.inner_local_rank) cause.pid = ranks_.at(*cause.local_rank).pid;
   cause.after = now - started_at_;
   return Located(std::move(cause));
 }
 
 Cause Attempt::Located(Cause cause) const {
   cause.host = place_.host;
-  if (cause.local_rank) cause.rank = place_.first_rank + *cause.local_rank;
+  if (cause.local_rank && !cause.inner_local_rank)
+    cause.rank = place_.first_rank + *cause.local_rank;
   return cause;
 }
 

@@ -41,4 +41,13 @@ Cause InterruptedBy(int signal, std::optional<Duration> after) {
           .after = after};
 }
 
+Cause OfInnerRank(Cause cause, const std::optional<InnerRank>& inner) {
+  if (!inner) return cause;
+  cause.rank = inner->rank;
+  cause.local_rank = 0;
+  cause.inner_local_rank = inner->local_rank;
+  cause.pid = inner->pid;
+  return cause;
+}
+
 }  // namespace rankrun

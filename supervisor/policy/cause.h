@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/units.h"
+#include "supervisor/policy/python_process.h"
 
 namespace rankrun {
 
@@ -50,10 +51,15 @@ struct Cause {
   std::string traceback;
   bool retry_is_futile = false;
   bool blames_peer = false;  // so it is probably a victim
+  // Set if the command started `rank` by itself. `local_rank` is then the command's.
+  std::optional<int> inner_local_rank;
 
   bool operator==(const Cause&) const = default;
 };
 
 Cause InterruptedBy(int signal, std::optional<Duration> after);
+
+// Makes it a cause of that rank, if there is one.
+Cause OfInnerRank(Cause cause, const std::optional<InnerRank>& inner);
 
 }  // namespace rankrun

@@ -9,8 +9,21 @@
 
 #include "signals/reaper.h"
 #include "supervisor/policy/plan.h"
+#include "supervisor/policy/python_process.h"
 
 namespace rankrun {
+
+struct InnerFailure {
+  InnerRank rank;
+  std::optional<ExitStatus> status;
+  std::optional<int> finished_peer;  // that had come to its end by then
+};
+
+struct CrashedLoader {
+  int index = 0;
+  pid_t pid = 0;
+  std::string dump;
+};
 
 // What is known about a rank's end besides its status.
 struct Evidence {
@@ -21,7 +34,11 @@ struct Evidence {
   std::vector<Detail> details;    // replace the general advice
   std::optional<CauseKind> kind;  // with `what`, where more is known than the status tells
   std::string what;
-  bool waited_for_peers = false;  // as a preflight may say in its error file
+  bool waited_for_peers = false;      // in a preflight, or for a group that did not form
+  int64_t process = 0;                // the number of the Python that the traceback is from
+  std::optional<InnerFailure> inner;  // if that is a rank which the command started
+  std::optional<FailedWrite> write;
+  std::optional<CrashedLoader> crashed_loader;
 };
 
 struct LeakForecast {
@@ -76,6 +93,7 @@ struct Noticed {
 // The cause's rank may be on any node.
 struct Hung {
   Cause cause;
+  std::optional<Instant> began_at;
 };
 
 // This node has reached the rendezvous, and nothing that it posted before was heard.

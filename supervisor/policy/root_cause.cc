@@ -65,6 +65,8 @@ Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
               .after = std::max(failed_at - started_at, Duration::zero()),
               .details = end.evidence.details,
               .traceback = end.evidence.traceback};
+  const std::optional<InnerFailure>& inner = end.evidence.inner;
+  const ExitStatus status = inner ? inner->status.value_or(ExitStatus()) : end.status;
   if (end.evidence.kind && !EndedByUs(rank)) {
     cause.kind = *end.evidence.kind;
     cause.what = end.evidence.what;
@@ -72,24 +74,32 @@ Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
   } else if (end.status.signal != 0 && EndedByUs(rank)) {
     cause.exit_code = 1;  // what Python would have left with, had it not been stopped on its way
     cause.what = "raised an exception";
-  } else if (end.status.signal != 0) {
+  } else if (status.signal != 0) {
     cause.kind = CauseKind::kSignal;
-    cause.what = "was killed by " + SignalName(end.status.signal);
-    const std::optional<Detail> advice = AdviceOn(end.status.signal);
+    cause.what = "was killed by " + SignalName(status.signal);
+    const std::optional<Detail> advice = AdviceOn(status.signal);
     if (advice && cause.details.empty()) cause.details.push_back(*advice);
   } else {
-    cause.what = fmt::format("exited with status {}", end.status.code);
+    cause.what = status.ok() ? (cause.traceback.empty()
+                                    ? "ended without an exception, as by a signal or os._exit"
+                                    : "crashed")
+                             : fmt::format("exited with status {}", status.code);
   }
-  return cause;
+  return OfInnerRank(std::move(cause), inner ? std::optional(inner->rank) : std::nullopt);
 }
 
 void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, Cause& cause) {
-  if (Contains(cause.traceback, "while trying to connect to")) {
-    return cause.details.push_back({"why",
-                                    "it never reached the store; if the script sets MASTER_ADDR or "
-                                    "MASTER_PORT itself, use those that it is given"});
-  }
+  if (!cause.details.empty()) return;  // more is known
+  if (Contains(cause.traceback, "in init_process_group"))
+    return cause.details.push_back(
+        {"why", "its process group never formed: not all ranks reached the store and each other"});
   for (const RankHistory& rank : ranks) {
+    if (rank.end && rank.end->evidence.inner && rank.end->evidence.inner->finished_peer) {
+      return cause.details.push_back(
+          {"why", fmt::format("it lost a peer: rank {} had come to its end, so the ranks may "
+                              "disagree on how many steps there are",
+                              *rank.end->evidence.inner->finished_peer)});
+    }
     // Its sockets closed on its way out, so it may be reaped just after its peer has failed.
     if (rank.end && rank.end->status.ok() && !EndedByUs(rank) && rank.end->at < failed_at + 1s) {
       cause.details.push_back(
@@ -107,7 +117,7 @@ void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, C
 }  // namespace
 
 bool SaysHelperWasKilled(const event::RankExited& exited) {
-  return exited.status.code == ExitCodeForSignal(SIGKILL) ||
+  return (exited.status.code == ExitCodeForSignal(SIGKILL) && !exited.evidence.inner) ||
          Contains(exited.evidence.traceback, "signal: Killed") ||
          Contains(exited.evidence.traceback, "SIGKILL");
 }

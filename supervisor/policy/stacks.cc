@@ -39,6 +39,7 @@ std::vector<Frame> ParseFaulthandlerDump(std::string_view text) {
     const size_t in = rest.find(kIn);
     if (in == std::string_view::npos) continue;
     if (Contains(row, "/rankrun/warm_start.py\"")) break;
+    if (Contains(row, "/rankrun/python/")) continue;
     frames.push_back({std::string(row.substr(kFile.size(), line - kFile.size())),
                       ToNumber<int>(rest.substr(0, in)).value_or(0),
                       std::string(rest.substr(in + kIn.size()))});
@@ -53,6 +54,36 @@ bool MayWaitForPeers(const std::vector<Frame>& frames) {
                              [&](auto part) { return Contains(innermost.file, part); }) ||
          std::ranges::any_of(kWaitingCalls,
                              [&](auto part) { return Calls(innermost.source, part); });
+}
+
+bool WaitsForLoader(const std::vector<Frame>& frames) {
+  return std::ranges::any_of(frames, [](const Frame& frame) {
+    return frame.file.ends_with("/torch/utils/data/dataloader.py") &&
+           frame.function == "_try_get_data";
+  });
+}
+
+bool LoaderIsAtWork(const std::vector<Frame>& frames) {
+  const auto loop = std::ranges::find(frames, "_worker_loop", &Frame::function);
+  return loop != frames.end() && loop != frames.begin() &&
+         !std::prev(loop)->file.ends_with("/multiprocessing/queues.py");
+}
+
+std::string LibraryOf(std::string_view file) {
+  if (const size_t at = file.rfind("-packages/"); at != std::string_view::npos) {
+    const std::string_view rest = file.substr(file.find('/', at) + 1);
+    return std::string(rest.substr(0, rest.find_first_of("/.")));
+  }
+  return file.starts_with('<') || Contains(file, "/lib/python3.") ||
+                 Contains(file, "/lib64/python3.")
+             ? "Python"
+             : "";
+}
+
+bool IsInDebugger(const std::vector<Frame>& frames) {
+  return std::ranges::any_of(frames, [](const Frame& frame) {
+    return frame.file.ends_with("/pdb.py") || Contains(frame.file, "/pydevd");
+  });
 }
 
 }  // namespace rankrun

@@ -12,7 +12,7 @@ struct Frame {
   std::string file;
   int line = 0;
   std::string function;
-  std::string source;  // that line's text, for the innermost frame
+  std::string source;  // that line's text, for the innermost frame and the user's own
 
   auto operator<=>(const Frame&) const = default;
 };
@@ -23,22 +23,36 @@ enum class StackProblem {
   kStopped,
   kInKernel,
   kWaitsForSignal,
-  kClosedFile,
+  kClosedSocket,
   kExited,
-  kNoAnswer,
-  kDiskIsStuck
+  kNoAnswer
+};
+
+struct LoaderStack {
+  int pid = 0;
+  std::vector<Frame> frames;
 };
 
 struct RankStack {
   int rank = 0;
   std::string host;
   int pid = 0;
-  std::vector<Frame> frames;  // of the main thread, innermost first
-  std::string problem;        // why there are none
+  std::vector<Frame> frames;         // of the main thread, innermost first
+  std::string problem;               // why there are none
+  std::vector<LoaderStack> loaders;  // the workers that it is waiting for
 };
 
 // From faulthandler's dump of one thread.
 std::vector<Frame> ParseFaulthandlerDump(std::string_view text);
 // Whether it may be waiting for another rank or its GPU. In doubt, it is.
 bool MayWaitForPeers(const std::vector<Frame>& frames);
+// Whether it waits for a DataLoader's workers.
+bool WaitsForLoader(const std::vector<Frame>& frames);
+// Whether a DataLoader's worker has a batch to make.
+bool LoaderIsAtWork(const std::vector<Frame>& frames);
+// The installed package that the file is of, or "Python" for its own. Empty for the user's code.
+std::string LibraryOf(std::string_view file);
+
+bool IsInDebugger(const std::vector<Frame>& frames);
+
 }  // namespace rankrun

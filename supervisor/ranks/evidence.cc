@@ -1,52 +1,20 @@
 #include "supervisor/ranks/evidence.h"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <csignal>
 
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "supervisor/agents/agent_messages.h"
+#include "supervisor/report/failure_diagnosis.h"
+#include "supervisor/sampling/stack_dumper.h"
 
 namespace rankrun {
 namespace {
 
-constexpr size_t kLongestTraceback = 16 * kKiB;
 constexpr size_t kStderrLines = 20;
-constexpr Duration kFailureIsStaleAfter = 60s;
-
-// Keeps both ends: the last frames matter most, but a huge message would push them out.
-std::string Shortened(std::string_view text) {
-  while (text.ends_with('\n')) text.remove_suffix(1);
-  if (text.size() <= kLongestTraceback) return std::string(text);
-  return fmt::format("{}\n[... {} left out ...]\n{}", text.substr(0, kLongestTraceback / 2),
-                     FormatSize(static_cast<Bytes>(text.size() - kLongestTraceback)),
-                     text.substr(text.size() - kLongestTraceback / 2));
-}
-
-// The file has a line "raised|exiting PID TIME STATUS" and a traceback, or faulthandler's dump.
-void ReadHookFile(const std::string& path, pid_t leader, event::RankExited& exited) {
-  const std::string content = ReadFile(path).value_or("");
-  const std::string_view text = content;
-  if (const size_t dump = text.rfind("Fatal Python error: "); dump != std::string_view::npos) {
-    // A process can survive such a signal by handling it.
-    if (exited.status.signal != SIGKILL && exited.status.signal != SIGTERM) {
-      exited.evidence.traceback = Shortened(text.substr(dump));
-    }
-    return;
-  }
-  const size_t head_end = text.find('\n');
-  const std::vector<std::string_view> head = Words(text.substr(0, head_end));
-  if (head.size() != 4) return;
-  const Instant at(FromSeconds(std::clamp(ToDecimal(head[2]).value_or(0), 0.0, 1e9)));
-  const std::optional<int> status = ToNumber<int>(head[3]);
-  const bool doomed = head[0] == "raised" && ToNumber<pid_t>(head[1]) == leader;
-  // SystemExit can be caught, and a wrapper script can carry on after a Python has failed.
-  if (!doomed && (exited.status.signal != 0 || exited.at - at > kFailureIsStaleAfter)) return;
-  exited.evidence.raised_at = at;
-  exited.evidence.was_doomed = doomed;
-  exited.evidence.exit_code = status;
-  exited.evidence.traceback = Shortened(text.substr(head_end + 1));
-}
 
 Json ReadErrorFile(const std::string& path) {
   return Json::Parse(ReadFile(path).value_or("")).value_or({});
@@ -54,14 +22,14 @@ Json ReadErrorFile(const std::string& path) {
 
 void UseErrorFile(const Json& error, event::RankExited& exited) {
   const Json& message = error["message"];
-  exited.evidence.waited_for_peers = error["waits_for_peers"].boolean().value_or(false);
+  exited.evidence.waited_for_peers |= error["waits_for_peers"].boolean().value_or(false);
   std::string text = message["extraInfo"]["py_callstack"].text().value_or("");
   const std::string summary = message.text().value_or(message["message"].text().value_or(""));
   // The summary of an exception is the end of its traceback, but for the module's name.
   if (!Contains(text, Trim(summary)))
     text += (text.empty() || text.ends_with('\n') ? "" : "\n") + summary;
   if (text.empty()) return;
-  exited.evidence.traceback = Shortened(text);
+  exited.evidence.traceback = ShortTraceback(text);
 
   const Json& stamp = message.text() ? error["timestamp"] : message["extraInfo"]["timestamp"];
   const std::optional<double> written = stamp.text() ? ToDecimal(*stamp.text()) : stamp.number();
@@ -72,7 +40,7 @@ void UseErrorFile(const Json& error, event::RankExited& exited) {
 }
 
 std::string LastLines(const std::string& path) {
-  const std::string tail = ReadFileTail(path, kLongestTraceback / 2).value_or("");
+  const std::string tail = ReadFileTail(path, 8 * kKiB).value_or("");
   const std::vector<std::string_view> lines = Split(Trim(tail), '\n');
   const auto shown = static_cast<ptrdiff_t>(std::min(lines.size(), kStderrLines));
   return Join({lines.end() - shown, lines.end()}, "\n");
@@ -80,10 +48,17 @@ std::string LastLines(const std::string& path) {
 
 }  // namespace
 
-void GatherEvidence(const EvidenceFiles& files, pid_t leader, event::RankExited& exited) {
-  ReadHookFile(files.traceback_file, leader, exited);
-  UseErrorFile(ReadErrorFile(files.error_file), exited);
-  if (exited.evidence.traceback.empty()) exited.evidence.traceback = LastLines(files.hidden_stderr);
+void GatherEvidence(const EvidenceFiles& files, event::RankExited& exited) {
+  Evidence& evidence = exited.evidence;
+  if (!evidence.inner) UseErrorFile(ReadErrorFile(files.error_file), exited);
+  if (evidence.traceback.empty() && !evidence.inner)
+    evidence.traceback = LastLines(files.hidden_stderr);
+  if (!evidence.crashed_loader) return;
+  std::vector<Frame> frames = ParseFaulthandlerDump(evidence.crashed_loader->dump);
+  // A forked worker still has the frames of its rank below its own.
+  frames.erase(std::ranges::find(frames, "_worker_loop", &Frame::function), frames.end());
+  AddSource(frames, getpid());
+  AddCrashedLoader(*evidence.crashed_loader, frames, evidence);
 }
 
 Evidence ReadErrorEvidence(const std::string& error_file) {

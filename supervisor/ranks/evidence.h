@@ -8,13 +8,12 @@ namespace rankrun {
 
 // Where a rank may have left word of its failure. Any of them may be missing or garbage.
 struct EvidenceFiles {
-  std::string traceback_file;  // from python/sitecustomize.py
-  std::string error_file;      // from PyTorch's @record
-  std::string hidden_stderr;   // a log that the console did not show
+  std::string error_file;     // from PyTorch's @record
+  std::string hidden_stderr;  // a log that the console did not show
 };
 
 // Adds what the files say to the event's evidence.
-void GatherEvidence(const EvidenceFiles& files, pid_t leader, event::RankExited& exited);
+void GatherEvidence(const EvidenceFiles& files, event::RankExited& exited);
 
 // What a rank that still runs has written to its error file.
 Evidence ReadErrorEvidence(const std::string& error_file);

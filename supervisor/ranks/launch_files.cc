@@ -22,7 +22,6 @@ std::vector<LaunchFiles> PrepareLaunch(const LaunchOrder& order) {
   std::vector<LogFiles> files = order.logs.Make();
   std::vector<LaunchFiles> prepared;
   for (const RankSetting& rank : order.ranks) {
-    unlink(rank.traceback_file.c_str());
     if (rank.local_rank == 0 || rank.heartbeat_file != order.ranks[0].heartbeat_file)
       ResetHeartbeat(rank.heartbeat_file);
     prepared.push_back({MakeRankCommand(*order.spec, rank), std::move(files.at(rank.local_rank))});

@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "signals/names.h"
+#include "supervisor/report/failure_diagnosis.h"
 #include "supervisor/report/shm_advice.h"
 
 namespace rankrun {
@@ -12,6 +15,7 @@ namespace {
 
 constexpr size_t kDescriptorsToCleanUp = 8;
 constexpr Duration kTimeToSignalAll = 200ms;
+constexpr Duration kWaitForInnerCulprit = 2s;
 }  // namespace
 
 Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks,
@@ -34,6 +38,12 @@ Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks
                                        .free_descriptors = [this] { reserve_.clear(); }},
                    preloader_, [this](Event event) { OnKeeperEvent(std::move(event)); });
   if (spec_.preload.empty()) keepers_->ForkKeepers();
+  if (!resources_->hook_folder().empty()) {
+    if (const Status listening = agents_.Listen(resources_->PathOf(AgentServer::kSocket));
+        !listening)
+      console_.Say(listening.error().message +
+                   ", so tracebacks need @record, and there are no stacks");
+  }
   if (const auto warning = SmallShmWarning(ReadShmSpace())) console_.Say(*warning);
   SayKernelGaps(KernelGapConcern::kAllJobs);
   if (spec_.memory.has_rss_budget()) SayKernelGaps(KernelGapConcern::kBudgets);
@@ -44,6 +54,7 @@ Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks
                 GpuMonitor::Handlers{
                     .rank_of = [this](pid_t pid) { return keepers_->RankOf(pid); },
                     .job_pids = [this] { return JobPids(); },
+                    .inner_rank_of = [this](pid_t pid) { return InnerRankOf(pid); },
                     .event = handlers_.event,
                     .unified_memory =
                         [this](UnifiedGpuUse use) { memory_->NoteUnifiedGpuUse(std::move(use)); }});
@@ -96,6 +107,14 @@ void LocalRanks::Start(const Attempt& attempt, const action::StartAttempt& start
   was_warned_ = false;
   preflight_timer_.reset();
   evidence_.BeginAttempt();
+  agents_.BeginAttempt([this, first_rank = start.placement.first_rank](int slot) {
+    const auto inherited = [&](const char* name) {
+      return ToNumber<int>(Lookup(spec_.environment, name).value_or(""));
+    };
+    return spec_.has_ranks
+               ? RankVariables{first_rank + slot, spec_.virtual_devices.empty() ? slot : 0}
+               : RankVariables{inherited("RANK"), inherited("LOCAL_RANK")};
+  });
   memory_->BeginAttempt(start.is_preflight);
   gpus_->BeginAttempt(start.is_preflight);
   if (file_timer_) file_timer_->ForgetTimers();
@@ -161,20 +180,77 @@ std::set<pid_t> LocalRanks::JobPids() const {
   return pids;
 }
 
+void LocalRanks::OnAgentNews() {
+  if (spec_.ranks > 1) return;
+  std::vector<std::pair<InnerRank, ProcessId>> living;
+  for (const InnerRank& rank : agents_.inner_ranks()) {
+    if (const auto contact = agents_.ContactOf(rank.process))
+      living.emplace_back(rank, contact->id);
+  }
+  const auto pythons = std::ranges::count_if(agents_.processes(), [](const auto& entry) {
+    const PythonProcess& process = entry.second;
+    return !process.ended_at && !process.loader_index && (!process.is_forked || MayBeRank(process));
+  });
+  memory_->FollowInner(std::move(living),
+                       spec_.memory.per_inner_rank ? static_cast<int>(pythons) : 0);
+}
+
+std::optional<InnerRank> LocalRanks::InnerRankOf(pid_t pid) const {
+  const std::vector<InnerRank>& ranks = agents_.inner_ranks();
+  for (int depth = 0; depth < 64 && pid > 1 && !ranks.empty(); ++depth) {
+    if (const auto rank = std::ranges::find(ranks, pid, &InnerRank::pid); rank != ranks.end())
+      return *rank;
+    pid = ReadProcess(pid).value_or(Process()).parent;
+  }
+  return std::nullopt;
+}
+
 EvidenceQueue::Handlers LocalRanks::EvidenceHandlers() {
   return {
+      .ask_agents = [this](const event::RankExited& exited,
+                           const auto& then) { AskAgents(exited, then); },
       .files_of =
           [this](int rank) {
-            return EvidenceFiles{resources_->TracebackFile(rank), logs_->ErrorFile(rank),
-                                 logs_->HiddenStderr(rank)};
+            return EvidenceFiles{logs_->ErrorFile(rank), logs_->HiddenStderr(rank)};
           },
       .ready = [this](Event event,
                       bool has_error_file) { OnEvidenceRead(std::move(event), has_error_file); }};
 }
 
+void LocalRanks::AskAgents(event::RankExited exited,
+                           const std::function<void(event::RankExited)>& then) {
+  const auto evidence = [this, exited] {
+    agents_.Drain();
+    Evidence found =
+        EvidenceOf(agents_.processes(), agents_.inner_ranks(), leaders_[exited.rank], exited);
+    found.details = exited.evidence.details;
+    return found;
+  };
+  // The rank that has closed its connections may have yet to say why.
+  const auto is_settled = [this, evidence, give_up_at = Clock::now() + kWaitForInnerCulprit] {
+    const auto may_fail = [&](const InnerRank& rank) {
+      const PythonProcess& process = agents_.processes().at(rank.process);
+      return !process.ended_at && !process.failure;
+    };
+    return !BlamesPeer(evidence()) || Clock::now() > give_up_at || handlers_.told_to_stop_at() ||
+           std::ranges::none_of(agents_.inner_ranks(), may_fail);
+  };
+  const auto finish = [this, evidence, exited, then]() mutable {
+    exited.evidence = evidence();
+    handlers_.explain_group(std::move(exited), then);
+  };
+  agents_.inner_ranks().empty() ? Copy(finish)() : culprit_.Await(is_settled, finish);
+}
+
 void LocalRanks::OnKeeperEvent(Event event) {
   if (const auto* started = std::get_if<event::RankStarted>(&event))
-    memory_->Follow(started->rank, keepers_->KeeperOf(started->rank), started->pid);
+    memory_->Follow(started->rank, keepers_->KeeperOf(started->rank),
+                    leaders_[started->rank] = started->pid);
+  if (const auto* exited = std::get_if<event::RankExited>(&event);
+      exited != nullptr && spec_.ranks == 1) {
+    agents_.Drain();
+    agents_.NoteExit(leaders_[exited->rank], exited->status);
+  }
   evidence_.Add(std::move(event));
 }
 
@@ -185,6 +261,8 @@ void LocalRanks::OnEvidenceRead(Event event, bool has_error_file) {
     const int rank = exited->rank;
     if (has_error_file) logs_->NoteErrorFile(rank);
     ExplainBusError(memory_->TightestShm(), *exited);
+    Evidence& evidence = exited->evidence;
+    if (evidence.write && evidence.details.empty()) evidence.details = Describe(*evidence.write);
     if (expired_timers_.contains(rank))
       exited->evidence.details.push_back({"why", expired_timers_[rank]});
     memory_->ExplainOomKill(*exited);

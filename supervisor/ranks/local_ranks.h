@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "supervisor/agents/agent_server.h"
 #include "supervisor/cleanup/attempt_cleaner.h"
 #include "supervisor/monitors/memory_monitor.h"
 #include "supervisor/ranks/evidence_queue.h"
@@ -24,6 +25,7 @@ class LocalRanks {
     std::function<void()> poll_signals;
     std::function<std::optional<Instant>()> told_to_stop_at;
     std::function<bool()> expects_restart;
+    std::function<void(event::RankExited, std::function<void(event::RankExited)>)> explain_group;
   };
 
   LocalRanks(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)
@@ -46,6 +48,8 @@ class LocalRanks {
 
   RunResources& resources() { return *resources_; }
   KeeperPool& keepers() { return *keepers_; }
+  AgentServer& agents() { return agents_; }
+  MemoryMonitor& memory() { return *memory_; }
   const RankLogs& logs() const { return *logs_; }
   const GpuMonitor& gpus() const { return *gpus_; }
   // Whether a notice was passed on in this attempt.
@@ -57,6 +61,9 @@ class LocalRanks {
   Status OpenFileTimer();
   std::set<pid_t> JobPids() const;
   EvidenceQueue::Handlers EvidenceHandlers();
+  void OnAgentNews();
+  std::optional<InnerRank> InnerRankOf(pid_t pid) const;
+  void AskAgents(event::RankExited exited, const std::function<void(event::RankExited)>& then);
   void OnKeeperEvent(Event event);
   void OnEvidenceRead(Event event, bool has_error_file);
   void OnTimerExpired(const FileTimer::Expiry& expiry);
@@ -66,6 +73,9 @@ class LocalRanks {
   Console& console_;
   Handlers handlers_;
   EvidenceQueue evidence_{loop_, EvidenceHandlers()};
+  AgentServer agents_{loop_, spec_.ranks, [this] { OnAgentNews(); }};
+  Awaiter culprit_{loop_};
+  std::map<int, pid_t> leaders_;
   std::set<int> early_notices_;
   std::map<int, Timer> notices_;
   bool was_warned_ = false;

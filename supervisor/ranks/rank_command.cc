@@ -45,11 +45,11 @@ void AddRankVariables(const JobSpec& spec, const RankSetting& setting, Environme
   }
 }
 
-// python/sitecustomize.py undoes both changes as soon as it runs.
-void AddPythonHook(const RankSetting& setting, Environment& environment) {
+void AddAgent(const RankSetting& setting, Environment& environment) {
   const std::optional<std::string> path = LookupNonEmpty(environment, "PYTHONPATH");
   environment["PYTHONPATH"] = setting.hook_folder + (path ? ":" + *path : "");
-  environment["RANKRUN_TRACEBACK_FILE"] = setting.traceback_file;
+  environment[AGENT_VARIABLE] =
+      fmt::format("{}:{}:{}", setting.hook_folder, setting.local_rank, setting.run_folder);
 }
 
 // After the user's libraries, so that theirs see the program's calls as it made them.
@@ -104,7 +104,8 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     command.environment["RANKRUN_ATTEMPT"] = std::to_string(setting.attempt);
   if (!setting.heartbeat_file.empty())
     command.environment["RANKRUN_HEARTBEAT"] = setting.heartbeat_file;
-  if (!setting.hook_folder.empty()) AddPythonHook(setting, command.environment);
+  command.environment.erase(AGENT_VARIABLE);  // an outer run's
+  if (!setting.hook_folder.empty()) AddAgent(setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
   command.environment.erase(LEAVE_RUNNING_VARIABLE);
   if (!spec.leave_running.empty() && !setting.is_preloader)

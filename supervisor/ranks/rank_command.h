@@ -31,7 +31,7 @@ struct RankSetting {
   std::string timer_file;
   std::string heartbeat_file;
   std::string hook_folder;
-  std::string traceback_file;
+  std::string run_folder;
   std::string journal_library;
   std::string journal;
   std::string journal_spare;

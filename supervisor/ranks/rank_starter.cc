@@ -67,7 +67,7 @@ RankSetting RankStarter::SettingFor(int rank, const action::StartAttempt& start,
       .timer_file = timer_file,
       .heartbeat_file = resources_.HeartbeatFile(rank),
       .hook_folder = resources_.hook_folder(),
-      .traceback_file = resources_.TracebackFile(rank),
+      .run_folder = resources_.path(),
       .journal_library = resources_.journal_library(),
       .journal = JournalPath(resources_.path()),
       .journal_spare = resources_.state() ? resources_.journal()->spare_path() : ""};

@@ -44,7 +44,8 @@ std::string Headline(const Cause& cause, bool has_ranks) {
   std::string subject = "the job";
   if (cause.rank) {
     subject = fmt::format(
-        "{} ({}{})", has_ranks ? fmt::format("rank {}", *cause.rank) : "the command",
+        "{} ({}{})",
+        has_ranks || cause.inner_local_rank ? fmt::format("rank {}", *cause.rank) : "the command",
         Printable(cause.host), cause.pid != 0 ? fmt::format(", pid {}", cause.pid) : "");
   }
   return fmt::format("{} {}{}", subject, cause.what,

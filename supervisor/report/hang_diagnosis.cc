@@ -1,5 +1,7 @@
 #include "supervisor/report/hang_diagnosis.h"
 
+#include <utility>
+
 #include "base/exit_codes.h"
 #include "base/result.h"
 #include "base/text.h"
@@ -46,24 +48,26 @@ Cause Describe(const Hang& hang) {
                                   ? "no rank has made progress"
                                   : fmt::format("no heartbeat from rank{} {}",
                                                 late.size() > 1 ? "s" : "", FormatRanges(late, 8));
-  const std::string stack = FormatFrames(culprit.frames, "  ");
-  return {.kind = CauseKind::kHang,
-          .exit_code = kExitHung,
-          .rank = culprit.rank,
-          .local_rank = hang.culprit.local_rank,
-          .host = culprit.host,
-          .pid = culprit.pid,
-          .what = "hung",
-          .details = {{"hang", fmt::format("{} for {} (--hang-timeout)", symptom,
-                                           FormatDuration(hang.timeout))},
-                      {"why", WhyThisRank(hang)}},
-          .traceback = stack.empty() ? ""
-                                     : "Stack (most recent call last):\n" +
-                                           stack.substr(0, stack.size() - 1)};
+  const std::string stack = FormatFrames(culprit.frames, "  ") + FormatLoaders(culprit, "  ");
+  Cause cause{.kind = CauseKind::kHang,
+              .exit_code = kExitHung,
+              .rank = culprit.rank,
+              .local_rank = hang.culprit.local_rank,
+              .host = culprit.host,
+              .pid = culprit.pid,
+              .what = "hung",
+              .details = {{"hang", fmt::format("{} for {} (--hang-timeout)", symptom,
+                                               FormatDuration(hang.timeout))},
+                          {"why", WhyThisRank(hang)}},
+              .traceback = stack.empty() ? ""
+                                         : "Stack (most recent call last):\n" +
+                                               stack.substr(0, stack.size() - 1)};
+  if (hang.culprit.is_inner) cause.inner_local_rank = std::exchange(cause.local_rank, 0);
+  return cause;
 }
 
 std::string FormatHungStacks(const std::vector<RankStack>& stacks, bool has_ranks) {
-  return has_ranks ? FormatStackGroups(stacks) : FormatStack(stacks.at(0));
+  return has_ranks || stacks.size() > 1 ? FormatStackGroups(stacks) : FormatStack(stacks.at(0));
 }
 
 std::string DescribeHungJob(const std::string& stacks, bool has_ranks) {

@@ -93,11 +93,21 @@ std::vector<Detail> Diagnosed(std::vector<Detail> details, const MemorySnapshot&
   return details;
 }
 
+Cause About(const MemorySnapshot& snapshot, Cause cause) {
+  cause.local_rank = snapshot.rank;
+  return OfInnerRank(std::move(cause), snapshot.inner);
+}
+
+Bytes TotalOf(const MemorySnapshot& snapshot) {
+  return snapshot.whole > 0 ? snapshot.whole : snapshot.usage.total();
+}
+
 std::string LimitName(const LeakFound& found) {
   using enum LeakFound::Limit;
   switch (found.limit) {
     case kBudget:
-      return BudgetName(found.snapshot.resource, found.size);
+      return ReplaceAll(BudgetName(found.snapshot.resource, found.size), "its",
+                        found.snapshot.whole > 0 ? "the command's" : "its");
     case kPool:
       return fmt::format("the limit of {} ({})", found.pool, FormatSize(found.size));
     case kShm:
@@ -112,25 +122,27 @@ std::string LimitName(const LeakFound& found) {
 
 Event Describe(const BudgetCrossed& crossed) {
   const MemorySnapshot& snapshot = crossed.snapshot;
-  const Bytes used = snapshot.usage.total();
-  Cause cause{
-      .kind = snapshot.resource == Resource::kRam ? CauseKind::kRssBudget : CauseKind::kVramBudget,
-      .exit_code = kExitOutOfMemory,
-      .local_rank = snapshot.rank,
-      .what =
-          fmt::format("reached {}% of its {} budget",
-                      100 * used / std::max<Bytes>(crossed.budget, 1), NounOf(snapshot.resource)),
-      .details =
-          Diagnosed({{"using", fmt::format("{} of {} ({})", FormatSize(used),
-                                           FormatSize(crossed.budget), FlagOf(snapshot.resource))}},
-                    snapshot)};
+  const Bytes used = TotalOf(snapshot);
+  Cause cause = About(
+      snapshot,
+      {.kind = snapshot.resource == Resource::kRam ? CauseKind::kRssBudget : CauseKind::kVramBudget,
+       .exit_code = kExitOutOfMemory,
+       .what =
+           fmt::format("reached {}% of its {} budget",
+                       100 * used / std::max<Bytes>(crossed.budget, 1), NounOf(snapshot.resource)),
+       .details = Diagnosed(
+           {{"using", fmt::format("{} of {} ({})", FormatSize(used), FormatSize(crossed.budget),
+                                  FlagOf(snapshot.resource))}},
+           snapshot)});
+  const std::string subject = snapshot.whole > 0 ? "held the most when the command " : "";
+  cause.what = subject + cause.what;
   if (crossed.crossing == Crossing::kRecycle)
     return event::RecycleRequested{std::move(cause), crossed.climbed_steeply};
   if (crossed.crossing == Crossing::kWarning) {
-    cause.what = "has " + cause.what;
+    if (subject.empty()) cause.what = "has " + cause.what;
     return event::Noticed{std::move(cause)};
   }
-  cause.what = fmt::format("went over its {} budget", NounOf(snapshot.resource));
+  cause.what = fmt::format("{}went over its {} budget", subject, NounOf(snapshot.resource));
   if (crossed.is_enforced) return event::KillRequested{std::move(cause)};
   cause.details.push_back({"action", "none (--on-budget warn)"});
   return event::Noticed{std::move(cause)};
@@ -142,9 +154,9 @@ Event Describe(const LeakFound& found) {
   const std::string forecast = fmt::format("at this rate it reaches {} in about {}",
                                            LimitName(found), FormatDuration(time_to_limit));
   const auto growth = static_cast<Bytes>(trend.bytes_per_second * ToSeconds(time_to_limit));
-  return event::Noticed{{.local_rank = snapshot.rank,
-                         .what = fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
-                         .details = Diagnosed({{"forecast", forecast}}, snapshot)},
+  const Cause cause{.what = fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
+                    .details = Diagnosed({{"forecast", forecast}}, snapshot)};
+  return event::Noticed{About(snapshot, cause),
                         LeakForecast{snapshot.resource == Resource::kVram,
                                      snapshot.usage.total() + growth, time_to_limit}};
 }
@@ -159,13 +171,16 @@ Event Describe(const Shortage& shortage) {
   if (!shortage.victim)
     return event::Noticed{
         {.what = "is short of memory that others are using", .details = {node, {"using", total}}}};
-  const std::string share =
-      fmt::format("{}, of the job's {}", FormatSize(shortage.victim_total), total);
-  return event::KillRequested{{.kind = CauseKind::kNodeMemory,
+  const std::string share = fmt::format(
+      "{}, of the job's {}",
+      FormatSize(shortage.victim->inner ? shortage.victim->usage.total() : shortage.victim_total),
+      total);
+  return event::KillRequested{
+      About(*shortage.victim, {.kind = CauseKind::kNodeMemory,
                                .exit_code = kExitOutOfMemory,
-                               .local_rank = shortage.victim->rank,
+
                                .what = "was stopped before the node ran out of memory",
-                               .details = Diagnosed({node, {"using", share}}, *shortage.victim)}};
+                               .details = Diagnosed({node, {"using", share}}, *shortage.victim)})};
 }
 
 void AddOomKill(const OomKill& kill, const PoolSample& smallest, Evidence& evidence) {

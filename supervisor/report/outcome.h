@@ -49,6 +49,7 @@ struct Outcome {
   std::optional<Placement> placement;  // in the last attempt
   std::vector<AttemptRecord> history;  // the latest attempts
   std::vector<RankHistory> ranks;      // of the last attempt
+  std::optional<Cause> first_failure;  // if a restart followed it
   Cleanup cleanup;                     // of all attempts
 };
 

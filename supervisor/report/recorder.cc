@@ -13,11 +13,13 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/thread.h"
+#include "supervisor/report/history_folder.h"
 
 namespace rankrun {
 namespace {
 
 constexpr Duration kRecordInterval = 400ms;
+constexpr Duration kPatienceWithHome = 300ms;
 constexpr size_t kMostWaiting = 256;
 constexpr size_t kMostEventBytes = 4 * kMiB;
 
@@ -25,12 +27,14 @@ constexpr size_t kMostEventBytes = 4 * kMiB;
 
 class Recorder::Writer : public std::enable_shared_from_this<Writer> {
  public:
-  explicit Writer(const std::string& folder)
-      : events_path_(folder + "/" + kEventsFile),
+  Writer(const std::string& folder, mode_t mode)
+      : mode_(mode),
+        events_path_(folder + "/" + kEventsFile),
         memory_path_(folder + "/" + kMemoryFile),
         gap_path_(folder + "/" + kGapFile) {}
 
   std::atomic<bool> has_lost_lines = false;
+  Instant row_due_at;  // the loop's
 
   void Queue(std::function<void(Writer&)> task) {
     const std::lock_guard lock(mutex_);
@@ -42,6 +46,11 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
   bool IsIdle() {
     const std::lock_guard lock(mutex_);
     return tasks_.empty();
+  }
+
+  // Until a task that fails, after which it writes nothing.
+  void Require(std::function<bool()> task) {
+    Queue([task = std::move(task)](Writer& writer) { writer.is_unusable_ = !task(); });
   }
 
   void Close() {
@@ -56,9 +65,9 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
       if (tasks_.empty()) return;
       const std::function<void(Writer&)> task = std::move(tasks_.front());
       lock.unlock();
-      task(*this);
-      if (has_lost_lines && !has_gap_file_)
-        has_gap_file_ = static_cast<bool>(Open(gap_path_, O_WRONLY | O_CREAT));
+      if (!is_unusable_) task(*this);
+      if (has_lost_lines && !has_gap_file_ && !is_unusable_)
+        has_gap_file_ = static_cast<bool>(Open(gap_path_, O_WRONLY | O_CREAT, mode_));
       lock.lock();
     }
   }
@@ -73,7 +82,7 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
     const Json mark = Json::Object{{"event", "trimmed"}, {"time", UnixTime()}};
     text.erase(first_end, text.find('\n', text.size() / 2) - first_end);
     text += mark.Compact() + "\n";
-    if (WriteFileAtomically(events_path_, text)) event_bytes_ = text.size();
+    if (WriteFileAtomically(events_path_, text, mode_)) event_bytes_ = text.size();
   }
 
   void AppendRow(MemoryRow row) {
@@ -84,13 +93,13 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
     Thin(rows_, most);
     std::string text;
     for (const MemoryRow& kept : rows_) text += ToJson(kept).Compact() + "\n";
-    (void)WriteFileAtomically(memory_path_, text);
+    (void)WriteFileAtomically(memory_path_, text, mode_);
   }
 
  private:
   // Opened anew each time, so that other machines see it on NFS, and a full disk may get room.
   void Append(const std::string& path, const std::string& line) {
-    const Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_APPEND);
+    const Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_APPEND, mode_);
     const off_t size = file ? lseek(file->get(), 0, SEEK_END) : 0;
     if (file && WriteAll(file->get(), line)) return;
     has_lost_lines = true;
@@ -98,10 +107,12 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
     if (file && size >= 0) std::ignore = ftruncate(file->get(), size);
   }
 
+  mode_t mode_;
   std::string events_path_;
   std::string memory_path_;
   std::string gap_path_;
   bool has_gap_file_ = false;
+  bool is_unusable_ = false;
   size_t event_bytes_ = 0;
   std::vector<MemoryRow> rows_;
   std::mutex mutex_;  // guards the rest
@@ -110,37 +121,74 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
   bool closed_ = false;
 };
 
-Recorder::Recorder(const std::string& folder) {
-  if (folder.empty()) return;
-  auto writer = std::make_shared<Writer>(folder);
-  if (StartThread([writer] { writer->Run(); })) writer_ = std::move(writer);
+Recorder::Recorder(const std::string& log_folder, const std::string& past_run_folder,
+                   const Environment& environment)
+    : logs_(Start(log_folder, 0666)),
+      past_run_(Start(past_run_folder, 0600)),
+      past_run_folder_(past_run_folder) {
+  if (!past_run_) return;
+  past_run_->Require([past_run_folder, environment] {
+    return MakeHistoryFolder(ParentOf(past_run_folder), environment) &&
+           MakeFolders(past_run_folder, 0700);
+  });
+}
+
+std::shared_ptr<Recorder::Writer> Recorder::Start(const std::string& folder, mode_t mode) {
+  if (folder.empty()) return nullptr;
+  const auto writer = std::make_shared<Writer>(folder, mode);
+  return StartThread([writer] { writer->Run(); }) ? writers_.emplace_back(writer) : nullptr;
 }
 
 Recorder::~Recorder() {
-  if (writer_) writer_->Close();
+  for (const auto& writer : writers_) writer->Close();
 }
 
 void Recorder::AddEvent(Json event) {
-  if (!writer_) return;
+  if (!is_on()) return;
   event.Set("time", UnixTime());
-  writer_->Queue([line = event.Compact() + "\n"](Writer& writer) { writer.AppendEvent(line); });
+  for (const auto& one : writers_)
+    one->Queue([line = event.Compact() + "\n"](Writer& writer) { writer.AppendEvent(line); });
 }
 
 void Recorder::AddRow(const std::function<MemoryRow()>& make_row) {
-  if (!writer_ || Clock::now() - sampled_at_ < kRecordInterval) return;
-  sampled_at_ = Clock::now();
-  writer_->Queue([row = make_row()](Writer& writer) { writer.AppendRow(row); });
+  const Instant now = Clock::now();
+  for (const auto& one : writers_) {
+    if (now < one->row_due_at) continue;
+    // A home may be on a server that many nodes share.
+    one->row_due_at =
+        now + (one == logs_ ? kRecordInterval
+                            : std::clamp<Duration>((now - began_) / 100, kRecordInterval, 10s));
+    one->Queue([row = make_row()](Writer& writer) { writer.AppendRow(row); });
+  }
 }
 
 void Recorder::AddFile(const std::string& path, std::string text) {
-  if (writer_)
-    writer_->Queue([path, text = std::move(text)](Writer& /*writer*/) {
+  if (logs_)
+    logs_->Queue([path, text = std::move(text)](Writer& /*writer*/) {
       (void)WriteFileAtomically(path, text);
     });
 }
 
-bool Recorder::flushed() const { return !writer_ || writer_->IsIdle(); }
+void Recorder::AddEnding(const Json& ending) {
+  if (!past_run_) return;
+  past_run_->Queue(
+      [path = past_run_folder_ + "/" + kEndingFile, text = ending.Compact()](Writer& /*writer*/) {
+        if (const Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_EXCL, 0600))
+          (void)WriteAll(file->get(), text);
+      });
+}
 
-bool Recorder::has_lost_lines() const { return writer_ && writer_->has_lost_lines; }
+void Recorder::PrunePastRuns() {
+  if (past_run_)
+    past_run_->Queue(
+        [folder = ParentOf(past_run_folder_)](Writer& /*writer*/) { PruneHistory(folder); });
+}
+
+bool Recorder::IsFlushed(Duration waited) const {
+  return (!logs_ || logs_->IsIdle() || waited > 2s) &&
+         (!past_run_ || past_run_->IsIdle() || waited > kPatienceWithHome);
+}
+
+bool Recorder::has_lost_lines() const { return logs_ && logs_->has_lost_lines; }
 
 }  // namespace rankrun

@@ -3,31 +3,49 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "base/json.h"
+#include "base/units.h"
+#include "host/environment.h"
 #include "supervisor/report/history.h"
 
 namespace rankrun {
 
-// Writes a run's history into its log folder, line by line as it happens, on a thread of its own.
-// A full or stuck disk costs the history and nothing else.
+// Writes a run's history line by line as it happens, into its log folder and into the user's past
+// runs, each on a thread of its own. A full or stuck disk costs that history and nothing else.
 class Recorder {
  public:
-  // Without a folder it does nothing.
-  explicit Recorder(const std::string& folder);
+  // An empty path is left out.
+  Recorder(const std::string& log_folder, const std::string& past_run_folder,
+           const Environment& environment);
   ~Recorder();
 
-  bool is_on() const { return writer_ != nullptr; }
+  bool is_on() const { return !writers_.empty(); }
+  bool keeps_logs() const { return logs_ != nullptr; }
   void AddEvent(Json event);
   // `make_row` is called only if one is due.
   void AddRow(const std::function<MemoryRow()>& make_row);
+  // Into the log folder.
   void AddFile(const std::string& path, std::string text);
-  bool flushed() const;
+  // Into the past runs.
+  void AddEnding(const Json& ending);
+  void PrunePastRuns();
+
+  // Whether all is written that is worth waiting for so long after the job's end.
+  bool IsFlushed(Duration waited) const;
   bool has_lost_lines() const;
 
  private:
   class Writer;
-  std::shared_ptr<Writer> writer_;
-  Instant sampled_at_;
+
+  std::shared_ptr<Writer> Start(const std::string& folder, mode_t mode);
+
+  std::vector<std::shared_ptr<Writer>> writers_;
+  std::shared_ptr<Writer> logs_;
+  std::shared_ptr<Writer> past_run_;
+  std::string past_run_folder_;
+  Instant began_ = Clock::now();
 };
 
 }  // namespace rankrun

@@ -44,15 +44,16 @@ Json CauseJson(const std::optional<Cause>& cause, bool has_ranks) {
   std::string message = Headline(*cause, has_ranks);
   if (!cause->traceback.empty() && cause->kind != CauseKind::kHang)
     message.append(": ").append(Split(cause->traceback, '\n').back());
-  return Json::Object{{"kind", std::string(NameOf(cause->kind))},
-                      {"rank", cause->rank},
-                      {"local_rank", cause->local_rank},
-                      {"host", cause->host},
-                      {"pid", PidOrNull(cause->pid)},
-                      {"exit_code", cause->exit_code},
-                      {"message", message},
-                      {"details", std::move(details)},
-                      {"traceback", TextOrNull(cause->traceback)}};
+  return Json::Object{
+      {"kind", std::string(NameOf(cause->kind))},
+      {"rank", cause->rank},
+      {"local_rank", cause->inner_local_rank ? cause->inner_local_rank : cause->local_rank},
+      {"host", cause->host},
+      {"pid", PidOrNull(cause->pid)},
+      {"exit_code", cause->exit_code},
+      {"message", message},
+      {"details", std::move(details)},
+      {"traceback", TextOrNull(cause->traceback)}};
 }
 
 Json MakeReport(const Outcome& outcome, bool has_ranks) {
@@ -77,6 +78,7 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
       {"version", kReportVersion},
       {"exit_code", outcome.verdict.exit_code},
       {"root_cause", CauseJson(outcome.verdict.cause, has_ranks)},
+      {"first_failure", CauseJson(outcome.first_failure, has_ranks)},
       {"error", TextOrNull(outcome.verdict.error)},
       {"run_id", TextOrNull(outcome.run_id)},
       {"attempts", outcome.counters.attempts},

@@ -1,10 +1,14 @@
 #include "supervisor/report/run_reporter.h"
 
+#include <unistd.h>
+
 #include "base/files.h"
 #include "host/net/net.h"
+#include "host/process/process.h"
 #include "supervisor/ranks/evidence.h"
 #include "supervisor/report/closing_block.h"
 #include "supervisor/report/hang_diagnosis.h"
+#include "supervisor/report/history_folder.h"
 #include "supervisor/report/report_json.h"
 
 namespace rankrun {
@@ -17,11 +21,15 @@ constexpr size_t kAttemptsRemembered = 100;
 RunReporter::RunReporter(const JobSpec& spec, const NodePolicy& policy, const RankLogs& logs,
                          Console& console, Recorder& recorder)
     : spec_(spec), policy_(policy), logs_(logs), console_(console), recorder_(recorder) {
-  recorder_.AddEvent(Json::Object{{"event", "run_started"},
-                                  {"version", kHistoryVersion},
-                                  {"run_id", spec.run_id},
-                                  {"host", HostName()},
-                                  {"command", spec.title.substr(0, 2000)}});
+  recorder_.AddEvent(Json::Object{
+      {"event", "run_started"},
+      {"version", kHistoryVersion},
+      {"run_id", spec.run_id},
+      {"host", HostName()},
+      {"pid", getpid()},
+      {"pid_started", static_cast<int64_t>(ReadProcess(getpid()).value_or(Process()).id.started)},
+      {"pid_scope", PidScope()},
+      {"command", spec.title.substr(0, 2000)}});
 }
 
 void RunReporter::Record(const char* name, Json::Object fields) {
@@ -34,6 +42,8 @@ void RunReporter::AttemptStarted(int number) {
   attempt_started_ = UnixTime();
   stopping_ = false;
   PrintEvent("attempt_started");
+  if (policy_.placement().node_rank == 0 && !std::exchange(has_pruned_, true))
+    recorder_.PrunePastRuns();
   if (!policy_.is_preflight())
     Record("attempt_started",
            {{"nodes", policy_.placement().nodes}, {"world_size", policy_.placement().world_size}});
@@ -87,12 +97,12 @@ void RunReporter::PrintNotice(const action::PrintNotice& news) {
 
 std::string RunReporter::ShowHungStacks(const std::vector<RankStack>& stacks, Cause& cause) {
   const std::string text = FormatHungStacks(stacks, spec_.has_ranks);
-  if (recorder_.is_on()) {
+  if (recorder_.keeps_logs()) {
     const std::string path = logs_.attempt_folder() + "/stacks.txt";
     recorder_.AddFile(path, text);
     cause.details.push_back({"stacks", path});
   }
-  std::string message = DescribeHungJob(text, spec_.has_ranks);
+  std::string message = DescribeHungJob(text, spec_.has_ranks || stacks.size() > 1);
   console_.Say(message);
   return message;
 }
@@ -110,7 +120,10 @@ void RunReporter::Announce(const Restart& restart) {
   if (restart.kind != Kind::kRecycle && restart.cause) {
     Cause cause = *restart.cause;
     cause.details.push_back({next, restart.note});
-    Explain(std::move(cause));
+    if (restart.kind == Kind::kRestart) {
+      cause = repeats_.ForRestart(std::move(cause), attempt_number_);
+    }
+    console_.Say(Explanation(std::move(cause)));
   } else if (!restart.note.empty()) {
     console_.Say(restart.note);
   }
@@ -119,7 +132,7 @@ void RunReporter::Announce(const Restart& restart) {
 void RunReporter::Rejoining(Cause cause) {
   RecordCause(cause, false, true);
   cause.details.push_back({"re-form", "no rank runs here now; this node tries to join again"});
-  Explain(std::move(cause));
+  console_.Say(Explanation(std::move(cause)));
 }
 
 std::function<std::vector<std::string>()> RunReporter::JobEnded() {
@@ -131,6 +144,7 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
               : recycled ? findings.recycle->cause
                          : findings.failure,
               recycled, false);
+  outcome_.first_failure = repeats_.first();
   outcome_.run_id = spec_.run_id;
   outcome_.counters = policy_.plan().counters;
   if (policy_.attempt()) {
@@ -139,24 +153,31 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
   }
   PrintEvent("job_ended");
   if (recorder_.is_on()) Record("job_ended", {{"report", MakeReport(outcome_, spec_.has_ranks)}});
-  TellVerdict();
+  const std::string ending = Ending();
+  if (!ending.empty()) console_.Say(ending);
+  recorder_.AddEnding(Json::Object{{"version", kEndingVersion},
+                                   {"time", UnixTime()},
+                                   {"exit_code", verdict.exit_code},
+                                   {"text", ending}});
+  if (!policy_.attempt()) recorder_.PrunePastRuns();
   return ReportWriter();
 }
 
-void RunReporter::TellVerdict() {
+std::string RunReporter::Ending() {
   const Verdict& verdict = outcome_.verdict;
-  if (!verdict.error.empty()) return console_.Say(verdict.error);
-  if (verdict.cause) return Explain(*verdict.cause);
-  const std::string notice = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
-  if (!notice.empty()) console_.Say(notice);
+  if (!verdict.error.empty()) return verdict.error;
+  if (verdict.cause) return Explanation(repeats_.ForVerdict(*verdict.cause, spec_.has_ranks));
+  return LeftoverNotice(untold_cleanup_, spec_.rules.linger);
 }
 
 bool RunReporter::IsOfThisNode(const Cause& cause) const {
   return policy_.attempt() && cause.local_rank &&
-         cause.rank == policy_.placement().first_rank + *cause.local_rank;
+         (cause.inner_local_rank
+              ? cause.host == HostName()
+              : cause.rank == policy_.placement().first_rank + *cause.local_rank);
 }
 
-void RunReporter::Explain(Cause cause) {
+std::string RunReporter::Explanation(Cause cause) {
   if (std::exchange(timed_out_, false)) {
     cause.details.push_back(
         {"forced", fmt::format("SIGKILL for what still ran after {} (--shutdown-timeout)",
@@ -164,8 +185,7 @@ void RunReporter::Explain(Cause cause) {
   }
   const std::string logs = IsOfThisNode(cause) ? logs_.KeptFolder(*cause.local_rank) : "";
   if (!logs.empty()) cause.details.push_back({"logs", logs});
-  console_.Say(
-      ClosingBlock(Headline(cause, spec_.has_ranks), cause, std::exchange(untold_cleanup_, {})));
+  return ClosingBlock(Headline(cause, spec_.has_ranks), cause, std::exchange(untold_cleanup_, {}));
 }
 
 std::function<std::vector<std::string>()> RunReporter::ReportWriter() const {

@@ -9,6 +9,7 @@
 #include "supervisor/policy/stacks.h"
 #include "supervisor/report/outcome.h"
 #include "supervisor/report/recorder.h"
+#include "supervisor/report/repeats.h"
 
 namespace rankrun {
 
@@ -34,8 +35,8 @@ class RunReporter {
  private:
   void RecordCause(std::optional<Cause> cause, bool recycled, bool reformed);
   bool IsOfThisNode(const Cause& cause) const;
-  void Explain(Cause cause);
-  void TellVerdict();
+  std::string Explanation(Cause cause);
+  std::string Ending();
   std::function<std::vector<std::string>()> ReportWriter() const;
   void PrintEvent(const char* name);
   void Record(const char* name, Json::Object fields);
@@ -51,6 +52,8 @@ class RunReporter {
   bool timed_out_ = false;
   bool awaits_cause_ = false;
   Cleanup untold_cleanup_;
+  Repeats repeats_;
+  bool has_pruned_ = false;
   Outcome outcome_;
 };
 

@@ -32,7 +32,13 @@ void ExplainBusError(const std::optional<ShmSpace>& tightest, event::RankExited&
       fmt::format("{} free of {}", FormatSize(tightest->free), FormatSize(tightest->size));
   std::vector<Detail>& details = exited.evidence.details;
   if (names_shm || tightest->free <= std::min(tightest->size / 10, 1 * kGiB)) {
-    details.push_back({"why", "/dev/shm ran out of space: it had " + space});
+    // The segments of a process that fails are freed at once, perhaps before they were seen.
+    const bool was_seen_full = tightest->free <= tightest->size / 10;
+    details.push_back(
+        {"why", "/dev/shm ran out of space: " +
+                    (was_seen_full ? "it had " + space
+                                   : fmt::format("the job needed more than it could give of its {}",
+                                                 FormatSize(tightest->size)))});
     details.push_back(
         {"try", fmt::format("fewer loader workers or smaller batches, or {}", kEnlarge)});
   } else {

@@ -1,6 +1,7 @@
 #include "supervisor/report/stack_format.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <set>
 #include <tuple>
@@ -14,24 +15,60 @@ namespace {
 
 constexpr size_t kMostGroups = 16;
 
+// Of a stack that is all in installed packages, such as the user's own.
+constexpr int kInnermostShown = 6;
+
+std::string FormatFrame(const Frame& frame, std::string_view indent) {
+  return fmt::format("{}File \"{}\", line {}, in {}\n", indent, Printable(frame.file), frame.line,
+                     Printable(frame.function)) +
+         (frame.source.empty() ? "" : fmt::format("{}  {}\n", indent, Printable(frame.source)));
+}
+
 }  // namespace
 
-std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent) {
+std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent,
+                         Libraries libraries) {
+  const auto is_users = [](const Frame& frame) { return LibraryOf(frame.file).empty(); };
+  const int always_shown = libraries == Libraries::kInFull         ? INT_MAX
+                           : std::ranges::any_of(frames, is_users) ? 1
+                                                                   : kInnermostShown;
+  const auto is_shown = [&](int at) { return at < always_shown || is_users(frames[at]); };
   std::string text;
-  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
-    text += fmt::format("{}File \"{}\", line {}, in {}\n", indent, Printable(frame->file),
-                        frame->line, Printable(frame->function));
-    if (!frame->source.empty()) text += fmt::format("{}  {}\n", indent, Printable(frame->source));
+  for (int at = static_cast<int>(frames.size()) - 1; at >= 0;) {
+    if (is_shown(at) || is_shown(at - 1)) {
+      text += FormatFrame(frames[at--], indent);
+      continue;
+    }
+    std::vector<std::string> names;
+    const int first = at;
+    for (; !is_shown(at); --at) {
+      const std::string name = Printable(LibraryOf(frames[at].file));
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
+    text += fmt::format("{}[{} frames in {}]\n", indent, first - at, JoinSome(names, names.size()));
   }
   return text;
 }
 
-std::string FormatStack(const RankStack& stack) {
-  return stack.frames.empty() ? fmt::format("    (no stack: {})\n", Printable(stack.problem))
-                              : FormatFrames(stack.frames, "    ");
+std::string FormatLoaders(const RankStack& stack, std::string_view indent, Libraries libraries) {
+  std::map<std::vector<Frame>, int> alike;
+  for (const LoaderStack& loader : stack.loaders) ++alike[loader.frames];
+  std::string text;
+  for (const auto& [frames, count] : alike) {
+    text += fmt::format("{}It waits for {}:\n", indent,
+                        count == 1 ? "a loader worker, which is here"
+                                   : fmt::format("{} loader workers, which are here", count));
+    text += FormatFrames(frames, std::string(indent) + "  ", libraries);
+  }
+  return text;
 }
 
-std::string FormatStackGroups(const std::vector<RankStack>& stacks) {
+std::string FormatStack(const RankStack& stack, Libraries libraries) {
+  if (stack.frames.empty()) return fmt::format("    (no stack: {})\n", Printable(stack.problem));
+  return FormatFrames(stack.frames, "    ", libraries) + FormatLoaders(stack, "    ", libraries);
+}
+
+std::string FormatStackGroups(const std::vector<RankStack>& stacks, Libraries libraries) {
   struct Group {
     std::set<int> ranks;
     const RankStack* first = nullptr;
@@ -39,7 +76,7 @@ std::string FormatStackGroups(const std::vector<RankStack>& stacks) {
   };
   std::map<std::string, Group> by_text;
   for (const RankStack& stack : stacks) {
-    const std::string text = FormatStack(stack);
+    const std::string text = FormatStack(stack, libraries);
     by_text.try_emplace(text, Group{{}, &stack, text}).first->second.ranks.insert(stack.rank);
   }
   std::vector<Group> groups;
@@ -84,14 +121,12 @@ std::string Describe(StackProblem problem) {
       return "it is stuck in the kernel, as on a dead disk or driver";
     case kWaitsForSignal:
       return "it waits for a signal";
-    case kClosedFile:
-      return "it has closed the hook's file";
+    case kClosedSocket:
+      return "it has closed the hook's socket";
     case kExited:
       return "it has just exited";
     case kNoAnswer:
       return "it does not answer";
-    case kDiskIsStuck:
-      return "its files do not answer";
   }
   return {};
 }

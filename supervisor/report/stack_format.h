@@ -8,11 +8,17 @@
 
 namespace rankrun {
 
+enum class Libraries { kFolded, kInFull };
+
 // As a traceback does, with the innermost call last.
-std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent);
-std::string FormatStack(const RankStack& stack);
+std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent,
+                         Libraries libraries = Libraries::kFolded);
+std::string FormatLoaders(const RankStack& stack, std::string_view indent,
+                          Libraries libraries = Libraries::kFolded);
+std::string FormatStack(const RankStack& stack, Libraries libraries = Libraries::kFolded);
 // Ranks with the same stack together, and the smallest group last, where it is seen.
-std::string FormatStackGroups(const std::vector<RankStack>& stacks);
+std::string FormatStackGroups(const std::vector<RankStack>& stacks,
+                              Libraries libraries = Libraries::kFolded);
 
 // Completes "no stack: ".
 std::string Describe(StackProblem problem);

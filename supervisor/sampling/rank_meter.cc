@@ -30,16 +30,23 @@ std::string ImageOf(pid_t pid) {
 }  // namespace
 
 void RankMeter::Walk() {
-  for (const Process& process : WithDescendants(ChildrenOf(keeper_), left_running_)) Add(process);
+  std::vector<Process> roots =
+      scope_.keeper.pid != 0 ? ChildrenOf(scope_.keeper) : std::vector<Process>();
+  if (const auto root = scope_.root.pid != 0 ? ReadProcess(scope_.root.pid) : std::nullopt;
+      root && root->id == scope_.root)
+    roots.push_back(*root);
+  for (const Process& process :
+       WithDescendants(roots, [this](const Process& one) { return Excludes(one); }))
+    Add(process);
 }
 
 bool RankMeter::Adopt(const Process& process) {
   // The parent's pid may be a stranger's by now.
   const auto parent = members_.find(process.parent);
   if (parent != members_.end() ? !parent->second.Reread()
-                               : process.parent != keeper_.pid || !IsAlive(keeper_))
+                               : process.parent != scope_.keeper.pid || !IsAlive(scope_.keeper))
     return false;
-  if (!left_running_(process)) Add(process);
+  if (!Excludes(process)) Add(process);
   return true;
 }
 
@@ -89,7 +96,7 @@ void RankMeter::Add(const Process& process) {
 
 bool RankMeter::Refresh(Member& member) {
   std::optional<Process> now = member.Reread();
-  if (!now || left_running_.IsMarked(now->id.pid)) return false;
+  if (!now || scope_.left_running.IsMarked(now->id.pid)) return false;
   saw_death_ |= now->dying;
   if (!member.image.empty() && member.process.forked_without_exec)
     now->forked_without_exec = ImageOf(now->id.pid) == member.image;

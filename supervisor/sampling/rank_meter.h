@@ -27,8 +27,14 @@ class RankMeter {
     std::function<bool(const FileKey&)> is_held_outside;  // may be left empty
   };
 
-  RankMeter(ProcessId keeper, LeftRunning left_running, JobStart start)
-      : keeper_(keeper), left_running_(std::move(left_running)), start_(start) {}
+  struct Scope {
+    ProcessId keeper;          // all its children are in, if it is given
+    LeftRunning left_running;  // its leader is the rank
+    ProcessId root;            // otherwise this process is
+    std::set<pid_t> excluded;  // other ranks
+  };
+
+  RankMeter(Scope scope, JobStart start) : scope_(std::move(scope)), start_(start) {}
 
   // Lists the whole tree anew.
   void Walk();
@@ -45,7 +51,7 @@ class RankMeter {
   std::vector<Process> Processes() const;
   // One that was hidden before it was first seen, and so cannot be measured.
   const std::optional<Process>& hidden() const { return hidden_; }
-  pid_t leader() const { return left_running_.leader; }
+  pid_t leader() const { return scope_.left_running.leader; }
   // The rank itself: the leader, or what a wrapper script runs.
   std::optional<Process> MainProcess() const;
   bool LeaderIsWell() const;
@@ -70,6 +76,9 @@ class RankMeter {
     ResidentMemory ReadResident() const;
   };
 
+  bool Excludes(const Process& process) const {
+    return scope_.excluded.contains(process.id.pid) || scope_.left_running(process);
+  }
   void Add(const Process& process);
   const Member* ForkedFrom(const Member& member) const;
   bool Refresh(Member& member);
@@ -80,8 +89,7 @@ class RankMeter {
   Bytes UpperEstimate(const Usage& confirmed) const;
   Bytes CountNameless(const std::map<FileKey, NamelessUse>& mapped, const Sharing& sharing);
 
-  ProcessId keeper_;
-  LeftRunning left_running_;
+  Scope scope_;
   JobStart start_;
   std::map<pid_t, Member> members_;
   std::optional<Process> hidden_;

@@ -1,13 +1,12 @@
 #include "supervisor/sampling/stack_dumper.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <csignal>
 #include <thread>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "host/kernel_features.h"
 
 namespace rankrun {
 
@@ -15,30 +14,22 @@ namespace {
 
 constexpr size_t kLongestSource = 200;
 
-StackProblem Prompt(StackRequest& request) {
-  const std::string content = ReadFile(request.path, 64).value_or("");
-  const std::vector<std::string_view> words =
-      Words(std::string_view(content).substr(0, content.find('\n')));
-  const pid_t pid = words.size() == 2 ? ToNumber<pid_t>(words[0]).value_or(0) : 0;
-  const auto python =
-      std::ranges::find(request.tree, pid, [](const Process& process) { return process.id.pid; });
-  if (python == request.tree.end()) return StackProblem::kNoHook;
+StackProblem Prompt(const StackRequest& request) {
+  const auto& [id, fd, inode] = request.contact;
+  const std::optional<Process> python = ReadProcess(id.pid);
+  if (!python || python->id != id) return StackProblem::kExited;
   if (python->state == 'T' || python->state == 't') return StackProblem::kStopped;
   // Any handled signal would end that wait.
-  const std::string waits_in = ReadFile(ProcPath(pid, "wchan")).value_or("");
+  const std::string waits_in = ReadFile(ProcPath(id.pid, "wchan")).value_or("");
   if (Contains(waits_in, "sys_pause") || Contains(waits_in, "sigsuspend"))
     return StackProblem::kWaitsForSignal;
   // Otherwise the dump would go into whichever file has that descriptor now.
-  if (!ReadLink(ProcPath(pid, fmt::format("fd/{}", words[1])))
-           .value_or("")
-           .ends_with(BaseName(request.path)))
-    return StackProblem::kClosedFile;
+  if (ReadLink(ProcPath(id.pid, fmt::format("fd/{}", fd))).value_or("") !=
+      fmt::format("socket:[{}]", inode))
+    return StackProblem::kClosedSocket;
   // To the main thread, which then reads only its own frames while it stands still.
-  if (truncate(request.path.c_str(), static_cast<off_t>(content.find('\n') + 1)) != 0 ||
-      !request.keeper.SignalMainThread(pid, SIGURG))
-    return StackProblem::kExited;
-  request.pid = pid;
-  return StackProblem::kNone;
+  return request.keeper.SignalMainThread(id.pid, SIGURG) ? StackProblem::kNone
+                                                         : StackProblem::kExited;
 }
 
 // A dump has no end mark, but is whole once the signal, which is blocked meanwhile, is neither
@@ -51,28 +42,19 @@ bool IsHandling(pid_t pid) {
   });
 }
 
-std::string ReadDump(const StackRequest& request) {
-  const std::string content = ReadFile(request.path).value_or("");
-  return content.substr(content.find('\n') + 1);
-}
-
 }  // namespace
 
-std::vector<StackRequest> DumpStacks(std::vector<StackRequest> requests) {
+std::vector<StackRequest> PromptForStacks(std::vector<StackRequest> requests) {
   for (StackRequest& request : requests) request.problem = Prompt(request);
+  // A kernel that shows no handlers shows no pending signals either.
+  if (!KernelShowsSignalHandlers()) std::this_thread::sleep_for(200ms);
   const Instant give_up_at = Clock::now() + kTimeToDumpStacks;
-  for (const StackRequest& request : requests) {
-    while (request.pid != 0 && Clock::now() < give_up_at &&
-           (IsHandling(request.pid) || !ReadDump(request).ends_with('\n')))
-      std::this_thread::sleep_for(1ms);
-  }
   for (StackRequest& request : requests) {
-    if (request.pid == 0) continue;
-    const std::string dump = ReadDump(request);
-    request.written = std::ssize(dump);
-    AddSource(request.frames = ParseFaulthandlerDump(dump));
-    if (!request.frames.empty()) continue;
-    const char state = ReadProcess(request.pid).value_or(Process()).state;
+    const pid_t pid = request.contact.id.pid;
+    if (request.problem != StackProblem::kNone) continue;
+    while (IsHandling(pid) && Clock::now() < give_up_at) std::this_thread::sleep_for(1ms);
+    const char state = ReadProcess(pid).value_or(Process()).state;
+    // This stands only if nothing was written.
     request.problem = state == 'D'   ? StackProblem::kInKernel
                       : state == 'T' ? StackProblem::kStopped
                                      : StackProblem::kNoAnswer;
@@ -80,12 +62,17 @@ std::vector<StackRequest> DumpStacks(std::vector<StackRequest> requests) {
   return requests;
 }
 
-void AddSource(std::vector<Frame>& frames) {
-  if (frames.empty() || !frames[0].file.ends_with(".py")) return;
-  const std::string text = ReadFile(frames[0].file).value_or("");
-  const std::vector<std::string_view> lines = Split(text, '\n');
-  if (frames[0].line < 1 || frames[0].line > std::ssize(lines)) return;
-  frames[0].source = Trim(lines[frames[0].line - 1]).substr(0, kLongestSource);
+void AddSource(std::vector<Frame>& frames, pid_t pid) {
+  for (Frame& frame : frames) {
+    if (!frame.file.ends_with(".py") || (&frame != frames.data() && !LibraryOf(frame.file).empty()))
+      continue;
+    const std::string text =
+        ReadFile(frame.file.starts_with('/') ? frame.file : ProcPath(pid, "cwd/" + frame.file))
+            .value_or("");
+    const std::vector<std::string_view> lines = Split(text, '\n');
+    if (frame.line >= 1 && frame.line <= std::ssize(lines))
+      frame.source = Trim(lines[frame.line - 1]).substr(0, kLongestSource);
+  }
 }
 
 }  // namespace rankrun

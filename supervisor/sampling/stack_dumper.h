@@ -1,35 +1,29 @@
 #pragma once
 
-// Gets ranks' stacks through in_rank/python/sitecustomize.py. That writes "PID FD" to the rank's
-// stack file, and has faulthandler add the stack there on SIGURG, which does nothing to a process
-// that has no handler for it.
+// Has agents write their stacks to their sockets. faulthandler does that on SIGURG, which does
+// nothing to a process that has no handler for it.
 
 #include <string>
 #include <vector>
 
+#include "supervisor/agents/agent_server.h"
 #include "supervisor/keeper/keeper_handle.h"
 #include "supervisor/policy/stacks.h"
 
 namespace rankrun {
 
 struct StackRequest {
-  int local_rank = 0;
-  std::string path;
+  int64_t process = 0;
+  AgentServer::Contact contact;
   KeeperHandle keeper;
-  std::vector<Process> tree;
-
-  // The answer.
-  pid_t pid = 0;
-  std::vector<Frame> frames;
-  StackProblem problem = StackProblem::kDiskIsStuck;
-  Bytes written = 0;  // by the rank, for this
+  StackProblem problem = StackProblem::kNoAnswer;
 };
 
 inline constexpr Duration kTimeToDumpStacks = 2s;
-// It may wait for a disk for ever.
-std::vector<StackRequest> DumpStacks(std::vector<StackRequest> requests);
+// Returns once they have written them. It waits for /proc.
+std::vector<StackRequest> PromptForStacks(std::vector<StackRequest> requests);
 
-// Reads the innermost frame's line from its file.
-void AddSource(std::vector<Frame>& frames);
+// Reads the lines of the user's frames, and of the innermost. It may wait for a disk for ever.
+void AddSource(std::vector<Frame>& frames, pid_t pid);
 
 }  // namespace rankrun

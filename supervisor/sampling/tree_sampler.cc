@@ -27,12 +27,13 @@ void TreeSampler::BeginAttempt() {
   named_shared_.Doubt();
 }
 
-void TreeSampler::Follow(int rank, ProcessId keeper, LeftRunning left_running) {
-  meters_.try_emplace(rank, keeper, std::move(left_running), start_).first->second.Walk();
+void TreeSampler::Follow(int rank, RankMeter::Scope scope) {
+  meters_.insert_or_assign(rank, RankMeter(std::move(scope), start_)).first->second.Walk();
 }
 
 void TreeSampler::TakeNewSegments() {
-  const OwnedObjects added = journal_ ? journal_->TakeNewObjects() : OwnedObjects();
+  const OwnedObjects added =
+      journal_ && counts_named_ ? journal_->TakeNewObjects() : OwnedObjects();
   if (added.empty()) return;
   named_shared_.Add(added);
   named_shared_.Doubt();

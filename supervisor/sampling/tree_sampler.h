@@ -18,8 +18,11 @@ class TreeSampler {
         journal_(std::move(journal)),
         has_journal_library_(has_journal_library) {}
 
+  // For the ranks that a command has started. The journal does not tell those apart, so named
+  // segments stay the whole command's.
+  void LeaveNamedSegments() { counts_named_ = false; }
   void BeginAttempt();
-  void Follow(int rank, ProcessId keeper, LeftRunning left_running);
+  void Follow(int rank, RankMeter::Scope scope);
   // Measures what all ranks' samples rest on. Returns the machine, and the cgroups if asked.
   std::vector<MemoryPool> BeginRound(bool with_cgroups);
   MemorySample Sample(int rank);
@@ -38,6 +41,7 @@ class TreeSampler {
   MemoryPools pools_;
   std::shared_ptr<Journal> journal_;
   bool has_journal_library_;
+  bool counts_named_ = true;
   JobStart start_ = JobStart::Now();
   RankMeters meters_;
   NamedShared named_shared_;

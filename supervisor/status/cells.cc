@@ -71,7 +71,7 @@ Cell VramCell(const Json& value, const Json& rank) {
 }
 
 Cell TrendCell(const Json& value, const Json& rank) {
-  if (!rank["exit_code"].is_null()) return {"-"};
+  if (rank["state"] == Json("exited")) return {"-"};
   const auto rate = Decoded<double>(value);
   if (rate == 0) return {"flat"};
   const bool fast = std::abs(rate) >= kMiB;

@@ -14,7 +14,7 @@ using Facts = const RankFacts&;
 Json IfSet(Bytes budget) { return budget > 0 ? Json(budget) : Json(); }
 
 Json RankState(Facts rank) {
-  if (!rank.history.running()) return "exited";
+  if (!rank.of.is_running) return "exited";
   if (rank.sample.memory.processes == 0) return "starting";
   const char state = rank.sample.state;
   return state == 'R'                   ? "running"
@@ -36,17 +36,17 @@ Json SecondsToLimit(Facts rank) {
 
 // clang-format off
 constexpr Figure kFigures[] = {
-    {"rank", [](Facts r) -> Json { return r.rank; }, {"RANK", 9, NumberCell}},
-    {"local_rank", [](Facts r) -> Json { return r.local_rank; }},
+    {"rank", [](Facts r) -> Json { return r.of.rank; }, {"RANK", 9, NumberCell}},
+    {"local_rank", [](Facts r) -> Json { return r.of.local_rank; }},
     {"host", [](Facts r) -> Json { return r.host; }, {"HOST", 3, HostCell}},
-    {"pid", [](Facts r) -> Json { return r.history.pid; }, {"PID", 2, NumberCell}},
+    {"pid", [](Facts r) -> Json { return r.of.pid; }, {"PID", 2, NumberCell}},
     {"state", RankState, {"STATE", 7, StateCell}},
-    {"exit_code", [](Facts r) { return r.history.end ? Json(r.history.end->status.shell_code()) : Json(); }},
+    {"exit_code", [](Facts r) -> Json { return r.of.exit_code; }},
     {"processes", [](Facts r) -> Json { return r.sample.memory.processes; }, {"PROCS", 0, NumberCell},
      {"processes", "Processes in its tree."}},
     {"cpu_seconds", [](Facts r) -> Json { return ToSeconds(r.sample.cpu); }, {},
      {"cpu_seconds_total", "CPU time of its tree in this attempt."}},
-    {"cpu_percent", [](Facts r) -> Json { return r.history.tree_empty ? 0 : std::round(r.activity.cpu_share() * 100); },
+    {"cpu_percent", [](Facts r) -> Json { return r.of.is_gone ? 0 : std::round(r.activity.cpu_share() * 100); },
      {"CPU", 6, PercentCell}},
     {"ram_bytes", [](Facts r) -> Json { return r.sample.memory.usage.total(); }, {"RAM", 8, RamCell},
      {"memory_bytes", "All that counts against --max-rss."}},

@@ -11,10 +11,8 @@ namespace rankrun {
 
 // All that is known of one rank.
 struct RankFacts {
-  int rank = 0;
-  int local_rank = 0;
+  const ActivityMonitor::Rank& of;
   const std::string& host;
-  const RankHistory& history;
   RankSample sample;
   Outlook ram;
   std::optional<Outlook> vram;

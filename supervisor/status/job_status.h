@@ -36,6 +36,7 @@ struct JobStatus {
 RANKRUN_FIELDS(JobStatus, run_id, host, pid, command, state, uptime_seconds, attempts, restarts,
                max_restarts, recycles, reforms, nodes, silent_nodes, ranks)
 RANKRUN_FIELDS(Frame, file, line, function, source)
-RANKRUN_FIELDS(RankStack, rank, host, pid, frames, problem)
+RANKRUN_FIELDS(LoaderStack, pid, frames)
+RANKRUN_FIELDS(RankStack, rank, host, pid, frames, problem, loaders)
 
 }  // namespace rankrun

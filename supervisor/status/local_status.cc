@@ -33,21 +33,16 @@ JobStatus LocalStatus::Now() const {
                    .recycles = counters.recycles,
                    .reforms = counters.reforms,
                    .nodes = policy_.placement().nodes};
-  const std::map<int, Outlook> vram = gpus_.Outlooks();
-  for (int rank = 0; rank < std::ssize(activity_.ranks()); ++rank) {
-    const auto& [latest, activity] = activity_.ranks()[rank];
-    RankFacts facts{policy_.placement().first_rank + rank,
-                    rank,
-                    status.host,
-                    policy_.attempt()->ranks()[rank],
-                    {.cpu = latest.sample.cpu},
-                    {.budget = latest.ram.budget},
-                    {},
-                    activity};
-    if (!facts.history.tree_empty) {
+  const std::map<int, Outlook> vram[] = {gpus_.Outlooks(), gpus_.InnerOutlooks()};
+  for (const ActivityMonitor::Rank& rank : activity_.Ranks()) {
+    const auto& [latest, activity] = *rank.tree;
+    RankFacts facts{rank, status.host, {.cpu = latest.sample.cpu}, {.budget = latest.ram.budget},
+                    {},   activity};
+    if (!rank.is_gone) {
       facts.sample = latest.sample;
       facts.ram = latest.ram;
-      if (vram.contains(rank)) facts.vram = vram.at(rank);
+      if (const auto& outlooks = vram[rank.is_inner]; outlooks.contains(rank.local_rank))
+        facts.vram = outlooks.at(rank.local_rank);
     }
     status.ranks.push_back(FiguresOf(facts));
   }
@@ -55,8 +50,15 @@ JobStatus LocalStatus::Now() const {
 }
 
 MemoryRow LocalStatus::MemoryNow() const {
-  MemoryRow row{UnixTime(), policy_.plan().counters.attempts - 1, policy_.placement().first_rank};
-  for (const Json& rank : Now().ranks) row.ranks.push_back(MemoryPointOf(rank));
+  const std::vector<Json> ranks = Now().ranks;
+  MemoryRow row{UnixTime(), policy_.plan().counters.attempts - 1,
+                Decoded<int>(ranks.at(0)["rank"])};
+  for (const Json& rank : ranks) {
+    const size_t place = Decoded<int>(rank["rank"]) - row.first_rank;
+    if (place >= static_cast<size_t>(kMostLocalRanks)) continue;
+    row.ranks.resize(std::max(row.ranks.size(), place + 1));
+    row.ranks[place] = MemoryPointOf(rank);
+  }
   return row;
 }
 

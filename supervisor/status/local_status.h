@@ -11,7 +11,7 @@ namespace rankrun {
 // Gathers the status of this node.
 class LocalStatus {
  public:
-  LocalStatus(const JobSpec& spec, const NodePolicy& policy, const ActivityMonitor& activity,
+  LocalStatus(const JobSpec& spec, const NodePolicy& policy, ActivityMonitor& activity,
               const GpuMonitor& gpus)
       : spec_(spec), policy_(policy), activity_(activity), gpus_(gpus) {}
 
@@ -25,7 +25,7 @@ class LocalStatus {
 
   const JobSpec& spec_;
   const NodePolicy& policy_;
-  const ActivityMonitor& activity_;
+  ActivityMonitor& activity_;
   const GpuMonitor& gpus_;
   Instant began_ = Clock::now();
 };

@@ -43,7 +43,7 @@ std::string FormatMetrics(const JobStatus& job) {
     }
   };
   add_for_ranks({"up", "1 while the rank runs."},
-                [](const Json& rank) { return rank["exit_code"].is_null() ? 1 : 0; });
+                [](const Json& rank) { return rank["state"] == Json("exited") ? 0 : 1; });
   for (const Figure& figure : AllFigures()) {
     if (figure.metric.name != nullptr)
       add_for_ranks(figure.metric, [&](const Json& rank) { return rank[figure.key].number(); });

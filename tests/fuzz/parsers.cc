@@ -11,9 +11,11 @@
 #include "launcher/slurm/node_list.h"
 #include "rendezvous/builtin/frames.h"
 #include "rendezvous/store/store.h"
+#include "supervisor/agents/agent_messages.h"
 #include "supervisor/cleanup/run_record.h"
 #include "supervisor/nodes/plan_json.h"
 #include "supervisor/policy/coordinator.h"
+#include "supervisor/policy/inner_ranks.h"
 #include "supervisor/policy/node_policy.h"
 #include "supervisor/policy/stacks.h"
 #include "supervisor/report/stack_format.h"
@@ -113,9 +115,22 @@ void HttpAndStacks(Text bytes) {
   FormatStackGroups({{.frames = ParseFaulthandlerDump(bytes)}});
 }
 
+void AgentMessages(Text bytes) {
+  PythonProcesses processes;
+  AgentStream stream;
+  for (const AgentMessage& message : stream.Take(bytes)) {
+    const int number = message.Small("pid").value_or(0) % 8 + 1;
+    PythonProcess& process = processes[number];
+    process.number = number;
+    process.parent = message.Small("parent").value_or(0) % number;
+    Apply(message, Instant() + 1h, process);
+  }
+  EvidenceOf(processes, FindInnerRanks(processes), 0, {});
+}
+
 constexpr void (*kParsers[])(Text) = {StoreProtocol, Frames,       StatesAndPlans, Arguments,
                                       SlurmLists,    ProcFiles,    JournalFile,    RunRecordFile,
-                                      JobFiles,      HistoryFiles, HttpAndStacks};
+                                      JobFiles,      HistoryFiles, HttpAndStacks,  AgentMessages};
 
 }  // namespace
 

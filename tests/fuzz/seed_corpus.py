@@ -47,6 +47,7 @@ seeds = [
     *(b"f" + Path("/proc/self", name).read_bytes() for name in ("stat", "smaps", "status")),
     *(b"i" + path.read_bytes() for path in HERE.parents[1].glob("configs/*.yaml")),
     b"iscript: a\nargs: &a [x, ~]\nenv: {A: *a}",
+    b"l\1dialling\3pid=1\3rank=0\3world_size=2\3RANK=0\2\1raised\3pid=2\3LOCAL_RANK=1\3at=3599\2",
     *files_of_a_real_job(),
 ]
 (BUILD / "corpus").mkdir(exist_ok=True)

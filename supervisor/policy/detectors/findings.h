@@ -8,6 +8,7 @@
 
 #include "supervisor/policy/detectors/budget_gauge.h"
 #include "supervisor/policy/detectors/forecast.h"
+#include "supervisor/policy/python_process.h"
 
 namespace rankrun {
 
@@ -21,6 +22,8 @@ struct MemorySnapshot {
   std::optional<Trend> trend;
   std::map<int, Bytes> by_gpu;  // empty where the GPU takes the machine's memory
   bool recycles = false;
+  std::optional<InnerRank> inner;  // if that is whose it is
+  Bytes whole = 0;  // if not 0, the finding is about the whole command, which holds this much
 };
 
 struct BudgetCrossed {

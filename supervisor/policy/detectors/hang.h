@@ -21,6 +21,7 @@ struct HangSample {
   bool frozen = false;                // stopped, or stuck in the kernel
   std::vector<int64_t> active_links;  // TCP connections, but for the store
   std::optional<Duration> since_heartbeat;
+  bool is_inner = false;
 };
 
 struct Hang {

@@ -26,12 +26,33 @@ bool RankMemory::MayBeCopying() const {
 }
 
 MemorySnapshot RankMemory::Snapshot() const {
-  return {.rank = rank, .usage = latest.usage, .trend = history.FindTrend(), .recycles = recycles};
+  return {.rank = rank,
+          .usage = latest.usage,
+          .trend = history.FindTrend(),
+          .recycles = recycles,
+          .inner = inner};
 }
 
 Outlook RankMemory::OutlookWith(Bytes room_on_node) const {
   return {total(), budget, budget > 0 ? std::min(budget - total(), room_on_node) : room_on_node,
           history.SteadyRate()};
+}
+
+MemorySnapshot NarrowToRank(const MemorySnapshot& whole, const RankMemories& inner,
+                            bool by_growth) {
+  Bytes all_held = 0;
+  for (const auto& [number, rank] : inner) all_held += rank.total();
+  if (whole.resource != Resource::kRam || inner.empty() || 2 * all_held < whole.usage.total())
+    return whole;
+  const auto weight = [&](const auto& entry) {
+    const std::optional<Trend> trend =
+        entry.second.history.FindTrend(whole.trend.value_or(Trend()).over);
+    return by_growth ? trend.value_or(Trend()).growth.total() : entry.second.total();
+  };
+  MemorySnapshot narrowed = std::ranges::max_element(inner, {}, weight)->second.Snapshot();
+  narrowed.rank = whole.rank;
+  narrowed.whole = whole.usage.total();
+  return narrowed;
 }
 
 Duration TimeToUse(Bytes room, Duration shortest) {

@@ -12,6 +12,7 @@ struct RankMemory {
   int rank = 0;
   Bytes budget = 0;
   bool recycles = false;
+  std::optional<InnerRank> inner;
   MemorySample latest;
   Bytes on_unified_gpu = 0;  // which takes it from the machine, though no process shows that
   History history;
@@ -37,6 +38,10 @@ struct RankMemory {
   Outlook OutlookWith(Bytes room_on_node) const;
 };
 using RankMemories = std::map<int, RankMemory>;
+
+// Narrows a snapshot of a whole command to the one of its ranks that grows or holds most.
+// It stays as it is if the ranks have little to do with it.
+MemorySnapshot NarrowToRank(const MemorySnapshot& whole, const RankMemories& inner, bool by_growth);
 
 // How soon `room` could be used up.
 inline constexpr Duration kShortestInterval = 30ms;

@@ -20,7 +20,7 @@ TEST(MemoryMonitor, SamplesRanksThatStartedBeforeItsThread) {
   MemoryMonitor sampler(
       loop, spec, resources, MemoryPools(), [](const Event&) {},
       [&](const auto& samples) {
-        sampled = samples.size();
+        sampled = samples.slots.size();
         loop.Stop();
       });
   sampler.BeginAttempt(false);

@@ -1,0 +1,51 @@
+"""How a case is started, in its own folder, with rankrun and without."""
+
+import sys
+from pathlib import Path
+
+from cases import Case, Start
+
+JOBS = Path(__file__).resolve().parent / "jobs"
+TOOLS = Path(sys.executable).parent
+REPORT = "report.json"
+
+
+def _script(case: Case) -> list[str]:
+    sizes = [f"--ranks={case.ranks}", f"--timeout={case.timeout}"]
+    return [str(JOBS / case.setup.script), *sizes, *case.options.split()]
+
+
+def without_rankrun(case: Case) -> list[str]:
+    match case.setup.start:
+        case Start.LAUNCHER | Start.TORCHRUN:
+            starter = [str(TOOLS / "torchrun"), f"--nproc-per-node={case.ranks}"]
+        case Start.SCRIPT:
+            starter = [sys.executable]
+        case Start.ACCELERATE:
+            # --cpu starts one process unless it has MPI. This starts several, and needs no GPU.
+            several = ["--multi_gpu", f"--num_processes={case.ranks}"]
+            starter = [str(TOOLS / "accelerate"), "launch", *several]
+    return [*starter, *_script(case)]
+
+
+def with_rankrun(case: Case, rankrun: Path) -> list[str]:
+    flags = [f"--report={REPORT}", "--shutdown-timeout=5", *case.flags.split()]
+    if case.setup.start is Start.LAUNCHER:
+        return [str(rankrun), *flags, f"--nproc-per-node={case.ranks}", *_script(case)]
+    return [str(rankrun), "exec", *flags, "--", *without_rankrun(case)]
+
+
+def environment(case: Case, folder: Path) -> dict[str, str]:
+    return {
+        "PATH": f"{TOOLS}:/usr/bin:/bin",
+        "PYTHON_EXEC": sys.executable,
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "HOME": str(folder),
+        "TMPDIR": str(folder),
+        "XDG_STATE_HOME": str(folder / "state"),
+        "RANKRUN_STATE_DIR": str(folder),
+        "OMP_NUM_THREADS": "1",
+        "HF_HUB_OFFLINE": "1",
+        "BUG": case.bug,
+        **({} if case.rank is None else {"BUG_RANK": str(case.rank)}),
+    }

@@ -1,0 +1,109 @@
+"""How often rankrun and torchrun name the rank and the cause of a job's death.
+
+Run it with a Python that has PyTorch, Lightning, Transformers and accelerate. It exits 0 only if
+rankrun is never wrong, and every healthy job succeeds under it without a word.
+
+The torchrun column is the same job with torchrun in rankrun's place, judged by its "Root Cause"
+section. For a job under `rankrun exec` it is the bare command, judged by what it prints last.
+Neither has a memory budget, so a leak runs to its end there. judge.py has the rules.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections import Counter
+from pathlib import Path
+
+import commands
+import judge
+from cases import CASES, Case
+from namespaces import isolated
+
+SECONDS_PER_CASE = 120
+VERDICTS = ("right", "silent", "wrong", "quiet", "spoke", "failed")
+
+
+def run(case: Case, command: list[str], folder: Path) -> tuple[int | None, str]:
+    (folder / "checkpoints").mkdir()
+    with open(folder / "stderr", "w") as stderr:
+        try:
+            status = subprocess.call(
+                isolated(command, case.small_folder),
+                cwd=folder,
+                env=commands.environment(case, folder),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=stderr,
+                timeout=SECONDS_PER_CASE,
+            )
+        except subprocess.TimeoutExpired:
+            status = None
+    return status, (folder / "stderr").read_text(errors="replace")
+
+
+def ending_of(case: Case, launcher: str, rankrun: Path) -> judge.Ending:
+    with tempfile.TemporaryDirectory(prefix="job-") as name:
+        folder = Path(name)
+        if launcher == "torchrun":
+            return judge.of_torchrun(*run(case, commands.without_rankrun(case), folder))
+        status, stderr = run(case, commands.with_rankrun(case, rankrun), folder)
+        return judge.of_rankrun(status, stderr, folder / commands.REPORT)
+
+
+def show(case: Case, launcher: str, ending: judge.Ending) -> None:
+    if case.cause:
+        print(f"  expected rank {case.rank} and /{case.cause.pattern}/")
+    print(f"  {launcher} named rank {ending.rank}, ended with {ending.status}, and printed:")
+    print(textwrap.indent(ending.stderr, "    | ", lambda _: True), flush=True)
+
+
+def print_totals(totals: dict[str, Counter[str]]) -> None:
+    print(f"\n{'':10}{'with a bug':>24}{'healthy':>24}")
+    print(f"{'':10}" + "".join(f"{verdict:>8}" for verdict in VERDICTS))
+    for launcher, counts in totals.items():
+        print(f"{launcher:10}" + "".join(f"{counts[verdict]:8}" for verdict in VERDICTS))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rankrun", type=Path, help="the program to score")
+    parser.add_argument("--only", metavar="REGEX", default="", help="cases whose name matches")
+    parser.add_argument("--launcher", choices=["rankrun", "torchrun", "both"], default="both")
+    parser.add_argument("--show", action="store_true", help="print the output of each miss")
+    arguments = parser.parse_args()
+    cases = [case for name, case in CASES.items() if re.search(arguments.only, name)]
+    if not cases:
+        parser.error(f"no case matches {arguments.only}")
+    if not arguments.rankrun.is_file():
+        parser.error(f"{arguments.rankrun} is not a file")
+    if subprocess.call(isolated(["true"], "")) != 0:
+        parser.error("the jobs need root or user namespaces")
+
+    launchers = ["rankrun", "torchrun"] if arguments.launcher == "both" else [arguments.launcher]
+    totals = {launcher: Counter[str]() for launcher in launchers}
+    for case in cases:
+        line, misses = f"{case.name:36}", {}
+        for launcher in launchers:
+            started = time.monotonic()
+            ending = ending_of(case, launcher, arguments.rankrun.resolve())
+            verdict = judge.verdict(case, ending)
+            totals[launcher][verdict] += 1
+            line += f"  {launcher} {verdict:6} {time.monotonic() - started:3.0f} s"
+            if arguments.show and verdict not in ("right", "quiet"):
+                misses[launcher] = ending
+        print(line, flush=True)
+        for launcher, ending in misses.items():
+            show(case, launcher, ending)
+    print_totals(totals)
+    ours = totals.get("rankrun", Counter())
+    return 1 if ours["wrong"] or ours["spoke"] or ours["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

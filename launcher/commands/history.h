@@ -1,0 +1,9 @@
+#pragma once
+
+#include "launcher/commands/subcommand.h"
+
+namespace rankrun {
+
+Subcommand HistorySubcommand();
+
+}  // namespace rankrun

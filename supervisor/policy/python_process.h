@@ -1,0 +1,85 @@
+#pragma once
+
+// What the agents tell of the job's Python processes.
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "base/units.h"
+#include "signals/reaper.h"
+
+namespace rankrun {
+
+// A write that failed, as the process saw its file system at that moment.
+struct FailedWrite {
+  enum class Error { kUnknown, kFull, kQuota };
+
+  Error error = Error::kUnknown;
+  std::string path;  // empty if no file could be told
+  std::string mount;
+  Bytes free = 0;
+  Bytes size = 0;
+  bool has_no_inodes = false;
+};
+
+// An exception or a call of sys.exit.
+struct PythonFailure {
+  Instant at;
+  bool is_uncaught = false;  // whereas SystemExit can be caught
+  int exit_code = 1;
+  std::string traceback;
+  std::optional<FailedWrite> write;
+};
+
+// How far a process has got in init_process_group.
+struct GroupState {
+  enum class Stage { kNotBegun, kDialling, kConnecting, kJoined, kLeft };
+
+  Stage stage = Stage::kNotBegun;
+  Instant since;
+  int joins = 0;  // that it has begun
+  std::optional<int> rank;
+  int world_size = 0;
+  std::string address;  // of its store, or the URL of one that has no port
+  int port = 0;
+  bool expects_server = false;  // it leaves the store to a launcher, even as rank 0
+
+  bool is_forming() const { return stage == Stage::kDialling || stage == Stage::kConnecting; }
+};
+
+struct RankVariables {
+  std::optional<int> rank;
+  std::optional<int> local_rank;
+  bool operator==(const RankVariables&) const = default;
+};
+
+struct PythonProcess {
+  int64_t number = 0;  // in the order of their starts
+  pid_t pid = 0;
+  int slot = 0;        // the local rank of the keeper that it is under
+  int64_t parent = 0;  // the number of the nearest Python above it; 0 if there is none
+  bool is_forked = false;
+  RankVariables inherited;
+  RankVariables variables;
+  std::optional<int> spawn_index;  // under torch.multiprocessing.spawn
+  std::optional<int> loader_index;
+  GroupState group;
+  std::optional<PythonFailure> failure;
+  std::string crash;          // faulthandler's dump
+  bool has_finished = false;  // it has run its exit handlers
+  std::optional<Instant> ended_at;
+  std::optional<ExitStatus> status;  // if it could be read before its parent took it
+};
+
+// A rank that the command has started by itself, as Lightning, accelerate and mp.spawn do.
+struct InnerRank {
+  int rank = 0;
+  int local_rank = 0;  // no two have the same
+  pid_t pid = 0;
+  int64_t process = 0;  // its PythonProcess's number
+  bool operator==(const InnerRank&) const = default;
+};
+
+}  // namespace rankrun

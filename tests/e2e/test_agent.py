@@ -1,0 +1,177 @@
+"""The agent in the job's Pythons: loader workers, full disks, stuck exits and repeats."""
+
+import os
+import signal
+import socket
+
+import pytest
+from harness import (
+    OLD_PYTHON,
+    PYTHON,
+    ROOT,
+    WORK,
+    lines_of,
+    report,
+    run,
+    run_folders,
+    script,
+    start,
+    survivors,
+)
+from sandbox import mount_tmpfs
+
+LOADER = """
+    import torch
+    class Clips(torch.utils.data.Dataset):
+        def __len__(self): return 8
+        def __getitem__(self, index):
+            if index == 3:
+                {}
+            return index
+    if __name__ == "__main__":
+        for batch in torch.utils.data.DataLoader(
+            Clips(), num_workers=2, multiprocessing_context=sys.argv[1]
+        ):
+            pass
+"""
+
+
+def block_of(job):
+    return job.err[job.err.rindex("rankrun: ") :]
+
+
+@pytest.mark.parametrize("version", ["3.8", "3.14"])
+def test_the_oldest_and_newest_pythons_have_it(version):
+    source = """
+        assert "torch" not in sys.modules and "PYTHONPATH" not in os.environ
+        ready(); wait_for("go")
+        raise KeyError("label")
+    """
+    job = start(script(source), env={"PYTHON_EXEC": ROOT / f".deps/python{version}/bin/python"})
+    job.marked("ready.0")
+    assert 'wait_for("go")' in run("stacks", "--no-py-spy").out
+    (WORK / "go").write_text("\n")
+    assert job.code == 1 and block_of(job).endswith("KeyError: 'label'\n")
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-journal"], ["--no-python-hook"]])
+def test_a_python_that_the_job_starts_has_it_too(flags):
+    probe = "import sys; print(sys.excepthook is not sys.__excepthook__)"
+    source = f"subprocess.run([sys.executable, '-c', {probe!r}], env=dict(os.environ))"
+    assert run(*flags, script(source)).out == f"{flags != ['--no-python-hook']}\n"
+
+
+def test_a_helper_that_fails_is_no_rank_and_no_cause():
+    source = """
+        subprocess.run([sys.executable, "-c", "raise KeyError('helper')"])
+        os._exit(3)
+    """
+    assert "KeyError" not in block_of(run(script(source), expect=3))
+
+
+@pytest.mark.parametrize(
+    ("python", "method"),
+    [(PYTHON, "fork"), (PYTHON, "spawn"), (PYTHON, "forkserver"), (OLD_PYTHON, "fork")],
+)
+def test_a_loader_worker_that_crashes_shows_its_line(python, method):
+    source = LOADER.format("import ctypes; ctypes.string_at(0)  # the fault")
+    job = run(script(source), method, env={"PYTHON_EXEC": python}, expect=1)
+    assert "Unexpected segmentation fault encountered in worker" in job.err  # PyTorch's own
+    worker = next(line for line in block_of(job).splitlines() if line.startswith("  worker"))
+    assert "loader worker 1" in worker and "in __getitem__" in worker and "# the fault" in worker
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_stacks_show_the_worker_that_a_rank_waits_for(method):
+    job = start(script(LOADER.format("ready(); idle()  # the wait")), method)
+    job.marked("ready.0")
+    shown = job.until(lambda: "a loader worker" in (out := run("stacks").out) and out)
+    rank, worker = shown.split("It waits for a loader worker")
+    assert "for batch in" in rank and " frames in torch" in rank and "# the wait" in worker
+    assert " frames in " not in run("stacks", "--all").out
+    job.signal(signal.SIGTERM)
+    assert job.code == 143
+
+
+@pytest.mark.parametrize(
+    ("python", "save"),
+    [
+        (PYTHON, "torch.save([torch.ones(100_000) for _ in range(9)], 'out/model.pt')"),
+        (OLD_PYTHON, "torch.save([torch.ones(100_000) for _ in range(9)], 'out/model.pt')"),
+        (PYTHON, "with open('out/model.pt', 'wb') as file: file.write(bytes(2 * MIB))"),
+    ],
+)
+def test_a_full_disk_is_named_with_the_file(python, save):
+    mount_tmpfs(WORK / "out", "1m")
+    source = f"name = 'elsewhere'\n{'import torch' * ('torch' in save)}\n{save}"
+    block = block_of(run(script(source), env={"PYTHON_EXEC": python}, expect=1))
+    assert f"the file system at {WORK}/out is full (0 B free of 1" in block
+    assert f"so {WORK}/out/model.pt could not be written" in block
+
+
+def test_a_quota_is_named():
+    source = "import errno; raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT), 'model.pt')"
+    assert "the disk quota on the file system at" in block_of(run(script(source), expect=1))
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "wanted"),
+    [
+        ("import atexit; atexit.register(lambda: threading.Event().wait())", "an exit handler"),
+        ("threading.Thread(target=threading.Event().wait).start()", "a thread that is no daemon"),
+    ],
+)
+def test_a_rank_that_has_raised_and_cannot_exit_has_failed(obstacle, wanted):
+    source = f"""
+        if RANK == 1:
+            {obstacle}
+            raise ValueError("loss is not finite")
+        idle()
+    """
+    job = run("--nproc=2", "--shutdown-timeout=3", "--report=report.json", script(source), expect=1)
+    assert report()["root_cause"]["rank"] == 1 and not survivors()
+    assert wanted in block_of(job) and block_of(job).endswith("ValueError: loss is not finite\n")
+
+
+def test_an_exit_handler_that_is_at_work_is_spared():
+    source = """
+        import atexit
+        @atexit.register
+        def upload():
+            while not os.path.exists("go"):
+                with open("copy", "wb") as file: file.write(bytes(MIB))
+                time.sleep(0.05)
+            mark("uploaded")
+        raise ValueError
+    """
+    job = start("--shutdown-timeout=3", script(source))
+    job.until(lambda: "has not finished exiting" in job.err)  # by now, three graces are over
+    (WORK / "go").touch()
+    assert job.code == 1 and lines_of("uploaded") and "exited with status 1" in block_of(job)
+
+
+def test_an_error_that_repeats_is_printed_in_full_only_first_and_last():
+    source = "raise KeyError(f'sample {ATTEMPT}')"
+    err = run("--max-restarts=3", "--max-backoff=0", script(source), expect=1).err
+    assert err.count("\n  Traceback") == 2
+    assert "the same error as attempt 0, 3 times in a row: KeyError: 'sample 2'" in err
+    assert "the same error ended the last 4 attempts" in err and "\n  first " not in err
+
+
+def test_the_verdict_shows_a_first_failure_that_was_another():
+    source = "raise KeyError('label') if ATTEMPT == 0 else OSError('torn checkpoint')"
+    job = run("--max-restarts=2", "--report=report.json", script(source), expect=1)
+    first = next(line for line in block_of(job).splitlines() if line.startswith("  first"))
+    assert "in attempt 0, rank 0" in first and first.endswith("KeyError: 'label'")
+    assert report()["first_failure"]["traceback"].endswith("KeyError: 'label'")
+
+
+def test_garbage_on_its_socket_does_no_harm():
+    job = start(script("ready(); wait_for('go'); raise KeyError('label')"))
+    job.marked("ready.0")
+    for text in (b"\1hello\3slot=9\2", b"\1raised\2", b"\1" + bytes(1 << 20), os.urandom(1 << 20)):
+        with socket.socket(socket.AF_UNIX) as link:
+            link.connect(str(run_folders()[0] / "agents"))
+            link.sendall(text)
+    (WORK / "go").write_text("\n")
+    assert job.code == 1 and block_of(job).endswith("KeyError: 'label'\n")

@@ -1,0 +1,79 @@
+#include "supervisor/policy/inner_ranks.h"
+
+#include <gmock/gmock.h>
+
+namespace rankrun {
+namespace {
+
+constexpr Instant kAt = Instant() + 1h;
+const GroupState kAsRank0{.joins = 1, .rank = 0, .world_size = 2};
+
+PythonProcesses Numbered(const std::vector<PythonProcess>& list) {
+  PythonProcesses processes;
+  for (PythonProcess process : list) {
+    process.pid = static_cast<pid_t>(process.number = std::ssize(processes) + 1);
+    processes[process.number] = process;
+  }
+  return processes;
+}
+
+PythonProcess ChildWith(int local_rank) {
+  return {.parent = 1, .variables = {.local_rank = local_rank}};
+}
+
+TEST(InnerRanks, AreThoseThatWereGivenARankAndNotTheirLaunchersOrHelpers) {
+  const RankVariables of_rank0{0, 0};
+  const struct {
+    const char* name;
+    std::vector<PythonProcess> processes;
+    std::vector<pid_t> wanted;
+  } kCases[] = {
+      {"a plain rank", {{.group = kAsRank0}}, {}},
+      {"accelerate", {{}, ChildWith(0), ChildWith(1)}, {2, 3}},
+      {"Lightning", {{.group = kAsRank0}, ChildWith(1)}, {1, 2}},
+      {"a helper that inherits",
+       {{}, ChildWith(0), {.parent = 2, .inherited = of_rank0, .variables = of_rank0}},
+       {2}},
+      {"a rank's own mp.spawn", {{.group = kAsRank0}, {.parent = 1, .spawn_index = 1}}, {}},
+      {"a wrapper", {{}, ChildWith(0), {.parent = 2, .group = kAsRank0}}, {3}},
+      {"a restart",
+       {{}, {.parent = 1, .variables = of_rank0, .ended_at = kAt}, ChildWith(0)},
+       {3}}};
+  for (const auto& [name, processes, wanted] : kCases) {
+    std::vector<pid_t> pids;
+    for (const InnerRank& rank : FindInnerRanks(Numbered(processes))) pids.push_back(rank.pid);
+    EXPECT_EQ(pids, wanted) << name;
+  }
+}
+
+TEST(InnerRanks, TheCauseIsTheFirstFailureThatIsNoVictims) {
+  const auto raises = [](int rank, Duration at, const char* text) {
+    PythonProcess process = ChildWith(rank);
+    process.failure = {kAt + at, true, 1, text};
+    return process;
+  };
+  const auto dies = [](int rank, Duration at, std::optional<ExitStatus> status) {
+    PythonProcess process = ChildWith(rank);
+    process.ended_at = kAt + at;
+    process.status = status;
+    return process;
+  };
+  const char* lost = "RuntimeError: Connection closed by peer";
+  const struct {
+    PythonProcess first, second;
+    int wanted;
+  } kCases[] = {{raises(0, 0s, lost), raises(1, 1s, "KeyError"), 1},
+                {raises(0, 1s, "OSError"), raises(1, 0s, "KeyError"), 1},
+                {raises(0, 0s, lost), dies(1, 5ms, std::nullopt), 1},
+                {raises(0, 0s, lost), dies(1, 5ms, {{.signal = 15}}), 0},
+                {raises(0, 0s, "KeyError"), dies(1, 5s, {{.signal = 9}}), 0}};
+  for (const auto& [first, second, wanted] : kCases) {
+    const PythonProcesses processes = Numbered({{}, first, second});
+    const Evidence evidence =
+        EvidenceOf(processes, FindInnerRanks(processes), 1, {0, {.code = 1}, kAt + 6s});
+    EXPECT_EQ(evidence.inner.value().rank.rank, wanted);
+  }
+}
+
+}  // namespace
+}  // namespace rankrun
