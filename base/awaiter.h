@@ -21,7 +21,9 @@ class Awaiter {
   }
 
   // Says that the condition may hold by now.
-  void Prompt() { timer_.SetAfter(0s); }
+  void Prompt() {
+    if (then_) timer_.SetAfter(0s);
+  }
 
  private:
   void Check() {

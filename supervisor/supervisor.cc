@@ -10,8 +10,10 @@
 #include "signals/router.h"
 #include "signals/startup_guard.h"
 #include "supervisor/keeper/keeper.h"
+#include "supervisor/monitors/cuda_oom_monitor.h"
 #include "supervisor/monitors/exit_monitor.h"
 #include "supervisor/monitors/group_monitor.h"
+#include "supervisor/monitors/growth_monitor.h"
 #include "supervisor/monitors/hang_monitor.h"
 #include "supervisor/nodes/missing_ranks_check.h"
 #include "supervisor/ranks/local_ranks.h"
@@ -65,12 +67,15 @@ class Supervisor {
     reporter_.emplace(spec_, policy_, ranks_.logs(), console_, *recorder_);
     missing_ranks_.emplace(loop_, spec_, store_, ranks_.keepers(), query_, console_);
     activity_.emplace(loop_, ranks_.agents(), ranks_.keepers());
+    growth_.emplace(loop_, ranks_.agents(), ranks_.keepers(), *activity_, ranks_.gpus());
+    cuda_ooms_.emplace(loop_, spec_, ranks_.agents(), ranks_.keepers(), *activity_, ranks_.gpus(),
+                       *growth_);
     groups_.emplace(loop_, spec_, ranks_.agents(), *activity_, store_, query_, console_);
     exits_.emplace(spec_.rules.shutdown_timeout, ranks_.agents(), ranks_.keepers(), ranks_.memory(),
                    *activity_, [this](Event event) { Handle(std::move(event)); });
     hangs_.emplace(loop_, spec_, ranks_.resources(), ranks_.keepers(), *activity_, query_, console_,
                    [this](const Hang& hang, const auto& stacks) { OnHang(hang, stacks); });
-    status_.emplace(spec_, policy_, *activity_, ranks_.gpus());
+    status_.emplace(spec_, policy_, *activity_, ranks_.gpus(), *growth_);
     RANKRUN_TRY(
         metrics_server_.emplace(loop_, *status_, console_).Listen(spec_.metrics, spec_.health));
     status_server_.emplace(loop_, ranks_.resources().PathOf(kControlSocket), *status_, *activity_,
@@ -80,6 +85,12 @@ class Supervisor {
 
   void OnSamples(const Samples& samples) {
     activity_->Add(samples, [this](int slot) { return ranks_.logs().BytesTeed(slot); });
+    if (policy_.has_ranks_running() && !policy_.attempt()->is_stopping() && !policy_.is_preflight())
+      growth_->Look();
+    if (std::ranges::any_of(ranks_.agents().startups(), [](const auto& slot) {
+          return slot.second.first_backward_at.has_value();
+        }))
+      reporter_->StepsHaveBegun();
     groups_->Look();
     exits_->Look();
     hangs_->LookForLastRank(policy_.plan().is_finishing);
@@ -99,9 +110,12 @@ class Supervisor {
     handlers.event = [this](Event event) { Handle(std::move(event)); };
     handlers.samples = [this](const auto& samples) { OnSamples(samples); };
     handlers.expects_restart = [this] { return policy_.expects_restart(); };
-    handlers.explain_group = [this](auto exited, auto then) {
-      groups_->Explain(std::move(exited), std::move(then));
+    handlers.explain = [this](auto exited, auto then) {
+      cuda_ooms_->Explain(std::move(exited), [this, then](event::RankExited known) {
+        groups_->Explain(std::move(known), then);
+      });
     };
+    handlers.annotate = [this](MemorySnapshot& snapshot) { growth_->Annotate(snapshot); };
     handlers.poll_signals = [this] { signals_->Poll(); };
     handlers.told_to_stop_at = [this] { return signals_->told_to_stop_at(); };
     return handlers;
@@ -173,6 +187,7 @@ class Supervisor {
     hangs_->BeginAttempt(attempt, start);
     groups_->BeginAttempt(attempt, start);
     exits_->BeginAttempt(attempt);
+    growth_->BeginAttempt();
     reporter_->AttemptStarted(start.number);
     ranks_.Start(attempt, start);
   }
@@ -271,6 +286,8 @@ class Supervisor {
   std::optional<RunReporter> reporter_;
   std::optional<MissingRanksCheck> missing_ranks_;
   std::optional<ActivityMonitor> activity_;
+  std::optional<GrowthMonitor> growth_;
+  std::optional<CudaOomMonitor> cuda_ooms_;
   std::optional<HangMonitor> hangs_;
   std::optional<GroupMonitor> groups_;
   std::optional<ExitMonitor> exits_;

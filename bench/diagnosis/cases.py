@@ -42,6 +42,7 @@ class Case:
     timeout: int = 300
     small_folder: str = ""  # gets a file system of 64 KiB
     may_succeed: bool = False  # making the job work is as good as explaining it
+    grows: str = ""  # for a leak, what each `grows` line must begin with
 
     @property
     def name(self) -> str:
@@ -54,6 +55,8 @@ NESTED = Setup("nested", "train_ddp.py", Start.TORCHRUN)
 TRAINER = Setup("trainer", "train_trainer.py", Start.LAUNCHER)
 LIGHTNING = Setup("lightning", "train_lightning.py", Start.SCRIPT)
 ACCELERATE = Setup("accelerate", "train_accelerate.py", Start.ACCELERATE)
+LOOP = Setup("leak", "leaks.py", Start.LAUNCHER)
+FRAMEWORK = Setup("leak", "leaks_in_frameworks.py", Start.LAUNCHER)
 
 # No pattern may match a name or a source line of the jobs, because tracebacks show those.
 KEY = Cause(r"KeyError: 'target'")
@@ -171,4 +174,41 @@ HEALTHY = [
     Case(ACCELERATE, "healthy-slow-exit", "slow_handler@start", 1),
 ]
 
-CASES = {case.name: case for case in BUGGY + HEALTHY}
+
+def _leak(function: str, grows: str, budget: str = "600M", setup: Setup = LOOP) -> Case:
+    title, flags = function.replace("_", "-"), f"--max-rss {budget}"
+    return Case(setup, title, function, 0, BUDGET, ranks=1, flags=flags, grows=grows)
+
+
+LEAKS = [
+    _leak("losses_with_graphs", r"val_losses, a list .*with their graph"),
+    _leak("running_total", r"total, a Tensor .*chain"),
+    _leak("meter", r'meters\["loss"\]\.sum, a Tensor in AverageMeter'),
+    _leak("history_by_name", r'history\["logits"\], a list'),
+    _leak("views_of_outputs", r"first_tokens, a list"),
+    _leak("concatenation", r"predictions, a Tensor"),
+    _leak("forward_hook", r"activations, a list"),
+    _leak("replay_buffer", r"player\.replay, a deque in Player"),
+    _leak("cached_function", r"attention_mask, a functools cache"),
+    _leak("default_argument", r"seen, a list"),
+    _leak("slow_consumer", r"uploads\.queue, a deque"),
+    _leak("log_buffer", r"transcript, a BytesIO"),
+    _leak("buffered_records", r"log\.handlers\S*\.buffer, a list"),
+    _leak("metric_never_reset", r"auroc\.preds, a list"),
+    _leak("native_library", r"memory outside"),
+    _leak("kept_batches", r"inputs, a list .*shared memory"),
+    _leak("cache_in_workers", r"dataset\.cache, a dict in CachedClips .*in each worker"),
+    _leak("cache_in_spawned_worker", r"dataset\.cache, a dict in CachedClips", "800M"),
+    _leak("cache_in_subset", r"\S*dataset\.cache, a dict in CachedClips"),
+    _leak("cached_method", r"MemoisedClips\.decode, a functools cache"),
+    _leak("slots_filled", r"dataset\.frames, a list in LazyClips"),
+    _leak("copied_after_fork", r"dataset\.annotations, .*copies their pages"),
+    _leak("trainer_cache", r"samples\.decoded, a dict in Samples", "900M", FRAMEWORK),
+    _leak("trainer_cache_in_workers", r"dataset\.decoded, a dict in Samples", "900M", FRAMEWORK),
+    _leak("trainer_callback", r"\S*\.snapshots, a list in Averaging", "900M", FRAMEWORK),
+    _leak("lightning_outputs", r"\S*\.step_outputs, a list in Module", "900M", FRAMEWORK),
+    _leak("lightning_metric", r"\S*\.spearman\.(preds|target), a list", "900M", FRAMEWORK),
+    _leak("accelerate_gather", r"gathered, a list", "700M", FRAMEWORK),
+]
+
+CASES = {case.name: case for case in BUGGY + HEALTHY + LEAKS}

@@ -9,6 +9,7 @@ A job with a bug is
   right   if its rank and its cause are named,
   wrong   if another rank is named, or another cause in place of its own,
   silent  otherwise, or if it had to be ended from outside.
+A leak is right if the closing block names its variable, and wrong if any message names another.
 A healthy job is quiet, unless the launcher spoke or the job failed.
 """
 
@@ -66,6 +67,11 @@ def verdict(case: Case, ending: Ending) -> str:
             return "failed"
         spoke = any(line.startswith("rankrun:") for line in ending.stderr.splitlines())
         return "spoke" if spoke else "quiet"
+    if case.grows:
+        named = re.findall(r"^  grows +(.*)", ending.stderr, re.MULTILINE)
+        if not all(re.match(case.grows, line) for line in named):
+            return "wrong"
+        return "right" if re.search(f"^{case.grows}", ending.explanation, re.M) else "silent"
     if ending.status is None:
         return "silent"
     if ending.status == 0:

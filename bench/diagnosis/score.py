@@ -5,7 +5,8 @@ rankrun is never wrong, and every healthy job succeeds under it without a word.
 
 The torchrun column is the same job with torchrun in rankrun's place, judged by its "Root Cause"
 section. For a job under `rankrun exec` it is the bare command, judged by what it prints last.
-Neither has a memory budget, so a leak runs to its end there. judge.py has the rules.
+Neither has a memory budget, so a leak runs to its end there, and the cases that are about naming a
+leak's variable are left out. judge.py has the rules.
 """
 
 import argparse
@@ -14,8 +15,8 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-import time
-from collections import Counter
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import commands
@@ -56,7 +57,7 @@ def ending_of(case: Case, launcher: str, rankrun: Path) -> judge.Ending:
 
 def show(case: Case, launcher: str, ending: judge.Ending) -> None:
     if case.cause:
-        print(f"  expected rank {case.rank} and /{case.cause.pattern}/")
+        print(f"  expected rank {case.rank} and /{case.grows or case.cause.pattern}/")
     print(f"  {launcher} named rank {ending.rank}, ended with {ending.status}, and printed:")
     print(textwrap.indent(ending.stderr, "    | ", lambda _: True), flush=True)
 
@@ -76,6 +77,7 @@ def main() -> int:
     parser.add_argument("--only", metavar="REGEX", default="", help="cases whose name matches")
     parser.add_argument("--launcher", choices=["rankrun", "torchrun", "both"], default="both")
     parser.add_argument("--show", action="store_true", help="print the output of each miss")
+    parser.add_argument("--jobs", type=int, default=1, help="how many cases to run at once")
     arguments = parser.parse_args()
     cases = [case for name, case in CASES.items() if re.search(arguments.only, name)]
     if not cases:
@@ -86,22 +88,20 @@ def main() -> int:
         parser.error("the jobs need root or user namespaces")
 
     launchers = ["rankrun", "torchrun"] if arguments.launcher == "both" else [arguments.launcher]
-    totals = {launcher: Counter[str]() for launcher in launchers}
-    for case in cases:
-        line, misses = f"{case.name:36}", {}
-        for launcher in launchers:
-            started = time.monotonic()
-            ending = ending_of(case, launcher, arguments.rankrun.resolve())
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    runs = [
+        (case, one) for case in cases for one in launchers if one == "rankrun" or not case.grows
+    ]
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        endings = pool.map(lambda one: ending_of(*one, arguments.rankrun.resolve()), runs)
+        for (case, launcher), ending in zip(runs, endings, strict=True):
             verdict = judge.verdict(case, ending)
-            totals[launcher][verdict] += 1
-            line += f"  {launcher} {verdict:6} {time.monotonic() - started:3.0f} s"
+            totals["leaks" if case.grows else launcher][verdict] += 1
+            print(f"{case.name:36}{launcher:10}{verdict}", flush=True)
             if arguments.show and verdict not in ("right", "quiet"):
-                misses[launcher] = ending
-        print(line, flush=True)
-        for launcher, ending in misses.items():
-            show(case, launcher, ending)
+                show(case, launcher, ending)
     print_totals(totals)
-    ours = totals.get("rankrun", Counter())
+    ours = totals["rankrun"] + totals["leaks"]
     return 1 if ours["wrong"] or ours["spoke"] or ours["failed"] else 0
 
 

@@ -13,16 +13,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HERE = os.path.dirname(__file__)
-_SIGURG = 23  # importing signal would import enum
+_SIGURG = 23
+_50_MS = bytes(8) + (50_000).to_bytes(8, sys.byteorder)
 
 
 class Agent:
     def __init__(self, setting: str) -> None:
         _, self.slot, self.folder = setting.split(":", 2)
         self.pid, self.fd, self.inode, self.dumps_crashes = os.getpid(), -1, 0, False
-        self.parts: dict[str, dict[str, Any]] = {}
+        self.parts: dict[str, Any] = {}
 
     def connect(self) -> None:
+        import _signal  # type: ignore[import-not-found]
         import _socket
         import faulthandler
         import fcntl
@@ -31,6 +33,9 @@ class Agent:
         folder = os.open(self.folder, os.O_PATH)
         try:
             link.connect(f"/proc/self/fd/{folder}/agents")
+            # faulthandler writes in small pieces, and would drop those that find no room.
+            link.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, _50_MS)
+            link.setblocking(True)
             # Out of the way of programs that close low descriptors and count on their numbers.
             spare = min(200, os.sysconf("SC_OPEN_MAX") // 2)
             self.fd = fcntl.fcntl(link.fileno(), fcntl.F_DUPFD_CLOEXEC, spare)
@@ -40,11 +45,17 @@ class Agent:
         self.inode, pid = os.fstat(self.fd).st_ino, os.getpid()
         self.send("hello", slot=self.slot, pid=pid, parent=os.getppid(), fd=self.fd,
                   inode=self.inode, forked=int(pid != self.pid))  # fmt: skip
-        # Of the main thread alone, since other threads' frames could change while they are read.
-        faulthandler.register(_SIGURG, self.fd, all_threads=False)
         self.dumps_crashes = not faulthandler.is_enabled()
         if self.dumps_crashes:
             faulthandler.enable(self.fd, all_threads=False)
+        if not _signal.getsignal(_SIGURG):
+            _signal.signal(_SIGURG, self.on_signal)
+        # Of the main thread alone, since other threads' frames could change while they are read.
+        is_ours = _signal.getsignal(_SIGURG) == self.on_signal
+        faulthandler.register(_SIGURG, self.fd, all_threads=False, chain=is_ours)
+
+    def on_signal(self, *_: object) -> None:
+        self.call("questions", "answer_waiting")
 
     def send(self, kind: str, **facts: object) -> None:
         """supervisor/agents/agent_messages.h has the format."""
@@ -59,21 +70,23 @@ class Agent:
                 text = "\3".join([kind, *words]).encode(errors="replace")
                 link = _socket.socket(fileno=self.fd)
                 try:
-                    link.send(b"\1%s\2" % text, _socket.MSG_NOSIGNAL)
+                    link.send(b"\1%s\2" % text, _socket.MSG_NOSIGNAL | _socket.MSG_DONTWAIT)
                 finally:
                     link.detach()
         except Exception:
             pass
 
+    def part(self, name: str) -> "Any":
+        if name not in self.parts:
+            module, path = type(sys)(f"rankrun.{name}"), f"{_HERE}/agent/{name}.py"
+            with open(path, "rb") as file:
+                exec(compile(file.read(), path, "exec"), module.__dict__)
+            self.parts[name] = module
+        return self.parts[name]
+
     def call(self, part: str, function: str, *arguments: object) -> "Any":
         try:
-            if part not in self.parts:
-                path = f"{_HERE}/agent/{part}.py"
-                names = {"__name__": f"rankrun.{part}"}
-                with open(path, "rb") as file:
-                    exec(compile(file.read(), path, "exec"), names)
-                self.parts[part] = names
-            return self.parts[part][function](self, *arguments)
+            return getattr(self.part(part), function)(self, *arguments)
         except Exception:
             return None
 
@@ -110,6 +123,8 @@ class Agent:
         def at_exit() -> None:
             if hasattr(sys, "last_value"):
                 self.call("failures", "on_exit")
+            if "questions" in self.parts:
+                self.call("questions", "stop")
             self.send("bye")
 
         self.connect()

@@ -8,7 +8,7 @@ namespace {
 
 using Samples = std::span<const RankCurve::Sample>;
 
-// The first third of an attempt is start-up, and it must grow through both of the others.
+// The first third may be a warm-up, and it must grow through both of the others.
 std::optional<Growth> GrowthInAttempt(Samples samples, Bytes MemoryPoint::*part) {
   const size_t third = samples.size() / 3;
   if (third < 3) return std::nullopt;
@@ -25,6 +25,14 @@ std::optional<Growth> GrowthInAttempt(Samples samples, Bytes MemoryPoint::*part)
   return Growth{.bytes = size(late) - size(early), .seconds = late.time - early.time};
 }
 
+Samples WithoutStartup(Samples samples, const RecordedRun& run) {
+  const auto began = std::ranges::find_if(run.events, [&](const Json& event) {
+    return event["event"] == Json("steps_began") && event["attempt"] == Json(samples[0].attempt);
+  });
+  const double time = began == run.events.end() ? 0 : (*began)["time"].number().value_or(0);
+  return {std::ranges::lower_bound(samples, time, {}, &RankCurve::Sample::time), samples.end()};
+}
+
 }  // namespace
 
 std::optional<Growth> FindGrowth(const RecordedRun& run, Bytes MemoryPoint::*part) {
@@ -34,7 +42,8 @@ std::optional<Growth> FindGrowth(const RecordedRun& run, Bytes MemoryPoint::*par
     for (Samples rest = curve.samples; !rest.empty();) {
       const auto end = std::ranges::find_if(
           rest, [&](const RankCurve::Sample& sample) { return sample.attempt != rest[0].attempt; });
-      const std::optional<Growth> growth = GrowthInAttempt(rest.first(end - rest.begin()), part);
+      const std::optional<Growth> growth =
+          GrowthInAttempt(WithoutStartup(rest.first(end - rest.begin()), run), part);
       rest = rest.last(rest.end() - end);
       grew |= growth.has_value();
       if (growth && growth->bytes > most.bytes)

@@ -248,7 +248,8 @@ std::string EventSection(const RecordedRun& run) {
     std::vector<std::string> parts;
     if (event["cause"]["message"].text()) parts.push_back(TextOf(event["cause"]["message"]));
     for (const Json& detail : event["cause"]["details"].items()) {
-      if (detail["label"] == Json("forecast") || detail["label"] == Json("trend"))
+      if (detail["label"] == Json("forecast") || detail["label"] == Json("trend") ||
+          detail["label"] == Json("grows"))
         parts.push_back(TextOf(detail["text"]));
     }
     if (event["next"].text())

@@ -128,6 +128,18 @@ void AddTable(const std::vector<Json>& ranks, bool has_hosts, const Screen& scre
   }
 }
 
+// Ranks usually leak alike, so the first few do.
+void AddGrowth(const std::vector<Json>& ranks, const Screen& screen,
+               std::vector<std::string>& lines) {
+  int left = 2;
+  for (const Json& rank : ranks) {
+    if (!rank["grows"].text() || left-- <= 0) continue;
+    const std::string line = fmt::format("rank {} grows: {}", Decoded<int>(rank["rank"]),
+                                         Printable(*rank["grows"].text()));
+    lines.push_back(screen.rows > 0 ? Cut(line, screen.columns) : line);
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> FormatStatus(const std::vector<JobStatus>& jobs, const Screen& screen) {
@@ -142,6 +154,7 @@ std::vector<std::string> FormatStatus(const std::vector<JobStatus>& jobs, const 
             ? SIZE_MAX
             : std::max(screen.rows / static_cast<int>(jobs.size()) - kLinesBesideRanks, 1);
     AddTable(MostNotable(job.ranks, room), job.nodes > 1, screen, lines);
+    AddGrowth(job.ranks, screen, lines);
     if (job.ranks.size() > room) {
       lines.push_back(Painted(Cut(fmt::format("and {} that are further from a limit",
                                               Counted(job.ranks.size() - room, "rank")),

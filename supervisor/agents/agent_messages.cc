@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "base/result.h"
 #include "base/text.h"
 
@@ -50,6 +51,58 @@ PythonFailure FailureIn(const AgentMessage& message, Instant now) {
   return failure;
 }
 
+Holder HolderIn(const AgentMessage& message) {
+  using enum Holder::Form;
+  const auto name = [&](const char* key) { return message.Text(key).substr(0, 200); };
+  const auto has = [&](const char* key) { return message.Small(key) == 1; };
+  const std::string form = message.Text("form");
+  return {.path = name("path"),
+          .type = name("type"),
+          .owner = name("owner"),
+          .file = name("file"),
+          .line = message.Small("line").value_or(0),
+          .form = form == "cache"      ? kCache
+                  : form == "chain"    ? kChain
+                  : form == "elements" ? kElements
+                  : form == "contents" ? kContents
+                                       : kItems,
+          .count = message.Large("count"),
+          .capacity = message.Large("capacity"),
+          .added = message.Large("added"),
+          .since = message.Small("since").value_or(0),
+          .ram = message.Large("ram"),
+          .objects = message.Large("objects"),
+          .shared = message.Large("shared"),
+          .pinned = message.Large("pinned"),
+          .device = message.Large("device"),
+          .has_tensors = has("tensors"),
+          .has_graphs = has("graphs"),
+          .is_unweighed = has("unsure"),
+          .is_metric = has("is_metric")};
+}
+
+void ApplyToCensus(const AgentMessage& message, PythonProcess& process) {
+  constexpr size_t kMostHolders = 16;
+  Census& census = process.next_census;
+  if (message.kind == "holder" && census.holders.size() < kMostHolders)
+    census.holders.push_back(HolderIn(message));
+  if (message.kind == "traced")
+    census.traced = {message.Text("file").substr(0, 200), message.Small("line").value_or(0),
+                     message.Large("per_second")};
+  if (message.kind != "census") return;
+  const auto known = [&](const char* key) {
+    return message.facts.contains(key) ? std::optional(message.Large(key)) : std::nullopt;
+  };
+  census.number = message.Small("number").value_or(0);
+  census.is_whole = message.Small("is_whole") == 1;
+  census.resident = message.Large("resident");
+  census.heap_used = known("heap_used");
+  census.heap_free = known("heap_free");
+  census.gpu_allocated = known("allocated");
+  census.gpu_reserved = known("reserved");
+  process.census = std::exchange(census, {});
+}
+
 }  // namespace
 
 std::string AgentMessage::Text(std::string_view key) const {
@@ -63,7 +116,7 @@ std::optional<int> AgentMessage::Small(std::string_view key) const {
 }
 
 int64_t AgentMessage::Large(std::string_view key) const {
-  return std::max<int64_t>(ToNumber<int64_t>(Text(key)).value_or(0), 0);
+  return std::clamp<int64_t>(ToNumber<int64_t>(Text(key)).value_or(0), 0, int64_t{1} << 54);
 }
 
 std::vector<AgentMessage> AgentStream::Take(std::string_view bytes) {
@@ -97,6 +150,9 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     process.spawn_index = message.Small("index");
   } else if (kind == "loader") {
     process.loader_index = message.Small("index").value_or(0);
+    process.is_persistent = message.Small("persists") == 1;
+  } else if (kind == "listening") {
+    process.is_listening = true;
   } else if (kind == "dialling") {
     group = {kDialling,
              now,
@@ -117,7 +173,15 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     process.has_finished = true;
   } else if (kind == "left") {
     group.stage = kLeft;
+  } else {
+    ApplyToCensus(message, process);
   }
+}
+
+void Apply(const AgentMessage& message, Instant now, Startup& startup) {
+  startup.uses_torch |= message.kind == "torch";
+  if (message.kind == "batches" && !startup.first_batch_at) startup.first_batch_at = now;
+  if (message.kind == "backward" && !startup.first_backward_at) startup.first_backward_at = now;
 }
 
 std::string ShortTraceback(std::string_view text) {

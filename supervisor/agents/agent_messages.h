@@ -39,6 +39,7 @@ class AgentStream {
 
 // Adds what a message says to what is known of its process.
 void Apply(const AgentMessage& message, Instant now, PythonProcess& process);
+void Apply(const AgentMessage& message, Instant now, Startup& startup);
 // Keeps both ends of a long one: the last frames matter most, but a huge message would push them
 // out.
 std::string ShortTraceback(std::string_view text);

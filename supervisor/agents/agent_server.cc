@@ -33,6 +33,7 @@ void AgentServer::BeginAttempt(std::function<RankVariables(int)> variables_of) {
   connected_pids_.clear();
   processes_.clear();
   inner_ranks_.clear();
+  startups_.clear();
 }
 
 void AgentServer::AcceptAll() {
@@ -79,6 +80,7 @@ bool AgentServer::Read(int64_t number) {
     PythonProcess& process = processes_.at(number);
     const bool was_candidate = MayBeRank(process);
     Apply(message, Clock::now(), process);
+    Apply(message, Clock::now(), startups_[process.slot]);
     ranks_may_differ_ |= was_candidate || MayBeRank(process);
   }
   const std::string& dumps = connection.stream.dumps();
@@ -184,6 +186,25 @@ std::optional<AgentServer::Contact> AgentServer::ContactOf(int64_t number) const
 std::string AgentServer::TakeDump(int64_t number) {
   const auto found = connections_.find(number);
   return found == connections_.end() ? "" : std::exchange(found->second.stream.dumps(), {});
+}
+
+void AgentServer::Ask(int64_t number, const std::string& question) {
+  const std::string line = question + "\n";
+  if (const auto found = connections_.find(number); found != connections_.end())
+    send(found->second.socket.get(), line.data(), line.size(), MSG_NOSIGNAL);
+}
+
+std::vector<int64_t> AgentServer::LoadersOf(int64_t rank) const {
+  std::vector<int64_t> loaders;
+  for (const auto& [number, process] : processes_) {
+    if (!process.loader_index || process.ended_at) continue;
+    // A fork server may stand between them.
+    auto above = processes_.find(process.parent);
+    while (above != processes_.end() && above->first != rank && !MayBeRank(above->second))
+      above = processes_.find(above->second.parent);
+    if (above != processes_.end() && above->first == rank) loaders.push_back(number);
+  }
+  return loaders;
 }
 
 }  // namespace rankrun

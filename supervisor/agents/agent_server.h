@@ -40,6 +40,11 @@ class AgentServer {
   const std::vector<InnerRank>& inner_ranks() const { return inner_ranks_; }
   // The Python that is this slot's rank: the one with a group, or else the latest at the top.
   const PythonProcess* MainOf(int slot) const;
+  // The loader workers of the process with that number.
+  std::vector<int64_t> LoadersOf(int64_t rank) const;
+  const std::map<int, Startup>& startups() const { return startups_; }  // by slot
+  // One that is not listening reads it at its next SIGURG.
+  void Ask(int64_t number, const std::string& question);
   std::optional<Contact> ContactOf(int64_t number) const;
   // What faulthandler has written since the last call.
   std::string TakeDump(int64_t number);
@@ -71,6 +76,7 @@ class AgentServer {
   std::map<int64_t, Connection> connections_;
   std::map<pid_t, int64_t> connected_pids_;
   PythonProcesses processes_;
+  std::map<int, Startup> startups_;
   bool ranks_may_differ_ = false;
   std::vector<InnerRank> inner_ranks_;
 };

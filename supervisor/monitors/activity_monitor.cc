@@ -85,21 +85,12 @@ void ActivityMonitor::GetStacks(OnStacks then) {
 }
 
 void ActivityMonitor::AddLoaders(std::vector<Stack> stacks) {
-  std::map<int64_t, size_t> waiting;  // where each process that waits for a loader is in `stacks`
-  for (size_t at = 0; at < stacks.size(); ++at) {
-    if (WaitsForLoader(stacks[at].stack.frames)) waiting[stacks[at].of.process] = at;
-  }
   std::vector<int64_t> loaders;
-  std::map<int64_t, size_t> owners;
-  const PythonProcesses& processes = agents_.processes();
-  for (const auto& [number, process] : processes) {
-    if (!process.loader_index) continue;
-    // A fork server may stand between them.
-    auto above = processes.find(process.parent);
-    while (above != processes.end() && !waiting.contains(above->first) && !MayBeRank(above->second))
-      above = processes.find(above->second.parent);
-    if (above != processes.end() && waiting.contains(above->first))
-      owners[loaders.emplace_back(number)] = waiting[above->first];
+  std::map<int64_t, size_t> owners;  // where each one's rank is in `stacks`
+  for (size_t at = 0; at < stacks.size(); ++at) {
+    if (!WaitsForLoader(stacks[at].stack.frames)) continue;
+    for (const int64_t loader : agents_.LoadersOf(stacks[at].of.process))
+      owners[loaders.emplace_back(loader)] = at;
   }
   collector_.Collect(loaders, [this, owners, stacks = std::move(stacks)](
                                   const StackCollector::Stacks& found) mutable {

@@ -77,6 +77,7 @@ void GpuMonitor::BeginAttempt(bool is_preflight) {
   vram_.BeginAttempt(Clock::now());
   inner_vram_.BeginAttempt(Clock::now());
   xids_.clear();
+  startups_.clear();
   if (sampler_.at_start()) Ask();
 }
 
@@ -101,6 +102,8 @@ void GpuMonitor::OnAnswer() {
   const Instant asked_at = std::exchange(asked_at_, std::nullopt).value_or(Instant());
   const bool is_first = !sampler_.at_start();
   const DriverSample sample = sampler_.Sample(*snapshot);
+  latest_ = sample;
+  next_sample_.Prompt();
   if (is_first) SayBusyGpus(sample.at - asked_at);
   NoteXids(snapshot->xids);
   if (sample.gpus.empty()) {
@@ -126,6 +129,7 @@ void GpuMonitor::CheckVram(DriverSample sample) {
     return detector.Observe(sample, *sampler_.at_start(),
                             [this](int gpu) { return sampler_.JobHasOpen(gpu); });
   };
+  for (const auto& [slot, startup] : startups_) vram_.NoteStartup(slot, startup);
   std::vector<VramDetector::Finding> findings = observe(vram_);
   std::map<int, InnerRank> inner;
   std::vector<GpuUser*> others;
@@ -134,6 +138,7 @@ void GpuMonitor::CheckVram(DriverSample sample) {
       const std::optional<InnerRank> rank =
           user.rank ? handlers_.inner_rank_of(user.pid) : std::nullopt;
       if (rank) user.rank = (inner[rank->local_rank] = *rank).local_rank;
+      if (rank) inner_vram_.NoteStartup(rank->local_rank, startups_[0]);
       if (!rank) others.push_back(&user);
     }
   }
@@ -161,7 +166,7 @@ void GpuMonitor::CheckVram(DriverSample sample) {
 void GpuMonitor::Report(const std::vector<VramDetector::Finding>& findings) {
   for (const VramDetector::Finding& finding : findings) {
     std::visit(Overloaded{[&](const VramUnenforced& why) { console_.Say(Describe(why)); },
-                          [&](const auto& of_rank) { handlers_.event(Describe(of_rank)); }},
+                          [&](const auto& of_rank) { handlers_.finding(of_rank); }},
                finding);
   }
 }
@@ -188,6 +193,29 @@ void GpuMonitor::NoteXids(const std::vector<XidEvent>& xids) {
     xids_.push_back(*text);
     if (!release_) console_.Say(*text);
   }
+}
+
+void GpuMonitor::SampleNow(std::function<void(const DriverSample&)> then) {
+  Ask();
+  const Instant asked_at = Clock::now();
+  next_sample_.Await(
+      [this, asked_at] {
+        return !probe_ || latest_.at > asked_at || Clock::now() > asked_at + kAnswerPatience;
+      },
+      [this, before = latest_, then = std::move(then)] {
+        DriverSample sample = latest_;
+        for (GpuSample& gpu : sample.gpus) {
+          const GpuSample* earlier = before.Find(gpu.index);
+          for (const GpuUser& user : earlier != nullptr ? earlier->users : std::vector<GpuUser>()) {
+            const auto same = std::ranges::find(gpu.users, user.pid, &GpuUser::pid);
+            if (same == gpu.users.end())
+              gpu.users.push_back(user);
+            else if (!same->rank)
+              same->rank = user.rank;
+          }
+        }
+        then(sample);
+      });
 }
 
 void GpuMonitor::AwaitRelease(Duration patience, bool before_restart, OnRelease then) {

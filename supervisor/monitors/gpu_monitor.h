@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/awaiter.h"
 #include "base/console.h"
 #include "base/event_loop.h"
 #include "host/gpu/gpu_probe.h"
@@ -13,6 +14,7 @@
 #include "supervisor/policy/detectors/gpu_release.h"
 #include "supervisor/policy/detectors/vram.h"
 #include "supervisor/policy/events.h"
+#include "supervisor/report/memory_diagnosis.h"
 #include "supervisor/sampling/gpu_sampler.h"
 
 namespace rankrun {
@@ -24,7 +26,7 @@ class GpuMonitor {
     std::function<std::optional<int>(pid_t)> rank_of;
     std::function<std::set<pid_t>()> job_pids;
     std::function<std::optional<InnerRank>(pid_t)> inner_rank_of;
-    std::function<void(Event)> event;
+    std::function<void(MemoryFinding)> finding;
     std::function<void(UnifiedGpuUse)> unified_memory;
   };
   using OnRelease = std::function<void(std::vector<std::string> still_held)>;
@@ -32,6 +34,13 @@ class GpuMonitor {
   GpuMonitor(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers);
 
   void BeginAttempt(bool is_preflight);
+  void NoteStartups(const std::map<int, Startup>& by_slot) { startups_ = by_slot; }
+  // Calls back with the driver's next sample, and those of the one before that it lacks: a rank
+  // that has just failed may be gone from it. It waits a second at most.
+  void SampleNow(std::function<void(const DriverSample&)> then);
+  VramCurve CurveOf(bool is_inner, int local_rank) const {
+    return (is_inner ? inner_vram_ : vram_).CurveOf(local_rank);
+  }
   // Once the job's processes are gone, waits for the driver to release their memory.
   void AwaitRelease(Duration patience, bool before_restart, OnRelease then);
   // Shortens that wait.
@@ -81,6 +90,9 @@ class GpuMonitor {
   Timer overdue_{loop_, [this] { CannotEnforce({VramUnenforced::Reason::kNoAnswer}); }};
   Timer start_probe_{loop_, [this] { StartProbe(); }};
   std::optional<Release> release_;
+  std::map<int, Startup> startups_;
+  DriverSample latest_;
+  Awaiter next_sample_{loop_};
   std::vector<std::string> xids_;
 };
 

@@ -7,7 +7,8 @@
 namespace rankrun {
 
 MemoryChecks::MemoryChecks(MemorySpec spec, int ranks, Bytes node_size, TreeSampler& sampler,
-                           std::optional<RankCgroups> cgroups, std::function<void(Event)> report)
+                           std::optional<RankCgroups> cgroups,
+                           std::function<void(MemoryFinding)> report)
     : spec_(std::move(spec)),
       rank_count_(ranks),
       share_of_node_(std::min(node_size, spec_.allocation > 0 ? spec_.allocation : INT64_MAX) /
@@ -66,6 +67,14 @@ void MemoryChecks::NotePythons(int count) {
   ranks_[0].budget = is_open ? 0 : count > 1 && has_budgets_ ? largest * count : BudgetOf(0, 1);
 }
 
+void MemoryChecks::NoteStartups(const std::map<int, Startup>& by_slot) {
+  for (auto& [number, rank] : ranks_) {
+    if (const auto startup = by_slot.find(is_of_inner_ranks_ ? 0 : number);
+        startup != by_slot.end())
+      rank.startup = startup->second;
+  }
+}
+
 MemorySnapshot MemoryChecks::Narrowed(const MemorySnapshot& snapshot, bool by_growth) const {
   return inner_ != nullptr ? NarrowToRank(snapshot, *inner_, by_growth) : snapshot;
 }
@@ -102,7 +111,7 @@ Duration MemoryChecks::CheckRank(RankMemory& rank) {
   if (auto& crossed = decision.crossed;
       crossed && (crossed->crossing == Crossing::kOver || !InnerRanksHaveBudgets())) {
     crossed->snapshot = Narrowed(crossed->snapshot, false);
-    report_(Describe(*crossed));
+    report_(*crossed);
   }
   rank.Record();
   if (rank.budget == 0) return kLongestInterval;
@@ -140,7 +149,7 @@ Duration MemoryChecks::CheckNode(const std::vector<MemoryPool>& measured,
     std::optional<Shortage> shortage = guard_.Judge(
         pool, ranks_, [&] { return sampler_.OutsiderSizes(); }, Clock::now());
     if (shortage && shortage->victim) shortage->victim = Narrowed(*shortage->victim, false);
-    if (shortage) report_(Describe(*shortage));
+    if (shortage) report_(*shortage);
   }
 
   const PoolSample& tightest = *std::ranges::min_element(pools, {}, &PoolSample::available);
@@ -153,7 +162,7 @@ Duration MemoryChecks::CheckNode(const std::vector<MemoryPool>& measured,
     if (leak.limit == LeakFound::Limit::kBudget ? InnerRanksHaveBudgets() : is_of_inner_ranks_)
       continue;
     leak.snapshot = Narrowed(leak.snapshot, true);
-    report_(Describe(leak));
+    report_(leak);
   }
   return guard_.NextInterval(pools);
 }

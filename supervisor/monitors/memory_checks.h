@@ -11,6 +11,7 @@
 #include "supervisor/policy/detectors/leak.h"
 #include "supervisor/policy/detectors/node_guard.h"
 #include "supervisor/policy/events.h"
+#include "supervisor/report/memory_diagnosis.h"
 #include "supervisor/sampling/tree_sampler.h"
 
 namespace rankrun {
@@ -19,7 +20,7 @@ namespace rankrun {
 class MemoryChecks {
  public:
   MemoryChecks(MemorySpec spec, int ranks, Bytes node_size, TreeSampler& sampler,
-               std::optional<RankCgroups> cgroups, std::function<void(Event)> report);
+               std::optional<RankCgroups> cgroups, std::function<void(MemoryFinding)> report);
 
   // Findings about the whole command then name one of these.
   void NarrowTo(const MemoryChecks& inner) { inner_ = &inner.ranks_; }
@@ -30,6 +31,7 @@ class MemoryChecks {
   // Under --per-rank, the whole command has a budget for each of its Pythons, and so one that holds
   // if it starts no ranks.
   void NotePythons(int count);
+  void NoteStartups(const std::map<int, Startup>& by_slot);
   // Looks at whatever is due, or at all, and returns when to come again.
   Instant Run(bool samples_all, const std::optional<UnifiedGpuUse>& unified);
 
@@ -57,7 +59,7 @@ class MemoryChecks {
   Bytes share_of_node_;
   TreeSampler& sampler_;
   std::optional<RankCgroups> cgroups_;
-  std::function<void(Event)> report_;
+  std::function<void(MemoryFinding)> report_;
   const RankMemories* inner_ = nullptr;
   bool is_of_inner_ranks_ = false;
   bool has_budgets_ = true;

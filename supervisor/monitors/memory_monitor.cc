@@ -32,6 +32,7 @@ struct MemoryMonitor::Shared {
     std::map<int, std::pair<KeeperHandle, pid_t>> trees;  // new ones, with their leaders
     std::optional<std::vector<std::pair<InnerRank, ProcessId>>> inner;  // if they have changed
     int pythons = 0;
+    std::map<int, Startup> startups;
     bool samples_transfers = false;
     std::optional<UnifiedGpuUse> unified_gpu_use;
   };
@@ -61,10 +62,10 @@ struct MemoryMonitor::Shared {
 class MemoryMonitor::Worker {
  public:
   Worker(const MemoryMonitor& owner, const JobSpec& spec, const RunResources& resources,
-         std::function<void(Event)> on_event, OnSamples on_samples)
+         std::function<void(MemoryFinding)> on_finding, OnSamples on_samples)
       : shared_(owner.shared_),
         post_(owner.mailbox_.sender()),
-        on_event_(std::move(on_event)),
+        on_finding_(std::move(on_finding)),
         on_samples_(std::move(on_samples)),
         pools_(owner.pools_),
         state_(resources.state()),
@@ -73,11 +74,11 @@ class MemoryMonitor::Worker {
         finder_(resources.journal(), !resources.journal_library().empty()),
         sampler_(pools_, resources.journal(), !resources.journal_library().empty()),
         checks_(spec.memory, spec.ranks, pools_.Smallest().limit, sampler_, resources.cgroups(),
-                [this](const Event& event) { Post(on_event_, event); }),
+                [this](const MemoryFinding& found) { Post(on_finding_, found); }),
         inner_finder_(nullptr, false),
         inner_sampler_(pools_, resources.journal(), !resources.journal_library().empty()),
         inner_checks_(spec.memory, 1, pools_.Smallest().limit, inner_sampler_, {},
-                      [this](const Event& event) { Post(on_event_, event); }) {
+                      [this](const MemoryFinding& found) { Post(on_finding_, found); }) {
     inner_sampler_.LeaveNamedSegments();
     checks_.NarrowTo(inner_checks_);
   }
@@ -126,6 +127,8 @@ class MemoryMonitor::Worker {
     watches_for_hangs_ |= orders.samples_transfers;
     checks_.NotePythons(orders.pythons);
     if (orders.inner) FollowInner(*orders.inner);
+    checks_.NoteStartups(orders.startups);
+    inner_checks_.NoteStartups(orders.startups);
   }
 
   LeftRunning LeftRunningFor(pid_t leader) const {
@@ -175,7 +178,7 @@ class MemoryMonitor::Worker {
     const size_t new_records = state_->journal().TryCatchUp();
     state_->TendInBackground();
     if (state_->was_deleted() && !std::exchange(said_deleted_, true))
-      Post(on_event_, DescribeDeletedState(state_->folder().path()));
+      Post(on_finding_, DescribeDeletedState(state_->folder().path()));
     return new_records;
   }
 
@@ -220,7 +223,7 @@ class MemoryMonitor::Worker {
 
   std::shared_ptr<Shared> shared_;
   Mailbox::Sender post_;
-  std::function<void(Event)> on_event_;
+  std::function<void(MemoryFinding)> on_finding_;
   OnSamples on_samples_;
   MemoryPools pools_;
   std::shared_ptr<RunState> state_;
@@ -241,13 +244,13 @@ class MemoryMonitor::Worker {
 };
 
 MemoryMonitor::MemoryMonitor(EventLoop& loop, const JobSpec& spec, const RunResources& resources,
-                             MemoryPools pools, std::function<void(Event)> on_event,
+                             MemoryPools pools, std::function<void(MemoryFinding)> on_finding,
                              OnSamples on_samples)
     : mailbox_(loop),
       pools_(std::move(pools)),
       cgroups_(resources.cgroups()),
       shared_(std::make_shared<Shared>()),
-      worker_(std::make_shared<Worker>(*this, spec, resources, std::move(on_event),
+      worker_(std::make_shared<Worker>(*this, spec, resources, std::move(on_finding),
                                        std::move(on_samples))) {}
 
 MemoryMonitor::~MemoryMonitor() {
@@ -273,6 +276,7 @@ void MemoryMonitor::BeginAttempt(bool is_preflight) {
   shared_->orders.trees.clear();
   shared_->orders.inner.reset();
   shared_->orders.pythons = 0;
+  shared_->orders.startups.clear();
   shared_->started_at = Clock::now();
   shared_->seen_at.clear();
 }
@@ -295,6 +299,11 @@ void MemoryMonitor::FollowInner(std::vector<std::pair<InnerRank, ProcessId>> ran
   if (shared_->has_news) shared_->changed.notify_all();
 }
 
+void MemoryMonitor::NoteStartups(const std::map<int, Startup>& by_slot) {
+  const std::lock_guard lock(shared_->mutex);
+  shared_->orders.startups = by_slot;
+}
+
 void MemoryMonitor::SampleTransfers() {
   const std::lock_guard lock(shared_->mutex);
   shared_->orders.samples_transfers = shared_->has_news = true;
@@ -314,7 +323,7 @@ std::optional<ShmSpace> MemoryMonitor::TightestShm() const {
   return shared_->tightest_shm;
 }
 
-void MemoryMonitor::ExplainOomKill(event::RankExited& exited) const {
+void MemoryMonitor::ExplainOomKill(event::RankExited& exited, const Annotator& annotate) const {
   const std::optional<InnerFailure>& inner = exited.evidence.inner;
   const bool vanished = inner && !inner->status && exited.evidence.traceback.empty();
   const bool itself =
@@ -329,6 +338,7 @@ void MemoryMonitor::ExplainOomKill(event::RankExited& exited) const {
   kill->of_helper = !itself;
   if (inner)
     kill->peak = (kill->largest = shared_->largest_inner[inner->rank.local_rank]).usage.total();
+  annotate(kill->largest);
   AddOomKill(*kill, {.name = smallest.name, .limit = smallest.limit}, exited.evidence);
 }
 

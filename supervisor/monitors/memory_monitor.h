@@ -11,6 +11,7 @@
 #include "supervisor/keeper/keeper_handle.h"
 #include "supervisor/policy/detectors/findings.h"
 #include "supervisor/policy/events.h"
+#include "supervisor/report/memory_diagnosis.h"
 
 namespace rankrun {
 
@@ -32,7 +33,8 @@ class MemoryMonitor {
 
   // The callbacks are called on the loop, and only with news of the current attempt.
   MemoryMonitor(EventLoop& loop, const JobSpec& spec, const RunResources& resources,
-                MemoryPools pools, std::function<void(Event)> on_event, OnSamples on_samples);
+                MemoryPools pools, std::function<void(MemoryFinding)> on_finding,
+                OnSamples on_samples);
   ~MemoryMonitor();
 
   Status Start();
@@ -42,6 +44,7 @@ class MemoryMonitor {
   void Follow(int rank, KeeperHandle keeper, pid_t leader);
   // The living ranks that the command has started, and how many Pythons it has but for helpers.
   void FollowInner(std::vector<std::pair<InnerRank, ProcessId>> ranks, int pythons);
+  void NoteStartups(const std::map<int, Startup>& by_slot);
   // Also counts reads and writes from now on, as under --hang-timeout.
   void SampleTransfers();
 
@@ -50,7 +53,7 @@ class MemoryMonitor {
   // /dev/shm at its fullest in the last few seconds, since a rank's death frees much of it.
   std::optional<ShmSpace> TightestShm() const;
   // Adds to the evidence if the kernel's OOM killer caused this end.
-  void ExplainOomKill(event::RankExited& exited) const;
+  void ExplainOomKill(event::RankExited& exited, const Annotator& annotate) const;
 
  private:
   struct Shared;

@@ -7,8 +7,10 @@
 #include <optional>
 #include <string>
 
+#include <algorithm>
 #include "base/units.h"
 #include "signals/reaper.h"
+#include "supervisor/policy/census.h"
 
 namespace rankrun {
 
@@ -55,6 +57,18 @@ struct RankVariables {
   bool operator==(const RankVariables&) const = default;
 };
 
+// How far the Pythons under one keeper have got.
+struct Startup {
+  bool uses_torch = false;
+  std::optional<Instant> first_batch_at;
+  std::optional<Instant> first_backward_at;
+
+  std::optional<Instant> steps_began_at() const {
+    return std::max(first_batch_at, first_backward_at);
+  }
+  bool operator==(const Startup&) const = default;
+};
+
 struct PythonProcess {
   int64_t number = 0;  // in the order of their starts
   pid_t pid = 0;
@@ -65,6 +79,10 @@ struct PythonProcess {
   RankVariables variables;
   std::optional<int> spawn_index;  // under torch.multiprocessing.spawn
   std::optional<int> loader_index;
+  bool is_persistent = false;  // as a loader worker, from one epoch to the next
+  bool is_listening = false;   // so that a question needs no signal
+  Census census;               // the latest whole one
+  Census next_census;
   GroupState group;
   std::optional<PythonFailure> failure;
   std::string crash;          // faulthandler's dump

@@ -33,6 +33,7 @@ std::vector<Frame> ParseFaulthandlerDump(std::string_view text) {
   constexpr std::string_view kIn = " in ";
   std::vector<Frame> frames;
   for (const std::string_view row : Split(text, '\n')) {
+    if (row.starts_with("Stack (") && !frames.empty()) break;  // of a second signal
     const size_t line = row.rfind(kLine);
     if (!row.starts_with(kFile) || line == std::string_view::npos || line < kFile.size()) continue;
     const std::string_view rest = row.substr(line + kLine.size());

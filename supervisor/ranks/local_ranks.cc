@@ -49,13 +49,16 @@ Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks
   if (spec_.memory.has_rss_budget()) SayKernelGaps(KernelGapConcern::kBudgets);
   if (spec_.hang_timeout > 0s) SayKernelGaps(KernelGapConcern::kHangs);
 
-  memory_.emplace(loop_, spec_, *resources_, std::move(pools), handlers_.event, handlers_.samples);
+  const auto on_finding = [this](MemoryFinding found) {
+    handlers_.event(Describe(std::move(found), handlers_.annotate));
+  };
+  memory_.emplace(loop_, spec_, *resources_, std::move(pools), on_finding, handlers_.samples);
   gpus_.emplace(loop_, spec_, console_,
                 GpuMonitor::Handlers{
                     .rank_of = [this](pid_t pid) { return keepers_->RankOf(pid); },
                     .job_pids = [this] { return JobPids(); },
                     .inner_rank_of = [this](pid_t pid) { return InnerRankOf(pid); },
-                    .event = handlers_.event,
+                    .finding = on_finding,
                     .unified_memory =
                         [this](UnifiedGpuUse use) { memory_->NoteUnifiedGpuUse(std::move(use)); }});
   starter_.emplace(loop_, spec_, *resources_, *logs_, *keepers_, console_);
@@ -105,6 +108,7 @@ void LocalRanks::Start(const Attempt& attempt, const action::StartAttempt& start
   (void)ReserveDescriptors();
   expired_timers_.clear();
   was_warned_ = false;
+  startups_.clear();
   preflight_timer_.reset();
   evidence_.BeginAttempt();
   agents_.BeginAttempt([this, first_rank = start.placement.first_rank](int slot) {
@@ -181,6 +185,10 @@ std::set<pid_t> LocalRanks::JobPids() const {
 }
 
 void LocalRanks::OnAgentNews() {
+  if (agents_.startups() != startups_) {
+    memory_->NoteStartups(startups_ = agents_.startups());
+    gpus_->NoteStartups(startups_);
+  }
   if (spec_.ranks > 1) return;
   std::vector<std::pair<InnerRank, ProcessId>> living;
   for (const InnerRank& rank : agents_.inner_ranks()) {
@@ -237,7 +245,7 @@ void LocalRanks::AskAgents(event::RankExited exited,
   };
   const auto finish = [this, evidence, exited, then]() mutable {
     exited.evidence = evidence();
-    handlers_.explain_group(std::move(exited), then);
+    handlers_.explain(std::move(exited), then);
   };
   agents_.inner_ranks().empty() ? Copy(finish)() : culprit_.Await(is_settled, finish);
 }
@@ -265,7 +273,7 @@ void LocalRanks::OnEvidenceRead(Event event, bool has_error_file) {
     if (evidence.write && evidence.details.empty()) evidence.details = Describe(*evidence.write);
     if (expired_timers_.contains(rank))
       exited->evidence.details.push_back({"why", expired_timers_[rank]});
-    memory_->ExplainOomKill(*exited);
+    memory_->ExplainOomKill(*exited, handlers_.annotate);
   }
   handlers_.event(std::move(event));
 }

@@ -25,7 +25,8 @@ class LocalRanks {
     std::function<void()> poll_signals;
     std::function<std::optional<Instant>()> told_to_stop_at;
     std::function<bool()> expects_restart;
-    std::function<void(event::RankExited, std::function<void(event::RankExited)>)> explain_group;
+    std::function<void(event::RankExited, std::function<void(event::RankExited)>)> explain;
+    Annotator annotate;
   };
 
   LocalRanks(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)
@@ -51,7 +52,7 @@ class LocalRanks {
   AgentServer& agents() { return agents_; }
   MemoryMonitor& memory() { return *memory_; }
   const RankLogs& logs() const { return *logs_; }
-  const GpuMonitor& gpus() const { return *gpus_; }
+  GpuMonitor& gpus() { return *gpus_; }
   // Whether a notice was passed on in this attempt.
   bool was_warned() const { return was_warned_; }
 
@@ -76,6 +77,7 @@ class LocalRanks {
   AgentServer agents_{loop_, spec_.ranks, [this] { OnAgentNews(); }};
   Awaiter culprit_{loop_};
   std::map<int, pid_t> leaders_;
+  std::map<int, Startup> startups_;  // as last passed on
   std::set<int> early_notices_;
   std::map<int, Timer> notices_;
   bool was_warned_ = false;

@@ -4,6 +4,7 @@
 
 #include "base/exit_codes.h"
 #include "base/text.h"
+#include "supervisor/report/growth_diagnosis.h"
 
 namespace rankrun {
 namespace {
@@ -13,28 +14,20 @@ struct Kind {
   const char* remedy;
 };
 
-constexpr Kind kOwnHeap{"in the rank's own heap",
-                        "look for what is kept from step to step, such as a loss without .item()"};
+constexpr Kind kOwnHeap{"in the rank's own heap", "look for what is kept from step to step"};
 constexpr Kind kHelperHeap{"in the heaps of its loaders or other helpers",
-                           "look for a cache in the Dataset, or turn persistent_workers off"};
+                           "look for what those processes keep, such as a cache in the Dataset"};
 constexpr Kind kCopied{"in pages that loaders copy from the parent after fork (copy-on-write)",
                        "keep the dataset's index in arrays, not Python lists or dicts"};
 constexpr Kind kShared{"in shared memory",
                        "clone() what you keep of a loader's batches, and unlink finished segments"};
-constexpr Kind kGpu{"in GPU memory",
-                    "look for tensors that are kept with their graph; use .detach() or .item()"};
+constexpr Kind kGpu{"in GPU memory", "look for tensors that are kept from step to step"};
 
 const Kind& LargestKind(Resource resource, const Usage& parts) {
   if (resource == Resource::kVram) return kGpu;
   const Bytes most = std::max({parts.own, parts.helpers, parts.copied, parts.shared});
   if (most == parts.own) return kOwnHeap;
   return most == parts.copied ? kCopied : most == parts.shared ? kShared : kHelperHeap;
-}
-
-std::string FormatRate(double bytes_per_second) {
-  const bool fast = bytes_per_second >= 8.0 * kMiB;
-  return fmt::format("+{}/{}", FormatSize(static_cast<Bytes>(bytes_per_second * (fast ? 1 : 3600))),
-                     fast ? "s" : "h");
 }
 
 std::string Where(const MemorySnapshot& snapshot) {
@@ -72,21 +65,21 @@ std::string BudgetName(Resource resource, Bytes budget) {
   return fmt::format("its budget of {} ({})", FormatSize(budget), FlagOf(resource));
 }
 
-// Adds the `where`, `trend` and `try` lines.
+// Adds the `where`, `trend`, `grows` and `try` lines.
 std::vector<Detail> Diagnosed(std::vector<Detail> details, const MemorySnapshot& snapshot) {
   details.push_back({"where", Where(snapshot)});
-  const bool grows =
-      snapshot.trend && snapshot.trend->growth.total() > snapshot.usage.total() / 100;
-  const Kind& kind =
-      LargestKind(snapshot.resource, grows ? snapshot.trend->growth : snapshot.usage);
-  if (grows) {
+  const std::optional<Trend>& trend = snapshot.trend;
+  const Kind& kind = LargestKind(snapshot.resource, trend ? trend->growth : snapshot.usage);
+  if (trend) {
     details.push_back(
-        {"trend", fmt::format("{}, {}", FormatRate(snapshot.trend->bytes_per_second), kind.place)});
-    details.push_back(
-        {"try", std::string(kind.remedy) + (snapshot.recycles ? "" : ", or add --recycle-at 90%")});
+        {"trend", fmt::format("{}, {}", FormatRate(trend->bytes_per_second), kind.place)});
+    if (snapshot.grows) details.push_back({"grows", Describe(*snapshot.grows, snapshot.resource)});
+    const std::string remedy = snapshot.grows ? RemedyFor(*snapshot.grows, snapshot) : kind.remedy;
+    details.push_back({"try", remedy + (snapshot.recycles ? "" : ", or add --recycle-at 90%")});
   } else if (&kind == &kOwnHeap || &kind == &kGpu) {
     details.push_back(
-        {"try", "it came at one go: use a smaller batch or model, or allow more memory"});
+        {"try", fmt::format("{}: use a smaller batch or model, or allow more memory",
+                            snapshot.has_jumped ? "it came at one go" : "it is not growing")});
   } else {
     details.push_back({"try", fmt::format("most is {}: {}", kind.place, kind.remedy)});
   }
@@ -149,12 +142,15 @@ Event Describe(const BudgetCrossed& crossed) {
 }
 
 Event Describe(const LeakFound& found) {
-  const auto& [trend, time_to_limit] = found.leak;
+  const auto& [trend, time_to_limit, is_before_steps] = found.leak;
   const MemorySnapshot& snapshot = found.snapshot;
   const std::string forecast = fmt::format("at this rate it reaches {} in about {}",
                                            LimitName(found), FormatDuration(time_to_limit));
   const auto growth = static_cast<Bytes>(trend.bytes_per_second * ToSeconds(time_to_limit));
-  const Cause cause{.what = fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
+  const Cause cause{.what = is_before_steps
+                                ? fmt::format("keeps taking {}, and has not begun to train",
+                                              NounOf(snapshot.resource))
+                                : fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
                     .details = Diagnosed({{"forecast", forecast}}, snapshot)};
   return event::Noticed{About(snapshot, cause),
                         LeakForecast{snapshot.resource == Resource::kVram,
@@ -181,6 +177,19 @@ Event Describe(const Shortage& shortage) {
 
                                .what = "was stopped before the node ran out of memory",
                                .details = Diagnosed({node, {"using", share}}, *shortage.victim)})};
+}
+
+Event Describe(MemoryFinding finding, const Annotator& annotate) {
+  return std::visit(Overloaded{[](Event& event) { return event; },
+                               [&](Shortage& shortage) {
+                                 if (shortage.victim) annotate(*shortage.victim);
+                                 return Describe(shortage);
+                               },
+                               [&](auto& of_rank) {
+                                 annotate(of_rank.snapshot);
+                                 return Describe(of_rank);
+                               }},
+                    finding);
 }
 
 void AddOomKill(const OomKill& kill, const PoolSample& smallest, Evidence& evidence) {

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include <functional>
 #include "supervisor/policy/detectors/findings.h"
 #include "supervisor/policy/detectors/node_guard.h"
 #include "supervisor/policy/detectors/oom.h"
@@ -14,6 +15,10 @@ namespace rankrun {
 Event Describe(const BudgetCrossed& crossed);
 Event Describe(const LeakFound& found);
 Event Describe(const Shortage& shortage);
+using MemoryFinding = std::variant<BudgetCrossed, LeakFound, Shortage, Event>;
+// Adds to a snapshot what the agents have told.
+using Annotator = std::function<void(MemorySnapshot&)>;
+Event Describe(MemoryFinding finding, const Annotator& annotate);
 // `smallest` is the pool with the lowest limit.
 void AddOomKill(const OomKill& kill, const PoolSample& smallest, Evidence& evidence);
 Event DescribeHiddenProcess(int rank, pid_t pid);

@@ -40,13 +40,17 @@ void RunReporter::Record(const char* name, Json::Object fields) {
 void RunReporter::AttemptStarted(int number) {
   attempt_number_ = number;
   attempt_started_ = UnixTime();
-  stopping_ = false;
+  has_steps_ = stopping_ = false;
   PrintEvent("attempt_started");
   if (policy_.placement().node_rank == 0 && !std::exchange(has_pruned_, true))
     recorder_.PrunePastRuns();
   if (!policy_.is_preflight())
     Record("attempt_started",
            {{"nodes", policy_.placement().nodes}, {"world_size", policy_.placement().world_size}});
+}
+
+void RunReporter::StepsHaveBegun() {
+  if (!std::exchange(has_steps_, true)) Record("steps_began", {});
 }
 
 void RunReporter::AttemptStopping() {

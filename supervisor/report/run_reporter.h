@@ -21,6 +21,8 @@ class RunReporter {
               Recorder& recorder);
 
   void AttemptStarted(int number);
+  // Records the moment, once an attempt.
+  void StepsHaveBegun();
   // Once an attempt, when its ranks are first told to end.
   void AttemptStopping();
   void AttemptEnded(Cleanup cleanup);
@@ -48,6 +50,7 @@ class RunReporter {
   Recorder& recorder_;
   int attempt_number_ = 0;
   double attempt_started_ = 0;
+  bool has_steps_ = false;
   bool stopping_ = false;
   bool timed_out_ = false;
   bool awaits_cause_ = false;

@@ -34,6 +34,7 @@ DriverSample GpuSampler::Annotate(const GpuSnapshot& snapshot) const {
                            .total = gpu.total,
                            .used = gpu.used,
                            .is_visible = place < visible.size(),
+                           .ordinal = static_cast<int>(place),
                            .is_of_job = place < std::min(visible.size(), options_.gpus_of_job),
                            .has_mig = !gpu.mig_uuids.empty(),
                            .listing_problem = gpu.listing_problem});

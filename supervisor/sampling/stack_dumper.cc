@@ -32,15 +32,41 @@ StackProblem Prompt(const StackRequest& request) {
                                                          : StackProblem::kExited;
 }
 
-// A dump has no end mark, but is whole once the signal, which is blocked meanwhile, is neither
-// blocked nor pending.
-bool IsHandling(pid_t pid) {
+bool IsPending(pid_t pid) {
   const std::string status = ReadFile(ProcPath(pid, "status")).value_or("");
   return std::ranges::any_of(Split(status, '\n'), [](std::string_view line) {
-    if (!line.starts_with("SigPnd:") && !line.starts_with("SigBlk:")) return false;
-    return (ToNumber<uint64_t>(Trim(line.substr(7)), 16).value_or(0) >> (SIGURG - 1) & 1) != 0;
+    return line.starts_with("SigPnd:") &&
+           (ToNumber<uint64_t>(Trim(line.substr(7)), 16).value_or(0) >> (SIGURG - 1) & 1) != 0;
   });
 }
+
+// A dump has no end mark. It is whole once the signal has been taken, and the thread has then
+// slept, though not for room in the socket, or has run for far longer than a dump takes.
+class DumpInProgress {
+ public:
+  explicit DumpInProgress(pid_t pid) : pid_(pid) {}
+
+  bool IsWhole() {
+    if (is_whole_ || IsPending(pid_)) return is_whole_;
+    const std::string stat =
+        ReadFile(ProcPath(pid_, fmt::format("task/{}/stat", pid_))).value_or("");
+    const std::vector<std::string_view> fields =
+        Words(std::string_view(stat).substr(stat.rfind(')') + 1));
+    if (fields.size() < 13) return is_whole_ = true;
+    const int64_t ticks =
+        ToNumber<int64_t>(fields[11]).value_or(0) + ToNumber<int64_t>(fields[12]).value_or(0);
+    if (!ticks_then_) ticks_then_ = ticks;
+    const bool waits_for_room =
+        Contains(ReadFile(ProcPath(pid_, "wchan")).value_or(""), "sock_alloc_send");
+    return is_whole_ = ticks - *ticks_then_ > 2 ||
+                       (fields[0] != "R" && fields[0] != "D" && !waits_for_room);
+  }
+
+ private:
+  pid_t pid_;
+  std::optional<int64_t> ticks_then_;
+  bool is_whole_ = false;
+};
 
 }  // namespace
 
@@ -48,11 +74,17 @@ std::vector<StackRequest> PromptForStacks(std::vector<StackRequest> requests) {
   for (StackRequest& request : requests) request.problem = Prompt(request);
   // A kernel that shows no handlers shows no pending signals either.
   if (!KernelShowsSignalHandlers()) std::this_thread::sleep_for(200ms);
+  std::vector<DumpInProgress> dumps;
+  for (const StackRequest& request : requests) {
+    if (request.problem == StackProblem::kNone) dumps.emplace_back(request.contact.id.pid);
+  }
   const Instant give_up_at = Clock::now() + kTimeToDumpStacks;
+  while (std::ranges::count_if(dumps, &DumpInProgress::IsWhole) < std::ssize(dumps) &&
+         Clock::now() < give_up_at)
+    std::this_thread::sleep_for(2ms);
   for (StackRequest& request : requests) {
     const pid_t pid = request.contact.id.pid;
     if (request.problem != StackProblem::kNone) continue;
-    while (IsHandling(pid) && Clock::now() < give_up_at) std::this_thread::sleep_for(1ms);
     const char state = ReadProcess(pid).value_or(Process()).state;
     // This stands only if nothing was written.
     request.problem = state == 'D'   ? StackProblem::kInKernel

@@ -74,10 +74,8 @@ Cell TrendCell(const Json& value, const Json& rank) {
   if (rank["state"] == Json("exited")) return {"-"};
   const auto rate = Decoded<double>(value);
   if (rate == 0) return {"flat"};
-  const bool fast = std::abs(rate) >= kMiB;
-  return {fmt::format("{}{}/{}", rate > 0 ? "+" : "-",
-                      ShortSize(std::llround(std::abs(rate) * (fast ? 1 : 3600))),
-                      fast ? "s" : "h")};
+  return {
+      fmt::format("{}{}/h", rate > 0 ? "+" : "-", ShortSize(std::llround(std::abs(rate) * 3600)))};
 }
 
 Cell TimeCell(const Json& value, const Json& /*rank*/) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/json_fields.h"
+#include "supervisor/report/growth_diagnosis.h"
 
 namespace rankrun {
 
@@ -34,6 +35,14 @@ Json SecondsToLimit(Facts rank) {
   return least;
 }
 
+// Only while it goes on.
+Json Grows(Facts rank) {
+  if (rank.vram_grows && rank.vram && rank.vram->bytes_per_second > 0)
+    return Describe(*rank.vram_grows, Resource::kVram);
+  return rank.ram_grows && rank.ram.bytes_per_second > 0 ? Describe(*rank.ram_grows, Resource::kRam)
+                                                         : Json();
+}
+
 // clang-format off
 constexpr Figure kFigures[] = {
     {"rank", [](Facts r) -> Json { return r.of.rank; }, {"RANK", 9, NumberCell}},
@@ -62,7 +71,8 @@ constexpr Figure kFigures[] = {
     {"vram_budget_bytes", [](Facts r) { return IfSet(r.vram ? r.vram->budget : 0); }, {},
      {"gpu_memory_budget_bytes", "Its --max-vram."}, &MemoryPoint::vram_budget},
     {"trend_bytes_per_second", [](Facts r) -> Json { return r.ram.bytes_per_second; }, {"TREND", 5, TrendCell}},
-    {"seconds_to_limit", SecondsToLimit, {"LIMIT", 5, TimeLeftCell},
+    {"grows", Grows},
+  {"seconds_to_limit", SecondsToLimit, {"LIMIT", 5, TimeLeftCell},
      {"time_to_limit_seconds", "Until its memory meets a limit, while it grows."}},
     {"seconds_since_output", [](Facts r) -> Json { return ToSeconds(Clock::now() - r.activity.output_at()); },
      {"QUIET", 4, TimeCell}, {"output_age_seconds", "Since its last output."}},

@@ -17,6 +17,8 @@ struct RankFacts {
   Outlook ram;
   std::optional<Outlook> vram;
   const ActivityTracker& activity;
+  std::optional<GrowthCause> ram_grows;
+  std::optional<GrowthCause> vram_grows;
 };
 
 // One thing that is told of each rank, and where it is told. Names are public interface.

@@ -43,6 +43,8 @@ JobStatus LocalStatus::Now() const {
       facts.ram = latest.ram;
       if (const auto& outlooks = vram[rank.is_inner]; outlooks.contains(rank.local_rank))
         facts.vram = outlooks.at(rank.local_rank);
+      facts.ram_grows = growth_.CauseOf(rank.is_inner, rank.local_rank, Resource::kRam);
+      facts.vram_grows = growth_.CauseOf(rank.is_inner, rank.local_rank, Resource::kVram);
     }
     status.ranks.push_back(FiguresOf(facts));
   }

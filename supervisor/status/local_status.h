@@ -2,6 +2,7 @@
 
 #include "supervisor/monitors/activity_monitor.h"
 #include "supervisor/monitors/gpu_monitor.h"
+#include "supervisor/monitors/growth_monitor.h"
 #include "supervisor/policy/node_policy.h"
 #include "supervisor/report/history.h"
 #include "supervisor/status/job_status.h"
@@ -12,8 +13,8 @@ namespace rankrun {
 class LocalStatus {
  public:
   LocalStatus(const JobSpec& spec, const NodePolicy& policy, ActivityMonitor& activity,
-              const GpuMonitor& gpus)
-      : spec_(spec), policy_(policy), activity_(activity), gpus_(gpus) {}
+              const GpuMonitor& gpus, GrowthMonitor& growth)
+      : spec_(spec), policy_(policy), activity_(activity), gpus_(gpus), growth_(growth) {}
 
   JobStatus Now() const;
   MemoryRow MemoryNow() const;
@@ -27,6 +28,7 @@ class LocalStatus {
   const NodePolicy& policy_;
   ActivityMonitor& activity_;
   const GpuMonitor& gpus_;
+  GrowthMonitor& growth_;
   Instant began_ = Clock::now();
 };
 

@@ -1,4 +1,4 @@
-"""Tells what a process is to PyTorch: a rank, how far it has got in joining, or a loader worker.
+"""Tells what a process is to PyTorch: a rank or a loader worker, and how far it has got.
 
 It wraps only private functions that return at once, so that it is in no stack of the job's. One
 that a version of PyTorch lacks is left out.
@@ -20,6 +20,25 @@ def _wrap(module: Any, name: str, around: Any) -> None:
     real = getattr(module, name, None)
     if real is not None:
         setattr(module, name, lambda *arguments, **named: around(real, *arguments, **named))
+
+
+def _on_first_call(module: Any, name: str, then: Any) -> None:
+    def once(real: Any, *arguments: Any, **named: Any) -> Any:
+        setattr(module, name, real)
+        then()
+        return real(*arguments, **named)
+
+    _wrap(module, name, once)
+
+
+def _hook_backward(agent: Agent, module: Any) -> None:
+    if hasattr(module, "_make_grads"):
+        agent.send("torch")
+    _on_first_call(module, "_make_grads", lambda: agent.send("backward"))
+
+
+def _hook_batches(agent: Agent, module: Any) -> None:
+    _on_first_call(module, "_get_distributed_settings", lambda: agent.send("batches"))
 
 
 def _hook_groups(agent: Agent, module: Any) -> None:
@@ -63,6 +82,7 @@ def tell_joined(agent: Agent, group: Any) -> None:
         agent.send("left")
     else:
         agent.send("joined", rank=group.rank(), world_size=group.size())
+        agent.call("questions", "keep_listening")
 
 
 def _hook_spawn(agent: Agent, module: Any) -> None:
@@ -78,7 +98,9 @@ def _hook_loaders(agent: Agent, module: Any) -> None:
         """PyTorch's handlers would replace faulthandler's, which passes a crash on to them."""
         import faulthandler
 
-        agent.send("loader", index=sys._getframe(2).f_locals.get("worker_id", ""))
+        given = sys._getframe(2).f_locals
+        persists = int(given.get("persistent_workers") is True)
+        agent.send("loader", index=given.get("worker_id", ""), persists=persists)
         dumps_crashes = agent.fd >= 0 and agent.dumps_crashes and faulthandler.is_enabled()
         if dumps_crashes:
             faulthandler.disable()
@@ -90,6 +112,8 @@ def _hook_loaders(agent: Agent, module: Any) -> None:
 
 
 _HOOKS = {
+    "torch.autograd": _hook_backward,
+    "torch.utils.data.dataloader": _hook_batches,
     "torch.distributed.distributed_c10d": _hook_groups,
     "torch.multiprocessing.spawn": _hook_spawn,
     "torch.utils.data._utils.signal_handling": _hook_loaders,

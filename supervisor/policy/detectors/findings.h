@@ -6,13 +6,13 @@
 #include <optional>
 #include <string>
 
+#include <variant>
 #include "supervisor/policy/detectors/budget_gauge.h"
 #include "supervisor/policy/detectors/forecast.h"
+#include "supervisor/policy/detectors/growth.h"
 #include "supervisor/policy/python_process.h"
 
 namespace rankrun {
-
-enum class Resource { kRam, kVram };
 
 // One rank's use of one resource at one moment.
 struct MemorySnapshot {
@@ -24,6 +24,11 @@ struct MemorySnapshot {
   bool recycles = false;
   std::optional<InnerRank> inner;  // if that is whose it is
   Bytes whole = 0;  // if not 0, the finding is about the whole command, which holds this much
+  bool has_jumped = true;
+  // From the agents.
+  std::optional<GrowthCause> grows;
+  bool has_loaders = false;
+  bool has_persistent_loaders = false;
 };
 
 struct BudgetCrossed {
@@ -51,6 +56,13 @@ struct Outlook {
   Bytes budget = 0;
   std::optional<Bytes> room;
   std::optional<double> bytes_per_second;
+};
+
+// What the driver has listed for a rank over time.
+struct VramCurve {
+  std::map<int, Bytes> by_gpu;
+  std::optional<Trend> trend;
+  std::optional<Leak> leak;  // that has led to its peak
 };
 
 // What GPUs without memory of their own have taken of the machine's.

@@ -11,18 +11,16 @@ constexpr Duration kFinestSpan = 200ms;
 constexpr int kAgePerSpan = 24;
 // Anything shorter could be loading.
 constexpr Duration kShortestWindow = 6s;
+constexpr Duration kShortestTrend = 3s;
 constexpr double kShareOfRoom = 1.0 / 3;
-// Growth that has gone on since the start is usually loading, so it must show more.
+// Without PyTorch, nothing tells when steps begin. Growth since the start must then show more.
 constexpr Duration kShortestWindowFromStart = 10s;
 constexpr double kShareOfRoomFromStart = 0.43;
+// A model or dataset may be loading, and only one that is about to fail is worth a word.
+constexpr double kShareOfRoomBeforeSteps = 0.75;
 constexpr Bytes kLeastGrowth = 8 * kMiB;
 
 double Real(Bytes bytes) { return static_cast<double>(bytes); }
-
-Usage Difference(const Usage& later, const Usage& earlier) {
-  return {later.own - earlier.own, later.helpers - earlier.helpers, later.copied - earlier.copied,
-          later.shared - earlier.shared, later.helper_count};
-}
 
 }  // namespace
 
@@ -79,14 +77,44 @@ std::optional<History::Span> History::Summarise(Instant from, Instant to) const 
   return summary;
 }
 
-std::optional<Trend> History::FindTrend(std::optional<Duration> over) const {
+void History::Follow(const Startup& startup) {
+  if (startup == startup_) return;
+  startup_ = startup;
+  std::erase_if(spans_, [&](const Span& span) { return span.start < startup.steps_began_at(); });
+}
+
+std::optional<Trend> History::FindTrend(Duration window) const {
   if (spans_.empty()) return std::nullopt;
-  const Duration window = over.value_or((latest_ - spans_.front().start) * 3 / 4);
+  window = std::min(window, latest_ - spans_.front().start);
   const std::optional<Span> first = Summarise(latest_ - window, latest_ - window * 3 / 4);
   const std::optional<Span> last = Summarise(latest_ - window / 4, latest_);
   if (!first || !last || last->low_at <= first->low_at) return std::nullopt;
   const Usage growth = Difference(last->low, first->low);
   return Trend{window, Real(growth.total()) / ToSeconds(last->low_at - first->low_at), growth};
+}
+
+std::optional<Trend> History::RecentTrend() const {
+  if (spans_.empty()) return std::nullopt;
+  const Duration age = latest_ - spans_.front().start;
+  const Bytes matters = last_.total() / 8;
+  for (Duration window = kShortestTrend; window < age * 3 / 4; window = window * 5 / 4) {
+    const std::optional<Trend> trend = FindTrend(window);
+    // One tooth of a saw rises too, but hardly above those before it.
+    const std::optional<Span> before = Summarise(spans_.front().start, latest_ - window);
+    const std::optional<Span> last = Summarise(latest_ - window / 4, latest_);
+    if (trend && before && last && trend->growth.total() >= matters &&
+        last->low.total() - before->high >= matters / 2)
+      return trend;
+  }
+  const std::optional<Trend> trend =
+      age >= kShortestTrend / 2 ? FindTrend(age * 3 / 4) : std::nullopt;
+  return trend && trend->growth.total() > last_.total() / 50 ? trend : std::nullopt;
+}
+
+bool History::HasJumped() const {
+  const std::optional<Span> lately = Summarise(latest_ - 3s, latest_);
+  return !lately || latest_ - spans_.front().start < 3s ||
+         last_.total() - lately->low.total() > last_.total() / 5;
 }
 
 std::optional<double> History::SteadyRate() const {
@@ -126,12 +154,17 @@ std::optional<Leak> History::LeakOver(Duration window, Bytes limit) const {
       std::min(low(3) + trend.bytes_per_second * ToSeconds(latest_ - quarters[3].low_at),
                Real(spans_.back().low.total()));
   const double seconds_left = std::max(ceiling - floor_now, 0.0) / trend.bytes_per_second;
-  const bool from_start = latest_ - spans_.front().start < window * 5 / 4;
-  if (from_start && window < kShortestWindowFromStart) return std::nullopt;
-  const bool took_much = floor_now - low(0) >=
-                         (from_start ? kShareOfRoomFromStart : kShareOfRoom) * (ceiling - low(0));
-  if (!took_much) return std::nullopt;
-  return Leak{trend, FromSeconds(seconds_left)};
+  const Instant start = spans_.front().start;
+  const bool from_start = !startup_.steps_began_at() && latest_ - start < window * 5 / 4;
+  const auto top = std::ranges::find_if(
+      spans_, [&](const Span& span) { return span.high >= spans_.back().low.total(); });
+  if (!startup_.steps_began_at() && top->start - start < kShortestWindowFromStart)
+    return std::nullopt;
+  const double share = is_starting_up() ? kShareOfRoomBeforeSteps
+                       : from_start     ? kShareOfRoomFromStart
+                                        : kShareOfRoom;
+  if (floor_now - low(0) < share * (ceiling - low(0))) return std::nullopt;
+  return Leak{trend, FromSeconds(seconds_left), is_starting_up()};
 }
 
 std::optional<Leak> History::FindLeak(Bytes limit) const {

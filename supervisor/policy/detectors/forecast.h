@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "supervisor/policy/detectors/samples.h"
+#include "supervisor/policy/python_process.h"
 
 namespace rankrun {
 
@@ -18,6 +19,7 @@ struct Trend {
 struct Leak {
   Trend trend;
   Duration time_to_limit{};
+  bool is_before_steps = false;
 };
 
 // Memory use over time, in bounded space: old samples are merged, keeping their lowest and
@@ -31,10 +33,17 @@ class History {
   // Takes use to have changed evenly since the last sample.
   void AddAfterGap(Instant at, const Usage& usage);
 
-  // A floor that has risen steadily through a third of the room that it had under `limit`.
+  // What came before the steps began is start-up, and is forgotten.
+  void Follow(const Startup& startup);
+  bool is_starting_up() const { return startup_.uses_torch && !startup_.steps_began_at(); }
+  // A floor that has risen steadily through a third of the room that it had under `limit`, or
+  // through more where that may be start-up.
   std::optional<Leak> FindLeak(Bytes limit) const;
-  // Over the given time, or else the later three quarters of all there is.
-  std::optional<Trend> FindTrend(std::optional<Duration> over = std::nullopt) const;
+  std::optional<Trend> FindTrend(Duration over) const;
+  // Of the latest growth that matters, or else of all there is. Nothing if the floor is flat.
+  std::optional<Trend> RecentTrend() const;
+  // Whether much of the present use has come within the last seconds.
+  bool HasJumped() const;
   // In bytes a second, if the floor has moved noticeably over the later half of all there is.
   std::optional<double> SteadyRate() const;
 
@@ -58,6 +67,7 @@ class History {
   Instant latest_;
   Usage last_;
   Bytes peak_ = 0;
+  Startup startup_;
 };
 
 // Lets a forecast be said once, and again only if the leak has become much faster or is of another

@@ -36,6 +36,13 @@ std::vector<LeakFound> LeakDetector::Observe(const RankMemories& ranks, const Po
     job.own += rank.total() - rank.latest.usage.shared;
     job.shared += rank.latest.usage.shared;
   }
+  // The job's steps have begun once any rank's have.
+  Startup startup;
+  for (const auto& [number, rank] : ranks) {
+    if (!startup.steps_began_at() && rank.startup.uses_torch) startup = rank.startup;
+  }
+  job_history_.Follow(startup);
+  shared_history_.Follow(startup);
   job_history_.Add(now, job);
   shared_history_.Add(now, {.shared = job.shared});
   if (ranks.empty() || !gate_.Due(now, now - began_)) return {};

@@ -22,9 +22,7 @@ void OomDetector::Observe(const RankMemory& rank, bool leader_is_well, bool saw_
   if (!leader_is_well) return;
   known.when_well.kills = std::max(known.when_well.kills, settled_kills_);
   // By the rank's end, the victim's memory is gone.
-  if (rank.total() > known.facts.largest.usage.total())
-    known.facts.largest = {
-        .rank = rank.rank, .usage = rank.latest.usage, .trend = rank.history.FindTrend()};
+  if (rank.total() > known.facts.largest.usage.total()) known.facts.largest = rank.Snapshot();
 }
 
 std::optional<OomKill> OomDetector::Attribute(int rank, bool of_helper, OomCounts counts,

@@ -18,6 +18,7 @@ void RankMemory::Add(const MemoryReading& reading) {
 }
 
 void RankMemory::Record() {
+  history.Follow(startup);
   if (!MayBeCopying()) history.Add(latest.at, latest.usage);
 }
 
@@ -28,9 +29,10 @@ bool RankMemory::MayBeCopying() const {
 MemorySnapshot RankMemory::Snapshot() const {
   return {.rank = rank,
           .usage = latest.usage,
-          .trend = history.FindTrend(),
+          .trend = history.RecentTrend(),
           .recycles = recycles,
-          .inner = inner};
+          .inner = inner,
+          .has_jumped = history.HasJumped()};
 }
 
 Outlook RankMemory::OutlookWith(Bytes room_on_node) const {

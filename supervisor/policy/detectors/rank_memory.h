@@ -15,6 +15,7 @@ struct RankMemory {
   std::optional<InnerRank> inner;
   MemorySample latest;
   Bytes on_unified_gpu = 0;  // which takes it from the machine, though no process shows that
+  Startup startup;
   History history;
   Instant read_at;
   Duration reading_cost{};

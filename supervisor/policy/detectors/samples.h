@@ -12,6 +12,8 @@
 
 namespace rankrun {
 
+enum class Resource { kRam, kVram };
+
 // What a rank's tree holds, in parts that do not overlap.
 struct Usage {
   Bytes own = 0;      // the heap of the rank's largest ancestor process; for VRAM, all of it
@@ -22,6 +24,11 @@ struct Usage {
 
   Bytes total() const { return own + helpers + copied + shared; }
 };
+
+inline Usage Difference(const Usage& later, const Usage& earlier) {
+  return {later.own - earlier.own, later.helpers - earlier.helpers, later.copied - earlier.copied,
+          later.shared - earlier.shared, later.helper_count};
+}
 
 // One rank's RAM by the kernel's cheap counters.
 struct MemorySample {
@@ -79,6 +86,7 @@ struct GpuSample {
   std::optional<Bytes> used;
   std::vector<GpuUser> users;
   bool is_visible = true;  // under the job's CUDA_VISIBLE_DEVICES
+  int ordinal = 0;         // CUDA's number for it, if it is visible
   bool is_of_job = true;   // by custom, local rank N takes visible GPU N
   bool has_mig = false;
   std::string listing_problem;

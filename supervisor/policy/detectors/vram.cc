@@ -35,6 +35,7 @@ UnexplainedUse UnexplainedOn(const GpuSample* gpu) {
 
 void VramDetector::BeginAttempt(Instant now) {
   ranks_.clear();
+  startups_.clear();
   began_ = now;
 }
 
@@ -102,7 +103,10 @@ void VramDetector::JudgeRank(MemorySnapshot snapshot, const DriverSample& sample
   const Amount& amount = budgets_[snapshot.rank];
   const Bytes budget = amount.Of(gpu.total.value_or(0));
   if (amount.share > 0 && (!gpu.total || gpu.has_mig)) Note({Reason::kUnknownSize});
+  if (const auto startup = startups_.find(snapshot.rank); startup != startups_.end())
+    rank.history.Follow(startup->second);
   rank.history.Add(sample.at, snapshot.usage);
+  rank.by_gpu = snapshot.by_gpu;
   rank.gauge.Track(rank.history.size() == 1 ? 0 : used, budget, sample.at);
 
   std::optional<Bytes> room;
@@ -127,7 +131,8 @@ void VramDetector::JudgeRank(MemorySnapshot snapshot, const DriverSample& sample
   rank.samples_over = used > budget ? std::min(rank.samples_over + 1, 2) : 0;
   if (rank.samples_over == 1) return;  // one sample may list memory that is being freed
   if (const std::optional<Crossing> crossing = rank.gauge.Pass(used, budget)) {
-    snapshot.trend = rank.history.FindTrend();
+    snapshot.trend = rank.history.RecentTrend();
+    snapshot.has_jumped = rank.history.HasJumped();
     found_.emplace_back(BudgetCrossed{*crossing, snapshot, budget, enforces_,
                                       rank.gauge.ClimbedSteeply(sample.at)});
   }
@@ -144,6 +149,12 @@ std::map<int, Outlook> VramDetector::Outlooks() const {
   for (const auto& [number, rank] : ranks_)
     (outlooks[number] = rank.outlook).bytes_per_second = rank.history.SteadyRate();
   return outlooks;
+}
+
+VramCurve VramDetector::CurveOf(int number) const {
+  if (!ranks_.contains(number)) return {};
+  const Rank& rank = ranks_.at(number);
+  return {rank.by_gpu, rank.history.RecentTrend(), rank.history.FindLeak(rank.history.peak())};
 }
 
 }  // namespace rankrun

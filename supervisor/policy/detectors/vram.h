@@ -45,6 +45,7 @@ class VramDetector {
         began_(now) {}
 
   void BeginAttempt(Instant now);
+  void NoteStartup(int rank, const Startup& startup) { startups_[rank] = startup; }
   // `at_start` is what others had before the job began.
   std::vector<Finding> Observe(const DriverSample& sample, const DriverSample& at_start,
                                const HasOpen& has_open);
@@ -53,12 +54,14 @@ class VramDetector {
   std::vector<Finding> CannotEnforce(VramUnenforced why);
   // Of the ranks that the driver has listed.
   std::map<int, Outlook> Outlooks() const;
+  VramCurve CurveOf(int rank) const;
 
  private:
   struct Rank {
     BudgetGauge gauge;
     History history;
-    int samples_over = 0;  // in a row
+    std::map<int, Bytes> by_gpu;  // when it was last listed
+    int samples_over = 0;         // in a row
     Outlook outlook;
   };
 
@@ -73,6 +76,7 @@ class VramDetector {
   bool enforces_;
   Instant began_;
   std::map<int, Rank> ranks_;
+  std::map<int, Startup> startups_;
   int unexplained_samples_ = 0;
   ForecastGate gate_;
   bool is_unenforced_ = false;

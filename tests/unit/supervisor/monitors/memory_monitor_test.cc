@@ -18,7 +18,7 @@ TEST(MemoryMonitor, SamplesRanksThatStartedBeforeItsThread) {
   const JobSpec spec{.environment = {{"RANKRUN_STATE_DIR", state.path()}}};
   const RunResources resources(loop, spec, CurrentScope(), console);
   MemoryMonitor sampler(
-      loop, spec, resources, MemoryPools(), [](const Event&) {},
+      loop, spec, resources, MemoryPools(), [](const auto&) {},
       [&](const auto& samples) {
         sampled = samples.slots.size();
         loop.Stop();

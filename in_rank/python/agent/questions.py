@@ -1,0 +1,81 @@
+"""Answers the launcher's questions, each a line of words, on a thread that Python does not list.
+
+A thread would change how a program forks. So only a process that has joined a group, and has threads
+anyway, keeps one. In any other, SIGURG starts one that ends when all is answered.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import select
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sitecustomize import Agent
+
+_ANSWERED_BY = {"census": "census"}
+
+
+class _Listener:
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.is_running = _thread.allocate_lock()
+        self.is_answering = _thread.allocate_lock()
+        self.stays = False
+
+
+_listeners: dict[int, _Listener] = {}
+
+
+def _listener() -> _Listener:
+    """A forked child has neither its parent's thread nor its locks."""
+    return _listeners.setdefault(os.getpid(), _Listener())
+
+
+def _has_question(agent: Agent, waits: bool) -> bool:
+    poll = select.poll()
+    poll.register(agent.fd, select.POLLIN)
+    ready = poll.poll(None if waits else 0)
+    return [event for _, event in ready] == [select.POLLIN] and (
+        os.fstat(agent.fd).st_ino == agent.inode
+    )
+
+
+def _listen(agent: Agent, listener: _Listener) -> None:
+    try:
+        import _signal  # type: ignore[import-not-found]
+
+        # The job's signals must go on interrupting its own threads.
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        while _has_question(agent, listener.stays):
+            lines = os.read(agent.fd, 65536).decode().splitlines()
+            latest = {topic: words for topic, *words in map(str.split, lines)}
+            for topic, words in latest.items():
+                with listener.is_answering:
+                    agent.call(_ANSWERED_BY[topic], topic, *words)
+    except Exception:
+        pass
+    finally:
+        listener.is_running.release()
+
+
+def _start(agent: Agent, listener: _Listener) -> None:
+    if listener.is_running.acquire(False):
+        _thread.start_new_thread(_listen, (agent, listener))
+
+
+def answer_waiting(agent: Agent) -> None:
+    if agent.fd >= 0 and _has_question(agent, False):
+        _start(agent, _listener())
+
+
+def keep_listening(agent: Agent) -> None:
+    _listener().stays = True
+    _start(agent, _listener())
+    agent.send("listening")
+
+
+def stop(agent: Agent) -> None:
+    """Python ends its threads where they stand, and inside PyTorch that aborts the process."""
+    _listener().is_answering.acquire(timeout=1)

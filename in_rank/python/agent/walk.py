@@ -1,0 +1,252 @@
+"""Finds the containers that a process's variables lead to, without calling any code of theirs.
+
+So it uses no isinstance, getattr, len or hash on what it meets. It makes few new containers of its
+own, which would set the garbage collector off.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+from collections import deque
+from itertools import islice
+from types import CodeType, FrameType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+# A container with more items is weighed from a sample, and not entered.
+MOST_ENTERED = 64
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_HAS_FAST_LOCALS = 1
+mro_of = type.__dict__["__mro__"].__get__
+members_of = type.__dict__["__dict__"].__get__
+name_of = type.__dict__["__name__"].__get__
+globals_of = ModuleType.__dict__["__dict__"].__get__
+
+_KINDS = {
+    **dict.fromkeys(["list", "tuple", "set", "frozenset", "deque", "dict"], "container"),
+    **dict.fromkeys(["str", "bytes", "bytearray", "BytesIO", "array"], "buffer"),
+    **dict.fromkeys(["int", "float", "NoneType", "builtin_function_or_method", "code"], "plain"),
+    **dict.fromkeys(["TensorBase", "_TensorBase"], "tensor"),
+    **{name: name for name in ["ndarray", "module", "type", "function", "generator"]},
+    "_lru_cache_wrapper": "cache",
+}
+
+
+def is_users(file: object) -> bool:
+    return type(file) is str and not (
+        "-packages/" in file or file.startswith((_STANDARD_LIBRARY, "<frozen"))
+    )
+
+
+def file_of(cls: type) -> str:
+    name = members_of(cls).get("__module__")
+    module = sys.modules.get(name) if type(name) is str else None
+    file = globals_of(module).get("__file__") if issubclass(type(module), ModuleType) else None
+    return file if type(file) is str else "<string>" if name == "__main__" else "<frozen>"
+
+
+class Shape:
+    """How to look into the objects of one class."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls, self.kind, self.is_users = cls, "instance", is_users(file_of(cls))
+        self.base: Any = object
+        self.dict: Any = None
+        self.slots: dict[str, Any] = {}
+        for base in mro_of(cls):
+            members = members_of(base)
+            is_native = type(members.get("__new__")) is type(len) or "__module__" not in members
+            if is_native and name_of(base) in _KINDS and self.base is object:
+                self.kind, self.base = _KINDS[name_of(base)], base
+            if type(members.get("__dict__")) in (GetSetDescriptorType, MemberDescriptorType):
+                self.dict = members["__dict__"].__get__
+            if "__slots__" in members:
+                self.slots.update(
+                    pair for pair in members.items() if type(pair[1]) is MemberDescriptorType
+                )
+
+
+class Shapes(dict):  # type: ignore[type-arg]
+    def of(self, thing: object) -> Shape:
+        shape: Shape | None = self.get(id(type(thing)))
+        if shape is None:
+            shape = self[id(type(thing))] = Shape(type(thing))
+        return shape
+
+
+def stack_of(frame: FrameType | None) -> list[FrameType]:
+    """Outermost first. A forked loader worker's ends above its rank's frames."""
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = None if frame.f_code.co_name == "_worker_loop" else frame.f_back
+    return frames[::-1]
+
+
+def _locals_of(frame: FrameType) -> dict[str, object]:
+    code = frame.f_code
+    if not code.co_flags & _HAS_FAST_LOCALS:
+        return {}
+    if sys.version_info >= (3, 13):
+        return dict(frame.f_locals.items())
+    # Here f_locals is a copy that the frame keeps. It would keep the variables alive, and the
+    # function or a debugger may be using it.
+    if frame.f_trace is not None or {"locals", "vars", "exec", "eval"} & set(code.co_names):
+        return {}
+    kept = frame.f_locals
+    variables, only_here = dict(kept), {"": 0}
+    if sys.getrefcount(kept) == sys.getrefcount(only_here) + 1:
+        kept.clear()
+    return variables
+
+
+class Walk:
+    """Each thing that it meets has a number, under which it is in all of the lists."""
+
+    def __init__(self, shapes: Shapes, must_stop: Callable[[], bool]) -> None:
+        self.shapes, self.must_stop = shapes, must_stop
+        self.things: list[Any] = []
+        self.holders: list[int] = []
+        self.names: list[Any] = []  # a variable's or attribute's, or a key
+        self.is_item: list[bool] = []
+        self.measurable: list[int] = []
+        self.seen: set[int] = set()
+        # The user's own objects are entered before any library's.
+        self.near: deque[int] = deque()
+        self.far: deque[int] = deque()
+
+    def run(self) -> bool:
+        """Returns whether it has been through all that is the user's."""
+        frames = sys._current_frames()
+        del frames[_thread.get_ident()]
+        for top in reversed(list(frames.values())):
+            for frame in stack_of(top):
+                self._add_frame(frame)
+        entered = 0
+        while self.near or self.far:
+            if entered % 16 == 0 and self.must_stop():
+                break
+            queue = self.near or self.far
+            self._enter(queue.popleft(), queue)
+            entered += 1
+        return not self.near
+
+    def _add_frame(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if code.co_name == "_worker_loop":
+            dataset = {"dataset": _locals_of(frame).get("dataset")}
+            self._add_all(dataset, self._note(code, -1, "", False), self.near)
+        elif is_users(code.co_filename):
+            self._add_globals(frame.f_globals)
+            self._add_all(_locals_of(frame), self._note(code, -1, "", False), self.near)
+        else:
+            self.far.append(self._note(frame, -1, "", False))
+
+    def _note(self, thing: object, holder: int, name: object, is_item: bool) -> int:
+        self.things.append(thing)
+        self.holders.append(holder)
+        self.names.append(name)
+        self.is_item.append(is_item)
+        return len(self.things) - 1
+
+    def _add_globals(self, variables: dict[str, object]) -> None:
+        if id(variables) not in self.seen:
+            self.seen.add(id(variables))
+            self._add_all(variables, self._note(variables, -1, "", False), self.near)
+
+    def _add_all(self, variables: Any, holder: int, queue: deque[int]) -> None:
+        for name, thing in islice(variables.items(), 2000):
+            if type(name) is str and name[:2] != "__":
+                self._add(thing, holder, name, False, queue)
+
+    def _add(self, thing: Any, holder: int, name: object, is_item: bool, queue: deque[int]) -> None:
+        shape = self.shapes.get(id(type(thing))) or self.shapes.of(thing)
+        kind = shape.kind
+        if kind == "plain" or id(thing) in self.seen:
+            return
+        if kind == "container":
+            if not shape.base.__len__(thing) and shape.dict is None:
+                return
+            if shape.cls is _ORDERED_DICT and not thing:  # a module has a dozen, for hooks
+                return
+        elif kind == "buffer" and shape.base.__sizeof__(thing) < 65536:
+            return
+        self.seen.add(id(thing))
+        number = self._note(thing, holder, name, is_item)
+        if kind in ("container", "cache") or (
+            kind in ("tensor", "ndarray", "buffer") and type(name) is str
+        ):
+            self.measurable.append(number)
+        if kind not in ("tensor", "ndarray", "buffer", "cache"):
+            (self.near if shape.is_users else queue).append(number)
+
+    def _enter(self, number: int, queue: deque[int]) -> None:
+        thing = self.things[number]
+        shape = self.shapes.of(thing)
+        if type(thing) is FrameType:
+            self.things[number] = thing.f_code
+            self._add_all(_locals_of(thing), number, queue)
+        elif shape.kind == "module":
+            if is_users(globals_of(thing).get("__file__")):
+                self._add_globals(globals_of(thing))
+        elif shape.kind == "type":
+            self._enter_class(thing)
+        elif shape.kind == "function":
+            self._enter_function(thing)
+        elif shape.kind == "generator":
+            if thing.gi_frame is not None:
+                self._add_frame(thing.gi_frame)
+        else:
+            if shape.kind == "container":
+                self._enter_container(number, shape.base, queue)
+            self._enter_instance(number, shape)
+
+    def _enter_container(self, number: int, base: Any, queue: deque[int]) -> None:
+        thing = self.things[number]
+        if base in (set, frozenset) or base.__len__(thing) > MOST_ENTERED:
+            return
+        items: Any = dict.items(thing) if base is dict else enumerate(base.__iter__(thing))
+        for key, item in items:
+            self._add(item, number, key if type(key) in (str, int) else id(key), True, queue)
+
+    def _enter_instance(self, number: int, shape: Shape) -> None:
+        thing, queue = self.things[number], self.near if shape.is_users else self.far
+        variables = shape.dict(thing) if shape.dict else None
+        if type(variables) is dict:
+            self._add_all(variables, number, queue)
+        for name, slot in shape.slots.items():
+            try:
+                self._add(slot.__get__(thing), number, name, False, queue)
+            except AttributeError:
+                pass
+        if shape.is_users:
+            self._enter_class(shape.cls)
+
+    def _enter_class(self, cls: type) -> None:
+        for base in mro_of(cls):
+            if -id(base) not in self.seen:
+                self.seen.add(-id(base))
+                if is_users(file_of(base)):
+                    number = self._note(base, -1, name_of(base), False)
+                    self._add_all(members_of(base), number, self.near)
+
+    def _enter_function(self, function: Any) -> None:
+        code: CodeType = function.__code__
+        if not is_users(code.co_filename):
+            return
+        self._add_globals(function.__globals__)
+        arguments = code.co_varnames[: code.co_argcount]
+        variables = dict(zip(arguments[::-1], (function.__defaults__ or ())[::-1]))
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            try:
+                variables[name] = cell.cell_contents
+            except ValueError:
+                pass
+        self._add_all(variables, self._note(code, -1, "", False), self.near)
+
+
+_ORDERED_DICT = sys.modules["collections"].OrderedDict

@@ -1,0 +1,240 @@
+"""Estimates what a container holds from a few of its items, calling no code of theirs."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import Counter
+from itertools import islice
+from types import MethodDescriptorType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    # By the identity of each piece of memory: where it is, and its size.
+    Pieces = dict[object, tuple[str, float]]
+
+_TENSOR_HEADER, _GRAPH_NODE, _PAGE = 500, 700, 4096
+_MOST_OBJECTS, _MOST_NODES, _MOST_CHILDREN = 300, 400, 12
+_NEVER_PART_OF_AN_ITEM = ("module", "type", "function", "cache")
+
+
+def _references(things: list[Any]) -> list[int]:
+    return list(map(sys.getrefcount, things))
+
+
+_ONLY_HOLDER = [object()]
+_WITH_ONE_HOLDER = _references(list(_ONLY_HOLDER))[0]
+
+
+def newest(container: Any, base: Any, count: int) -> list[list[Any]]:
+    """Each with its key, if it has one. Passing over other items would copy their pages."""
+    if base is dict:
+        return [list(pair) for pair in islice(reversed(dict.items(container)), count)]
+    items = base.__iter__(container) if base in (set, frozenset) else base.__reversed__(container)
+    return [[item] for item in islice(items, count)]
+
+
+def spread(container: Any, base: Any, count: int) -> list[list[Any]]:
+    if base not in (list, tuple):
+        return newest(container, base, count)
+    size = base.__len__(container)
+    places = sorted({size * at // count for at in range(count)}) if size else []
+    return [[base.__getitem__(container, place)] for place in places]
+
+
+def filled(container: Any, base: Any, count: int) -> tuple[list[list[Any]], float]:
+    """Samples, and the share of the items that they stand for: a list may be mostly None."""
+    samples = spread(container, base, count)
+    if base is not list or all(sample[0] is not None for sample in samples):
+        return samples, 1
+    slots = list.__getitem__(container, slice(0, None, list.__len__(container) // 1000 + 1))
+    items = [item for item in slots if item is not None]
+    return spread(items, list, count), len(items) / len(slots)
+
+
+class Weight(Counter):  # type: ignore[type-arg]
+    """Bytes of "objects", "heap", "shared", "pinned" and "device" memory, and some counts."""
+
+    def in_ram(self) -> float:
+        return float(self["objects"] + self["heap"] + self["shared"] + self["pinned"])
+
+    def times(self, factor: float) -> Weight:
+        return Weight({place: size * factor for place, size in self.items()})
+
+
+class Scale:
+    def __init__(self, walk: Any, shapes: Any, must_stop: Callable[[], bool], **may: bool) -> None:
+        self.walk, self.shapes, self.must_stop = walk, shapes, must_stop
+        self.may_read_graphs, self.may_ask_pinned = may["read_graphs"], may["ask_pinned"]
+        self.kept: list[object] = []  # so that no identity is used twice
+        self.saved_names: dict[type, list[str]] = {}
+
+    def mean(self, samples: list[list[Any]]) -> Weight:
+        """What several of the samples lead to belongs to none of them."""
+        found: list[Pieces] = []
+        for sample in samples:
+            if len(found) >= 2 and self.must_stop():
+                break
+            found.append({})
+            self._add(sample, found[-1], 1, 0, False)
+        return self._mean_of(found)
+
+    def _mean_of(self, found: list[Pieces]) -> Weight:
+        owners = Counter(identity for pieces in found for identity in pieces)
+        weight = Weight()
+        for pieces in found:
+            for identity, (place, size) in pieces.items():
+                if owners[identity] == 1:
+                    weight[place] += size / len(found)
+        return weight
+
+    def _add(self, things: list[Any], pieces: Pieces, times: float, depth: int, lent: bool) -> None:
+        for references, thing in zip(_references(things), things):
+            shape = self.shapes.of(thing)
+            if id(thing) in pieces or shape.kind in _NEVER_PART_OF_AN_ITEM:
+                continue
+            is_lent = lent or references > _WITH_ONE_HOLDER
+            place, size = "objects", self._size_of(thing, shape)
+            if shape.kind == "tensor":
+                size = _TENSOR_HEADER
+                stored = self._add_tensor(thing, pieces, times)
+            elif shape.kind == "ndarray":
+                size, stored = 112, self._add_array(thing, shape.base, pieces, times)
+            else:
+                stored = self._pixels_of(thing, shape)
+                pieces[-id(thing)] = "heap", stored * times
+                place = "heap" if size > _PAGE and shape.kind == "buffer" else place
+            pieces[id(thing)] = place, size * times
+            if is_lent:
+                pieces[id(thing), "lent"] = "lent", (size + stored) * times
+            if shape.kind in ("container", "instance", "generator") and depth < 8:
+                self._add_children(thing, shape, pieces, times, depth + 1, is_lent)
+
+    def _add_children(
+        self, thing: Any, shape: Any, pieces: Pieces, times: float, depth: int, lent: bool
+    ) -> None:
+        if len(pieces) > 2 * _MOST_OBJECTS:
+            return
+        size = shape.base.__len__(thing) if shape.kind == "container" else 0
+        if size > _MOST_CHILDREN:
+            children = [one for item in spread(thing, shape.base, _MOST_CHILDREN) for one in item]
+            times *= size / _MOST_CHILDREN
+        else:
+            children = gc.get_referents(thing)[:100]
+        self._add(children, pieces, times, depth, lent)
+
+    def _size_of(self, thing: Any, shape: Any) -> int:
+        for base in self.walk.mro_of(shape.cls):
+            method = self.walk.members_of(base).get("__sizeof__")
+            if type(method) is MethodDescriptorType:
+                return int(-(-method(thing) // 16) * 16)
+        return 0
+
+    def _pixels_of(self, thing: Any, shape: Any) -> int:
+        """Pillow keeps them where Python does not count them."""
+        if shape.dict is None or "/PIL/" not in self.walk.file_of(shape.cls):
+            return 0
+        image = shape.dict(thing)
+        if image.get("_im", image.get("im")) is None:
+            return 0
+        width, height = image["_size"]
+        is_grey = image.get("_mode", image.get("mode")) in ("1", "L", "P")
+        return int(width * height * (1 if is_grey else 4))
+
+    def _add_array(self, array: Any, base: Any, pieces: Pieces, times: float) -> int:
+        owner = base.base.__get__(array)
+        kind = self.shapes.of(owner).kind
+        if kind == "tensor":
+            return self._add_tensor(owner, pieces, times)
+        if owner is not None and kind != "ndarray":
+            return 0  # a view of a file or a buffer
+        whole = array if owner is None else owner
+        size: int = base.nbytes.__get__(whole)
+        pieces[id(whole), "data"] = "heap", size * times
+        return size
+
+    def storage_of(self, tensor: Any) -> tuple[int, str, int]:
+        """Its identity, place and size."""
+        base = self.shapes.of(tensor).base
+        try:
+            storage = base.untyped_storage(tensor)
+            place = "heap" if storage.device.type == "cpu" else "device"
+            if place == "heap" and storage.is_shared():
+                return storage._cdata, "shared", -(-storage.nbytes() // _PAGE) * _PAGE
+            is_plain = type(tensor) is sys.modules["torch"].Tensor
+            if place == "heap" and is_plain and self.may_ask_pinned and base.is_pinned(tensor):
+                place = "pinned"
+            return storage._cdata, place, storage.nbytes()
+        except RuntimeError:  # it is sparse, or only wraps others
+            return id(tensor), "heap", 0
+
+    def _add_tensor(self, tensor: Any, pieces: Pieces, times: float) -> int:
+        identity, place, size = self.storage_of(tensor)
+        pieces[identity, "data"] = place, size * times
+        pieces[id(tensor), "tensor"] = "tensors", 1
+        node = self.graph_of(tensor)
+        if node is None:
+            return size
+        self._add_graph(node, -1, pieces, times)
+        return 0  # its graph may be what else refers to it
+
+    def graph_of(self, tensor: Any) -> Any:
+        return self.shapes.of(tensor).base.grad_fn.__get__(tensor)
+
+    def _add_graph(self, head: Any, newer_than: int, pieces: Pieces, times: float) -> None:
+        pieces[id(head), "graph"] = "graphs", 1
+        waiting, nodes = [head], 0
+        while waiting:
+            node = waiting.pop()
+            if node is None or id(node) in pieces or not newer_than < node._sequence_nr() < 2**62:
+                continue
+            nodes += 1
+            if nodes > _MOST_NODES or not self._add_saved(node, pieces, times):
+                pieces[id(head), "unsure"] = "unsure", 1
+            if nodes > _MOST_NODES:
+                return
+            self.kept.append(node)
+            pieces[id(node)] = "heap", _GRAPH_NODE * times
+            waiting += [child for child, _ in node.next_functions]
+
+    def _add_saved(self, node: Any, pieces: Pieces, times: float) -> bool:
+        """The attributes without "raw" would run the user's unpack hooks."""
+        cls = type(node)
+        if cls not in self.saved_names:
+            names = self.walk.members_of(cls)
+            self.saved_names[cls] = [name for name in names if name.startswith("_raw_saved_")]
+        for name in self.saved_names[cls]:
+            if not self.may_read_graphs:
+                return False
+            try:
+                saved = getattr(node, name)
+                for one in saved if type(saved) is tuple else [saved]:
+                    tensor = one.data
+                    if self.shapes.of(tensor).kind == "tensor":
+                        identity, place, size = self.storage_of(tensor)
+                        pieces[identity, "data"] = place, size * times
+            except AttributeError:  # older versions do not tell
+                return False
+            except RuntimeError:  # backward has freed it
+                pass
+        return True
+
+    def chain_of(self, tensor: Any, most: int) -> list[Any]:
+        """The way back through its graph by each node's oldest input, as `total += loss` makes."""
+        chain, node = [], self.graph_of(tensor)
+        while node is not None and len(chain) < most:
+            chain.append(node)
+            node, oldest = None, 2**62
+            for child, _ in chain[-1].next_functions:
+                if child is not None and child._sequence_nr() < oldest:
+                    node, oldest = child, child._sequence_nr()
+        return chain
+
+    def mean_link(self, chain: list[Any]) -> Weight:
+        """From two stretches of two links each, as a running average takes two for each step."""
+        found: list[Pieces] = [{}, {}]
+        for pieces, start in zip(found, (2, 4)):
+            self._add_graph(chain[start], chain[start + 2]._sequence_nr(), pieces, 0.5)
+        return self._mean_of(found)

@@ -1,0 +1,88 @@
+#include "supervisor/monitors/growth_monitor.h"
+
+#include <fmt/format.h>
+#include <algorithm>
+#include "supervisor/sampling/stack_dumper.h"
+
+namespace rankrun {
+
+namespace {
+
+constexpr size_t kMostWorkersAsked = 16;
+
+}  // namespace
+
+void GrowthMonitor::Look() {
+  const std::map<int, Outlook> vram[] = {gpus_.Outlooks(), gpus_.InnerOutlooks()};
+  for (const ActivityMonitor::Rank& of : activity_.Ranks()) {
+    if (!of.is_running || of.process == 0) continue;
+    Rank& rank = ranks_[{of.is_inner, of.local_rank}];
+    if (rank.process != of.process) rank = {.process = of.process};
+    TakeAnswers(rank);
+    const std::vector<int64_t> workers = agents_.LoadersOf(of.process);
+    if (!workers.empty()) {
+      rank.workers = static_cast<int>(workers.size());
+      rank.has_persistent_workers = std::ranges::any_of(
+          workers, [&](int64_t one) { return agents_.processes().at(one).is_persistent; });
+    }
+    const SampledRank& latest = of.tree->latest;
+    const auto on_gpu = vram[of.is_inner].find(of.local_rank);
+    const auto startup = agents_.startups().find(of.slot);
+    GrowthTracker::Reading reading{
+        Clock::now(), latest.sample.memory.usage,
+        std::min(latest.ram.room.value_or(0),
+                 activity_.SlotTree(of.slot).latest.ram.room.value_or(0))};
+    if (on_gpu != vram[of.is_inner].end()) {
+      reading.vram = on_gpu->second.used;
+      reading.vram_room = on_gpu->second.room.value_or(reading.ram_room);
+    }
+    if (startup != agents_.startups().end())
+      reading.steps_began_at = startup->second.steps_began_at();
+    if (const auto inquiry = rank.tracker.Observe(reading)) Inquire(rank, *inquiry, workers);
+  }
+}
+
+void GrowthMonitor::TakeAnswers(Rank& rank) {
+  for (const int64_t number : rank.asked) {
+    if (const auto process = agents_.processes().find(number); process != agents_.processes().end())
+      rank.tracker.Add(number, number != rank.process, rank.workers, process->second.census);
+  }
+}
+
+void GrowthMonitor::Inquire(Rank& rank, GrowthTracker::Inquiry inquiry,
+                            std::vector<int64_t> workers) {
+  workers.resize(std::min(workers.size(), kMostWorkersAsked));
+  rank.asked = std::move(workers);
+  rank.asked.push_back(rank.process);
+  std::vector<StackRequest> asleep;
+  for (const int64_t number : rank.asked) {
+    const std::optional<AgentServer::Contact> contact = agents_.ContactOf(number);
+    const PythonProcess& process = agents_.processes().at(number);
+    if (!contact || process.failure || process.has_finished) continue;
+    agents_.Ask(number, fmt::format("census {} {:d}", inquiry.number, inquiry.traces));
+    if (!process.is_listening)
+      asleep.push_back({number, *contact, keepers_.KeeperOf(process.slot)});
+  }
+  if (!asleep.empty())
+    background_.Run<std::vector<StackRequest>>(
+        0s, [asleep] { return PromptForStacks(asleep); }, [](const auto&) {});
+}
+
+std::optional<GrowthCause> GrowthMonitor::CauseOf(bool is_inner, int local_rank,
+                                                  Resource resource) {
+  const auto rank = ranks_.find({is_inner, local_rank});
+  if (rank == ranks_.end()) return std::nullopt;
+  TakeAnswers(rank->second);
+  return rank->second.tracker.CauseOf(resource);
+}
+
+void GrowthMonitor::Annotate(MemorySnapshot& snapshot) {
+  const std::pair key(snapshot.inner.has_value(),
+                      snapshot.inner ? snapshot.inner->local_rank : snapshot.rank);
+  if (!ranks_.contains(key)) return;
+  snapshot.grows = CauseOf(key.first, key.second, snapshot.resource);
+  snapshot.has_loaders = ranks_.at(key).workers > 0;
+  snapshot.has_persistent_loaders = ranks_.at(key).has_persistent_workers;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <vector>
+#include "base/background.h"
+#include "supervisor/agents/agent_server.h"
+#include "supervisor/monitors/activity_monitor.h"
+#include "supervisor/monitors/gpu_monitor.h"
+#include "supervisor/policy/detectors/findings.h"
+
+namespace rankrun {
+
+// Asks the agents of a rank whose memory rises what grows, so that the answer is at hand when the
+// rank is warned of or killed.
+class GrowthMonitor {
+ public:
+  GrowthMonitor(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers,
+                ActivityMonitor& activity, const GpuMonitor& gpus)
+      : agents_(agents), keepers_(keepers), activity_(activity), gpus_(gpus), background_(loop) {}
+
+  void BeginAttempt() { ranks_.clear(); }
+  // Call after each sample.
+  void Look();
+  // Adds what is known of the snapshot's rank.
+  void Annotate(MemorySnapshot& snapshot);
+  std::optional<GrowthCause> CauseOf(bool is_inner, int local_rank, Resource resource);
+
+ private:
+  struct Rank {
+    GrowthTracker tracker;
+    int64_t process = 0;
+    std::vector<int64_t> asked;
+    int workers = 0;  // when it last had any
+    bool has_persistent_workers = false;
+  };
+
+  void TakeAnswers(Rank& rank);
+  void Inquire(Rank& rank, GrowthTracker::Inquiry inquiry, std::vector<int64_t> workers);
+
+  AgentServer& agents_;
+  const KeeperPool& keepers_;
+  ActivityMonitor& activity_;
+  const GpuMonitor& gpus_;
+  Background background_;
+  std::map<std::pair<bool, int>, Rank> ranks_;  // by whether it is inner, and its local rank
+};
+
+}  // namespace rankrun

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+#include "base/units.h"
+
+namespace rankrun {
+
+// What an agent answers when it is asked what grows in its process.
+
+// A container, tensor or cache, and the variable that leads to it.
+struct Holder {
+  enum class Form { kItems, kCache, kChain, kElements, kContents };
+  std::string path;
+  std::string type;
+  std::string owner;  // the class that it is an attribute of, if any
+  std::string file;
+  int line = 0;
+  Form form = Form::kItems;
+  int64_t count = 0;
+  int64_t capacity = 0;  // 0 if it has no bound
+  // Since that census. If it is 0, the holder does not grow, and the sizes are of all of it.
+  int64_t added = 0;
+  int since = 0;
+  Bytes ram = 0;
+  Bytes objects = 0;  // the part of `ram` that has reference counts in its pages
+  Bytes shared = 0;
+  Bytes pinned = 0;
+  Bytes device = 0;
+  bool has_tensors = false;
+  bool has_graphs = false;
+  bool is_unweighed = false;  // its graphs may hold much more
+  bool is_metric = false;     // of torchmetrics
+};
+
+struct TracedLine {
+  std::string file;
+  int line = 0;
+  Bytes per_second = 0;
+};
+
+struct Census {
+  int number = 0;
+  bool is_whole = false;  // it has been through all of the user's own objects
+  std::vector<Holder> holders;
+  std::optional<TracedLine> traced;
+  Bytes resident = 0;
+  std::optional<Bytes> heap_used;  // by malloc's count
+  std::optional<Bytes> heap_free;
+  std::optional<Bytes> gpu_allocated;  // by PyTorch's
+  std::optional<Bytes> gpu_reserved;
+};
+
+}  // namespace rankrun

@@ -1,0 +1,211 @@
+#include "supervisor/policy/detectors/growth.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace rankrun {
+
+namespace {
+
+constexpr int kInquiriesForRoom = 12;
+constexpr Bytes kLeastStep = 4 * kMiB;
+constexpr size_t kRoundsKept = 5;
+// Of the measured growth. Estimates from a few items are rough, and memory has overheads.
+constexpr double kExplains = 0.35;
+constexpr double kWorthNaming = 0.15;
+constexpr double kCannotBeNew = 4;
+
+double Ratio(Bytes part, Bytes whole) {
+  return static_cast<double>(part) / static_cast<double>(std::max<Bytes>(whole, 1));
+}
+
+}  // namespace
+
+// The lowest of the last twentieth of the time, so that a step's own peaks do not count.
+GrowthTracker::Reading GrowthTracker::FloorWith(const Reading& reading) {
+  const Duration window =
+      std::min<Duration>((reading.at - began_at_.value_or(reading.at)) / 20, 30s);
+  recent_.push_back(reading);
+  while (reading.at - recent_.front().at > window) recent_.pop_front();
+  Reading floor = std::ranges::min(recent_, {}, [](const Reading& one) { return one.ram.total(); });
+  floor.vram = std::ranges::min(recent_, {}, &Reading::vram).vram;
+  floor.at = reading.at;
+  return floor;
+}
+
+std::optional<GrowthTracker::Inquiry> GrowthTracker::Observe(const Reading& reading) {
+  if (std::exchange(steps_began_at_, reading.steps_began_at) != reading.steps_began_at ||
+      !began_at_) {
+    began_at_ = reading.at;
+    steps_ = {};
+    recent_.clear();
+  }
+  const Reading floor = FloorWith(reading);
+  const std::array used = {floor.ram.total(), floor.vram};
+  const std::array limits = {reading.ram.total() + reading.ram_room,
+                             reading.vram + reading.vram_room};
+  bool is_due = false;
+  for (size_t at = 0; at < used.size(); ++at) {
+    if (used.at(at) == 0) continue;
+    if (!steps_.at(at)) {
+      steps_.at(at) = std::max((limits.at(at) - used.at(at)) / kInquiriesForRoom, kLeastStep);
+      marks_.at(at) =
+          std::max(used.at(at) + *steps_.at(at) / 2, steps_began_at_ ? 0 : limits.at(at) / 5);
+    }
+    // Others may have taken the room since.
+    steps_.at(at) = std::clamp(limits.at(at) / kInquiriesForRoom, kLeastStep, *steps_.at(at));
+    if (used.at(at) < marks_.at(at)) continue;
+    marks_.at(at) = used.at(at) + *steps_.at(at);
+    is_due = true;
+  }
+  if (!is_due) return std::nullopt;
+  rounds_[++last_number_] = {floor};
+  if (rounds_.size() > kRoundsKept) rounds_.erase(rounds_.begin());
+  const std::optional<GrowthCause>& known = CauseOf(Resource::kRam);
+  const bool traces = known && known->kind == GrowthCause::Kind::kOutsideContainers &&
+                      !std::exchange(has_traced_, true);
+  return Inquiry{last_number_, traces};
+}
+
+void GrowthTracker::Add(int64_t process, bool is_worker, int workers, const Census& census) {
+  const auto round = rounds_.find(census.number);
+  if (round == rounds_.end() ||
+      !round->second.answers.try_emplace(process, Answer{is_worker, census}).second)
+    return;
+  round->second.workers = workers;
+  // A trace takes so long that its round may be over.
+  if (auto& cause = causes_[0].cause;
+      cause && census.traced && cause->kind == GrowthCause::Kind::kOutsideContainers &&
+      static_cast<double>(census.traced->per_second * (is_worker ? workers : 1)) >=
+          kExplains * cause->bytes_per_second)
+    cause->traced = census.traced;
+  if (census.number != last_number_) return;
+  for (const Resource resource : {Resource::kRam, Resource::kVram}) {
+    Conclusion& known = causes_.at(resource == Resource::kVram ? 1 : 0);
+    std::optional<GrowthCause> cause = Explain(resource);
+    if (cause && known.cause && cause->kind == known.cause->kind)
+      cause->traced = known.cause->traced;
+    // A variable that is out of sight for one census has not stopped leaking.
+    const bool stands = known.cause && known.round == last_number_ - 1 &&
+                        (!cause || (cause->growers.empty() && !known.cause->growers.empty()));
+    if (!stands) known = {std::move(cause), last_number_};
+  }
+}
+
+Bytes GrowthTracker::GrowthSince(int round, Resource resource) const {
+  if (!rounds_.contains(round)) return 0;
+  const Reading& then = rounds_.at(round).floor;
+  const Reading& now = rounds_.at(last_number_).floor;
+  return resource == Resource::kVram ? now.vram - then.vram : now.ram.total() - then.ram.total();
+}
+
+std::vector<Grower> GrowthTracker::GrowersOf(Resource resource) const {
+  const Round& round = rounds_.at(last_number_);
+  const auto asked = std::ranges::count_if(
+      round.answers, [](const auto& entry) { return entry.second.is_worker; });
+  const double scale = asked > 0 ? std::max(Ratio(round.workers, asked), 1.0) : 1;
+  std::map<std::pair<bool, std::string>, Grower> by_path;
+  for (const auto& [process, answer] : round.answers) {
+    for (const Holder& holder : answer.census.holders) {
+      const Bytes measured = holder.added > 0 ? GrowthSince(holder.since, resource) : 0;
+      if (measured < kLeastStep) continue;
+      const double bytes =
+          static_cast<double>(resource == Resource::kVram ? holder.device : holder.ram) *
+          (answer.is_worker ? scale : 1);
+      Grower& grower =
+          by_path.try_emplace({answer.is_worker, holder.path}, Grower{holder}).first->second;
+      grower.workers = answer.is_worker ? round.workers : 0;
+      grower.bytes_per_second +=
+          bytes / ToSeconds(round.floor.at - rounds_.at(holder.since).floor.at);
+      grower.share += bytes / static_cast<double>(measured);
+    }
+  }
+  std::vector<Grower> growers;
+  for (const auto& [path, grower] : by_path) {
+    if (grower.share < kCannotBeNew) growers.push_back(grower);
+  }
+  std::ranges::stable_sort(growers, std::greater(), &Grower::share);
+  return growers;
+}
+
+std::optional<GrowthCause> GrowthTracker::Explain(Resource resource) const {
+  const Round& round = rounds_.at(last_number_);
+  const int since = std::max(last_number_ - 2, rounds_.begin()->first);
+  const Round& earlier = rounds_.at(since);
+  const Bytes measured = GrowthSince(since, resource);
+  if (measured < kLeastStep) return std::nullopt;
+  GrowthCause cause{.growers = GrowersOf(resource),
+                    .bytes_per_second = static_cast<double>(measured) /
+                                        ToSeconds(round.floor.at - earlier.floor.at)};
+  for (const auto& [process, answer] : round.answers) {
+    if (answer.is_worker || resource != Resource::kVram) continue;
+    cause.gpu_allocated = answer.census.gpu_allocated;
+    cause.gpu_reserved = answer.census.gpu_reserved;
+  }
+  GrowthCause named = cause;
+  std::erase_if(named.growers, [](const Grower& one) { return one.share < kWorthNaming; });
+  named.growers.resize(std::min<size_t>(named.growers.size(), 3));
+  double explained = 0;
+  for (const Grower& grower : named.growers) explained += grower.share;
+  if (explained >= kExplains) return named;
+
+  const Bytes copied = Difference(round.floor.ram, earlier.floor.ram).copied;
+  if (resource == Resource::kRam && 2 * copied > measured)
+    return ExplainCopying(std::move(cause), round.floor.ram.copied);
+  // What follows rests on nothing having been found, which takes three censuses.
+  return since == last_number_ - 2 ? ExplainByAllocator(std::move(cause), resource, earlier)
+                                   : std::nullopt;
+}
+
+std::optional<GrowthCause> GrowthTracker::ExplainCopying(GrowthCause cause, Bytes copied) const {
+  const Round& round = rounds_.at(last_number_);
+  cause.kind = GrowthCause::Kind::kCopiedAfterFork;
+  cause.growers.clear();
+  for (const auto& [process, answer] : round.answers) {
+    for (const Holder& holder : answer.census.holders) {
+      const double share = Ratio(holder.objects * round.workers, copied);
+      // A worker reads its dataset, and may never touch whatever else it has inherited.
+      if (answer.is_worker && holder.added == 0 && holder.path.starts_with("dataset") &&
+          share >= kExplains && (cause.growers.empty() || share > cause.growers[0].share))
+        cause.growers = {{holder, round.workers, cause.bytes_per_second, share}};
+    }
+  }
+  return cause.growers.empty() ? std::nullopt : std::optional(cause);
+}
+
+std::optional<GrowthCause> GrowthTracker::ExplainByAllocator(GrowthCause cause, Resource resource,
+                                                             const Round& earlier) const {
+  using enum GrowthCause::Kind;
+  const Round& round = rounds_.at(last_number_);
+  const bool of_gpu = resource == Resource::kVram;
+  const Bytes measured = of_gpu ? round.floor.vram - earlier.floor.vram
+                                : round.floor.ram.total() - earlier.floor.ram.total();
+  Bytes freed = 0;
+  Bytes searched = 0;  // the growth of processes whose containers have all been seen
+  for (const auto& [process, answer] : round.answers) {
+    if (!earlier.answers.contains(process)) continue;
+    const Census& now = answer.census;
+    const Census& then = earlier.answers.at(process).census;
+    const auto unused = [&](const Census& census) {
+      return of_gpu ? census.gpu_reserved.value_or(0) - census.gpu_allocated.value_or(0)
+                    : census.heap_free.value_or(0);
+    };
+    if (of_gpu || (now.heap_free && then.heap_free)) freed += unused(now) - unused(then);
+    if (now.is_whole && then.is_whole)
+      searched += of_gpu ? now.gpu_reserved.value_or(0) - then.gpu_reserved.value_or(0)
+                         : now.resident - then.resident;
+  }
+  const bool is_freed = 2 * freed > measured;
+  std::erase_if(cause.growers, [&](const Grower& one) {
+    return is_freed && !of_gpu ? !one.holder.has_tensors && !one.holder.has_graphs
+                               : !one.holder.is_unweighed;
+  });
+  cause.growers.resize(std::min<size_t>(cause.growers.size(), 1));
+  cause.kind = is_freed                ? kKeptByAllocator
+               : cause.growers.empty() ? kOutsideContainers
+                                       : kUnweighedGraphs;
+  return cause.kind != kOutsideContainers || 2 * searched > measured ? std::optional(cause)
+                                                                     : std::nullopt;
+}
+
+}  // namespace rankrun

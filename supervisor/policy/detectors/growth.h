@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+#include "supervisor/policy/census.h"
+#include "supervisor/policy/detectors/samples.h"
+
+namespace rankrun {
+
+// Decides when to ask a rank's agents what grows, and weighs their answers against the growth that
+// was measured meanwhile.
+
+// One variable, in all the processes that have it.
+struct Grower {
+  Holder holder;                // of the first of them
+  int workers = 0;              // 0 if it is in the rank itself
+  double bytes_per_second = 0;  // of all together
+  double share = 0;             // of the measured growth
+};
+
+struct GrowthCause {
+  enum class Kind {
+    kHolders,
+    kUnweighedGraphs,  // nothing else explains it, but their size is unknown
+    kCopiedAfterFork,  // the holder itself does not grow
+    kKeptByAllocator,  // a holder is given if its small tensors may be the reason
+    kOutsideContainers
+  };
+  Kind kind = Kind::kHolders;
+  std::vector<Grower> growers;
+  double bytes_per_second = 0;  // as measured
+  std::optional<TracedLine> traced;
+  std::optional<Bytes> gpu_allocated;
+  std::optional<Bytes> gpu_reserved;
+};
+
+class GrowthTracker {
+ public:
+  struct Reading {
+    Instant at;
+    Usage ram;
+    Bytes ram_room = 0;
+    Bytes vram = 0;
+    Bytes vram_room = 0;
+    std::optional<Instant> steps_began_at;
+  };
+  struct Inquiry {
+    int number = 0;
+    bool traces = false;
+  };
+
+  // One is due each time the floor has taken another twelfth of the room.
+  std::optional<Inquiry> Observe(const Reading& reading);
+  // `workers` is how many the rank has, of which only some may have been asked.
+  void Add(int64_t process, bool is_worker, int workers, const Census& census);
+  const std::optional<GrowthCause>& CauseOf(Resource resource) const {
+    return causes_.at(resource == Resource::kVram ? 1 : 0).cause;
+  }
+
+ private:
+  struct Answer {
+    bool is_worker = false;
+    Census census;
+  };
+  struct Round {
+    Reading floor;
+    int workers = 0;
+    std::map<int64_t, Answer> answers;
+  };
+  struct Conclusion {
+    std::optional<GrowthCause> cause;
+    int round = 0;
+  };
+
+  Reading FloorWith(const Reading& reading);
+  Bytes GrowthSince(int round, Resource resource) const;
+  std::vector<Grower> GrowersOf(Resource resource) const;
+  std::optional<GrowthCause> Explain(Resource resource) const;
+  std::optional<GrowthCause> ExplainCopying(GrowthCause cause, Bytes copied) const;
+  std::optional<GrowthCause> ExplainByAllocator(GrowthCause cause, Resource resource,
+                                                const Round& earlier) const;
+
+  std::optional<Instant> steps_began_at_;
+  std::optional<Instant> began_at_;
+  std::deque<Reading> recent_;
+  std::array<std::optional<Bytes>, 2> steps_;  // of RAM and VRAM, like the next two
+  std::array<Bytes, 2> marks_{};
+  std::array<Conclusion, 2> causes_;
+  std::map<int, Round> rounds_;  // the latest, by number
+  int last_number_ = 0;
+  bool has_traced_ = false;
+};
+
+}  // namespace rankrun
