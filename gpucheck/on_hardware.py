@@ -31,6 +31,7 @@ dist.destroy_process_group()
 ALLOCATE = """
 import sys, time, torch
 step, pause, held = int(sys.argv[1]) << 20, float(sys.argv[2]), []
+torch.ones(1, requires_grad=True).sum().backward()
 while len(held) * step < 4 << 30:
     held.append(torch.ones(step, dtype=torch.uint8, device="cuda"))
     time.sleep(pause)
@@ -65,6 +66,19 @@ event.record()
 event.ipc_handle()
 print(*(name for name in os.listdir("/dev/shm") if name.startswith("cuda.shm.")), flush=True)
 os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+FILL = """
+import os, sys, time, torch
+def take(share):
+    return torch.empty(int(torch.cuda.mem_get_info()[1] * share), dtype=torch.uint8, device="cuda")
+"""
+FRAGMENT = "[take(0.3) for _ in range(3)]; held = [take(0.01) for _ in range(90)][::2]"
+LEAK = """
+outputs, weight = [], torch.ones(1, requires_grad=True)
+while True:
+    weight.sum().backward(); outputs.append(take(0.002)); time.sleep(0.05)
 """
 
 
@@ -168,6 +182,44 @@ def cuda_segment() -> str:
     return f"{len(made)} made and removed"
 
 
+def ran_out(source: str, reason: str, *flags: str) -> str:
+    job = run(list(flags), FILL + source)
+    lines = [line["text"] for line in (job.report["root_cause"] or {}).get("details", [])]
+    job.expect(any(reason in line for line in lines), f'the reason "{reason}"')
+    return str(lines[1])
+
+
+def oom_by_outsider() -> str:
+    hold = FILL + "held = take(0.6); print(flush=True); time.sleep(600)"
+    with subprocess.Popen([sys.executable, "-c", hold], stdout=subprocess.PIPE) as outsider:
+        try:
+            assert outsider.stdout and outsider.stdout.readline()
+            return ran_out("take(0.6)", "of this GPU")
+        finally:
+            outsider.kill()
+
+
+def oom_by_peer() -> str:
+    source = "time.sleep(10 * int(os.environ['RANK'])); held = take(0.6); time.sleep(60)"
+    return ran_out(source, "of this GPU", "--nproc-per-node=2")
+
+
+def oom_by_fragments() -> str:
+    return ran_out(FRAGMENT + "; take(0.2)", "fragmentation")
+
+
+def oom_by_leak() -> str:
+    return ran_out(LEAK, "outputs, a list")
+
+
+def oom_by_absurd_request() -> str:
+    return ran_out("take(50)", "larger than the whole GPU")
+
+
+def oom_by_size() -> str:
+    return ran_out("held = take(0.6); take(0.6)", "never fitted")
+
+
 CHECKS: list[Callable[[], str]] = [
     gpucheck,
     nccl_step,
@@ -178,6 +230,12 @@ CHECKS: list[Callable[[], str]] = [
     dead_probe,
     growing_neighbour,
     cuda_segment,
+    oom_by_outsider,
+    oom_by_peer,
+    oom_by_fragments,
+    oom_by_leak,
+    oom_by_absurd_request,
+    oom_by_size,
 ]
 
 

@@ -26,7 +26,8 @@ void ExplainBusError(const std::optional<ShmSpace>& tightest, event::RankExited&
   const bool is_bus_error =
       exited.status.shell_code() == ExitCodeForSignal(SIGBUS) || Contains(traceback, "Bus error");
   const bool names_shm = Contains(traceback, "No space left on device") &&
-                         (Contains(traceback, "/torch_") || Contains(traceback, "/dev/shm"));
+                         (Contains(traceback, "/torch_") || Contains(traceback, "/dev/shm") ||
+                          Contains(traceback, "SemLock("));
   if (!tightest || (!is_bus_error && !names_shm)) return;
   const std::string space =
       fmt::format("{} free of {}", FormatSize(tightest->free), FormatSize(tightest->size));

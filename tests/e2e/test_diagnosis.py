@@ -20,6 +20,11 @@ from cases import CASES  # noqa: E402
         ("trainer-shape", "right"),
         ("lightning-key-error", "right"),
         ("accelerate-key-error", "right"),
+        ("leak-trainer-cache", "right"),
+        ("leak-lightning-metric", "right"),
+        ("leak-kept-batches", "right"),
+        ("leak-cached-method", "right"),
+        ("leak-copied-after-fork", "right"),
         ("ddp-healthy-failing-helper", "quiet"),
     ],
 )

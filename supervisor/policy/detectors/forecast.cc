@@ -22,6 +22,24 @@ constexpr Bytes kLeastGrowth = 8 * kMiB;
 
 double Real(Bytes bytes) { return static_cast<double>(bytes); }
 
+bool RisesSteadily(const std::array<Usage, 4>& lows, Bytes (*part)(const Usage&)) {
+  const auto step = [&](int at) { return Real(part(lows.at(at + 1)) - part(lows.at(at))); };
+  const double all = step(0) + step(1) + step(2);
+  const bool levels_off = step(2) < 0.85 * step(0);
+  return all >= Real(kLeastGrowth) && std::min({step(0), step(1), step(2)}) >= all / 6 &&
+         !levels_off;
+}
+
+// Each part is judged by itself, since a leak in one often begins while a cache fills in another.
+Usage SteadyGrowth(const std::array<Usage, 4>& lows) {
+  Usage growth = Difference(lows[3], lows[0]);
+  if (!RisesSteadily(lows, [](const Usage& one) { return one.own; })) growth.own = 0;
+  if (!RisesSteadily(lows, [](const Usage& one) { return one.shared; })) growth.shared = 0;
+  if (!RisesSteadily(lows, [](const Usage& one) { return one.helpers + one.copied; }))
+    growth.helpers = growth.copied = 0;
+  return growth;
+}
+
 }  // namespace
 
 void History::Span::Absorb(const Span& later) {
@@ -135,15 +153,15 @@ std::optional<Leak> History::LeakOver(Duration window, Bytes limit) const {
   }
   const auto low = [&](int at) { return Real(quarters.at(at).low.total()); };
   const double step = (low(3) - low(0)) / 3;
-  const double least_step = std::min({low(1) - low(0), low(2) - low(1), low(3) - low(2)});
-  const bool levels_off = low(3) - low(2) < 0.8 * (low(1) - low(0));
-  if (3 * step < Real(kLeastGrowth) || least_step < step / 2 || levels_off) return std::nullopt;
+  const Usage growth =
+      SteadyGrowth({quarters[0].low, quarters[1].low, quarters[2].low, quarters[3].low});
+  if (growth.total() <= 0 || quarters[3].low_at <= quarters[0].low_at) return std::nullopt;
   // One tooth of a saw rises steadily too, but no higher than the tooth before it.
   const std::optional<Span> before = Summarise(latest_ - 2 * window, latest_ - window);
   if (before && Real(before->high) + step > Real(quarters[3].high)) return std::nullopt;
 
-  const Trend trend = FindTrend(window).value_or(Trend());
-  if (trend.bytes_per_second <= 0) return std::nullopt;
+  const Trend trend{
+      window, Real(growth.total()) / ToSeconds(quarters[3].low_at - quarters[0].low_at), growth};
   // The peaks meet the limit, not the floor. The second smallest leaves out lone spikes.
   std::array<double, 4> heights{};
   for (int at = 0; at < 4; ++at)
@@ -163,7 +181,9 @@ std::optional<Leak> History::LeakOver(Duration window, Bytes limit) const {
   const double share = is_starting_up() ? kShareOfRoomBeforeSteps
                        : from_start     ? kShareOfRoomFromStart
                                         : kShareOfRoom;
-  if (floor_now - low(0) < share * (ceiling - low(0))) return std::nullopt;
+  const double risen = floor_now - low(0);
+  const double risen_steadily = risen - (3 * step - Real(growth.total()));
+  if (std::min(risen, risen_steadily / 0.9) < share * (ceiling - low(0))) return std::nullopt;
   return Leak{trend, FromSeconds(seconds_left), is_starting_up()};
 }
 

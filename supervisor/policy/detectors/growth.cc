@@ -39,6 +39,8 @@ std::optional<GrowthTracker::Inquiry> GrowthTracker::Observe(const Reading& read
     began_at_ = reading.at;
     steps_ = {};
     recent_.clear();
+    causes_ = {};
+    first_round_ = last_number_ + 1;
   }
   const Reading floor = FloorWith(reading);
   const std::array used = {floor.ram.total(), floor.vram};
@@ -79,7 +81,7 @@ void GrowthTracker::Add(int64_t process, bool is_worker, int workers, const Cens
       static_cast<double>(census.traced->per_second * (is_worker ? workers : 1)) >=
           kExplains * cause->bytes_per_second)
     cause->traced = census.traced;
-  if (census.number != last_number_) return;
+  if (census.number != last_number_ || census.number < first_round_) return;
   for (const Resource resource : {Resource::kRam, Resource::kVram}) {
     Conclusion& known = causes_.at(resource == Resource::kVram ? 1 : 0);
     std::optional<GrowthCause> cause = Explain(resource);
@@ -153,8 +155,9 @@ std::optional<GrowthCause> GrowthTracker::Explain(Resource resource) const {
   if (resource == Resource::kRam && 2 * copied > measured)
     return ExplainCopying(std::move(cause), round.floor.ram.copied);
   // What follows rests on nothing having been found, which takes three censuses.
-  return since == last_number_ - 2 ? ExplainByAllocator(std::move(cause), resource, earlier)
-                                   : std::nullopt;
+  return since == last_number_ - 2 && since >= first_round_
+             ? ExplainByAllocator(std::move(cause), resource, earlier)
+             : std::nullopt;
 }
 
 std::optional<GrowthCause> GrowthTracker::ExplainCopying(GrowthCause cause, Bytes copied) const {

@@ -90,6 +90,7 @@ class GrowthTracker {
   std::array<Bytes, 2> marks_{};
   std::array<Conclusion, 2> causes_;
   std::map<int, Round> rounds_;  // the latest, by number
+  int first_round_ = 1;          // since the steps began
   int last_number_ = 0;
   bool has_traced_ = false;
 };

@@ -4,6 +4,12 @@
 
 namespace rankrun {
 
+namespace {
+
+Bytes NoticeableOf(Bytes total) { return std::max(16 * kMiB, total / 32); }
+
+}  // namespace
+
 void RankMemory::Add(const MemoryReading& reading) {
   latest = reading.after;
   read_at = latest.at;
@@ -13,7 +19,9 @@ void RankMemory::Add(const MemoryReading& reading) {
   const Bytes confirmed = reading.before.usage.total();
   const Bytes suspected = reading.before.upper_estimate - confirmed;
   if (suspected <= 0) return;
-  const bool was_true = total() - confirmed > std::max(suspected / 4, kMiB);
+  // The neighbours' growth is suspected too, and must not hide the rank's own.
+  const bool was_true =
+      total() - confirmed > std::clamp(suspected / 4, kMiB, NoticeableOf(total()));
   false_alarms = was_true ? 0 : std::min(false_alarms + 1, 5);
 }
 
@@ -23,7 +31,7 @@ void RankMemory::Record() {
 }
 
 bool RankMemory::MayBeCopying() const {
-  return latest.upper_estimate - total() > std::max(16 * kMiB, total() / 32);
+  return latest.upper_estimate - total() > NoticeableOf(total());
 }
 
 MemorySnapshot RankMemory::Snapshot() const {

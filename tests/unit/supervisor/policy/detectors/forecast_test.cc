@@ -4,102 +4,118 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
-#include <random>
+#include <sstream>
 
 namespace rankrun {
 namespace {
 
-constexpr double kLimit = 40.0 * kGiB;
-constexpr int kTraces = 300;
-constexpr int kSamples = 1500;
+// A line of bench/forecast/record.py.
+struct Curve {
+  std::string name;
+  std::string leaking_part;
+  double steps_began = 0;
+  std::vector<std::pair<double, Usage>> samples;
 
-// Memory as a share of the limit, over a time from 0 to 1. A leak's peaks reach the limit at 1.
-class Trace {
- public:
-  enum Shape { kSmooth, kSawtooth, kStaircase };
-
-  Trace(int seed, bool leaks) : random_(seed), shape_(static_cast<Shape>(seed % 3)) {
-    seconds_ = std::exp(Between(std::log(120.0), std::log(30 * 86400.0)));
-    base_ = Between(0.05, leaks ? 0.6 : 0.7);
-    warm_up_ = Between(0.002, 0.03);
-    // Part of the base comes at once, and the rest as a cache fills, steadily or levelling off.
-    // One that steadily took over a third of the room could not be told from a leak until it ends.
-    cache_ = std::min(base_, 1 - base_) * Between(0, 0.35);
-    cache_is_linear_ = seed % 2 == 0;
-    period_ = Between(0.005, 0.06);
-    tooth_ = shape_ == kSawtooth ? (1 - base_) * Between(0.05, 0.3) : 0;
-    noise_ = (1 - base_) * Between(0.001, 0.015);
-    onset_ = seed % 5 == 0 ? Between(0.1, 0.5) : 0;
-    rate_ = leaks ? (1 - base_ - tooth_) / (1 - onset_) : 0;
+  auto Peak() const {
+    return *std::ranges::max_element(samples, {}, [](auto& one) { return one.second.total(); });
   }
-
-  double onset() const { return onset_; }
-  double seconds() const { return seconds_; }
-
-  Usage At(double time) {
-    const double phase = std::fmod(time, period_);
-    const double leak_time = shape_ == kSmooth ? time : time - phase + period_ / 2;
-    const double filled =
-        cache_is_linear_ ? std::min(time / warm_up_, 1.0) : 1 - std::exp(-time / warm_up_);
-    const double spike = Between(0, 1) < 0.005 ? 0.1 : 0;
-    const double share = base_ - cache_ * (1 - filled) + rate_ * std::max(leak_time - onset_, 0.0) +
-                         tooth_ * phase / period_ + std::normal_distribution(0.0, noise_)(random_) +
-                         spike;
-    return {.own = static_cast<Bytes>(share * kLimit)};
-  }
-
- private:
-  double Between(double low, double high) {
-    return std::uniform_real_distribution(low, high)(random_);
-  }
-
-  std::mt19937 random_;
-  Shape shape_;
-  bool cache_is_linear_;
-  double seconds_, base_, warm_up_, cache_, period_, tooth_, noise_, onset_, rate_;
 };
+
+std::vector<Curve> Recorded(const char* name) {
+  std::ifstream file(std::filesystem::path(FIXTURES) / "curves" / name);
+  std::vector<Curve> curves;
+  for (std::string line; std::getline(file, line);) {
+    std::istringstream words(line);
+    Curve& curve = curves.emplace_back();
+    words >> curve.name >> curve.leaking_part >> curve.steps_began;
+    double time = 0;
+    for (Bytes own = 0, helpers = 0, shared = 0; words >> time >> own >> helpers >> shared;)
+      curve.samples.push_back({time, {own * kMiB, helpers * kMiB, 0, shared * kMiB}});
+  }
+  return curves;
+}
 
 struct Flagged {
-  double at;
-  double predicted_left;
+  double time;
+  Leak leak;
 };
 
-std::optional<Flagged> Play(Trace& trace) {
+std::optional<Flagged> Replay(const Curve& curve, Bytes limit) {
   History history;
-  for (int sample = 0; sample < kSamples; ++sample) {
-    const double time = static_cast<double>(sample) / kSamples;
-    history.Add(Instant() + FromSeconds(time * trace.seconds()), trace.At(time));
-    const std::optional<Leak> leak = sample % 8 == 0 ? history.FindLeak(kLimit) : std::nullopt;
-    if (leak) return Flagged{time, ToSeconds(leak->time_to_limit) / trace.seconds()};
+  for (const auto& [time, usage] : curve.samples) {
+    Startup startup{.uses_torch = true};
+    if (time >= curve.steps_began)
+      startup.first_backward_at = Instant(FromSeconds(curve.steps_began));
+    history.Follow(startup);
+    history.Add(Instant(FromSeconds(time)), usage);
+    if (const auto leak = history.FindLeak(limit)) return Flagged{time, *leak};
   }
   return std::nullopt;
 }
 
-TEST(Forecast, FlagsLeaksEarlyAndTimesThemWell) {
-  int early = 0;
-  std::vector<double> errors;
-  for (int seed = 0; seed < kTraces; ++seed) {
-    Trace trace(seed, true);
-    const std::optional<Flagged> flagged = Play(trace);
-    if (flagged && flagged->at > trace.onset() && flagged->at < (1 + trace.onset()) / 2) ++early;
-    errors.push_back(flagged ? std::abs(flagged->predicted_left / (1 - flagged->at) - 1) : 1);
+// The lowest use in the three seconds from then on.
+Bytes FloorAt(const Curve& curve, double from) {
+  Bytes floor = INT64_MAX;
+  for (const auto& [time, usage] : curve.samples) {
+    if (time >= from && time < from + 3) floor = std::min(floor, usage.total());
   }
-  std::ranges::sort(errors);
-  std::cout << early << " of " << kTraces << " flagged in time; median error "
-            << errors[kTraces / 2] << "\n";
-  EXPECT_GE(early, kTraces * 95 / 100);
-  EXPECT_LT(errors[kTraces / 2], 0.2);
+  return floor;
 }
 
-TEST(Forecast, LeavesHealthyJobsAlone) {
-  int alarms = 0;
-  for (int seed = 0; seed < kTraces; ++seed) {
-    Trace trace(1000 + seed, false);
-    alarms += Play(trace) ? 1 : 0;
+class RecordedJobs : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Forecast, RecordedJobs, testing::Values("tuning.txt", "held-out.txt"));
+
+// The limit is the job's peak, so the time of that is the truth.
+TEST_P(RecordedJobs, LeaksAreFlaggedEarlyWithTheirPartAndTime) {
+  int leaks = 0;
+  int early = 0;
+  int well_timed = 0;
+  for (const Curve& curve : Recorded(GetParam())) {
+    if (curve.leaking_part == "none") continue;
+    ++leaks;
+    const auto [peak_at, peak] = curve.Peak();
+    const std::optional<Flagged> flagged = Replay(curve, peak.total());
+    if (!flagged) std::cout << curve.name << " MISSED\n";
+    if (!flagged) continue;
+    const Usage& growth = flagged->leak.trend.growth;
+    const Bytes most = std::max({growth.own, growth.helpers, growth.shared});
+    EXPECT_EQ(most == growth.own      ? "own"
+              : most == growth.shared ? "shared"
+                                      : "helpers",
+              curve.leaking_part)
+        << curve.name;
+    const Bytes base = FloorAt(curve, curve.steps_began + 1);
+    early += 2 * (FloorAt(curve, flagged->time) - base) < peak.total() - base ? 1 : 0;
+    const double error = ToSeconds(flagged->leak.time_to_limit) / (peak_at - flagged->time) - 1;
+    well_timed += std::abs(error) <= 0.25 ? 1 : 0;
+    std::cout << "DBG " << curve.name << " " << curve.leaking_part << " room "
+              << 100 * (FloorAt(curve, flagged->time) - base) / (peak.total() - base) << " err "
+              << error << " at " << flagged->time - curve.steps_began << " over "
+              << ToSeconds(flagged->leak.trend.over) << "\n";
   }
-  std::cout << alarms << " false alarms in " << kTraces << "\n";
-  EXPECT_LE(alarms, kTraces / 100);
+  std::cout << "of " << leaks << " leaks, " << early << " were flagged early and " << well_timed
+            << " well timed\n";
+  EXPECT_GE(leaks, 24);
+  EXPECT_GE(100 * early, 95 * leaks);
+  EXPECT_GE(100 * well_timed, 90 * leaks);
+}
+
+TEST_P(RecordedJobs, HealthyJobsAreLeftAloneThoughTheyPeakAtFourFifthsOfTheLimit) {
+  int runs = 0;
+  int alarms = 0;
+  for (const Curve& curve : Recorded(GetParam())) {
+    if (curve.leaking_part != "none") continue;
+    ++runs;
+    const auto flagged = Replay(curve, curve.Peak().second.total() * 5 / 4);
+    alarms += flagged ? 1 : 0;
+    if (flagged) std::cout << "DBG " << curve.name << " alarm at " << flagged->time << "\n";
+  }
+  std::cout << alarms << " false alarms in " << runs << " runs\n";
+  EXPECT_GE(runs, 24);
+  EXPECT_LE(100 * alarms, runs);
 }
 
 TEST(Forecast, AMonthFitsInBoundedSpaceAndALateLeakIsStillSeen) {

@@ -1,0 +1,122 @@
+"""Naming the variable that leaks. bench/diagnosis has more kinds of leak."""
+
+import json
+import re
+
+import pytest
+from harness import OLD_PYTHON, PYTHON, ROOT, WORK, lines_of, report, run, script, start
+
+PYTHONS = [PYTHON, *(ROOT / f".deps/python{version}/bin/python" for version in ("3.8", "3.14"))]
+BUDGET = ["--max-rss=200M", "--report=report.json"]
+
+
+def grows_lines(job):
+    return re.findall(r"^  grows +(.*)", job.err, re.MULTILINE)
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_the_heavy_container_is_named_and_no_code_or_value_of_the_users_is_touched(python):
+    source = """
+        def trap(*_): mark("called"); raise RuntimeError
+        class Meta(type): __instancecheck__ = __eq__ = __repr__ = trap; __hash__ = type.__hash__
+        class Trap(metaclass=Meta):
+            __len__ = __iter__ = __repr__ = __sizeof__ = __getattribute__ = __bool__ = trap
+            __class__ = __dict__ = property(trap)
+        class Shelf(dict):
+            __len__ = __iter__ = items = values = __repr__ = __sizeof__ = trap
+        class Store:
+            def __init__(self):
+                self.by_patient = {"Jane " + "Roe": Shelf()}
+        store, traps, steps = Store(), [], []
+        for step in range(400):
+            for shelf in store.by_patient.values(): shelf[f"secret{step}"] = hold(1)
+            traps.append(Trap()); steps.append(step); time.sleep(0.03)
+    """
+    job = run(*BUDGET, script(source, "job.py"), env={"PYTHON_EXEC": python}, expect=137)
+    wanted = (
+        r"store\.by_patient\[\.\.\.\], a Shelf in Store \(job\.py:12\): \d+ entries, \+\S+ GiB/h"
+    )
+    assert grows_lines(job) and all(re.fullmatch(wanted, line) for line in grows_lines(job))
+    assert "grows" in [line["label"] for line in report()["root_cause"]["details"]]
+    assert not lines_of("called") and "secret" not in job.err and "Roe" not in job.err
+
+
+def test_a_small_grower_is_not_blamed_for_native_memory():
+    source = """
+        import ctypes
+        malloc = ctypes.CDLL(None).malloc; malloc.restype = ctypes.c_void_p
+        notes = []
+        for step in range(400):
+            ctypes.memset(malloc(MIB), 1, MIB); notes.append("x" * step); time.sleep(0.03)
+    """
+    job = run(*BUDGET, script(source), expect=137)
+    assert grows_lines(job)[-1].startswith("memory outside") and "notes" not in job.err
+
+
+def test_an_inquiry_neither_keeps_variables_alive_nor_copies_a_forks_pages():
+    source = """
+        import weakref
+        class Batch: pass
+        index = [str(n) for n in range(1_500_000)]
+        def private():
+            return sum(int(l.split()[1]) for l in open("/proc/self/smaps_rollup") if "Private_D" in l)
+        def train():
+            held, before = [], private()
+            for step in range(400):
+                batch = Batch(); seen = weakref.ref(batch); time.sleep(0.03); del batch
+                mark("kept" if seen() else "extra", (private() - before >> 10) - step)
+                held.append(hold(1))
+        os.waitpid(child(lambda: orphan(idle)), 0); train()
+    """
+    job = run("--max-rss=330M", script(source), expect=137)
+    assert grows_lines(job)[-1].startswith("held, a list")
+    assert not lines_of("kept") and max(map(int, lines_of("extra"))) < 16
+
+
+@pytest.mark.parametrize("python", [PYTHON, OLD_PYTHON])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_workers_cache_is_named_and_the_advice_is_not_already_so(python, persistent):
+    source = f"""
+        import torch
+        class Clips:
+            def __init__(self): self.cache = {{}}
+            def __len__(self): return 5000
+            def __getitem__(self, index):
+                self.cache[index] = torch.ones(MIB // 4); return index
+        for _ in torch.utils.data.DataLoader(Clips(), num_workers=2, persistent_workers={persistent}):
+            time.sleep(0.03)
+    """
+    job = run("--max-rss=600M", script(source), env={"PYTHON_EXEC": python}, expect=137)
+    assert re.match(r"dataset.cache, a dict in Clips .* in each worker", grows_lines(job)[-1])
+    assert ("persistent_workers" in job.err) == persistent and "at one go" not in job.err
+
+
+@pytest.mark.parametrize("python", [PYTHON, OLD_PYTHON])
+@pytest.mark.parametrize(
+    "keep, name", [("losses.append(loss)", "losses"), ("total += loss", "total")]
+)
+def test_graphs_that_are_kept_are_named(python, keep, name):
+    source = f"""
+        import torch
+        weight, losses, total = torch.ones(MIB // 4, requires_grad=True), [], 0
+        weight.sum().backward()
+        for _ in range(1000):
+            loss = weight.exp().mean(); {keep}; time.sleep(0.03)
+    """
+    job = run("--max-rss=500M", script(source), env={"PYTHON_EXEC": python}, expect=137)
+    assert re.match(rf"(probably )?{name}, a .*graph", grows_lines(job)[-1])
+
+
+def test_status_and_the_page_name_it_too():
+    source = "held = []\nwhile True: held.append(hold(1)); time.sleep(0.05)"
+    job = start("--max-rss=300M", "--log-dir=logs", script(source))
+
+    def grows():
+        jobs = json.loads(run("status", "--json").out)["jobs"]
+        return jobs and jobs[0]["ranks"] and jobs[0]["ranks"][0]["grows"]
+
+    assert job.until(grows).startswith("held, a list")
+    assert "held, a list" in run("status").out
+    assert job.code == 137
+    run("report", "logs", "--output=page.html")
+    assert "held, a list" in (WORK / "page.html").read_text()
