@@ -1,7 +1,9 @@
 """Forked loaders copy a list of annotations page by page, because reading an object in Python
 writes to its reference count. Memory steps up each epoch, and summed RSS does not move.
 
-rankrun --max-rss 1G leak_by_copy_on_write.py   # add --fixed to keep them in an array instead
+rankrun --max-rss 1G leak_by_copy_on_write.py   # add --renew-loaders-at 80%, and it finishes
+
+Give the script --fixed to keep them in an array instead.
 """
 
 import itertools

@@ -1,6 +1,6 @@
-"""Loader workers cache every sample, and would go on until the whole computer freezes.
+"""Loader workers cache every sample, 2.2 GiB in all.
 
-rankrun --max-rss 1G leak_in_loaders.py         # with no flag, the node guard stops it in the end
+rankrun --max-rss 1G leak_in_loaders.py   # add --renew-loaders-at 80%, and it finishes
 """
 
 import time
@@ -14,7 +14,7 @@ class Images:
         self.cache: dict[int, torch.Tensor] = {}
 
     def __len__(self) -> int:
-        return 1_000_000
+        return 4000
 
     def __getitem__(self, index: int) -> torch.Tensor:
         if index not in self.cache:

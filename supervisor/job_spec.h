@@ -34,6 +34,7 @@ struct MemorySpec {
   bool enforces = true;
   bool uses_cgroup = true;
   double recycle_share = 0;  // 0: never
+  double renew_share = 0;    // the same
   std::optional<Amount> min_free;
   // What a scheduler has given the job on this node, whether or not it enforces that; 0 if none.
   Bytes allocation = 0;
@@ -83,6 +84,8 @@ struct JobSpec {
   std::set<int> stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 
   MemorySpec memory;
+  std::string checkpoint_folder;       // as it was given; empty: none
+  std::string real_checkpoint_folder;  // with no link in it, and a final slash
   bool uses_journal = true;
   std::vector<std::string> keep_patterns;
   std::vector<std::string> leave_running;

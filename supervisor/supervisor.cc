@@ -6,6 +6,7 @@
 
 #include "base/exit_codes.h"
 #include "host/process/spawn.h"
+#include "in_rank/journal/save_format.h"
 #include "signals/isolation.h"
 #include "signals/router.h"
 #include "signals/startup_guard.h"
@@ -15,6 +16,9 @@
 #include "supervisor/monitors/group_monitor.h"
 #include "supervisor/monitors/growth_monitor.h"
 #include "supervisor/monitors/hang_monitor.h"
+#include "supervisor/monitors/recycle_monitor.h"
+#include "supervisor/monitors/renewal_monitor.h"
+#include "supervisor/monitors/save_monitor.h"
 #include "supervisor/nodes/missing_ranks_check.h"
 #include "supervisor/ranks/local_ranks.h"
 #include "supervisor/report/hang_diagnosis.h"
@@ -64,7 +68,8 @@ class Supervisor {
     RANKRUN_TRY(store_.Reserve());
     RANKRUN_TRY(ranks_.Prepare(scope, std::move(fds_for_ranks), open_files));
     recorder_.emplace(ranks_.logs().KeptRunFolder(), PastRunFolder(spec_), spec_.environment);
-    reporter_.emplace(spec_, policy_, ranks_.logs(), console_, *recorder_);
+    reporter_.emplace(spec_, policy_, ranks_.logs(), console_, *recorder_,
+                      [this] { return saves_->News(); });
     missing_ranks_.emplace(loop_, spec_, store_, ranks_.keepers(), query_, console_);
     activity_.emplace(loop_, ranks_.agents(), ranks_.keepers());
     growth_.emplace(loop_, ranks_.agents(), ranks_.keepers(), *activity_, ranks_.gpus());
@@ -75,12 +80,40 @@ class Supervisor {
                    *activity_, [this](Event event) { Handle(std::move(event)); });
     hangs_.emplace(loop_, spec_, ranks_.resources(), ranks_.keepers(), *activity_, query_, console_,
                    [this](const Hang& hang, const auto& stacks) { OnHang(hang, stacks); });
-    status_.emplace(spec_, policy_, *activity_, ranks_.gpus(), *growth_);
+    RANKRUN_TRY(PrepareForLeaks());
+    status_.emplace(spec_, policy_, *activity_, ranks_.gpus(), *growth_, *renewals_, *saves_);
     RANKRUN_TRY(
         metrics_server_.emplace(loop_, *status_, console_).Listen(spec_.metrics, spec_.health));
     status_server_.emplace(loop_, ranks_.resources().PathOf(kControlSocket), *status_, *activity_,
                            query_);
     return kOk;
+  }
+
+  Status PrepareForLeaks() {
+    const auto on_event = [this](Event event) { Handle(std::move(event)); };
+    renewals_.emplace(loop_, ranks_.agents(), ranks_.keepers(), *activity_, console_,
+                      RenewalMonitor::Handlers{on_event, [this](int rank, Bytes freed) {
+                                                 reporter_->LoaderRenewed(rank, freed);
+                                               }});
+    recycles_.emplace(loop_,
+                      RecycleMonitor::Parts{spec_, policy_, ranks_.agents(), ranks_.keepers(),
+                                            *activity_, ranks_.gpus(), *growth_, console_},
+                      on_event);
+    saves_.emplace(loop_, spec_.checkpoint_folder, policy_, ranks_.agents(),
+                   SaveMonitor::Handlers{on_event, [this] {
+                                           reporter_->JobHasSaved();
+                                           recycles_->OnSave();
+                                         }});
+    return saves_->Listen(ranks_.resources().PathOf(SAVES_FIFO_NAME));
+  }
+
+  void Annotate(MemorySnapshot& snapshot) {
+    growth_->Annotate(snapshot);
+    const MemorySpec& memory = spec_.memory;
+    const bool of_ram = snapshot.resource == Resource::kRam;
+    snapshot.has_budget = of_ram ? memory.has_rss_budget() : memory.has_vram_budget();
+    snapshot.renews = memory.renew_share > 0;
+    snapshot.watches_saves = !spec_.checkpoint_folder.empty();
   }
 
   void OnSamples(const Samples& samples) {
@@ -91,6 +124,7 @@ class Supervisor {
           return slot.second.first_backward_at.has_value();
         }))
       reporter_->StepsHaveBegun();
+    recycles_->Look();
     groups_->Look();
     exits_->Look();
     hangs_->LookForLastRank(policy_.plan().is_finishing);
@@ -107,7 +141,10 @@ class Supervisor {
 
   LocalRanks::Handlers RankHandlers() {
     LocalRanks::Handlers handlers;
-    handlers.event = [this](Event event) { Handle(std::move(event)); };
+    handlers.event = [this](Event event) { Handle(recycles_->Amend(std::move(event))); };
+    handlers.renewal_due = [this](const RenewalDue& due) {
+      if (policy_.has_ranks_running() && !policy_.attempt()->is_stopping()) renewals_->OnDue(due);
+    };
     handlers.samples = [this](const auto& samples) { OnSamples(samples); };
     handlers.expects_restart = [this] { return policy_.expects_restart(); };
     handlers.explain = [this](auto exited, auto then) {
@@ -115,7 +152,7 @@ class Supervisor {
         groups_->Explain(std::move(known), then);
       });
     };
-    handlers.annotate = [this](MemorySnapshot& snapshot) { growth_->Annotate(snapshot); };
+    handlers.annotate = [this](MemorySnapshot& snapshot) { Annotate(snapshot); };
     handlers.poll_signals = [this] { signals_->Poll(); };
     handlers.told_to_stop_at = [this] { return signals_->told_to_stop_at(); };
     return handlers;
@@ -154,8 +191,9 @@ class Supervisor {
     events_.push_back(std::move(event));
     if (events_.size() > 1) return;
     for (; !events_.empty(); events_.pop_front()) {
-      for (const Action& action : policy_.Step(events_.front(), Clock::now()))
-        std::visit([&](const auto& one) { Do(one); }, action);
+      const Actions actions = policy_.Step(events_.front(), Clock::now());
+      if (saves_) saves_->FollowPlan();
+      for (const Action& action : actions) std::visit([&](const auto& one) { Do(one); }, action);
     }
     const std::optional<Instant> deadline = policy_.deadline();
     deadline ? deadline_.SetAt(*deadline) : deadline_.Cancel();
@@ -188,12 +226,16 @@ class Supervisor {
     groups_->BeginAttempt(attempt, start);
     exits_->BeginAttempt(attempt);
     growth_->BeginAttempt();
+    renewals_->BeginAttempt();
+    saves_->BeginAttempt();
+    recycles_->BeginAttempt();
     reporter_->AttemptStarted(start.number);
     ranks_.Start(attempt, start);
   }
 
   void Do(const action::Signal& signal) {
     if (signal.recipients != Recipients::kHandlers) reporter_->AttemptStopping();
+    recycles_->OnSignal(signal);
     ranks_.Signal(signal);
   }
 
@@ -204,6 +246,7 @@ class Supervisor {
   void Do(const action::Say& say) { console_.Say(say.message); }
 
   void Do(const action::CleanUp& /*unused*/) {
+    saves_->EndAttempt();
     ranks_.CleanUp(*policy_.attempt(), policy_.placement().first_rank,
                    [this](Cleanup cleanup, event::CleanupFinished finished) {
                      LendPortToRank0(false);
@@ -288,6 +331,9 @@ class Supervisor {
   std::optional<ActivityMonitor> activity_;
   std::optional<GrowthMonitor> growth_;
   std::optional<CudaOomMonitor> cuda_ooms_;
+  std::optional<RenewalMonitor> renewals_;
+  std::optional<SaveMonitor> saves_;
+  std::optional<RecycleMonitor> recycles_;
   std::optional<HangMonitor> hangs_;
   std::optional<GroupMonitor> groups_;
   std::optional<ExitMonitor> exits_;

@@ -16,6 +16,7 @@
 
 #include "in_rank/journal/interpose.h"
 #include "in_rank/journal/recorder.h"
+#include "in_rank/journal/saves.h"
 
 // clang-format off
 #define FOR_EACH_HOOK(DO) \
@@ -162,7 +163,7 @@ static bool CreateInShm(const char* path, int flags, mode_t mode, int* fd) {
   const mode_t mode = TakesMode(flags) ? va_arg(rest, mode_t) : 0; \
   va_end(rest);                                                    \
   int fd = -1;                                                     \
-  return CreateInShm(path, flags, mode, &fd) ? fd : NEXT(name)(__VA_ARGS__, flags, mode)
+  return NoteOpened(CreateInShm(path, flags, mode, &fd) ? fd : NEXT(name)(__VA_ARGS__, flags, mode), flags)
 // NOLINTEND(bugprone-macro-parentheses)
 
 EXPORT int open(const char* path, int flags, ...) { OPEN_BODY(open, path); }
@@ -179,7 +180,7 @@ static int NoteTempFile(const char* path, int fd) {
   } else if (*name != '\0') {
     RecordOwnFile(fd);
   }
-  return fd;
+  return NoteOpened(fd, O_CREAT);
 }
 
 EXPORT int mkstemp(char* path) { return NoteTempFile(path, NEXT(mkstemp)(path)); }

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "in_rank/journal/leave_running.h"
+#include "in_rank/journal/saves.h"
 
 // All I/O is by raw system call: libc's wrappers are cancellation points, and may be hooked.
 
@@ -29,6 +30,7 @@ __attribute__((constructor, visibility("default"))) void rankrun_reread_setting(
   const char* setting = getenv(JOURNAL_VARIABLE);
   if (setting != NULL && strlen(setting) < sizeof saved_setting) stpcpy(saved_setting, setting);
   saw_leave_running = getenv(LEAVE_RUNNING_VARIABLE) != NULL;
+  ReadSavesSetting();
 }
 
 // Other libraries' constructors run before ours.
@@ -72,7 +74,7 @@ static bool Identify(int fd, const char* path, int flags, struct Identity* ident
   return true;
 }
 
-static char* PutNumber(char* out, uint64_t number) {
+char* PutNumber(char* out, uint64_t number) {
   char digits[20];
   int count = 0;
   do {

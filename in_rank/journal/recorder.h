@@ -31,3 +31,5 @@ void RecordGap(enum JournalNote reason);
 bool IsRecording(void);
 uint64_t BeginSysv(enum IpcKind kind, int key);
 void EndSysv(enum IpcKind kind, uint64_t token, int id, int key);
+// Returns the end of the digits. It is safe in a signal handler, as sprintf is not.
+char* PutNumber(char* out, uint64_t number);

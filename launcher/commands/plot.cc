@@ -119,6 +119,17 @@ std::string Forecast(const Canvas& canvas, const RankCurve& curve,
          fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5"/>)", x, canvas.Y(used));
 }
 
+std::string Ticks(const char* kind, const Canvas& canvas, const std::vector<double>& times,
+                  double foot) {
+  std::string svg;
+  double drawn_at = -1;
+  for (const double time : times) {
+    const double x = std::round(canvas.X(time));
+    if (x != std::exchange(drawn_at, x)) svg += Line(kind, x, foot - 7, x, foot);
+  }
+  return svg;
+}
+
 }  // namespace
 
 std::string PlotRank(const RankCurve& curve, const Axes& axes, const Marks& marks) {
@@ -134,6 +145,8 @@ std::string PlotRank(const RankCurve& curve, const Axes& axes, const Marks& mark
       svg += Line("restart", x, canvas.top, x,
                   marks.restarts.size() > kMostFullRestarts ? canvas.top + 5 : canvas.bottom);
   }
+  svg += Ticks("save", canvas, marks.saves, canvas.bottom) +
+         Ticks("renewal", canvas, marks.renewals, canvas.top + 7);
   if (const Bytes budget = BudgetOf(canvas, curve); budget > 0 && budget <= axes.top) {
     svg += Line("budget", canvas.left, canvas.Y(budget), canvas.right, canvas.Y(budget)) +
            Label("budget", canvas.left + 4, canvas.Y(budget) - 4, "budget " + FormatSize(budget));

@@ -24,6 +24,8 @@ struct Marks {
   };
 
   std::vector<double> restarts;
+  std::vector<double> saves;
+  std::vector<double> renewals;
   std::vector<Forecast> forecasts;
 };
 

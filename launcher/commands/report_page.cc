@@ -38,6 +38,7 @@ figure{margin:0} svg{display:block;width:100%} figcaption{font-weight:600} figca
 .key i{display:inline-block;width:12px;height:12px;margin:0 5px -1px 0} .key span{margin-right:16px;white-space:nowrap}
 text{font-size:11px;fill:#5b6472} text.y{text-anchor:end} text.x{text-anchor:middle} text.budget{fill:#b3261e}
 .grid{stroke:#e3e6ea} path.budget{stroke:#b3261e;stroke-dasharray:6 3} .restart{stroke:#5b6472}
+path.save{stroke:#111;stroke-width:2} path.renewal{stroke:#1b7f3b;stroke-width:2}
 .forecast{stroke:#1c2430;stroke-width:1.5;stroke-dasharray:2 3} circle{fill:#1c2430}
 </style>
 )";
@@ -146,6 +147,9 @@ Marks MarksOf(const RecordedRun& run, int rank, bool of_vram) {
     if (event["event"] == Json("attempt_started") &&
         attempts.insert(Decoded<int>(event["attempt"])).second)
       marks.restarts.push_back(time);
+    if (event["event"] == Json("saved")) marks.saves.push_back(time);
+    if (event["event"] == Json("loader_renewed") && event["rank"] == Json(rank) && !of_vram)
+      marks.renewals.push_back(time);
     const Json& forecast = event["forecast"];
     if (!forecast.is_null() && event["cause"]["rank"] == Json(rank) &&
         forecast["of_vram"] == Json(of_vram)) {
@@ -192,6 +196,12 @@ std::string MemorySection(const RecordedRun& run, bool of_vram) {
             R"(other helpers</span> <span><i class="shared"></i>shared memory</span> )";
   html +=
       R"(<span class="dim">&#9474; restart</span> <span class="dim">&#9679;&#8943; leak forecast</span>)";
+  for (const auto& [name, key] : {std::pair("saved", "ticks below: saves"),
+                                  {"loader_renewed", "ticks above: loader workers renewed"}}) {
+    if (std::ranges::any_of(
+            run.events, [name = name](const Json& event) { return event["event"] == Json(name); }))
+      html += fmt::format(R"( <span class="dim">{}</span>)", key);
+  }
   if (budget > axes.top)
     html += fmt::format(R"( <span class="dim">the budget, {}, is far above</span>)",
                         FormatSize(budget));

@@ -53,6 +53,11 @@ void AddHeading(const JobStatus& job, const Screen& screen, std::vector<std::str
     facts.push_back(fmt::format("restarts {}/{}", job.restarts, job.max_restarts));
   if (job.recycles > 0) facts.push_back(Counted(job.recycles, "recycle"));
   if (job.reforms > 0) facts.push_back(Counted(job.reforms, "re-form"));
+  if (job.saves)
+    facts.push_back(job.seconds_since_save
+                        ? fmt::format("saved {} ago", FormatDuration(FromSeconds(
+                                                          std::round(*job.seconds_since_save))))
+                        : "no save yet");
   if (!job.run_id.empty()) facts.push_back("id " + Printable(job.run_id));
   lines.push_back(Cut(Join(facts, ", "), screen.columns));
 }

@@ -1,6 +1,7 @@
 #include "launcher/options/options.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -54,6 +55,18 @@ Status SetLogFolder(Settings& settings, Text text) {
   if (Exists(*logs.folder) && !IsFolder(*logs.folder)) {
     return Fail("{} is a file; name a folder (is a shell variable unset?)", Quoted(text));
   }
+  return kOk;
+}
+
+Status SetCheckpointFolder(Settings& settings, Text text) {
+  const std::string& folder = settings.spec.checkpoint_folder = text;
+  if (Exists(folder) && !IsFolder(folder))
+    return Fail("{} is a file; name the folder that the job saves in", Quoted(text));
+  std::error_code error;
+  const std::string real = std::filesystem::weakly_canonical(AbsolutePath(folder), error) / "";
+  if (error) return Fail("{} cannot be reached: {}", Quoted(text), error.message());
+  if (real.size() > 900) return Fail("its path is longer than 900 bytes; use a shorter one");
+  settings.spec.real_checkpoint_folder = real;
   return kOk;
 }
 
@@ -215,7 +228,11 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.spec.memory.enforces, ParseEnum<bool>(v, {"warn", "stop"})); }},
     {kMemory, "min-free-mem", "SIZE", "Stop the largest rank when the node has less than this left; 0 turns that off", 0,
      [](Settings& s, Text v) { return Set(s.spec.memory.min_free, ParseAmount(v)); }},
-    {kMemory, "recycle-at", "PERCENT", "At this share of a budget, have all ranks save, and restart them", 0,
+    {kMemory, "renew-loaders-at", "PERCENT", "At this share of a rank's memory, replace the loader workers that have grown", 0,
+     [](Settings& s, Text v) { return Set(s.spec.memory.renew_share, ParsePercentage(v)); }},
+    {kMemory, "checkpoint-dir", "FOLDER", "Where the job saves; rankrun then recycles after a save, and lets saves finish", 0,
+     SetCheckpointFolder},
+    {kMemory, "recycle-at", "PERCENT", "Restart the ranks from a checkpoint at this share of a budget", 0,
      [](Settings& s, Text v) { return Set(s.spec.memory.recycle_share, ParsePercentage(v)); }},
     {kMemory, "checkpoint-signal", "SIGNAL", "Tells ranks to save and exit for a recycle (default USR1)", 0,
      SetCheckpointSignal},

@@ -169,6 +169,15 @@ Status CheckMemory(const JobSpec& spec) {
     return Fail("--per-rank says what a budget is for; add --max-rss or --max-vram");
   if (memory.per_inner_rank && !spec.python_hook)
     return Fail("--per-rank finds the ranks through the Python hook; leave --no-python-hook out");
+  if (memory.renew_share > 0 && !spec.python_hook)
+    return Fail("--renew-loaders-at works through the Python hook; leave --no-python-hook out");
+  if (memory.renew_share >= 1) return Fail("--renew-loaders-at 100% comes too late; use 80%");
+  if (memory.recycle_share > 0 && memory.renew_share >= memory.recycle_share &&
+      memory.has_rss_budget())
+    return Fail("the job would be recycled first; set --renew-loaders-at below --recycle-at");
+  if (!spec.checkpoint_folder.empty() && !spec.uses_journal)
+    return Fail(
+        "--checkpoint-dir sees saves through the journal's library; leave --no-journal out");
   if (memory.recycle_share >= 1) return Fail("--recycle-at 100% leaves no room to save; use 90%");
   for (const auto& [flag, budgets] :
        {std::pair("--max-rss", &memory.max_rss), std::pair("--max-vram", &memory.max_vram)}) {

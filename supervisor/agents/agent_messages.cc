@@ -151,6 +151,13 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
   } else if (kind == "loader") {
     process.loader_index = message.Small("index").value_or(0);
     process.is_persistent = message.Small("persists") == 1;
+    process.is_iterable = message.Small("is_iterable") == 1;
+    process.is_renewable = message.Small("is_renewable") == 1;
+  } else if (kind == "loader_shell") {
+    process.is_loader_shell = true;
+  } else if (kind == "renewed" || kind == "left_alone") {
+    process.is_renewable = false;
+    process.is_leaving = kind == "renewed";
   } else if (kind == "listening") {
     process.is_listening = true;
   } else if (kind == "dialling") {

@@ -82,6 +82,7 @@ bool AgentServer::Read(int64_t number) {
     Apply(message, Clock::now(), process);
     Apply(message, Clock::now(), startups_[process.slot]);
     ranks_may_differ_ |= was_candidate || MayBeRank(process);
+    for (const Listener& listener : listeners_) listener(process, message);
   }
   const std::string& dumps = connection.stream.dumps();
   if (const size_t crash = dumps.rfind(kCrashMark);
@@ -197,7 +198,7 @@ void AgentServer::Ask(int64_t number, const std::string& question) {
 std::vector<int64_t> AgentServer::LoadersOf(int64_t rank) const {
   std::vector<int64_t> loaders;
   for (const auto& [number, process] : processes_) {
-    if (!process.loader_index || process.ended_at) continue;
+    if (!process.loader_index || process.ended_at || process.is_leaving) continue;
     // A fork server may stand between them.
     auto above = processes_.find(process.parent);
     while (above != processes_.end() && above->first != rank && !MayBeRank(above->second))

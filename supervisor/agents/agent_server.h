@@ -28,7 +28,11 @@ class AgentServer {
   AgentServer(EventLoop& loop, int slots, std::function<void()> on_news)
       : loop_(loop), slots_(slots), on_news_(std::move(on_news)) {}
 
+  using Listener = std::function<void(const PythonProcess&, const AgentMessage&)>;
+
   Status Listen(const std::string& path);
+  // It is called in the midst of reading, and must not call Drain.
+  void AddListener(Listener listener) { listeners_.push_back(std::move(listener)); }
   // `variables_of` gives those that a slot's first process has.
   void BeginAttempt(std::function<RankVariables(int slot)> variables_of);
   // Takes in all that has been written so far.
@@ -69,6 +73,7 @@ class AgentServer {
   int slots_;
   std::function<void()> on_news_;
   std::function<RankVariables(int)> variables_of_;
+  std::vector<Listener> listeners_;
   Fd listener_;
   std::optional<FdWatcher> accepting_;
   Timer accept_again_{loop_, [this] { accepting_->WantInput(true); }};

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <algorithm>
-#include "supervisor/sampling/stack_dumper.h"
 
 namespace rankrun {
 
@@ -24,6 +23,8 @@ void GrowthMonitor::Look() {
       rank.workers = static_cast<int>(workers.size());
       rank.has_persistent_workers = std::ranges::any_of(
           workers, [&](int64_t one) { return agents_.processes().at(one).is_persistent; });
+      rank.has_map_style_workers = std::ranges::any_of(
+          workers, [&](int64_t one) { return !agents_.processes().at(one).is_iterable; });
     }
     const SampledRank& latest = of.tree->latest;
     const auto on_gpu = vram[of.is_inner].find(of.local_rank);
@@ -54,18 +55,7 @@ void GrowthMonitor::Inquire(Rank& rank, GrowthTracker::Inquiry inquiry,
   workers.resize(std::min(workers.size(), kMostWorkersAsked));
   rank.asked = std::move(workers);
   rank.asked.push_back(rank.process);
-  std::vector<StackRequest> asleep;
-  for (const int64_t number : rank.asked) {
-    const std::optional<AgentServer::Contact> contact = agents_.ContactOf(number);
-    const PythonProcess& process = agents_.processes().at(number);
-    if (!contact || process.failure || process.has_finished) continue;
-    agents_.Ask(number, fmt::format("census {} {:d}", inquiry.number, inquiry.traces));
-    if (!process.is_listening)
-      asleep.push_back({number, *contact, keepers_.KeeperOf(process.slot)});
-  }
-  if (!asleep.empty())
-    background_.Run<std::vector<StackRequest>>(
-        0s, [asleep] { return PromptForStacks(asleep); }, [](const auto&) {});
+  questioner_.Ask(rank.asked, fmt::format("census {} {:d}", inquiry.number, inquiry.traces));
 }
 
 std::optional<GrowthCause> GrowthMonitor::CauseOf(bool is_inner, int local_rank,
@@ -81,7 +71,7 @@ void GrowthMonitor::Annotate(MemorySnapshot& snapshot) {
                       snapshot.inner ? snapshot.inner->local_rank : snapshot.rank);
   if (!ranks_.contains(key)) return;
   snapshot.grows = CauseOf(key.first, key.second, snapshot.resource);
-  snapshot.has_loaders = ranks_.at(key).workers > 0;
+  snapshot.has_renewable_loaders = ranks_.at(key).has_map_style_workers;
   snapshot.has_persistent_loaders = ranks_.at(key).has_persistent_workers;
 }
 

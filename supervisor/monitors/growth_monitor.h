@@ -2,8 +2,7 @@
 
 #include <map>
 #include <vector>
-#include "base/background.h"
-#include "supervisor/agents/agent_server.h"
+#include "supervisor/agents/questioner.h"
 #include "supervisor/monitors/activity_monitor.h"
 #include "supervisor/monitors/gpu_monitor.h"
 #include "supervisor/policy/detectors/findings.h"
@@ -16,7 +15,7 @@ class GrowthMonitor {
  public:
   GrowthMonitor(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers,
                 ActivityMonitor& activity, const GpuMonitor& gpus)
-      : agents_(agents), keepers_(keepers), activity_(activity), gpus_(gpus), background_(loop) {}
+      : agents_(agents), activity_(activity), gpus_(gpus), questioner_(loop, agents, keepers) {}
 
   void BeginAttempt() { ranks_.clear(); }
   // Call after each sample.
@@ -32,16 +31,16 @@ class GrowthMonitor {
     std::vector<int64_t> asked;
     int workers = 0;  // when it last had any
     bool has_persistent_workers = false;
+    bool has_map_style_workers = false;
   };
 
   void TakeAnswers(Rank& rank);
   void Inquire(Rank& rank, GrowthTracker::Inquiry inquiry, std::vector<int64_t> workers);
 
   AgentServer& agents_;
-  const KeeperPool& keepers_;
   ActivityMonitor& activity_;
   const GpuMonitor& gpus_;
-  Background background_;
+  Questioner questioner_;
   std::map<std::pair<bool, int>, Rank> ranks_;  // by whether it is inner, and its local rank
 };
 

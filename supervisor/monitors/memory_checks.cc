@@ -98,6 +98,10 @@ Duration MemoryChecks::CheckRank(RankMemory& rank) {
   using Request = BudgetDetector::Request;
   Tree& tree = trees_.at(rank.rank);
   rank.latest = sampler_.Sample(rank.rank);
+  const bool renews =
+      has_budgets_ && (is_of_inner_ranks_ ? rank.budget > 0 : !InnerRanksHaveBudgets());
+  const Bytes limit = rank.budget > 0 ? rank.budget : share_of_node_;
+  rank.renew_at = renews ? Amount{.share = spec_.renew_share}.Of(limit) : 0;
   BudgetDetector::Decision decision = budgets_->OnSample(rank);
   while (decision.request != Request::kNone) {
     // If the keeper does not answer, the reading must do as it is.
@@ -107,6 +111,15 @@ Duration MemoryChecks::CheckRank(RankMemory& rank) {
     rank.Add(reading);
     decision = budgets_->OnReading(rank, reading);
     if (!rank.is_being_killed) tree.freeze.Reset();
+  }
+  if (rank.renew_at > 0 && rank.total() > rank.renew_at && !rank.is_being_killed) {
+    if (rank.latest.at >= tree.tell_of_renewal_at) {
+      tree.tell_of_renewal_at = rank.latest.at + 100ms;
+      report_(RenewalDue{Narrowed(rank.Snapshot(), false), limit});
+    }
+    // The first renewal is warning enough.
+    if (decision.crossed && decision.crossed->crossing == Crossing::kWarning)
+      decision.crossed.reset();
   }
   if (auto& crossed = decision.crossed;
       crossed && (crossed->crossing == Crossing::kOver || !InnerRanksHaveBudgets())) {

@@ -42,6 +42,7 @@ class MemoryChecks {
   struct Tree {
     KeeperHandle keeper;
     Instant sample_at;
+    Instant tell_of_renewal_at;
     Fd freeze;
   };
 

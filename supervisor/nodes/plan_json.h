@@ -47,17 +47,19 @@ RANKRUN_FIELDS(NodeInfo, host, role, ranks, node_rank, min_nodes, max_nodes, giv
 RANKRUN_FIELDS(Placement, node_rank, nodes, first_rank, world_size, first_role_rank, role_size)
 RANKRUN_FIELDS(Counters, rounds, attempts, restarts, recycles, reforms, quick_failures,
                early_recycles, futile_recycles)
-RANKRUN_FIELDS(Recycle, cause, climbed_steeply)
+RANKRUN_FIELDS(Recycle, cause, climbed_steeply, follows_save)
+RANKRUN_FIELDS(Saves, count, is_saving, was_read, name, bytes, known_after, torn, is_short,
+               has_overwritten)
 RANKRUN_FIELDS(Interruption, signal, cause, into_attempt)
 RANKRUN_FIELDS(NodeState, info, (counters, "ledger"), leaving, passed_preflight, xids, round, done,
                succeeded, none_saved, lasted, failure, recycle, obstacle, store_round, store_port,
-               store_error)
+               store_error, saves)
 RANKRUN_FIELDS(Findings, failure, recycle, interruption, departure, failure_came_first, newcomer)
 RANKRUN_FIELDS(Restart, round, kind, cause, note)
 RANKRUN_FIELDS(Verdict, exit_code, cause, error)
 RANKRUN_FIELDS(Plan, phase, (counters, "ledger"), max_restarts, is_preflight, is_finishing,
                master_address, master_host, master_port, findings, (restart, "interlude"),
-               expected_nodes, waiting, verdict)
+               expected_nodes, waiting, verdict, saves, saves_of_nodes)
 RANKRUN_FIELDS(NodeStatus, host, (placement, "seat"), is_spare, has_left, refusal)
 
 }  // namespace rankrun

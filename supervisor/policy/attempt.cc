@@ -16,7 +16,7 @@ Attempt::Attempt(Rules rules, Place place, Instant now)
       trees_left_(place_.ranks) {}
 
 std::optional<Instant> Attempt::deadline() const {
-  return explain_wait_at_ ? explain_wait_at_ : deadline_;
+  return held_until_ ? held_until_ : explain_wait_at_ ? explain_wait_at_ : deadline_;
 }
 
 void Attempt::Step(const Event& event, Instant now, Actions& actions) {
@@ -36,13 +36,19 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
           [&](const event::Resumed& resumed) {
             if (deadline_) *deadline_ += resumed.paused;
             if (explain_wait_at_) *explain_wait_at_ += resumed.paused;
+            if (held_until_) *held_until_ += resumed.paused;
           },
           [&](const event::DeadlineReached&) { OnDeadline(now, actions); },
           [&](const event::KillRequested& kill_cause) {
             OnKillRequested(kill_cause.cause, now, actions);
           },
           [&](const event::RecycleRequested& request) {
-            Checkpoint({Placed(request.cause, now), request.climbed_steeply}, now, actions);
+            Checkpoint({Placed(request.cause, now), request.climbed_steeply, request.follows_save},
+                       now, actions);
+          },
+          [&](const event::SavesChanged& changed) {
+            is_saving_ = changed.holds_stop;
+            if (!is_saving_) ReleaseStop(now, actions);
           },
           [&](const event::Noticed& noticed) {
             if (phase_ == Phase::kRunning)
@@ -52,6 +58,7 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
           [&](const event::Hung& hung) {
             if (phase_ != Phase::kRunning && phase_ != Phase::kAwaitingCulprit) return;
             (hang_ = hung.cause)->after = hung.began_at.value_or(now) - started_at_;
+            is_saving_ = false;
             Stop(SIGTERM, now, actions);
           },
           [](const auto&) {},
@@ -110,6 +117,10 @@ void Attempt::OnKillRequested(Cause cause, Instant now, Actions& actions) {
 void Attempt::Checkpoint(Recycle recycle, Instant now, Actions& actions) {
   if (phase_ != Phase::kRunning) return;
   recycle_ = recycle;
+  if (recycle.follows_save) {
+    actions.emplace_back(action::PrintNotice{std::move(recycle.cause)});
+    return Stop(SIGTERM, now, actions);
+  }
   recycle.cause.details.push_back(
       {"recycle", fmt::format("every rank gets {} and {} to save and exit; then the job restarts",
                               SignalName(rules_.checkpoint_signal),
@@ -142,6 +153,8 @@ std::optional<Cause> Attempt::failure() const {
 }
 
 void Attempt::OnDeadline(Instant now, Actions& actions) {
+  if (held_until_ && now < *held_until_) return;
+  ReleaseStop(now, actions);
   if (explain_wait_at_ && now >= *explain_wait_at_) {
     explain_wait_at_.reset();
     actions.emplace_back(action::Say{fmt::format(
@@ -170,8 +183,26 @@ void Attempt::Stop(int signal, Instant now, Actions& actions) {
   stop_signals_.push_back(signal);
   if (phase_ != Phase::kStopping) {
     Enter(Phase::kStopping, now + rules_.shutdown_timeout);
-    if (rules_.shutdown_timeout > 2 * kQuietGrace) explain_wait_at_ = now + kQuietGrace;
+    if (is_saving_) {
+      // The rest of the grace is for the stop signal.
+      const Duration hold = rules_.shutdown_timeout * 9 / 10;
+      held_until_ = now + hold;
+      actions.emplace_back(action::Say{
+          fmt::format("a save is in progress, and gets up to {} to finish (--shutdown-timeout)",
+                      FormatDuration(hold))});
+    } else if (rules_.shutdown_timeout > 2 * kQuietGrace) {
+      explain_wait_at_ = now + kQuietGrace;
+    }
   }
+  if (!held_until_) SendStop(signal, now, actions);
+}
+
+void Attempt::ReleaseStop(Instant now, Actions& actions) {
+  if (!std::exchange(held_until_, std::nullopt)) return;
+  for (const int signal : stop_signals_) SendStop(signal, now, actions);
+}
+
+void Attempt::SendStop(int signal, Instant now, Actions& actions) {
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     const bool leader_first = rules_.stop_scope == StopScope::kRank && ranks_[rank].running();
     Send(rank, signal, leader_first ? Recipients::kLeader : Recipients::kTree, now, actions);
@@ -202,6 +233,7 @@ void Attempt::Send(int rank, int signal, Recipients recipients, Instant now, Act
 void Attempt::Enter(Phase phase, std::optional<Instant> deadline) {
   phase_ = phase;
   deadline_ = deadline;
+  held_until_.reset();
   explain_wait_at_.reset();
 }
 

@@ -29,7 +29,7 @@ class Attempt {
   // Sends each signal once, however often it is asked for, and SIGKILL after the grace.
   void Stop(int signal, Instant now, Actions& actions);
   void Force(Instant now, Actions& actions);
-  // Tells the ranks to save and exit, unless they are ending already.
+  // Ends the ranks for a recycle, unless they are ending already.
   void Checkpoint(Recycle recycle, Instant now, Actions& actions);
 
   std::optional<Instant> deadline() const;
@@ -65,6 +65,8 @@ class Attempt {
   Cause Located(Cause cause) const;
   Cause Placed(Cause cause, Instant now) const;
   void OnDeadline(Instant now, Actions& actions);
+  void ReleaseStop(Instant now, Actions& actions);
+  void SendStop(int signal, Instant now, Actions& actions);
   void Send(int rank, int signal, Recipients recipients, Instant now, Actions& actions);
   void Enter(Phase phase, std::optional<Instant> deadline);
 
@@ -77,6 +79,8 @@ class Attempt {
   Phase phase_ = Phase::kRunning;
   std::optional<Instant> deadline_;
   std::optional<Instant> explain_wait_at_;
+  std::optional<Instant> held_until_;  // the stop signals wait for a save
+  bool is_saving_ = false;
   std::vector<int> stop_signals_;
   std::optional<Recycle> recycle_;
   std::optional<Cause> hang_;

@@ -70,6 +70,7 @@ void Coordinator::Decide(Instant now) {
   NoteLosses(now);
   if (in_round()) {
     NoteReports(now);
+    NoteSaves();
     NoteNewcomers();
     Steer(now);
   }
@@ -159,6 +160,36 @@ void Coordinator::NoteReports(Instant now) {
   if (!first_failure_at_ && may_be_part_of_a_stop) more_stops_expected_until_ = now + kSameStop;
   if (!first_failure_at_) first_failure_at_ = now;
   if (!culprit_known_at_ && !findings.failure->blames_peer) culprit_known_at_ = now;
+}
+
+// The job has saved when some node has, and none is still at it.
+void Coordinator::NoteSaves() {
+  constexpr size_t kMostTorn = 8;
+  Saves& job = plan_.saves;
+  Saves all;
+  for (const auto& [id, entry] : roster_.entries()) {
+    if (!entry.status.placement || !entry.state || entry.state->round != plan_.counters.rounds)
+      continue;
+    const Saves& node = entry.state->saves;
+    all.count += node.count;
+    all.is_saving |= node.is_saving;
+    all.was_read |= node.was_read;
+    all.is_short |= node.is_short;
+    all.has_overwritten |= node.has_overwritten;
+    all.torn.insert(all.torn.end(), node.torn.begin(), node.torn.end());
+    if (node.count == 0 || node.bytes < all.bytes) continue;
+    std::tie(all.name, all.bytes, all.known_after) =
+        std::tie(node.name, node.bytes, node.known_after);
+  }
+  job.was_read = all.was_read;
+  if (!all.torn.empty()) {
+    all.torn.resize(std::min(all.torn.size(), kMostTorn));
+    std::tie(job.torn, job.is_short, job.has_overwritten) =
+        std::tie(all.torn, all.is_short, all.has_overwritten);
+  } else if (all.count > plan_.saves_of_nodes && !all.is_saving && !plan_.findings.departure) {
+    plan_.saves_of_nodes = std::exchange(all.count, job.count + 1);
+    job = std::move(all);
+  }
 }
 
 void Coordinator::NoteNewcomers() {
@@ -290,7 +321,9 @@ void Coordinator::Conclude(const NextStep& next_step, Instant now) {
   plan_ = {.counters = plan_.counters,
            .max_restarts = plan_.max_restarts,
            .restart = std::get<Restart>(next_step.next),
-           .expected_nodes = available >= quorum_.min ? available : kMostNodes};
+           .expected_nodes = available >= quorum_.min ? available : kMostNodes,
+           .saves = plan_.saves};
+  plan_.saves.was_read = false;
   start_not_before_ = std::max(start_not_before_, now + next_step.delay);
   gathering_since_ = told_missing_at_ = now;
   started_at_ = first_failure_at_ = culprit_known_at_ = last_call_ends_at_ = std::nullopt;

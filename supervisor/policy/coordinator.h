@@ -35,6 +35,7 @@ class Coordinator {
   void NoteLeavers(Instant now);
   void NoteLosses(Instant now);
   void NoteReports(Instant now);
+  void NoteSaves();
   void NoteNewcomers();
   void Steer(Instant now);
   std::optional<AttemptSummary> SummaryIfDone() const;

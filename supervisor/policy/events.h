@@ -96,6 +96,11 @@ struct Hung {
   std::optional<Instant> began_at;
 };
 
+struct SavesChanged {
+  Saves saves;
+  bool holds_stop = false;  // a stop signal now would cut a save off
+};
+
 // This node has reached the rendezvous, and nothing that it posted before was heard.
 struct Joined {
   Location location;
@@ -119,12 +124,12 @@ struct StoreReady {
 
 }  // namespace event
 
-using Event =
-    std::variant<event::RankStarted, event::StartFailed, event::RankExited, event::TreeEmptied,
-                 event::StopRequested, event::Resumed, event::CleanupFinished,
-                 event::DeadlineReached, event::KillRequested, event::RecycleRequested,
-                 event::Noticed, event::Hung, event::Joined, event::PlanUpdated,
-                 event::Disconnected, event::RendezvousFailed, event::StoreReady>;
+using Event = std::variant<event::RankStarted, event::StartFailed, event::RankExited,
+                           event::TreeEmptied, event::StopRequested, event::Resumed,
+                           event::CleanupFinished, event::DeadlineReached, event::KillRequested,
+                           event::RecycleRequested, event::Noticed, event::Hung,
+                           event::SavesChanged, event::Joined, event::PlanUpdated,
+                           event::Disconnected, event::RendezvousFailed, event::StoreReady>;
 
 enum class Recipients { kTree, kLeader, kHandlers };
 

@@ -143,7 +143,7 @@ Evidence OwnFailure(const PythonProcesses& processes, pid_t leader,
 }  // namespace
 
 bool MayBeRank(const PythonProcess& process) {
-  return !process.loader_index &&
+  return !process.loader_index && !process.is_loader_shell &&
          (HasOwnVariables(process) || process.spawn_index || HasGroup(process));
 }
 
@@ -178,8 +178,11 @@ Evidence EvidenceOf(const PythonProcesses& processes, const std::vector<InnerRan
       (!evidence.raised_at || evidence.raised_at >= of_rank->raised_at || BlamesPeer(evidence)))
     evidence = *of_rank;
   for (const auto& [number, process] : processes) {
-    const bool is_named = Contains(evidence.traceback, "DataLoader worker") &&
-                          Contains(evidence.traceback, std::to_string(process.pid));
+    const auto above = processes.find(process.parent);
+    const bool has_shell = above != processes.end() && above->second.is_loader_shell;
+    const bool is_named =
+        Contains(evidence.traceback, "DataLoader worker") &&
+        Contains(evidence.traceback, std::to_string(has_shell ? above->second.pid : process.pid));
     if (process.loader_index && !process.crash.empty() && is_named)
       evidence.crashed_loader = {*process.loader_index, process.pid, process.crash};
   }

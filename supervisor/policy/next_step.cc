@@ -76,7 +76,7 @@ NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,
 
 NextStep AfterRecycle(const Rules& rules, Counters& counters, const Recycle& recycle,
                       const AttemptSummary& summary) {
-  const bool unhandled = summary.none_saved;
+  const bool unhandled = summary.none_saved && !recycle.follows_save;
   const bool early = recycle.cause.after < rules.recycle_min_uptime;
   const bool futile = unhandled || (early && recycle.climbed_steeply);
   counters.early_recycles = early ? counters.early_recycles + 1 : 0;

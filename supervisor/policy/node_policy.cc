@@ -37,6 +37,10 @@ Actions NodePolicy::Step(const Event& event, Instant now) {
           },
           [&](const event::StopRequested& stop) { OnStopRequested(stop.signal, now, actions); },
           [&](const event::CleanupFinished& cleaned) { OnCleanupFinished(cleaned, now); },
+          [&](const event::SavesChanged& changed) {
+            state_.saves = changed.saves;
+            if (phase_ == Phase::kAttempt) attempt_->Step(event, now, actions);
+          },
           [&](const auto& /*of_the_attempt*/) {
             if (phase_ == Phase::kAttempt) attempt_->Step(event, now, actions);
           },

@@ -31,8 +31,26 @@ struct Counters {
 struct Recycle {
   Cause cause;
   bool climbed_steeply = false;
+  bool follows_save = false;  // so the ranks need no checkpoint signal
 
   bool operator==(const Recycle&) const = default;
+};
+
+// What has happened under --checkpoint-dir: on one node in one round, or in the whole job.
+struct Saves {
+  int count = 0;
+  bool is_saving = false;
+  bool was_read = false;  // in this round
+  // Of the last whole save.
+  std::string name;
+  Bytes bytes = 0;
+  Duration known_after{};  // its last write
+  // Of a later one that was cut off.
+  std::vector<std::string> torn;
+  bool is_short = false;  // its files were closed, but are fewer or smaller than before
+  bool has_overwritten = false;
+
+  bool operator==(const Saves&) const = default;
 };
 
 // A launcher's being told to stop.
@@ -60,6 +78,7 @@ struct NodeState {
   std::optional<Recycle> recycle;
   std::string obstacle;  // why it must not start another attempt
   std::vector<std::string> xids;
+  Saves saves;
 
   // From node 0.
   int store_round = 0;
@@ -118,6 +137,8 @@ struct Plan {
   int expected_nodes = kMostNodes;  // so many make a last call needless
   std::string waiting;              // who is missing, once that is worth saying
   Verdict verdict;
+  Saves saves;
+  int saves_of_nodes = 0;  // in this round, as far as they are counted in `saves`
 
   bool operator==(const Plan&) const = default;
 };

@@ -80,8 +80,12 @@ struct PythonProcess {
   std::optional<int> spawn_index;  // under torch.multiprocessing.spawn
   std::optional<int> loader_index;
   bool is_persistent = false;  // as a loader worker, from one epoch to the next
-  bool is_listening = false;   // so that a question needs no signal
-  Census census;               // the latest whole one
+  bool is_iterable = false;    // its dataset
+  bool is_renewable = false;
+  bool is_leaving = false;       // it has been renewed, and waits until its batches are fetched
+  bool is_loader_shell = false;  // what a DataLoader takes for a worker that can be renewed
+  bool is_listening = false;     // so that a question needs no signal
+  Census census;                 // the latest whole one
   Census next_census;
   GroupState group;
   std::optional<PythonFailure> failure;

@@ -49,9 +49,7 @@ Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks
   if (spec_.memory.has_rss_budget()) SayKernelGaps(KernelGapConcern::kBudgets);
   if (spec_.hang_timeout > 0s) SayKernelGaps(KernelGapConcern::kHangs);
 
-  const auto on_finding = [this](MemoryFinding found) {
-    handlers_.event(Describe(std::move(found), handlers_.annotate));
-  };
+  const auto on_finding = [this](MemoryFinding found) { OnFinding(std::move(found)); };
   memory_.emplace(loop_, spec_, *resources_, std::move(pools), on_finding, handlers_.samples);
   gpus_.emplace(loop_, spec_, console_,
                 GpuMonitor::Handlers{
@@ -66,6 +64,23 @@ Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks
                                                 spec_.rules.kill_timeout, handlers_.told_to_stop_at,
                                                 handlers_.expects_restart});
   return memory_->Start();
+}
+
+void LocalRanks::OnFinding(MemoryFinding finding) const {
+  std::visit(Overloaded{[&](Event& event) { handlers_.event(std::move(event)); },
+                        [&](Shortage& shortage) {
+                          if (shortage.victim) handlers_.annotate(*shortage.victim);
+                          handlers_.event(Describe(shortage));
+                        },
+                        [&](RenewalDue& due) {
+                          handlers_.annotate(due.snapshot);
+                          handlers_.renewal_due(due);
+                        },
+                        [&](auto& of_rank) {
+                          handlers_.annotate(of_rank.snapshot);
+                          handlers_.event(Describe(of_rank));
+                        }},
+             finding);
 }
 
 void LocalRanks::SayKernelGaps(KernelGapConcern concern) {
@@ -197,7 +212,8 @@ void LocalRanks::OnAgentNews() {
   }
   const auto pythons = std::ranges::count_if(agents_.processes(), [](const auto& entry) {
     const PythonProcess& process = entry.second;
-    return !process.ended_at && !process.loader_index && (!process.is_forked || MayBeRank(process));
+    return !process.ended_at && !process.loader_index && !process.is_loader_shell &&
+           (!process.is_forked || MayBeRank(process));
   });
   memory_->FollowInner(std::move(living),
                        spec_.memory.per_inner_rank ? static_cast<int>(pythons) : 0);

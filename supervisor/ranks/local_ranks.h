@@ -27,6 +27,7 @@ class LocalRanks {
     std::function<bool()> expects_restart;
     std::function<void(event::RankExited, std::function<void(event::RankExited)>)> explain;
     Annotator annotate;
+    std::function<void(const RenewalDue&)> renewal_due;
   };
 
   LocalRanks(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)
@@ -58,6 +59,7 @@ class LocalRanks {
 
  private:
   Status ReserveDescriptors();
+  void OnFinding(MemoryFinding finding) const;
   void SayKernelGaps(KernelGapConcern concern);
   Status OpenFileTimer();
   std::set<pid_t> JobPids() const;

@@ -7,6 +7,7 @@
 #include "host/process/spawn.h"
 #include "in_rank/journal/journal_format.h"
 #include "in_rank/journal/leave_running.h"
+#include "in_rank/journal/save_format.h"
 
 namespace rankrun {
 namespace {
@@ -63,6 +64,11 @@ void AddJournal(const RankSetting& setting, Environment& environment) {
       fmt::format("{}{}:{}", setting.local_rank, setting.journal_spare, setting.journal);
 }
 
+void AddSaves(const JobSpec& spec, const RankSetting& setting, Environment& environment) {
+  environment[SAVES_FOLDER_VARIABLE] = spec.real_checkpoint_folder;
+  environment[SAVES_FIFO_VARIABLE] = setting.run_folder + "/" SAVES_FIFO_NAME;
+}
+
 }  // namespace
 
 std::string ExpandMacros(std::string_view text, const std::map<std::string, std::string>& values) {
@@ -106,6 +112,10 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     command.environment["RANKRUN_HEARTBEAT"] = setting.heartbeat_file;
   command.environment.erase(AGENT_VARIABLE);  // an outer run's
   if (!setting.hook_folder.empty()) AddAgent(setting, command.environment);
+  command.environment.erase("RANKRUN_RENEW_LOADERS");
+  if (spec.memory.renew_share > 0) command.environment["RANKRUN_RENEW_LOADERS"] = "1";
+  if (!spec.checkpoint_folder.empty() && !setting.is_preloader)
+    AddSaves(spec, setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
   command.environment.erase(LEAVE_RUNNING_VARIABLE);
   if (!spec.leave_running.empty() && !setting.is_preloader)

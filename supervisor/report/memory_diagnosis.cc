@@ -65,6 +65,16 @@ std::string BudgetName(Resource resource, Bytes budget) {
   return fmt::format("its budget of {} ({})", FormatSize(budget), FlagOf(resource));
 }
 
+// Those that would carry a leak of this kind to its end.
+std::string FlagsFor(const Kind& kind, const MemorySnapshot& snapshot) {
+  if ((&kind == &kHelperHeap || &kind == &kCopied) && snapshot.has_renewable_loaders)
+    return snapshot.renews ? "" : "; or add --renew-loaders-at 80% to finish as it is";
+  if (snapshot.recycles) return "";
+  return fmt::format("; or add {}--recycle-at 90%{} to restart from its own saves",
+                     snapshot.has_budget ? "" : FlagOf(snapshot.resource) + std::string(" 90% "),
+                     snapshot.watches_saves ? "" : " --checkpoint-dir DIR");
+}
+
 // Adds the `where`, `trend`, `grows` and `try` lines.
 std::vector<Detail> Diagnosed(std::vector<Detail> details, const MemorySnapshot& snapshot) {
   details.push_back({"where", Where(snapshot)});
@@ -75,7 +85,7 @@ std::vector<Detail> Diagnosed(std::vector<Detail> details, const MemorySnapshot&
         {"trend", fmt::format("{}, {}", FormatRate(trend->bytes_per_second), kind.place)});
     if (snapshot.grows) details.push_back({"grows", Describe(*snapshot.grows, snapshot.resource)});
     const std::string remedy = snapshot.grows ? RemedyFor(*snapshot.grows, snapshot) : kind.remedy;
-    details.push_back({"try", remedy + (snapshot.recycles ? "" : ", or add --recycle-at 90%")});
+    details.push_back({"try", remedy + FlagsFor(kind, snapshot)});
   } else if (&kind == &kOwnHeap || &kind == &kGpu) {
     details.push_back(
         {"try", fmt::format("{}: use a smaller batch or model, or allow more memory",
@@ -147,11 +157,14 @@ Event Describe(const LeakFound& found) {
   const std::string forecast = fmt::format("at this rate it reaches {} in about {}",
                                            LimitName(found), FormatDuration(time_to_limit));
   const auto growth = static_cast<Bytes>(trend.bytes_per_second * ToSeconds(time_to_limit));
-  const Cause cause{.what = is_before_steps
-                                ? fmt::format("keeps taking {}, and has not begun to train",
-                                              NounOf(snapshot.resource))
-                                : fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
-                    .details = Diagnosed({{"forecast", forecast}}, snapshot)};
+  Cause cause{.what = is_before_steps
+                          ? fmt::format("keeps taking {}, and has not begun to train",
+                                        NounOf(snapshot.resource))
+                          : fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
+              .details = Diagnosed({{"forecast", forecast}}, snapshot)};
+  if (snapshot.renews && snapshot.has_renewable_loaders &&
+      2 * (trend.growth.helpers + trend.growth.copied) > trend.growth.total())
+    cause.details.push_back({"renew", "its loader workers will be renewed at --renew-loaders-at"});
   return event::Noticed{About(snapshot, cause),
                         LeakForecast{snapshot.resource == Resource::kVram,
                                      snapshot.usage.total() + growth, time_to_limit}};
@@ -179,17 +192,35 @@ Event Describe(const Shortage& shortage) {
                                .details = Diagnosed({node, {"using", share}}, *shortage.victim)})};
 }
 
-Event Describe(MemoryFinding finding, const Annotator& annotate) {
-  return std::visit(Overloaded{[](Event& event) { return event; },
-                               [&](Shortage& shortage) {
-                                 if (shortage.victim) annotate(*shortage.victim);
-                                 return Describe(shortage);
-                               },
-                               [&](auto& of_rank) {
-                                 annotate(of_rank.snapshot);
-                                 return Describe(of_rank);
-                               }},
-                    finding);
+Event DescribeFirstRenewal(const RenewalDue& due, bool has_workers) {
+  const MemorySnapshot& snapshot = due.snapshot;
+  const Bytes used = TotalOf(snapshot);
+  Cause cause{
+      .what = fmt::format("{}has reached {}% of its {}",
+                          snapshot.whole > 0 ? "holds the most, and the command " : "",
+                          100 * used / std::max<Bytes>(due.limit, 1),
+                          snapshot.has_budget ? "memory budget" : "share of the node's memory"),
+      .details = Diagnosed(
+          {{"using", fmt::format("{} of {}", FormatSize(used), FormatSize(due.limit))}}, snapshot)};
+  cause.details.push_back(
+      {"renew",
+       has_workers
+           ? "its loader workers that have grown are replaced, now and each time it is back here"
+           : "it has no loader workers now that can be renewed"});
+  return event::Noticed{About(snapshot, std::move(cause))};
+}
+
+Event DescribeFutileRenewal(const RenewalDue& due, Bytes growth) {
+  Cause cause{.what = "stays above --renew-loaders-at", .details = Diagnosed({}, due.snapshot)};
+  cause.details.push_back(
+      {"renew", fmt::format("stopped until its loader workers grow, since it would free only {}",
+                            FormatSize(growth))});
+  return event::Noticed{About(due.snapshot, std::move(cause))};
+}
+
+std::string DescribeLoaderLeftAlone(const std::string& dataset, const std::string& why) {
+  return fmt::format("--renew-loaders-at leaves the loader of {} alone: {}",
+                     Printable(dataset.substr(0, 200)), Printable(why.substr(0, 200)));
 }
 
 void AddOomKill(const OomKill& kill, const PoolSample& smallest, Evidence& evidence) {

@@ -15,10 +15,12 @@ namespace rankrun {
 Event Describe(const BudgetCrossed& crossed);
 Event Describe(const LeakFound& found);
 Event Describe(const Shortage& shortage);
-using MemoryFinding = std::variant<BudgetCrossed, LeakFound, Shortage, Event>;
-// Adds to a snapshot what the agents have told.
+using MemoryFinding = std::variant<BudgetCrossed, LeakFound, Shortage, RenewalDue, Event>;
+// Adds to a snapshot what the agents have told, and the flags.
 using Annotator = std::function<void(MemorySnapshot&)>;
-Event Describe(MemoryFinding finding, const Annotator& annotate);
+Event DescribeFirstRenewal(const RenewalDue& due, bool has_workers);
+Event DescribeFutileRenewal(const RenewalDue& due, Bytes growth);
+std::string DescribeLoaderLeftAlone(const std::string& dataset, const std::string& why);
 // `smallest` is the pool with the lowest limit.
 void AddOomKill(const OomKill& kill, const PoolSample& smallest, Evidence& evidence);
 Event DescribeHiddenProcess(int rank, pid_t pid);

@@ -6,6 +6,7 @@
 
 #include "host/ipc/sweep.h"
 #include "supervisor/policy/node_policy.h"
+#include "supervisor/report/save_diagnosis.h"
 
 namespace rankrun {
 
@@ -51,6 +52,8 @@ struct Outcome {
   std::vector<RankHistory> ranks;      // of the last attempt
   std::optional<Cause> first_failure;  // if a restart followed it
   Cleanup cleanup;                     // of all attempts
+  int loader_renewals = 0;
+  std::optional<SaveNews> saves;
 };
 
 }  // namespace rankrun

@@ -33,6 +33,15 @@ Json RankJson(const RankHistory& history, const Placement& placement, int rank,
                                  (!history.end || history.end->at > *history.first_signalled_at)}};
 }
 
+Json SavesJson(const SaveNews& news) {
+  Json::Array torn;
+  for (const std::string& name : news.saves.torn) torn.emplace_back(news.PathOf(name));
+  return Json::Object{{"count", news.saves.count},
+                      {"last", news.age ? Json(news.PathOf(news.saves.name)) : Json()},
+                      {"seconds_ago", news.age ? Json(ToSeconds(*news.age)) : Json()},
+                      {"torn", std::move(torn)}};
+}
+
 }  // namespace
 
 Json CauseJson(const std::optional<Cause>& cause, bool has_ranks) {
@@ -85,6 +94,8 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
       {"restarts", outcome.counters.restarts},
       {"recycles", outcome.counters.recycles},
       {"reforms", outcome.counters.reforms},
+      {"loader_renewals", outcome.loader_renewals},
+      {"saves", outcome.saves ? SavesJson(*outcome.saves) : Json()},
       {"node_rank", outcome.placement ? Json(outcome.placement->node_rank) : Json()},
       {"history", std::move(history)},
       {"ranks", std::move(ranks)},

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "host/net/net.h"
 #include "host/process/process.h"
 #include "supervisor/ranks/evidence.h"
@@ -19,8 +20,14 @@ constexpr size_t kAttemptsRemembered = 100;
 }  // namespace
 
 RunReporter::RunReporter(const JobSpec& spec, const NodePolicy& policy, const RankLogs& logs,
-                         Console& console, Recorder& recorder)
-    : spec_(spec), policy_(policy), logs_(logs), console_(console), recorder_(recorder) {
+                         Console& console, Recorder& recorder,
+                         std::function<std::optional<SaveNews>()> save_news)
+    : spec_(spec),
+      policy_(policy),
+      logs_(logs),
+      console_(console),
+      recorder_(recorder),
+      save_news_(std::move(save_news)) {
   recorder_.AddEvent(Json::Object{
       {"event", "run_started"},
       {"version", kHistoryVersion},
@@ -88,6 +95,22 @@ void RunReporter::RecordCause(std::optional<Cause> cause, bool recycled, bool re
   record.cause = std::move(cause);
 }
 
+void RunReporter::LoaderRenewed(int rank, Bytes freed) {
+  ++outcome_.loader_renewals;
+  Record("loader_renewed", {{"rank", rank}, {"freed_bytes", freed}});
+}
+
+void RunReporter::JobHasSaved() {
+  if (const std::optional<SaveNews> news = save_news_())
+    Record("saved", {{"path", news->PathOf(news->saves.name)}});
+}
+
+Cause RunReporter::WithSaves(Cause cause) const {
+  if (const std::optional<SaveNews> news = save_news_())
+    std::ranges::move(Describe(*news), std::back_inserter(cause.details));
+  return cause;
+}
+
 void RunReporter::PrintNotice(const action::PrintNotice& news) {
   console_.Say(ClosingBlock(Headline(news.cause, spec_.has_ranks), news.cause, {}));
   Json forecast;
@@ -127,7 +150,7 @@ void RunReporter::Announce(const Restart& restart) {
     if (restart.kind == Kind::kRestart) {
       cause = repeats_.ForRestart(std::move(cause), attempt_number_);
     }
-    console_.Say(Explanation(std::move(cause)));
+    console_.Say(Explanation(WithSaves(std::move(cause))));
   } else if (!restart.note.empty()) {
     console_.Say(restart.note);
   }
@@ -148,6 +171,8 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
               : recycled ? findings.recycle->cause
                          : findings.failure,
               recycled, false);
+  if (verdict.cause) outcome_.verdict.cause = WithSaves(*verdict.cause);
+  outcome_.saves = save_news_();
   outcome_.first_failure = repeats_.first();
   outcome_.run_id = spec_.run_id;
   outcome_.counters = policy_.plan().counters;
@@ -171,7 +196,12 @@ std::string RunReporter::Ending() {
   const Verdict& verdict = outcome_.verdict;
   if (!verdict.error.empty()) return verdict.error;
   if (verdict.cause) return Explanation(repeats_.ForVerdict(*verdict.cause, spec_.has_ranks));
-  return LeftoverNotice(untold_cleanup_, spec_.rules.linger);
+  Cause finish = WithSaves({});
+  if (outcome_.loader_renewals > 0)
+    finish.details.push_back({"renewed", Counted(outcome_.loader_renewals, "loader worker")});
+  const std::string leftovers = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
+  if (finish.details.empty()) return leftovers;
+  return ClosingBlock(leftovers.empty() ? "the job finished" : leftovers, finish, {});
 }
 
 bool RunReporter::IsOfThisNode(const Cause& cause) const {

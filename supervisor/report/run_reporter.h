@@ -10,6 +10,7 @@
 #include "supervisor/report/outcome.h"
 #include "supervisor/report/recorder.h"
 #include "supervisor/report/repeats.h"
+#include "supervisor/report/save_diagnosis.h"
 
 namespace rankrun {
 
@@ -18,7 +19,7 @@ namespace rankrun {
 class RunReporter {
  public:
   RunReporter(const JobSpec& spec, const NodePolicy& policy, const RankLogs& logs, Console& console,
-              Recorder& recorder);
+              Recorder& recorder, std::function<std::optional<SaveNews>()> save_news);
 
   void AttemptStarted(int number);
   // Records the moment, once an attempt.
@@ -26,6 +27,8 @@ class RunReporter {
   // Once an attempt, when its ranks are first told to end.
   void AttemptStopping();
   void AttemptEnded(Cleanup cleanup);
+  void LoaderRenewed(int rank, Bytes freed);
+  void JobHasSaved();
   void PrintNotice(const action::PrintNotice& news);
   // Prints and saves the stacks, and returns what was printed.
   std::string ShowHungStacks(const std::vector<RankStack>& stacks, Cause& cause);
@@ -38,6 +41,7 @@ class RunReporter {
   void RecordCause(std::optional<Cause> cause, bool recycled, bool reformed);
   bool IsOfThisNode(const Cause& cause) const;
   std::string Explanation(Cause cause);
+  Cause WithSaves(Cause cause) const;
   std::string Ending();
   std::function<std::vector<std::string>()> ReportWriter() const;
   void PrintEvent(const char* name);
@@ -48,6 +52,7 @@ class RunReporter {
   const RankLogs& logs_;
   Console& console_;
   Recorder& recorder_;
+  std::function<std::optional<SaveNews>()> save_news_;
   int attempt_number_ = 0;
   double attempt_started_ = 0;
   bool has_steps_ = false;

@@ -19,6 +19,7 @@ struct RankFacts {
   const ActivityTracker& activity;
   std::optional<GrowthCause> ram_grows;
   std::optional<GrowthCause> vram_grows;
+  int loader_renewals = 0;
 };
 
 // One thing that is told of each rank, and where it is told. Names are public interface.

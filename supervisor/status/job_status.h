@@ -28,13 +28,16 @@ struct JobStatus {
   int max_restarts = 0;
   int recycles = 0;
   int reforms = 0;
+  std::optional<int> saves;  // with --checkpoint-dir
+  std::optional<double> seconds_since_save;
   int nodes = 1;
   int silent_nodes = 0;
   std::vector<Json> ranks;  // each with the keys of figures.cc
 };
 
 RANKRUN_FIELDS(JobStatus, run_id, host, pid, command, state, uptime_seconds, attempts, restarts,
-               max_restarts, recycles, reforms, nodes, silent_nodes, ranks)
+               max_restarts, recycles, reforms, saves, seconds_since_save, nodes, silent_nodes,
+               ranks)
 RANKRUN_FIELDS(Frame, file, line, function, source)
 RANKRUN_FIELDS(LoaderStack, pid, frames)
 RANKRUN_FIELDS(RankStack, rank, host, pid, frames, problem, loaders)

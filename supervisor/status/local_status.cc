@@ -33,6 +33,10 @@ JobStatus LocalStatus::Now() const {
                    .recycles = counters.recycles,
                    .reforms = counters.reforms,
                    .nodes = policy_.placement().nodes};
+  if (const std::optional<SaveNews> news = saves_.News()) {
+    status.saves = news->saves.count;
+    if (news->age) status.seconds_since_save = ToSeconds(*news->age);
+  }
   const std::map<int, Outlook> vram[] = {gpus_.Outlooks(), gpus_.InnerOutlooks()};
   for (const ActivityMonitor::Rank& rank : activity_.Ranks()) {
     const auto& [latest, activity] = *rank.tree;
@@ -46,6 +50,7 @@ JobStatus LocalStatus::Now() const {
       facts.ram_grows = growth_.CauseOf(rank.is_inner, rank.local_rank, Resource::kRam);
       facts.vram_grows = growth_.CauseOf(rank.is_inner, rank.local_rank, Resource::kVram);
     }
+    facts.loader_renewals = renewals_.RenewalsOf(rank.rank);
     status.ranks.push_back(FiguresOf(facts));
   }
   return status;

@@ -3,6 +3,8 @@
 #include "supervisor/monitors/activity_monitor.h"
 #include "supervisor/monitors/gpu_monitor.h"
 #include "supervisor/monitors/growth_monitor.h"
+#include "supervisor/monitors/renewal_monitor.h"
+#include "supervisor/monitors/save_monitor.h"
 #include "supervisor/policy/node_policy.h"
 #include "supervisor/report/history.h"
 #include "supervisor/status/job_status.h"
@@ -13,8 +15,15 @@ namespace rankrun {
 class LocalStatus {
  public:
   LocalStatus(const JobSpec& spec, const NodePolicy& policy, ActivityMonitor& activity,
-              const GpuMonitor& gpus, GrowthMonitor& growth)
-      : spec_(spec), policy_(policy), activity_(activity), gpus_(gpus), growth_(growth) {}
+              const GpuMonitor& gpus, GrowthMonitor& growth, const RenewalMonitor& renewals,
+              const SaveMonitor& saves)
+      : spec_(spec),
+        policy_(policy),
+        activity_(activity),
+        gpus_(gpus),
+        growth_(growth),
+        renewals_(renewals),
+        saves_(saves) {}
 
   JobStatus Now() const;
   MemoryRow MemoryNow() const;
@@ -29,6 +38,8 @@ class LocalStatus {
   ActivityMonitor& activity_;
   const GpuMonitor& gpus_;
   GrowthMonitor& growth_;
+  const RenewalMonitor& renewals_;
+  const SaveMonitor& saves_;
   Instant began_ = Clock::now();
 };
 

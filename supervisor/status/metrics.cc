@@ -33,6 +33,9 @@ std::string FormatMetrics(const JobStatus& job) {
   add("rankrun_restarts_total", "Restarts after a failure.", job.restarts);
   add("rankrun_recycles_total", "Restarts at --recycle-at.", job.recycles);
   add("rankrun_reforms_total", "Restarts after a change of nodes.", job.reforms);
+  if (job.saves) add("rankrun_saves_total", "Whole saves under --checkpoint-dir.", *job.saves);
+  if (job.seconds_since_save)
+    add("rankrun_save_age_seconds", "Since the last of them.", *job.seconds_since_save);
   const auto add_for_ranks = [&](const Figure::Metric& metric, const auto& value_of) {
     const std::string name = std::string("rankrun_rank_") + metric.name;
     text += Heading(name, metric.help);

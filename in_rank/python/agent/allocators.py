@@ -65,6 +65,8 @@ def trace(agent: Agent) -> None:
     if not is_safe or _tracemalloc.is_tracing():
         return
     sizes: list[Counter[tuple[str, int]]] = []
+    is_ours = [True]
+    os.register_at_fork(after_in_child=lambda: _tracemalloc.stop() if is_ours else None)
     _tracemalloc.start(1)
     try:
         for _ in range(3):
@@ -78,6 +80,7 @@ def trace(agent: Agent) -> None:
                 sizes[-1][frames[0]] += size  # type: ignore[index]
     finally:
         _tracemalloc.stop()
+        is_ours.clear()
     # A step's passing allocations are in one count or another, and a leak's add to each.
     steady = (sizes[1] - sizes[0]) & (sizes[2] - sizes[1])
     for (file, line), size in steady.most_common(1):

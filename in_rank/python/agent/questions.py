@@ -1,7 +1,7 @@
 """Answers the launcher's questions, each a line of words, on a thread that Python does not list.
 
-A thread would change how a program forks. So only a process that has joined a group, and has threads
-anyway, keeps one. In any other, SIGURG starts one that ends when all is answered.
+A process that trains or loads batches keeps one, because a signal breaks some of PyTorch's system
+calls. In any other a thread would change how it forks, so SIGURG starts one for the time being.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sitecustomize import Agent
 
-_ANSWERED_BY = {"census": "census"}
+_ANSWERED_BY = {"census": "census", "renew": "loader_renewal"}
 
 
 class _Listener:

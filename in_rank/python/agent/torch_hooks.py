@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,11 +35,33 @@ def _on_first_call(module: Any, name: str, then: Any) -> None:
 def _hook_backward(agent: Agent, module: Any) -> None:
     if hasattr(module, "_make_grads"):
         agent.send("torch")
-    _on_first_call(module, "_make_grads", lambda: agent.send("backward"))
+    told_at = 0.0
+
+    def each_step(real: Any, *arguments: Any, **named: Any) -> Any:
+        """That training goes on shows that a save is over."""
+        nonlocal told_at
+        if time.monotonic() - told_at > 0.05:
+            told_at = time.monotonic()
+            agent.send("backward")
+        return real(*arguments, **named)
+
+    def begin() -> None:
+        agent.send("backward")
+        agent.call("questions", "keep_listening")
+        if "RANKRUN_SAVES_FOLDER" in os.environ:
+            _wrap(module, "_make_grads", each_step)
+
+    _on_first_call(module, "_make_grads", begin)
 
 
 def _hook_batches(agent: Agent, module: Any) -> None:
-    _on_first_call(module, "_get_distributed_settings", lambda: agent.send("batches"))
+    def begin() -> None:
+        agent.send("batches")
+        agent.call("questions", "keep_listening")
+        if "RANKRUN_RENEW_LOADERS" in os.environ:  # once here, rather than in every worker
+            agent.part("loader_shell"), agent.part("loader_renewal")
+
+    _on_first_call(module, "_get_distributed_settings", begin)
 
 
 def _hook_groups(agent: Agent, module: Any) -> None:
@@ -98,17 +121,32 @@ def _hook_loaders(agent: Agent, module: Any) -> None:
         """PyTorch's handlers would replace faulthandler's, which passes a crash on to them."""
         import faulthandler
 
-        given = sys._getframe(2).f_locals
-        persists = int(given.get("persistent_workers") is True)
-        agent.send("loader", index=given.get("worker_id", ""), persists=persists)
         dumps_crashes = agent.fd >= 0 and agent.dumps_crashes and faulthandler.is_enabled()
         if dumps_crashes:
             faulthandler.disable()
         real()
         if dumps_crashes:
             faulthandler.enable(agent.fd, all_threads=False)
+        agent.call("torch_hooks", "begin_worker", sys._getframe(2), renews)
 
+    renews = "RANKRUN_RENEW_LOADERS" in os.environ
     _wrap(module, "_set_worker_signal_handlers", in_new_worker)
+
+
+def begin_worker(agent: Agent, loop: Any, renews: bool) -> None:
+    renewal = agent.call("loader_shell", "start", loop) if renews else None
+    given = loop.f_locals
+    agent.send(
+        "loader",
+        index=given.get("worker_id", ""),
+        persists=int(given.get("persistent_workers") is True),
+        is_iterable=int(given.get("dataset_kind") != 0),
+        is_renewable=int(hasattr(renewal, "get")),
+    )
+    agent.call("questions", "keep_listening")
+    if renews and not hasattr(renewal, "get"):
+        why = renewal or "its workers could not be prepared for that"
+        agent.send("left_alone", why=why, dataset=type(given.get("dataset")).__name__)
 
 
 _HOOKS = {

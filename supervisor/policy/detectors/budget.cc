@@ -61,7 +61,11 @@ BudgetDetector::Decision BudgetDetector::OnSample(RankMemory& rank) {
   if (mark && enforces_ && (SeemsOverBudget(rank) || segments_may_be_over))
     return {Request::kFrozenReading};
   if (sample.is_exact) return Judge(rank, false);
-  const bool wants_reading = RoutineReadingIsDue(rank, ranks_) || (mark && SeemsPast(*mark, rank));
+  const bool may_need_renewal = rank.total() <= rank.renew_at &&
+                                sample.upper_estimate > rank.renew_at && rank.IsTrusted() &&
+                                rank.MayRead(10);
+  const bool wants_reading =
+      RoutineReadingIsDue(rank, ranks_) || may_need_renewal || (mark && SeemsPast(*mark, rank));
   return {wants_reading ? Request::kReading : Request::kNone};
 }
 

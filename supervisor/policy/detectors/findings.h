@@ -27,8 +27,18 @@ struct MemorySnapshot {
   bool has_jumped = true;
   // From the agents.
   std::optional<GrowthCause> grows;
-  bool has_loaders = false;
+  bool has_renewable_loaders = false;
   bool has_persistent_loaders = false;
+  // Which flags were given.
+  bool has_budget = false;
+  bool renews = false;
+  bool watches_saves = false;
+};
+
+// It is repeated for as long as it holds.
+struct RenewalDue {
+  MemorySnapshot snapshot;
+  Bytes limit = 0;  // the budget, or else the rank's share of the node
 };
 
 struct BudgetCrossed {

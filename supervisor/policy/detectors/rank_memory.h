@@ -11,6 +11,7 @@ namespace rankrun {
 struct RankMemory {
   int rank = 0;
   Bytes budget = 0;
+  Bytes renew_at = 0;
   bool recycles = false;
   std::optional<InnerRank> inner;
   MemorySample latest;

@@ -1,0 +1,204 @@
+"""Carries the state of a loader worker's random generators to its successor.
+
+A generator is known by the way to it from the dataset, since worker_init_fn or the first batch may
+have made it anew.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import pickle
+import random
+import sys
+import threading
+from collections import deque
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from sitecustomize import Agent
+
+    Step = tuple[str, Any]
+    Way = tuple[Step, ...]
+
+_ALWAYS_ENTERED, _MOST_OBJECTS_ENTERED, _MOST_VISITED = 64, 2000, 100_000
+_FIELDS = {
+    MethodType: ("__self__", "__func__"),
+    BuiltinMethodType: ("__self__",),
+    functools.partial: ("func", "args", "keywords"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget",),
+    FunctionType: ("__defaults__", "__kwdefaults__"),
+}
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(one) for one in code.co_consts if type(one) is CodeType)
+    return set(code.co_names).union(*inner)
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, sys.modules["torch"].Generator):
+        return bytes(generator.get_state().tolist())
+    if hasattr(generator, "get_state"):
+        return generator.get_state(legacy=False)
+    return getattr(generator, "bit_generator", generator).state
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    torch = sys.modules["torch"]
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif isinstance(generator, torch.Generator):
+        generator.set_state(torch.tensor(list(state), dtype=torch.uint8, device="cpu"))
+    elif hasattr(generator, "set_state"):
+        generator.set_state(state)
+    else:
+        getattr(generator, "bit_generator", generator).state = state
+
+
+class Generators:
+    def __init__(self, agent: Agent, roots: dict[str, object]) -> None:
+        torch, numpy = sys.modules["torch"], sys.modules.get("numpy.random")
+        self.walk = agent.part("walk")
+        self.shapes = self.walk.Shapes()
+        self.classes: tuple[type, ...] = (random.Random, torch.Generator)
+        self.roots = {"random": vars(random)["_inst"], "torch": torch.default_generator}
+        if numpy:
+            self.classes += (numpy.RandomState, numpy.Generator, numpy.BitGenerator)
+            self.roots["numpy"] = numpy.mtrand._rand
+        self.roots.update(roots)
+
+    def _is_generator(self, thing: object) -> bool:
+        cls = type(thing)
+        return issubclass(cls, self.classes) and not issubclass(cls, random.SystemRandom)
+
+    def _parts(self, thing: Any, all_items: bool) -> dict[Step, Any]:
+        shape, cls = self.shapes.of(thing), type(thing)
+        parts: dict[Step, Any] = {("field", n): getattr(thing, n) for n in _FIELDS.get(cls, ())}
+        if shape.kind == "module":
+            return self._members(vars(thing), self.walk.is_users(vars(thing).get("__file__")))
+        if shape.kind == "type":
+            parts = self._members(vars(thing), self.walk.is_users(self.walk.file_of(thing)))
+            parts.update({("base", at): base for at, base in enumerate(thing.__bases__)})
+            if thing.__module__ != "__main__":  # which also has the model, and all else
+                parts["module", ""] = sys.modules.get(thing.__module__)
+        elif shape.kind == "function":
+            parts.update(self._variables_of(thing))
+        elif shape.kind == "cache" and thing.cache_info().currsize <= _ALWAYS_ENTERED:
+            results = [one for one in gc.get_referents(thing) if type(one) is not type]
+            parts.update({("result", at): one for at, one in enumerate(results)})
+        elif shape.kind == "container" and (all_items or self._is_worth_entering(thing, shape)):
+            items = (
+                dict.items(thing) if shape.base is dict else enumerate(shape.base.__iter__(thing))
+            )
+            for at, (key, item) in enumerate(items):
+                parts[("item", key) if type(key) in (str, int) else ("nth", at)] = item
+        if shape.kind in ("instance", "container", "cache"):
+            parts["class", ""] = cls
+            own = shape.dict(thing) if shape.dict else vars(thing) if cls is threading.local else {}
+            parts.update({("attribute", name): value for name, value in own.items()})
+            parts.update({("attribute", name): getattr(thing, name, None) for name in shape.slots})
+        return parts
+
+    def _members(self, members: Any, is_users: bool) -> dict[Step, Any]:
+        return {
+            ("attribute", name): value
+            for name, value in members.items()
+            if self._is_generator(value) or (is_users and name != "__builtins__")
+        }
+
+    def _variables_of(self, function: Any) -> dict[Step, Any]:
+        parts: dict[Step, Any] = {}
+        is_users = self.walk.is_users(function.__code__.co_filename)
+        for name in _names_in(function.__code__):
+            value = function.__globals__.get(name)
+            if is_users or self._is_generator(value):
+                parts["global", name] = value
+        for at, cell in enumerate(function.__closure__ or ()):
+            parts["cell", at] = next(iter(gc.get_referents(cell)), None)
+        return parts
+
+    def _is_worth_entering(self, container: Any, shape: Any) -> bool:
+        """A large one is judged by its first item, since reading all would copy their pages."""
+        size = shape.base.__len__(container)
+        if size <= _ALWAYS_ENTERED:
+            return True
+        items = dict.values(container) if shape.base is dict else shape.base.__iter__(container)
+        first = next(iter(items))
+        if size <= _MOST_OBJECTS_ENTERED and self.shapes.of(first).kind in ("instance", "function"):
+            return True
+        attributes = self.shapes.of(first).dict
+        inside = attributes(first).values() if attributes else ()
+        return any(map(self._is_generator, [first, *inside]))
+
+    def save(self) -> list[tuple[list[Way], str, Any, bytes]]:
+        found: dict[int, tuple[Any, list[Way]]] = {}
+        seen: dict[int, object] = {}
+        waiting: deque[tuple[Any, Way]] = deque([(self.roots, ())])
+        while waiting and len(seen) < _MOST_VISITED:
+            holder, way = waiting.popleft()
+            for step, thing in self._parts(holder, False).items():
+                kind = self.shapes.of(thing).kind
+                if self._is_generator(thing):
+                    found.setdefault(id(thing), (thing, []))[1].append((*way, step))
+                elif id(thing) not in seen and (
+                    kind not in ("plain", "buffer", "tensor", "ndarray") or type(thing) in _FIELDS
+                ):
+                    seen[id(thing)] = thing
+                    waiting.append((thing, (*way, step)))
+        of_torch = sys.modules["torch"].Generator  # which older versions cannot pickle
+        return [
+            (
+                ways,
+                type(one).__name__,
+                _state_of(one),
+                b"" if type(one) is of_torch else pickle.dumps(one),
+            )
+            for one, ways in found.values()
+        ]
+
+    def restore(self, saved: list[tuple[list[Way], str, Any, bytes]]) -> bool:
+        """Returns whether each has found its place."""
+        known: dict[int, dict[Step, Any]] = {}
+        taken: set[int] = set()
+
+        def follow(way: Way) -> Any:
+            thing: Any = self.roots
+            for step in way:
+                if id(thing) not in known:
+                    known[id(thing)] = self._parts(thing, True)
+                thing = known[id(thing)].get(step)
+            return thing
+
+        for ways, name, state, pickled in saved:
+            generator = follow(ways[0])
+            if type(generator).__name__ != name or id(generator) in taken:
+                generator = pickle.loads(pickled) if pickled else sys.modules["torch"].Generator()
+            taken.add(id(generator))
+            _set_state(generator, state)
+            for way in ways:
+                if follow(way) is not generator and not _put(follow(way[:-1]), way[-1], generator):
+                    return False
+        return True
+
+
+def _put(holder: Any, step: Step, generator: object) -> bool:
+    kind, key = step
+    if kind == "attribute" and holder is not None:
+        setattr(holder, key, generator)
+    elif kind == "global" and holder is not None:
+        holder.__globals__[key] = generator
+    elif kind == "item" and (
+        isinstance(holder, dict) or (type(holder) is list and key < len(holder))
+    ):
+        holder[key] = generator
+    else:
+        return False
+    return True

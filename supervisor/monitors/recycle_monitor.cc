@@ -1,0 +1,183 @@
+#include "supervisor/monitors/recycle_monitor.h"
+
+#include <algorithm>
+
+#include "base/exit_codes.h"
+#include "host/kernel_features.h"
+#include "supervisor/report/growth_diagnosis.h"
+#include "supervisor/report/hang_diagnosis.h"
+#include "supervisor/report/save_diagnosis.h"
+
+namespace rankrun {
+
+namespace {
+
+// A script may take a step to warm up before it loads its checkpoint.
+constexpr Duration kTimeToResume = 20s;
+constexpr Duration kTimeToInstallHandler = 10s;
+
+bool MayCatch(const Process& process, int signal) {
+  constexpr int kHighestListed = 31;
+  return !KernelShowsSignalHandlers() || signal > kHighestListed ||
+         ((process.caught_signals >> (signal - 1)) & 1) != 0;
+}
+
+}  // namespace
+
+void RecycleMonitor::BeginAttempt() {
+  const std::optional<Restart>& restart = parts_.policy.plan().restart;
+  must_resume_ = watches_saves() && restart && restart->kind == Restart::Kind::kRecycle;
+  forecast_.BeginAttempt(Clock::now());
+  overdue_.reset();
+  stacks_.clear();
+}
+
+bool RecycleMonitor::IsActive() const {
+  const NodePolicy& policy = parts_.policy;
+  return parts_.spec.memory.recycle_share > 0 && policy.has_ranks_running() &&
+         !policy.is_preflight() && policy.attempt()->is_undisturbed();
+}
+
+std::optional<Instant> RecycleMonitor::StepsBeganAt() const {
+  std::optional<Instant> latest;
+  for (const auto& [slot, startup] : parts_.agents.startups())
+    latest = std::max(latest, startup.first_backward_at);
+  return latest;
+}
+
+std::vector<RecycleMonitor::Budgeted> RecycleMonitor::Budgets() const {
+  std::vector<Budgeted> all;
+  const auto add = [&](int local_rank, const Outlook& ram, const std::map<int, Outlook>& vram,
+                       const std::optional<InnerRank>& inner) {
+    const int key = 4 * local_rank + (inner ? 2 : 0);
+    const int slot = inner ? 0 : local_rank;
+    all.push_back({key, Resource::kRam, ram, slot, inner});
+    if (vram.contains(local_rank))
+      all.push_back({key + 1, Resource::kVram, vram.at(local_rank), slot, inner});
+  };
+  const std::map<int, Outlook> vram[] = {parts_.gpus.Outlooks(), parts_.gpus.InnerOutlooks()};
+  for (int slot = 0; slot < parts_.spec.ranks; ++slot)
+    add(slot, parts_.activity.SlotTree(slot).latest.ram, vram[0], {});
+  for (const ActivityMonitor::Rank& rank : parts_.activity.Ranks()) {
+    if (rank.is_inner)
+      add(rank.local_rank, rank.tree->latest.ram, vram[1],
+          InnerRank{rank.rank, rank.local_rank, rank.pid, rank.process});
+  }
+  std::erase_if(all, [](const Budgeted& one) { return one.outlook.budget == 0; });
+  return all;
+}
+
+void RecycleMonitor::Look() {
+  if (!IsActive()) return;
+  const Instant now = Clock::now();
+  const std::optional<Instant> steps_began_at = StepsBeganAt();
+  if (!watches_saves()) {
+    const bool uses_torch = std::ranges::any_of(
+        parts_.agents.startups(), [](const auto& slot) { return slot.second.uses_torch; });
+    if (steps_began_at ||
+        (!uses_torch && now - parts_.policy.attempt()->started_at() > kTimeToInstallHandler))
+      CheckHandlers();
+    return;
+  }
+  if (steps_began_at) forecast_.NoteStepsBegan(*steps_began_at);
+  for (const Budgeted& one : Budgets()) forecast_.Observe(one.key, one.outlook.used);
+  if (steps_began_at && now - *steps_began_at > kTimeToResume) CheckResumed();
+}
+
+void RecycleMonitor::CheckResumed() {
+  const bool was_read = parts_.policy.plan().saves.was_read;
+  if (was_read) has_given_up_ = false;
+  if (!std::exchange(must_resume_, false) || was_read) return;
+  has_given_up_ = true;
+  if (parts_.policy.placement().node_rank == 0)
+    parts_.console.Say(DescribeNoResume(parts_.spec.checkpoint_folder));
+}
+
+void RecycleMonitor::CheckHandlers() {
+  if (std::exchange(has_checked_handlers_, true)) return;
+  const int signal = parts_.spec.rules.checkpoint_signal;
+  for (int slot = 0; slot < parts_.spec.ranks; ++slot) {
+    const std::vector<Process> tree = parts_.keepers.ProcessesOf(slot);
+    if (std::ranges::any_of(tree, [&](const Process& one) { return MayCatch(one, signal); }))
+      return;
+  }
+  parts_.console.Say(DescribeNoHandler(signal));
+}
+
+Cause RecycleMonitor::CauseFor(const Budgeted& budgeted) const {
+  const bool of_ram = budgeted.resource == Resource::kRam;
+  Cause cause{.kind = of_ram ? CauseKind::kRssBudget : CauseKind::kVramBudget,
+              .exit_code = kExitOutOfMemory,
+              .local_rank = budgeted.slot,
+              .what = "would pass --recycle-at before the next save, and is recycled",
+              .details = {{"using", fmt::format("{} of {} ({})", FormatSize(budgeted.outlook.used),
+                                                FormatSize(budgeted.outlook.budget),
+                                                of_ram ? "--max-rss" : "--max-vram")}}};
+  if (const auto grows =
+          parts_.growth.CauseOf(budgeted.inner.has_value(), budgeted.key / 4, budgeted.resource))
+    cause.details.push_back({"grows", Describe(*grows, budgeted.resource)});
+  return OfInnerRank(std::move(cause), budgeted.inner);
+}
+
+void RecycleMonitor::OnSave() {
+  if (!IsActive()) return;
+  CheckResumed();
+  forecast_.NoteSave(Clock::now());
+  std::optional<Cause> cause = overdue_;
+  for (const Budgeted& one : Budgets()) {
+    const Bytes mark = Amount{.share = parts_.spec.memory.recycle_share}.Of(one.outlook.budget);
+    if (forecast_.UseAtNextSave(one.key, one.outlook) > mark && !cause) cause = CauseFor(one);
+  }
+  if (!cause || has_given_up_) return;
+  const SaveNews news{parts_.spec.checkpoint_folder};
+  cause->details.push_back({"recycle", fmt::format("the job has just saved {}, and restarts now",
+                                                   news.PathOf(parts_.policy.plan().saves.name))});
+  on_event_(event::RecycleRequested{.cause = std::move(*cause), .follows_save = true});
+}
+
+Event RecycleMonitor::Amend(Event event) {
+  auto* notice = std::get_if<event::Noticed>(&event);
+  const auto* request = std::get_if<event::RecycleRequested>(&event);
+  if ((request == nullptr && (notice == nullptr || !notice->forecast)) || !IsActive()) return event;
+  if (!watches_saves()) {
+    CheckHandlers();
+    return event;
+  }
+  const Detail wait =
+      has_given_up_
+          ? Detail{"recycle", "none, since the job did not resume after the last one"}
+          : DescribeWaitForSave(
+                parts_.spec.checkpoint_folder, forecast_.TimeToNextSave(Clock::now()),
+                notice != nullptr ? std::optional(notice->forecast->time_to_limit) : std::nullopt);
+  if (request != nullptr) {
+    overdue_ = request->cause;
+    notice = &event.emplace<event::Noticed>(event::Noticed{*overdue_});
+  }
+  notice->cause.details.push_back(wait);
+  return event;
+}
+
+void RecycleMonitor::OnSignal(const action::Signal& signal) {
+  const Duration timeout = parts_.spec.rules.checkpoint_timeout;
+  if (signal.recipients == Recipients::kHandlers)
+    return get_stacks_.SetAfter(timeout - std::min<Duration>(timeout / 2, 1s));
+  get_stacks_.Cancel();
+  const std::string stacks = std::exchange(stacks_, {});
+  if (!stacks.empty() &&
+      std::ranges::any_of(parts_.policy.attempt()->ranks(), &RankHistory::running))
+    parts_.console.Say("these ranks did not exit after the checkpoint signal:\n" + stacks);
+}
+
+// Beforehand, since the stop signal must not wait for them.
+void RecycleMonitor::GetStacks() {
+  if (!parts_.policy.has_ranks_running()) return;
+  parts_.activity.GetStacks([this](const std::vector<ActivityMonitor::Stack>& found) {
+    std::vector<RankStack> stacks;
+    stacks.reserve(found.size());
+    for (const ActivityMonitor::Stack& one : found) stacks.push_back(one.stack);
+    if (!parts_.policy.attempt()->is_stopping())
+      stacks_ = FormatHungStacks(stacks, parts_.spec.has_ranks);
+  });
+}
+
+}  // namespace rankrun
