@@ -29,7 +29,7 @@ def test_the_heavy_container_is_named_and_no_code_or_value_of_the_users_is_touch
                 self.by_patient = {"Jane " + "Roe": Shelf()}
         store, traps, steps = Store(), [], []
         for step in range(400):
-            for shelf in store.by_patient.values(): shelf[f"secret{step}"] = hold(1)
+            next(iter(store.by_patient.values()))[f"secret{step}"] = hold(1)
             traps.append(Trap()); steps.append(step); time.sleep(0.03)
     """
     job = run(*BUDGET, script(source, "job.py"), env={"PYTHON_EXEC": python}, expect=137)

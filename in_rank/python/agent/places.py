@@ -82,7 +82,7 @@ class Place:
             source = _source_of(file)
             start = re.search(rf"\b{re.escape(scope)}\b", source) if scope else None
             word = re.escape(name)
-            assigned = rf"\b{word}\b(?:\s*,\s*[\w.]+)*\s*(?::[^=\n]+)?=(?!=)|def {word}\b"
+            assigned = rf"\b{word}\b(?:\s*,\s*[\w.]+)*\s*(?::[^=\n]+)?=(?!=)|(?:def|for) {word}\b"
             indent = r"^(?=\S)" if not scope else "^"
             for lead in (indent + r"(?:[^#(\n]*?|\s*def .*?)", r"^[^#(\n]*?"):
                 pattern = re.compile(f"{lead}(?:{assigned})", re.MULTILINE)
