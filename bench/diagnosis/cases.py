@@ -202,7 +202,7 @@ LEAKS = [
     _leak("cache_in_subset", r"\S*dataset\.cache, a dict in CachedClips"),
     _leak("cached_method", r"MemoisedClips\.decode, a functools cache"),
     _leak("slots_filled", r"dataset\.frames, a list in LazyClips"),
-    _leak("copied_after_fork", r"dataset\.annotations, .*copies their pages"),
+    _leak("copied_after_fork", r"dataset\.annotations, .*copies their pages", "540M"),
     _leak("trainer_cache", r"samples\.decoded, a dict in Samples", "900M", FRAMEWORK),
     _leak("trainer_cache_in_workers", r"dataset\.decoded, a dict in Samples", "900M", FRAMEWORK),
     _leak("trainer_callback", r"\S*\.snapshots, a list in Averaging", "900M", FRAMEWORK),

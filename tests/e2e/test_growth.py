@@ -59,7 +59,8 @@ def test_an_inquiry_neither_keeps_variables_alive_nor_copies_a_forks_pages():
         class Batch: pass
         index = [str(n) for n in range(1_500_000)]
         def private():
-            return sum(int(l.split()[1]) for l in open("/proc/self/smaps_rollup") if "Private_D" in l)
+            lines = open("/proc/self/smaps_rollup")
+            return sum(int(line.split()[1]) for line in lines if "Private_Dirty" in line)
         def train():
             held, before = [], private()
             for step in range(400):
@@ -83,7 +84,8 @@ def test_a_workers_cache_is_named_and_the_advice_is_not_already_so(python, persi
             def __len__(self): return 5000
             def __getitem__(self, index):
                 self.cache[index] = torch.ones(MIB // 4); return index
-        for _ in torch.utils.data.DataLoader(Clips(), num_workers=2, persistent_workers={persistent}):
+        options = dict(num_workers=2, persistent_workers={persistent})
+        for _ in torch.utils.data.DataLoader(Clips(), **options):
             time.sleep(0.03)
     """
     job = run("--max-rss=600M", script(source), env={"PYTHON_EXEC": python}, expect=137)

@@ -45,7 +45,7 @@ torch.manual_seed(0)
 if FRAMEWORK == "trainer":
     from transformers import Trainer, TrainingArguments
 
-    # Without a GPU, a Trainer of several ranks loads its optimizer to "cpu:0", which PyTorch refuses.
+    # With no GPU, a Trainer of several ranks loads its optimizer to "cpu:0", which torch refuses.
     torch.serialization.register_package(99, lambda _: None, lambda storage, _: storage)
     arguments = TrainingArguments(
         "out",
