@@ -13,7 +13,7 @@ import pytest
 from harness import ROOT, UID, kill_launcher_and_keepers, leftovers, run, run_folders, script, start
 
 each_release = pytest.mark.parametrize(
-    "release", sorted((ROOT / "tests/fixtures").iterdir()), ids=lambda path: path.name
+    "release", sorted((ROOT / "tests/fixtures").glob("[0-9a-f]" * 7)), ids=lambda path: path.name
 )
 
 

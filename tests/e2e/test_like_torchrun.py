@@ -25,6 +25,7 @@ def what_ranks_saw(name, static):
             env[variable] = bool(env[variable])
         if name == "ours":
             del env["LD_PRELOAD"], env["RANKRUN_JOURNAL"], env["RANKRUN_HEARTBEAT"]
+            del env["RANKRUN_AGENT"]
         # torchrun's own start-up leaves some variables behind.
         for variable in [v for v in env if re.match("OUT$|PWD$|_*KMP_|TORCHINDUCTOR_", v)]:
             del env[variable]

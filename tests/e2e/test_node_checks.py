@@ -56,6 +56,7 @@ def test_doctor_says_what_is_in_force_and_changes_nothing():
             "slurm",
             "leftovers",
             "kernel",
+            "history",
         )
     ]
     assert [checks[name]["status"] for name in ("containment", "journal", "driver")] == ["ok"] * 3

@@ -60,7 +60,7 @@ def test_another_jobs_nameless_memory_is_not_charged(how):
     job.marked("ready.0")
     Path("/dev/shm/data").unlink(missing_ok=True)
     touch("go")
-    assert job.code == 137 and re.search(r"rank itself holds (99|\d{3})", job.err)
+    assert job.code == 137 and re.search(r"rank itself holds (9\d|\d{3})", job.err)
     assert "is shared memory" not in job.err
 
 

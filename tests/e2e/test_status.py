@@ -114,7 +114,7 @@ def test_status_and_stacks_cover_all_nodes(backend):
     text = until(
         lambda: "ranks 0-1,3 (3 of 4)" in (out := run("stacks", launchers[0].pid).out) and out
     )
-    assert text.index("with_the_others") < text.index("rank 2 (b, pid") < text.index("astray")
+    assert text.index("in with_the") < text.index("rank 2 (b, pid") < text.index("in astray")
     touch("end")
     assert [(one.code, one.err.count("URG")) for one in launchers] == [(0, 0)] * 2
 
