@@ -93,7 +93,7 @@ def main() -> int:
         (case, one) for case in cases for one in launchers if one == "rankrun" or not case.grows
     ]
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        endings = pool.map(lambda one: ending_of(*one, arguments.rankrun.resolve()), runs)
+        endings = pool.map(lambda one: ending_of(one[0], one[1], arguments.rankrun.resolve()), runs)
         for (case, launcher), ending in zip(runs, endings, strict=True):
             verdict = judge.verdict(case, ending)
             totals["leaks" if case.grows else launcher][verdict] += 1

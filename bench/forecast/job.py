@@ -27,7 +27,7 @@ LEAK_MIB, LEAK_FROM = draw.uniform(2, 5), draw.choice([0, 0, 0, STEPS // 5])
 kept: list[Any] = []
 
 
-class Samples(torch.utils.data.Dataset):  # type: ignore[type-arg]
+class Samples(torch.utils.data.Dataset):  # type: ignore[misc]
     def __init__(self, batches: int, trains: bool) -> None:
         self.batches, self.trains, self.read = batches, trains, 0
         self.cache: dict[int, Any] = {}
@@ -44,7 +44,7 @@ class Samples(torch.utils.data.Dataset):  # type: ignore[type-arg]
         return {"features": torch.ones(int(LEAK_MIB * MIB / BATCH)), "labels": torch.zeros(1)}
 
 
-class Network(torch.nn.Module):
+class Network(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.layers = torch.nn.Sequential(torch.nn.Linear(512, 1024), torch.nn.Linear(1024, 1))
@@ -101,13 +101,13 @@ def trainer() -> None:
         save_total_limit=1,
     )
     scored = {"compute_metrics": lambda outputs: {"rows": len(outputs.predictions)}}
-    Trainer(Network(), arguments, None, training, validation, **scored).train()  # type: ignore[arg-type]
+    Trainer(Network(), arguments, None, training, validation, **scored).train()
 
 
 def with_lightning() -> None:
     import lightning
 
-    class Module(lightning.LightningModule):
+    class Module(lightning.LightningModule):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.network = Network()

@@ -163,7 +163,8 @@ static bool CreateInShm(const char* path, int flags, mode_t mode, int* fd) {
   const mode_t mode = TakesMode(flags) ? va_arg(rest, mode_t) : 0; \
   va_end(rest);                                                    \
   int fd = -1;                                                     \
-  return NoteOpened(CreateInShm(path, flags, mode, &fd) ? fd : NEXT(name)(__VA_ARGS__, flags, mode), flags)
+  return NoteOpened(                                               \
+      CreateInShm(path, flags, mode, &fd) ? fd : NEXT(name)(__VA_ARGS__, flags, mode), flags)
 // NOLINTEND(bugprone-macro-parentheses)
 
 EXPORT int open(const char* path, int flags, ...) { OPEN_BODY(open, path); }

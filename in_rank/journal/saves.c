@@ -83,7 +83,8 @@ int NoteOpened(int fd, int flags) {
 }
 
 static bool IsBeingWritten(int fd) {
-  return folder[0] != '\0' && fd >= 0 && fd < kMostDescriptors && writers[fd] != 0 && writers[fd] == getpid();
+  return folder[0] != '\0' && fd >= 0 && fd < kMostDescriptors && writers[fd] != 0 &&
+         writers[fd] == getpid();
 }
 
 // It tells afterwards, since closing is when a network file system writes the most.
@@ -108,7 +109,8 @@ EXPORT int fclose(FILE* stream) {
 }
 
 static FILE* NoteStream(FILE* stream, const char* mode) {
-  if (stream != NULL && mode[0] != 'a') NoteOpened(fileno(stream), mode[0] == 'w' ? O_WRONLY : O_RDONLY);
+  if (stream != NULL && mode[0] != 'a')
+    NoteOpened(fileno(stream), mode[0] == 'w' ? O_WRONLY : O_RDONLY);
   return stream;
 }
 

@@ -97,8 +97,9 @@ class Agent:
         """The child connects only once it has something to say."""
         import faulthandler
 
+        unregister: Any = faulthandler.unregister  # it returns whether ours was registered
         try:
-            if self.fd >= 0 and faulthandler.unregister(_SIGURG) and self.dumps_crashes:
+            if self.fd >= 0 and unregister(_SIGURG) and self.dumps_crashes:
                 faulthandler.disable()
             if os.fstat(self.fd).st_ino == self.inode:
                 os.close(self.fd)

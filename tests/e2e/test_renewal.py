@@ -68,8 +68,8 @@ def test_the_examples_finish(example):
 
 
 def test_an_early_break_leaves_nothing():
-    main = "b = iter(loader()); until_renewed(b); del b; import gc; gc.collect(); ready(); wait_for('go')"
-    job = start(*ALWAYS, job_of(main))
+    main = "b = iter(loader()); until_renewed(b); del b; import gc; gc.collect()"
+    job = start(*ALWAYS, job_of(main + "; ready(); wait_for('go')"))
     rank, *_ = job.marked("ready.0")
     assert open(f"/proc/{rank}/task/{rank}/children").read() == ""
     touch("go")

@@ -135,7 +135,8 @@ def test_logs_and_a_strangers_files_are_not_saves():
     ],
 )
 def test_a_save_is_seen_whatever_writes_it(how, name):
-    source = f"import torch; os.mkdir('out'); os.symlink('out', 'link'); state = {{'w': torch.ones(9)}}; {how}"
+    source = "import torch; os.mkdir('out'); os.symlink('out', 'link')"
+    source += f"; state = {{'w': torch.ones(9)}}; {how}"
     run("exec", *WATCH, "--log-dir=logs", "--", PYTHON, job_of(source))
     assert (report()["saves"]["count"], report()["saves"]["last"]) == (1, f"out/{name}")
 

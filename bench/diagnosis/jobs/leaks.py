@@ -218,13 +218,13 @@ def over(dataset: Any, **options: Any) -> Callable[[], None]:
 
 def kept_batches() -> None:
     inputs = []
-    for batch in steps(DataLoader(Clips(), 2, num_workers=1)):  # type: ignore[arg-type]
+    for batch in steps(DataLoader(Clips(), 2, num_workers=1)):
         inputs.append(batch)
 
 
 cache_in_workers = over(CachedClips)
 cache_in_spawned_worker = over(CachedClips, num_workers=1, multiprocessing_context="spawn")
-cache_in_subset = over(lambda: torch.utils.data.Subset(CachedClips(), range(5000)), num_workers=0)  # type: ignore[arg-type]
+cache_in_subset = over(lambda: torch.utils.data.Subset(CachedClips(), range(5000)), num_workers=0)
 cached_method = over(MemoisedClips, persistent_workers=True)
 slots_filled = over(LazyClips, shuffle=True)
 copied_after_fork = over(AnnotatedClips)

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 MIB = 1 << 18  # in floats
 
 
-class Samples(torch.utils.data.Dataset):  # type: ignore[type-arg]
+class Samples(torch.utils.data.Dataset):  # type: ignore[misc]
     def __init__(self, caches: bool = False) -> None:
         self.caches = caches
         self.decoded: dict[int, Any] = {}
@@ -25,7 +25,7 @@ class Samples(torch.utils.data.Dataset):  # type: ignore[type-arg]
         return {"features": torch.randn(256)}
 
 
-class Regressor(torch.nn.Module):
+class Regressor(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.layer = torch.nn.Linear(256, 1)
@@ -59,7 +59,7 @@ def trainer_cache_in_workers() -> None:
 def trainer_callback() -> None:
     from transformers import TrainerCallback
 
-    class Averaging(TrainerCallback):
+    class Averaging(TrainerCallback):  # type: ignore[misc]
         def __init__(self) -> None:
             self.snapshots: list[Any] = []
 
@@ -73,7 +73,7 @@ def with_lightning(keeps_outputs: bool) -> None:
     import lightning
     from torchmetrics.regression import SpearmanCorrCoef
 
-    class Module(lightning.LightningModule):
+    class Module(lightning.LightningModule):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.network, self.spearman = Regressor(), SpearmanCorrCoef()

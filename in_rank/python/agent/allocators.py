@@ -77,7 +77,7 @@ def trace(agent: Agent) -> None:
                     return
             sizes.append(Counter())
             for _, size, frames, *_ in _tracemalloc._get_traces():
-                sizes[-1][frames[0]] += size  # type: ignore[index]
+                sizes[-1][frames[0]] += size
     finally:
         _tracemalloc.stop()
         is_ours.clear()

@@ -24,7 +24,7 @@ _HAS_FAST_LOCALS = 1
 mro_of = type.__dict__["__mro__"].__get__
 members_of = type.__dict__["__dict__"].__get__
 name_of = type.__dict__["__name__"].__get__
-globals_of = ModuleType.__dict__["__dict__"].__get__
+globals_of = vars(ModuleType)["__dict__"].__get__
 
 _KINDS = {
     **dict.fromkeys(["list", "tuple", "set", "frozenset", "deque", "dict"], "container"),

@@ -87,7 +87,7 @@ class Scale:
         for pieces in found:
             for identity, (place, size) in pieces.items():
                 if owners[identity] == 1:
-                    weight[place] += size / len(found)
+                    weight[place] += size / len(found)  # type: ignore[assignment]
         return weight
 
     def _add(self, things: list[Any], pieces: Pieces, times: float, depth: int, lent: bool) -> None:
@@ -223,7 +223,8 @@ class Scale:
 
     def chain_of(self, tensor: Any, most: int) -> list[Any]:
         """The way back through its graph by each node's oldest input, as `total += loss` makes."""
-        chain, node = [], self.graph_of(tensor)
+        chain: list[Any] = []
+        node = self.graph_of(tensor)
         while node is not None and len(chain) < most:
             chain.append(node)
             node, oldest = None, 2**62

@@ -1,4 +1,4 @@
-"""What it costs to name a leak and to finish the job. Usage: python bench/leaks.py [SECTION...]
+"""What naming a leak and finishing the job cost. Usage: python bench/finishing.py [SECTION...]
 
 Run it with the Python of the tests, on an idle machine, after scripts/build.
 """
