@@ -55,6 +55,7 @@ std::string RemedyForHolder(const Grower& grower, const MemorySnapshot& snapshot
     return "keep .detach() or .item() of each tensor, and evaluate under torch.no_grad()";
   if (holder.form == Holder::Form::kCache)
     return holder.capacity > 0 ? "give that cache a smaller maxsize" : "give that cache a maxsize";
+  if (holder.capacity > 0) return fmt::format("give {} a smaller maxlen", holder.path);
   if (snapshot.resource == Resource::kVram)
     return "keep less of it, or move what you keep off the GPU with .cpu()";
   if (2 * (holder.shared + holder.pinned) > holder.ram)

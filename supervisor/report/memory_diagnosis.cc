@@ -75,18 +75,28 @@ std::string FlagsFor(const Kind& kind, const MemorySnapshot& snapshot) {
                      snapshot.watches_saves ? "" : " --checkpoint-dir DIR");
 }
 
+// The trend may reach back into the rank's start-up, and the agents' evidence does not.
+const Kind& KindThatGrows(const MemorySnapshot& snapshot) {
+  const Kind& kind =
+      LargestKind(snapshot.resource, snapshot.trend ? snapshot.trend->growth : snapshot.usage);
+  const std::optional<GrowthCause>& cause = snapshot.grows;
+  if (&kind != &kOwnHeap || !cause || cause->growers.empty() || cause->growers[0].workers == 0)
+    return kind;
+  return cause->kind == GrowthCause::Kind::kCopiedAfterFork ? kCopied : kHelperHeap;
+}
+
 // Adds the `where`, `trend`, `grows` and `try` lines.
 std::vector<Detail> Diagnosed(std::vector<Detail> details, const MemorySnapshot& snapshot) {
   details.push_back({"where", Where(snapshot)});
   const std::optional<Trend>& trend = snapshot.trend;
-  const Kind& kind = LargestKind(snapshot.resource, trend ? trend->growth : snapshot.usage);
+  const Kind& kind = KindThatGrows(snapshot);
   if (trend) {
     details.push_back(
         {"trend", fmt::format("{}, {}", FormatRate(trend->bytes_per_second), kind.place)});
     if (snapshot.grows) details.push_back({"grows", Describe(*snapshot.grows, snapshot.resource)});
     const std::string remedy = snapshot.grows ? RemedyFor(*snapshot.grows, snapshot) : kind.remedy;
     details.push_back({"try", remedy + FlagsFor(kind, snapshot)});
-  } else if (&kind == &kOwnHeap || &kind == &kGpu) {
+  } else if (3 * snapshot.usage.own >= 2 * snapshot.usage.total()) {
     details.push_back(
         {"try", fmt::format("{}: use a smaller batch or model, or allow more memory",
                             snapshot.has_jumped ? "it came at one go" : "it is not growing")});
@@ -196,6 +206,7 @@ Event DescribeFirstRenewal(const RenewalDue& due, bool has_workers) {
   const MemorySnapshot& snapshot = due.snapshot;
   const Bytes used = TotalOf(snapshot);
   Cause cause{
+      .kind = CauseKind::kRssBudget,
       .what = fmt::format("{}has reached {}% of its {}",
                           snapshot.whole > 0 ? "holds the most, and the command " : "",
                           100 * used / std::max<Bytes>(due.limit, 1),

@@ -199,7 +199,9 @@ std::string RunReporter::Ending() {
   Cause finish = WithSaves({});
   if (outcome_.loader_renewals > 0)
     finish.details.push_back({"renewed", Counted(outcome_.loader_renewals, "loader worker")});
-  const std::string leftovers = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
+  if (outcome_.counters.recycles > 0)
+    finish.details.push_back({"recycled", Counted(outcome_.counters.recycles, "time")});
+  std::string leftovers = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
   if (finish.details.empty()) return leftovers;
   return ClosingBlock(leftovers.empty() ? "the job finished" : leftovers, finish, {});
 }

@@ -229,3 +229,8 @@ def test_the_file_timer_signals_no_stranger():
     assert job.code == 0
     assert state_of(stranger.pid) != "Z"
     assert not (WORK / "timers").exists()
+
+
+def test_the_message_of_sys_exit_is_kept():
+    job = run("--report=report.json", script("sys.exit('the loss is NaN')"), expect=1)
+    assert "the loss is NaN" in report()["root_cause"]["traceback"] and "status 1" in job.err

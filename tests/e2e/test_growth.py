@@ -122,3 +122,15 @@ def test_status_and_the_page_name_it_too():
     assert job.code == 137
     run("report", "logs", "--output=page.html")
     assert "held, a list" in (WORK / "page.html").read_text()
+
+
+def test_a_few_large_items_are_named_and_a_full_buffer_is_not():
+    source = """
+        import collections
+        replay = collections.deque(maxlen=4); outputs = []
+        for step in range(60):
+            replay.append(hold(1)); outputs.append(hold(8)); time.sleep(0.3)
+    """
+    job = run(*BUDGET, script(source, "job.py"), expect=137)
+    assert "grows    outputs, a list (job.py:4)" in job.err.replace(f"{WORK}/", "")
+    assert "replay" not in job.err and "outside the Python" not in job.err

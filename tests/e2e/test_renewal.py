@@ -154,3 +154,13 @@ def test_renewals_are_in_the_status_and_the_page():
 )
 def test_flags_that_cannot_work_are_refused(flags, fix):
     assert fix in run(*flags, script(""), expect=2).err
+
+
+def test_a_generator_is_carried_over_from_a_module_that_only_the_worker_imports():
+    (WORK / "noise.py").write_text("import random\ngenerator = random.Random(5)\n")
+    main = """import random; expected, workers = random.Random(5), set()
+    for value, pid in loader():
+        assert value == expected.random(); workers.add(pid); time.sleep(0.02)
+        if len(workers) == 3: break"""
+    fetch = "from noise import generator; index = generator.random()"
+    run(*ALWAYS, job_of(main, fetch, kind="tuple"))

@@ -38,7 +38,7 @@ class _Census:
         self.began, self.faults = time.thread_time(), self._page_faults()
         self.shapes = self.walks.Shapes()
         self.walk = self.walks.Walk(self.shapes, lambda: self._has_used(_WALK_SECONDS, 0.7))
-        self.scale = self.weights.Scale(self.walks, self.shapes, self._must_stop, **may)
+        self.scale = self.weights.Scale(self.walks, self.walk, self._must_stop, **may)
         self.sizes: dict[int, int] = {}
         self.growing: list[_Finding] = []
         self.large: list[_Finding] = []

@@ -35,7 +35,8 @@ def on_exit(agent: Agent) -> None:
 def on_exit_call(agent: Agent, status: object) -> None:
     """Covers `except Exception: log(); sys.exit(1)`, which no excepthook sees."""
     if os.getpid() not in _told_by_pid:
-        _tell(agent, "exiting", status & 0xFF if isinstance(status, int) else 1, sys.exc_info()[1])
+        error = sys.exc_info()[1] or (SystemExit(status) if type(status) is str else None)
+        _tell(agent, "exiting", status & 0xFF if isinstance(status, int) else 1, error)
 
 
 def _tell_uncaught(agent: Agent, error: BaseException | None) -> None:

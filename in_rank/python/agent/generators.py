@@ -121,6 +121,10 @@ class Generators:
             value = function.__globals__.get(name)
             if is_users or self._is_generator(value):
                 parts["global", name] = value
+            # The function may import it by itself, and then a new worker has not done so yet.
+            for module in (name, f"{function.__globals__.get('__package__')}.{name}"):
+                if is_users and value is None and module in sys.modules:
+                    parts["import", module] = sys.modules[module]
         for at, cell in enumerate(function.__closure__ or ()):
             parts["cell", at] = next(iter(gc.get_referents(cell)), None)
         return parts
@@ -166,6 +170,9 @@ class Generators:
 
     def restore(self, saved: list[tuple[list[Way], str, Any, bytes]]) -> bool:
         """Returns whether each has found its place."""
+        for kind, name in (step for ways, *_ in saved for way in ways for step in way):
+            if kind == "import":
+                __import__(name)
         known: dict[int, dict[Step, Any]] = {}
         taken: set[int] = set()
 

@@ -84,7 +84,7 @@ class Place:
             word = re.escape(name)
             assigned = rf"\b{word}\b(?:\s*,\s*[\w.]+)*\s*(?::[^=\n]+)?=(?!=)|(?:def|for) {word}\b"
             indent = r"^(?=\S)" if not scope else "^"
-            for lead in (indent + r"(?:[^#(\n]*?|\s*def .*?)", r"^[^#(\n]*?"):
+            for lead in (indent + r"(?:[^#(\n]*?|\s*def .*?)", r"^(?:[^#\n]*;)?[^#(\n]*?"):
                 pattern = re.compile(f"{lead}(?:{assigned})", re.MULTILINE)
                 offset = source.rfind("\n", 0, start.start()) + 1 if start else 0
                 found = pattern.search(source, offset)

@@ -65,8 +65,9 @@ class Weight(Counter):  # type: ignore[type-arg]
 
 
 class Scale:
-    def __init__(self, walk: Any, shapes: Any, must_stop: Callable[[], bool], **may: bool) -> None:
-        self.walk, self.shapes, self.must_stop = walk, shapes, must_stop
+    def __init__(self, walk: Any, walked: Any, must_stop: Callable[[], bool], **may: bool) -> None:
+        self.walk, self.shapes, self.must_stop = walk, walked.shapes, must_stop
+        self.held_by_walk: set[int] = walked.seen
         self.may_read_graphs, self.may_ask_pinned = may["read_graphs"], may["ask_pinned"]
         self.kept: list[object] = []  # so that no identity is used twice
         self.saved_names: dict[type, list[str]] = {}
@@ -95,7 +96,7 @@ class Scale:
             shape = self.shapes.of(thing)
             if id(thing) in pieces or shape.kind in _NEVER_PART_OF_AN_ITEM:
                 continue
-            is_lent = lent or references > _WITH_ONE_HOLDER
+            is_lent = lent or references - (id(thing) in self.held_by_walk) > _WITH_ONE_HOLDER
             place, size = "objects", self._size_of(thing, shape)
             if shape.kind == "tensor":
                 size = _TENSOR_HEADER

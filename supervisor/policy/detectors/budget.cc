@@ -100,6 +100,7 @@ Duration BudgetDetector::NextInterval(const RankMemory& rank, std::optional<Byte
     const Bytes mark = Amount{rank.budget, recycle_share_}.Of(rank.budget);
     room = std::min(room, mark - std::max(rank.latest.upper_estimate, total));
   }
+  if (rank.renew_at > total) room = std::min(room, rank.renew_at - total);
   const bool climbs = total - std::exchange(ProgressOf(rank).last_total, total) > kClimb;
   return TimeToUse(room, climbs ? kShortestIntervalWhileClimbing : kShortestInterval);
 }

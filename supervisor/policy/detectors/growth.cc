@@ -149,7 +149,15 @@ std::optional<GrowthCause> GrowthTracker::Explain(Resource resource) const {
   named.growers.resize(std::min<size_t>(named.growers.size(), 3));
   double explained = 0;
   for (const Grower& grower : named.growers) explained += grower.share;
-  if (explained >= kExplains) return named;
+  if (explained >= kExplains) {
+    // One that has a bound explains growth so far, but is no leak beside one that has none.
+    std::erase_if(named.growers, [](const Grower& one) {
+      return one.holder.capacity > 0 && one.holder.count >= one.holder.capacity;
+    });
+    std::ranges::stable_partition(named.growers,
+                                  [](const Grower& one) { return one.holder.capacity == 0; });
+    return named.growers.empty() ? std::nullopt : std::optional(named);
+  }
 
   const Bytes copied = Difference(round.floor.ram, earlier.floor.ram).copied;
   if (resource == Resource::kRam && 2 * copied > measured)

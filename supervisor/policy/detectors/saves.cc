@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <ranges>
 
 #include "base/text.h"
 
@@ -109,14 +108,15 @@ bool SaveTracker::IsShorterThanLast() const {
 }
 
 bool SaveTracker::HasEnded(bool is_stopping, Instant now) const {
-  const auto files = std::views::values(files_);
-  if (std::ranges::any_of(files, [](const File& one) { return one.fd && !one.is_abandoned; }))
+  if (std::ranges::any_of(
+          files_, [](const auto& one) { return one.second.fd && !one.second.is_abandoned; }))
     return false;
   const Duration quiet = now - much_written_at_;
   if (now - written_at_ < 100ms && quiet < 2s) return false;
   if (!has_stepped_) {
     // A program may exit without closing its files, and one that has crashed is soon known to have.
-    if (std::ranges::any_of(files, &File::is_abandoned)) return !is_stopping && quiet >= 10s;
+    if (std::ranges::any_of(files_, [](const auto& one) { return one.second.is_abandoned; }))
+      return !is_stopping && quiet >= 10s;
     return quiet >= (last_bytes_ == 0 ? 1s : IsShorterThanLast() ? 3s : 300ms);
   }
   bool has_trainers = false;
