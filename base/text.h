@@ -40,6 +40,8 @@ std::optional<Number> ToNumber(std::string_view text, int base = 10) {
   return number;
 }
 
+// "48,113".
+std::string WithCommas(int64_t number);
 // "1 process", "2 processes".
 std::string Counted(uint64_t count, std::string_view noun);
 // Valid UTF-8: every byte that is not part of a character becomes U+FFFD.

@@ -81,6 +81,22 @@ while True:
     weight.sum().backward(); outputs.append(take(0.002)); time.sleep(0.05)
 """
 
+# With one GPU, two ranks can share it only if NCCL takes them for two hosts.
+NCCL_HANG = """
+import datetime, os, sys, threading, torch, torch.distributed as dist
+rank = int(os.environ["RANK"])
+if torch.cuda.device_count() == 1:
+    os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+torch.cuda.set_device(rank % torch.cuda.device_count())
+dist.init_process_group("nccl", timeout=datetime.timedelta(seconds=int(sys.argv[2])))
+ones = torch.ones(1024, device="cuda")
+for step in range(20):
+    if rank == 1 and step == 10:
+        threading.Event().wait() if sys.argv[1] == "absent" else dist.broadcast(ones, 0)
+    dist.all_reduce(ones)
+    ones.sum().item()
+"""
+
 
 class Failed(Exception):
     pass
@@ -220,9 +236,24 @@ def oom_by_size() -> str:
     return ran_out("held = take(0.6); take(0.6)", "never fitted")
 
 
+def nccl_timeout() -> str:
+    job = run(["--nproc-per-node=2", "--stall-warning=10"], NCCL_HANG, "absent", "60")
+    job.expect("keeps its peers waiting" in job.err, "a notice")
+    job.expect(job.ended_on("hang") and job.report["root_cause"]["rank"] == 1, "rank 1 to be named")
+    return str(job.report["root_cause"]["details"][1]["text"])
+
+
+def nccl_deadlock() -> str:
+    job = run(["--nproc-per-node=2", "--hang-timeout=30"], NCCL_HANG, "disagrees", "120")
+    job.expect(job.status == 124, "--hang-timeout to end ranks that all spin")
+    return str(job.report["root_cause"]["details"][1]["text"])
+
+
 CHECKS: list[Callable[[], str]] = [
     gpucheck,
     nccl_step,
+    nccl_timeout,
+    nccl_deadlock,
     vram_breach,
     vram_leak,
     orphaned_holder,

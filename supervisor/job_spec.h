@@ -71,6 +71,7 @@ struct JobSpec {
   RendezvousSpec rendezvous;
   StoreSpec store;
   Duration arrival_warning = 30s;
+  Duration stall_warning = 1min;
   std::vector<std::string> virtual_devices;  // --virtual-local-rank: each rank's one GPU
   std::vector<CpuSet> cpus;                  // --numa-binding: each rank's
 

@@ -19,6 +19,7 @@
 #include "supervisor/monitors/recycle_monitor.h"
 #include "supervisor/monitors/renewal_monitor.h"
 #include "supervisor/monitors/save_monitor.h"
+#include "supervisor/monitors/stall_monitor.h"
 #include "supervisor/nodes/missing_ranks_check.h"
 #include "supervisor/ranks/local_ranks.h"
 #include "supervisor/report/hang_diagnosis.h"
@@ -77,16 +78,26 @@ class Supervisor {
                        *growth_);
     groups_.emplace(loop_, spec_, ranks_.agents(), *activity_, store_, query_, console_);
     exits_.emplace(spec_.rules.shutdown_timeout, ranks_.agents(), ranks_.keepers(), ranks_.memory(),
-                   *activity_, [this](Event event) { Handle(std::move(event)); });
-    hangs_.emplace(loop_, spec_, ranks_.resources(), ranks_.keepers(), *activity_, query_, console_,
-                   [this](const Hang& hang, const auto& stacks) { OnHang(hang, stacks); });
+                   *activity_, [this](Event event) { OnStuckExit(std::move(event)); });
+    PrepareForHangs();
     RANKRUN_TRY(PrepareForLeaks());
-    status_.emplace(spec_, policy_, *activity_, ranks_.gpus(), *growth_, *renewals_, *saves_);
+    status_.emplace(spec_, policy_, *activity_, ranks_.gpus(), *growth_, *renewals_, *saves_,
+                    *stragglers_);
     RANKRUN_TRY(
         metrics_server_.emplace(loop_, *status_, console_).Listen(spec_.metrics, spec_.health));
     status_server_.emplace(loop_, ranks_.resources().PathOf(kControlSocket), *status_, *activity_,
                            query_);
     return kOk;
+  }
+
+  void PrepareForHangs() {
+    collectives_.emplace(loop_, ranks_.agents(), ranks_.keepers(), *activity_);
+    hangs_.emplace(loop_, spec_, ranks_.resources(), ranks_.keepers(), *activity_, *collectives_,
+                   query_, console_,
+                   [this](const Hang& hang, const auto& stacks) { OnHang(hang, stacks); });
+    stalls_.emplace(loop_, spec_, *collectives_, query_, *reporter_,
+                    [this](Event event) { Handle(std::move(event)); });
+    stragglers_.emplace(*collectives_, *activity_, ranks_.gpus(), query_, *reporter_);
   }
 
   Status PrepareForLeaks() {
@@ -127,6 +138,8 @@ class Supervisor {
     recycles_->Look();
     groups_->Look();
     exits_->Look();
+    stalls_->Look();
+    stragglers_->Look();
     hangs_->LookForLastRank(policy_.plan().is_finishing);
     if (policy_.has_ranks_running() && !policy_.is_preflight())
       recorder_->AddRow([this] { return status_->MemoryNow(); });
@@ -139,6 +152,23 @@ class Supervisor {
     Handle(event::Hung{std::move(cause)});
   }
 
+  void OnStuckExit(Event event) {
+    const auto* hung = std::get_if<event::Hung>(&event);
+    if (hung == nullptr) return Handle(std::move(event));
+    stalls_->Explain(hung->cause.traceback, hung->cause.exit_code,
+                     [this, event] { Handle(event); });
+  }
+
+  void Explain(const event::RankExited& exited,
+               const std::function<void(event::RankExited)>& then) {
+    const std::optional<InnerFailure>& inner = exited.evidence.inner;
+    const ExitStatus status = inner ? inner->status.value_or(exited.status) : exited.status;
+    stalls_->Explain(exited.evidence.traceback, status.shell_code(), [this, exited, then] {
+      cuda_ooms_->Explain(
+          exited, [this, then](const event::RankExited& known) { groups_->Explain(known, then); });
+    });
+  }
+
   LocalRanks::Handlers RankHandlers() {
     LocalRanks::Handlers handlers;
     handlers.event = [this](Event event) { Handle(recycles_->Amend(std::move(event))); };
@@ -147,11 +177,7 @@ class Supervisor {
     };
     handlers.samples = [this](const auto& samples) { OnSamples(samples); };
     handlers.expects_restart = [this] { return policy_.expects_restart(); };
-    handlers.explain = [this](auto exited, auto then) {
-      cuda_ooms_->Explain(std::move(exited), [this, then](event::RankExited known) {
-        groups_->Explain(std::move(known), then);
-      });
-    };
+    handlers.explain = [this](const auto& exited, const auto& then) { Explain(exited, then); };
     handlers.annotate = [this](MemorySnapshot& snapshot) { Annotate(snapshot); };
     handlers.poll_signals = [this] { signals_->Poll(); };
     handlers.told_to_stop_at = [this] { return signals_->told_to_stop_at(); };
@@ -170,6 +196,7 @@ class Supervisor {
   SignalRouter::Handlers SignalHandlers() {
     SignalRouter::Handlers handlers;
     handlers.stop = [this](int signal) {
+      if (stalls_) stalls_->OnStopRequested();
       Handle(event::StopRequested{signal});
       if (!policy_.has_ranks_running()) console_.Hurry(kOutputGrace);
       ranks_.Hurry();
@@ -179,6 +206,7 @@ class Supervisor {
     handlers.resume = [this](Duration paused) {
       ranks_.Resume(paused);
       activity_->OnResumed();
+      collectives_->OnResumed();
       hangs_->StartAfresh();
       Handle(event::Resumed{paused});
     };
@@ -222,7 +250,10 @@ class Supervisor {
     query_.BeginAttempt(start.round, start.placement);
     missing_ranks_->BeginAttempt(attempt, start);
     activity_->BeginAttempt(attempt, start.placement.first_rank);
+    collectives_->BeginAttempt();
     hangs_->BeginAttempt(attempt, start);
+    stalls_->BeginAttempt(attempt, start);
+    stragglers_->BeginAttempt(attempt, start);
     groups_->BeginAttempt(attempt, start);
     exits_->BeginAttempt(attempt);
     growth_->BeginAttempt();
@@ -247,11 +278,12 @@ class Supervisor {
 
   void Do(const action::CleanUp& /*unused*/) {
     saves_->EndAttempt();
+    stalls_->EndAttempt();
     ranks_.CleanUp(*policy_.attempt(), policy_.placement().first_rank,
                    [this](Cleanup cleanup, event::CleanupFinished finished) {
                      LendPortToRank0(false);
                      store_.CloseExtras();
-                     reporter_->AttemptEnded(std::move(cleanup));
+                     reporter_->AttemptEnded(std::move(cleanup), stragglers_->Paces());
                      signals_->Poll();
                      Handle(std::move(finished));
                    });
@@ -334,7 +366,10 @@ class Supervisor {
   std::optional<RenewalMonitor> renewals_;
   std::optional<SaveMonitor> saves_;
   std::optional<RecycleMonitor> recycles_;
+  std::optional<CollectiveMonitor> collectives_;
   std::optional<HangMonitor> hangs_;
+  std::optional<StallMonitor> stalls_;
+  std::optional<StragglerMonitor> stragglers_;
   std::optional<GroupMonitor> groups_;
   std::optional<ExitMonitor> exits_;
   std::optional<LocalStatus> status_;

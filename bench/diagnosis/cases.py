@@ -42,6 +42,9 @@ class Case:
     timeout: int = 300
     small_folder: str = ""  # gets a file system of 64 KiB
     may_succeed: bool = False  # making the job work is as good as explaining it
+    nodes: int = 1  # each with `ranks` ranks
+    has_culprit: bool = True  # if not, the ranks disagree, and naming any of them is wrong
+    is_slow: bool = False  # the job succeeds, and a notice must name the rank and the cause
     grows: str = ""  # for a leak, what each `grows` line must begin with
 
     @property

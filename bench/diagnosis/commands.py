@@ -31,7 +31,10 @@ def without_rankrun(case: Case) -> list[str]:
 def with_rankrun(case: Case, rankrun: Path) -> list[str]:
     flags = [f"--report={REPORT}", "--shutdown-timeout=5", *case.flags.split()]
     if case.setup.start is Start.LAUNCHER:
-        return [str(rankrun), *flags, f"--nproc-per-node={case.ranks}", *_script(case)]
+        each = [sys.executable, str(JOBS.parent / "each_node.py"), str(case.nodes)] * (
+            case.nodes > 1
+        )
+        return [*each, str(rankrun), *flags, f"--nproc-per-node={case.ranks}", *_script(case)]
     return [str(rankrun), "exec", *flags, "--", *without_rankrun(case)]
 
 

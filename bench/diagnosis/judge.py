@@ -10,6 +10,7 @@ A job with a bug is
   wrong   if another rank is named, or another cause in place of its own,
   silent  otherwise, or if it had to be ended from outside.
 A leak is right if the closing block names its variable, and wrong if any message names another.
+A straggler is right if a notice names its rank and where its time goes, and wrong if one errs.
 A healthy job is quiet, unless the launcher spoke or the job failed.
 """
 
@@ -61,6 +62,16 @@ def _names_another(cause: Cause, explanation: str) -> bool:
     return any(not (cause.symptoms and re.search(cause.symptoms, text)) for text in named)
 
 
+def _verdict_on_straggler(case: Case, cause: Cause, ending: Ending) -> str:
+    notices = re.findall(
+        r"^rankrun: rank (\d+) .* slows the job.*((?:\n  .*)+)", ending.stderr, re.M
+    )
+    for rank, lines in notices:
+        if case.rank not in (int(rank), None) or not re.search(cause.pattern, lines):
+            return "wrong"
+    return "right" if notices else "silent"
+
+
 def verdict(case: Case, ending: Ending) -> str:
     if case.cause is None:
         if ending.status != 0:
@@ -72,8 +83,13 @@ def verdict(case: Case, ending: Ending) -> str:
         if not all(re.match(case.grows, line) for line in named):
             return "wrong"
         return "right" if re.search(f"^{case.grows}", ending.explanation, re.M) else "silent"
+    if case.is_slow:
+        return _verdict_on_straggler(case, case.cause, ending)
     if ending.status is None:
         return "silent"
+    if not case.has_culprit:
+        is_shown = re.search(case.cause.pattern, ending.explanation)
+        return "wrong" if ending.rank is not None else "right" if is_shown else "silent"
     if ending.status == 0:
         return "right" if case.may_succeed else "silent"
     if case.rank is not None and ending.rank not in (case.rank, None):

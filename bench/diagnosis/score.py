@@ -6,7 +6,7 @@ rankrun is never wrong, and every healthy job succeeds under it without a word.
 The torchrun column is the same job with torchrun in rankrun's place, judged by its "Root Cause"
 section. For a job under `rankrun exec` it is the bare command, judged by what it prints last.
 Neither has a memory budget, so a leak runs to its end there, and the cases that are about naming a
-leak's variable are left out. judge.py has the rules.
+leak's variable, a hang or a straggler are left out. judge.py has the rules.
 """
 
 import argparse
@@ -21,10 +21,11 @@ from pathlib import Path
 
 import commands
 import judge
+import wait_cases
 from cases import CASES, Case
 from namespaces import isolated
 
-SECONDS_PER_CASE = 120
+SECONDS_PER_CASE = 180
 VERDICTS = ("right", "silent", "wrong", "quiet", "spoke", "failed")
 
 
@@ -62,6 +63,13 @@ def show(case: Case, launcher: str, ending: judge.Ending) -> None:
     print(textwrap.indent(ending.stderr, "    | ", lambda _: True), flush=True)
 
 
+def kind_of(case: Case) -> str:
+    """Of the cases that are run under rankrun alone."""
+    if case.setup is wait_cases.PACED:
+        return "pace"
+    return "leaks" if case.grows else "hangs" if case in wait_cases.HANGS else ""
+
+
 def print_totals(totals: dict[str, Counter[str]]) -> None:
     print(f"\n{'':10}{'with a bug':>24}{'healthy':>24}")
     print(f"{'':10}" + "".join(f"{verdict:>8}" for verdict in VERDICTS))
@@ -79,7 +87,8 @@ def main() -> int:
     parser.add_argument("--show", action="store_true", help="print the output of each miss")
     parser.add_argument("--jobs", type=int, default=1, help="how many cases to run at once")
     arguments = parser.parse_args()
-    cases = [case for name, case in CASES.items() if re.search(arguments.only, name)]
+    known = {**CASES, **wait_cases.CASES}
+    cases = [case for name, case in known.items() if re.search(arguments.only, name)]
     if not cases:
         parser.error(f"no case matches {arguments.only}")
     if not arguments.rankrun.is_file():
@@ -90,18 +99,18 @@ def main() -> int:
     launchers = ["rankrun", "torchrun"] if arguments.launcher == "both" else [arguments.launcher]
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     runs = [
-        (case, one) for case in cases for one in launchers if one == "rankrun" or not case.grows
+        (case, one) for case in cases for one in launchers if one == "rankrun" or not kind_of(case)
     ]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         endings = pool.map(lambda one: ending_of(one[0], one[1], arguments.rankrun.resolve()), runs)
         for (case, launcher), ending in zip(runs, endings, strict=True):
             verdict = judge.verdict(case, ending)
-            totals["leaks" if case.grows else launcher][verdict] += 1
+            totals[kind_of(case) or launcher][verdict] += 1
             print(f"{case.name:36}{launcher:10}{verdict}", flush=True)
             if arguments.show and verdict not in ("right", "quiet"):
                 show(case, launcher, ending)
     print_totals(totals)
-    ours = totals["rankrun"] + totals["leaks"]
+    ours = sum((totals[kind] for kind in totals if kind != "torchrun"), Counter[str]())
     return 1 if ours["wrong"] or ours["spoke"] or ours["failed"] else 0
 
 

@@ -27,7 +27,8 @@ struct Gpu {
   std::optional<Bytes> used;
   std::vector<std::string> mig_uuids;
   std::vector<GpuProcess> processes;
-  std::string listing_problem;  // why `processes` may lack some
+  std::string listing_problem;   // why `processes` may lack some
+  int64_t throttle_reasons = 0;  // those of nvml::kThrottled
 };
 
 struct XidEvent {

@@ -139,6 +139,10 @@ class Driver {
       gpu.total = memory.total;
       gpu.used = memory.used;
     }
+    uint64_t reasons = 0;
+    if (Call("nvmlDeviceGetCurrentClocksEventReasons", device, &reasons) == nvml::kFunctionNotFound)
+      Call("nvmlDeviceGetCurrentClocksThrottleReasons", device, &reasons);  // before driver 535
+    gpu.throttle_reasons = static_cast<int64_t>(reasons) & nvml::kThrottled;
     // Under MIG only the instances answer an ordinary user.
     const std::vector<nvml::Device> instances = MigInstances(device);
     for (nvml::Device instance : instances) gpu.mig_uuids.push_back(Uuid(instance));

@@ -22,6 +22,11 @@ inline constexpr uint64_t kValueNotAvailable = ~uint64_t{0};
 inline constexpr unsigned kUuidSize = 96;
 inline constexpr unsigned kNameSize = 96;
 
+// Of the reasons for a low clock, those that are no one's choice.
+inline constexpr int64_t kThrottledByPower = 0x4 | 0x80;
+inline constexpr int64_t kThrottledByHeat = 0x20 | 0x40;
+inline constexpr int64_t kThrottled = kThrottledByPower | kThrottledByHeat | 0x8;
+
 struct Memory {
   uint64_t total;
   uint64_t free;

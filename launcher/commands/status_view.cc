@@ -81,7 +81,7 @@ Cell CellOf(const Figure& figure, const Json& rank) {
 
 bool IsShown(const Figure& figure, const std::vector<Json>& ranks, bool has_hosts) {
   const std::string_view key = figure.key;
-  if (key == "vram_bytes")
+  if (key == "vram_bytes" || key == "collectives_per_second" || key == "delay_share")
     return std::ranges::any_of(ranks, [&](const Json& rank) { return !rank[key].is_null(); });
   return figure.column.title != nullptr && (key != "host" || has_hosts);
 }

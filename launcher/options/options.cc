@@ -215,6 +215,8 @@ constexpr Option kOptions[] = {
     {kStopping, "stop-scope", "tree|rank", "Signal a rank's helpers with it (default), or only once it has exited", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.stop_scope, ParseEnum<StopScope>(v, {"tree", "rank"})); }},
     {kStopping, "hang-timeout", "DURATION", "Treat a job that makes no progress for this long as hung (default 0: never)", 0, SetHangTimeout},
+    {kStopping, "stall-warning", "DURATION", "Say who waits for whom in a collective after at least this long (default 1m; 0: never)", 0,
+     [](Settings& s, Text v) { return Set(s.spec.stall_warning, ParseDuration(v)); }},
     {kStopping, "linger", "DURATION", "Time for helpers to finish after all ranks exit 0 (default 5s)", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.linger, ParseDuration(v)); }},
     {kStopping, "signals-to-handle", "SIGNALS", "Signals that stop the job, besides TERM, INT, HUP and QUIT",

@@ -46,6 +46,7 @@ class GpuMonitor {
   // Shortens that wait.
   void Hurry(Duration patience);
 
+  const DriverSample& latest() const { return latest_; }
   std::map<int, Outlook> Outlooks() const { return vram_.Outlooks(); }
   std::map<int, Outlook> InnerOutlooks() const { return inner_vram_.Outlooks(); }
   // The driver's error events on the job's GPUs in this attempt.

@@ -4,13 +4,10 @@
 
 #include <algorithm>
 
+#include "supervisor/nodes/sample_json.h"
 #include "supervisor/report/hang_diagnosis.h"
-#include "supervisor/status/job_status.h"
 
 namespace rankrun {
-
-RANKRUN_FIELDS(HangSample, stack, local_rank, still_for, busy, frozen, active_links,
-               since_heartbeat, is_inner)
 
 namespace {
 
@@ -20,13 +17,15 @@ constexpr Duration kTimeToAnswer = 10s;
 }  // namespace
 
 HangMonitor::HangMonitor(EventLoop& loop, const JobSpec& spec, const RunResources& resources,
-                         const KeeperPool& keepers, ActivityMonitor& activity, ClusterQuery& query,
+                         const KeeperPool& keepers, ActivityMonitor& activity,
+                         const CollectiveMonitor& collectives, ClusterQuery& query,
                          Console& console, OnHang on_hang)
     : timeout_(spec.hang_timeout),
       needs_heartbeat_(spec.hang_needs_heartbeat),
       resources_(resources),
       keepers_(keepers),
       activity_(activity),
+      collectives_(collectives),
       query_(query),
       console_(console),
       on_hang_(std::move(on_hang)),
@@ -108,6 +107,8 @@ bool HangMonitor::HasReasonToAsk() const {
     active_at =
         std::max(active_at.value_or(Instant()), activity_.SlotTree(rank).activity.active_at());
   }
+  for (const auto& [process, log] : collectives_.logs())
+    active_at = active_at ? std::max(*active_at, log.counted_at()) : active_at;
   const Placement& placement = start_.placement;
   return !has_heartbeats && !needs_heartbeat_ && active_at &&
          now - *active_at >= StillnessToAsk(timeout_, placement.node_rank, placement.nodes,
@@ -142,16 +143,19 @@ std::vector<HangSample> HangMonitor::Sample(const std::vector<ActivityMonitor::S
     const TrafficMeter::Traffic traffic =
         traffic_[rank.local_rank].Look(tree, connections, start_.master_port, timeout_ / 2 + 2s);
     activity.NoteTraffic(traffic.moved, traffic.over, Clock::now());
+    const TallyLog* log = collectives_.LogOf(rank);
     samples.push_back(
         {.stack = stack,
          .local_rank = rank.local_rank,
          .still_for = Clock::now() -
-                      std::max({activity.active_at(), activity.traffic_at(), whole.active_at()}),
+                      std::max({activity.active_at(), activity.traffic_at(), whole.active_at(),
+                                log != nullptr ? log->counted_at() : Instant()}),
          .busy = activity.is_busy() || (whole.is_busy() && !some_are_busy),
-         .frozen = problem == StackProblem::kStopped || problem == StackProblem::kInKernel,
+         .frozen = IsFrozen(problem),
          .active_links = traffic.active_links,
          .since_heartbeat = SinceHeartbeat(rank.slot),
-         .is_inner = rank.is_inner});
+         .is_inner = rank.is_inner,
+         .collectives = collectives_.StateOf(rank)});
   }
   return samples;
 }

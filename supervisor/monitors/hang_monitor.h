@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "supervisor/monitors/activity_monitor.h"
+#include "supervisor/monitors/collective_monitor.h"
 #include "supervisor/nodes/cluster_query.h"
 #include "supervisor/policy/detectors/hang.h"
 #include "supervisor/sampling/traffic_meter.h"
@@ -19,8 +19,9 @@ class HangMonitor {
   using OnHang = std::function<void(const Hang&, const std::vector<RankStack>&)>;
 
   HangMonitor(EventLoop& loop, const JobSpec& spec, const RunResources& resources,
-              const KeeperPool& keepers, ActivityMonitor& activity, ClusterQuery& query,
-              Console& console, OnHang on_hang);
+              const KeeperPool& keepers, ActivityMonitor& activity,
+              const CollectiveMonitor& collectives, ClusterQuery& query, Console& console,
+              OnHang on_hang);
 
   void BeginAttempt(const Attempt& attempt, const action::StartAttempt& start);
   // After a pause, too.
@@ -49,6 +50,7 @@ class HangMonitor {
   const RunResources& resources_;
   const KeeperPool& keepers_;
   ActivityMonitor& activity_;
+  const CollectiveMonitor& collectives_;
   ClusterQuery& query_;
   Console& console_;
   OnHang on_hang_;

@@ -20,6 +20,16 @@ void ClusterQuery::Ask(const std::string& topic, Duration patience,
       [this, number](Json answer) { OnAnswer(number, placement_.node_rank, std::move(answer)); });
 }
 
+void ClusterQuery::Hear(const std::string& topic, std::function<void(const Json&)> listener) {
+  listeners_[topic] = std::move(listener);
+}
+
+void ClusterQuery::Tell(const std::string& topic, const Json& news) {
+  if (placement_.nodes > 1)
+    cluster_.Mail({}, Json::Object{{"round", round_}, {"tell", topic}, {"news", news}});
+  listeners_.at(topic)(news);
+}
+
 void ClusterQuery::SayOnOtherNodes(const std::string& message) {
   cluster_.Mail({}, Json::Object{{"round", round_}, {"say", message}});
 }
@@ -29,6 +39,9 @@ void ClusterQuery::OnMail(const NodeId& from, const Json& body) {
   if (round == 0 || Decoded<int>(body["round"]) != round) return;
   const int64_t number = Decoded<int64_t>(body["number"]);
   if (const auto message = body["say"].text()) return console_.Say(*message);
+  if (const auto listener = listeners_.find(body["tell"].text().value_or(""));
+      listener != listeners_.end())
+    return listener->second(body["news"]);
   if (body["ask"].is_null()) return OnAnswer(number, Decoded<int>(body["node"]), body["answer"]);
   const auto topic = topics_.find(body["ask"].text().value_or(""));
   if (topic == topics_.end()) return;

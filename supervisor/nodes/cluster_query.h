@@ -30,6 +30,9 @@ class ClusterQuery {
   }
   void Offer(const std::string& topic, std::function<void(Reply)> answer);
   void Ask(const std::string& topic, Duration patience, std::function<void(Answers)> then);
+  void Hear(const std::string& topic, std::function<void(const Json&)> listener);
+  // To every node of the attempt, this one included.
+  void Tell(const std::string& topic, const Json& news);
   // Has every other node of the attempt say this.
   void SayOnOtherNodes(const std::string& message);
   void OnMail(const NodeId& from, const Json& body);
@@ -48,6 +51,7 @@ class ClusterQuery {
   Cluster& cluster_;
   Console& console_;
   std::map<std::string, std::function<void(Reply)>> topics_;
+  std::map<std::string, std::function<void(const Json&)>> listeners_;
   std::map<int64_t, Question> open_;
   int64_t questions_ = 0;
   int round_ = 0;

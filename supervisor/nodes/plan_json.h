@@ -19,7 +19,8 @@ constexpr auto CodesOf(CauseKind /*unused*/) {
                                                    {kNodeMemory, 5},
                                                    {kInterrupted, 6},
                                                    {kNodeLost, 7},
-                                                   {kHang, 8}});
+                                                   {kHang, 8},
+                                                   {kStraggler, 9}});
 }
 
 constexpr auto CodesOf(Restart::Kind /*unused*/) {

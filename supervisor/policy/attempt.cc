@@ -56,7 +56,10 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
                   action::PrintNotice{Placed(noticed.cause, now), noticed.forecast});
           },
           [&](const event::Hung& hung) {
-            if (phase_ != Phase::kRunning && phase_ != Phase::kAwaitingCulprit) return;
+            const bool follows_victims =
+                hung.explains_victims && failure().value_or(Cause()).blames_peer;
+            if (phase_ != Phase::kRunning && phase_ != Phase::kAwaitingCulprit && !follows_victims)
+              return;
             (hang_ = hung.cause)->after = hung.began_at.value_or(now) - started_at_;
             is_saving_ = false;
             Stop(SIGTERM, now, actions);

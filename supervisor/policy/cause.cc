@@ -25,6 +25,8 @@ std::string_view NameOf(CauseKind kind) {
       return "node_lost";
     case CauseKind::kHang:
       return "hang";
+    case CauseKind::kStraggler:
+      return "straggler";
   }
   return {};
 }

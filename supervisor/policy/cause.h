@@ -21,7 +21,8 @@ enum class CauseKind {
   kNodeMemory,
   kInterrupted,
   kNodeLost,
-  kHang
+  kHang,
+  kStraggler
 };
 
 // The name in reports.

@@ -94,6 +94,7 @@ struct Noticed {
 struct Hung {
   Cause cause;
   std::optional<Instant> began_at;
+  bool explains_victims = false;  // so it counts even if their deaths have begun the stop
 };
 
 struct SavesChanged {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <span>
 #include <tuple>
 
 #include "base/exit_codes.h"
@@ -15,6 +16,19 @@ namespace {
 constexpr std::string_view kLostPeerPhrases[] = {
     "Connection closed by peer", "Connection reset by peer", "remote process exited",
     "ncclRemoteError",           "DistNetworkError",         "Gloo connectFullMesh failed"};
+
+// From gloo, monitored_barrier, Work.wait and NCCL with TORCH_NCCL_BLOCKING_WAIT.
+constexpr std::string_view kTimeoutPhrases[] = {
+    "operation to complete", "failed to pass monitoredBarrier", "timed out in monitoredBarrier",
+    "Operation timed out!", "caught collective operation timeout"};
+
+// Only the last exception counts, and only if it is PyTorch's: a download can be reset too.
+bool EndsWithAnyOf(std::string_view traceback, std::span<const std::string_view> phrases) {
+  const std::string_view last =
+      traceback.substr(Contains(traceback, "\n  File ") ? traceback.rfind("\n  File ") : 0);
+  return (Contains(last, "RuntimeError") || Contains(last, "torch.distributed.")) &&
+         std::ranges::any_of(phrases, [&](std::string_view one) { return Contains(last, one); });
+}
 
 bool EndedByUs(const RankHistory& rank) {
   const event::RankExited& end = *rank.end;
@@ -93,6 +107,9 @@ void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, C
   if (Contains(cause.traceback, "in init_process_group"))
     return cause.details.push_back(
         {"why", "its process group never formed: not all ranks reached the store and each other"});
+  if (IsCollectiveTimeout(cause.traceback))
+    return cause.details.push_back(
+        {"why", "it timed out waiting for a peer, so it is probably a victim"});
   for (const RankHistory& rank : ranks) {
     if (rank.end && rank.end->evidence.inner && rank.end->evidence.inner->finished_peer) {
       return cause.details.push_back(
@@ -122,15 +139,13 @@ bool SaysHelperWasKilled(const event::RankExited& exited) {
          Contains(exited.evidence.traceback, "SIGKILL");
 }
 
+bool IsCollectiveTimeout(std::string_view traceback) {
+  return EndsWithAnyOf(traceback, kTimeoutPhrases) && !Contains(traceback, "in init_process_group");
+}
+
 bool BlamesPeer(const Evidence& evidence) {
-  if (evidence.waited_for_peers) return true;
-  const std::string_view traceback = evidence.traceback;
-  // Only the last exception counts, and only if it is PyTorch's: a download can be reset too.
-  const std::string_view last =
-      traceback.substr(Contains(traceback, "\n  File ") ? traceback.rfind("\n  File ") : 0);
-  if (!Contains(last, "RuntimeError") && !Contains(last, "torch.distributed.")) return false;
-  return std::any_of(std::begin(kLostPeerPhrases), std::end(kLostPeerPhrases),
-                     [&](std::string_view phrase) { return Contains(last, phrase); });
+  return evidence.waited_for_peers || EndsWithAnyOf(evidence.traceback, kLostPeerPhrases) ||
+         IsCollectiveTimeout(evidence.traceback);
 }
 
 std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instant started_at) {

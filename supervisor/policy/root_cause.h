@@ -22,7 +22,9 @@ struct RankHistory {
   bool running() const { return !end && !start_failure; }
 };
 
-// Whether it says only that another rank went away.
+// Whether its last exception is that of a collective that has timed out.
+bool IsCollectiveTimeout(std::string_view traceback);
+// Whether it says only that another rank went away, or did not come.
 bool BlamesPeer(const Evidence& evidence);
 // As a shell, a DataLoader or multiprocessing does after a SIGKILL.
 bool SaysHelperWasKilled(const event::RankExited& exited);

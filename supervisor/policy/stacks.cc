@@ -81,6 +81,12 @@ std::string LibraryOf(std::string_view file) {
              : "";
 }
 
+const Frame& InnermostOwn(const std::vector<Frame>& frames) {
+  const auto own = std::ranges::find_if(
+      frames, [](const Frame& frame) { return LibraryOf(frame.file).empty(); });
+  return own == frames.end() ? frames.at(0) : *own;
+}
+
 bool IsInDebugger(const std::vector<Frame>& frames) {
   return std::ranges::any_of(frames, [](const Frame& frame) {
     return frame.file.ends_with("/pdb.py") || Contains(frame.file, "/pydevd");

@@ -53,6 +53,12 @@ bool LoaderIsAtWork(const std::vector<Frame>& frames);
 // The installed package that the file is of, or "Python" for its own. Empty for the user's code.
 std::string LibraryOf(std::string_view file);
 
+// The innermost frame of the user's, or else the innermost. There must be one.
+const Frame& InnermostOwn(const std::vector<Frame>& frames);
+inline bool IsFrozen(StackProblem problem) {
+  return problem == StackProblem::kStopped || problem == StackProblem::kInKernel;
+}
+
 bool IsInDebugger(const std::vector<Frame>& frames);
 
 }  // namespace rankrun

@@ -7,12 +7,6 @@ namespace rankrun {
 
 namespace {
 
-std::string WithCommas(int64_t number) {
-  std::string digits = std::to_string(number);
-  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
-  return digits;
-}
-
 // "dataset.cache, a dict in ClipDataset (data/clips.py:41)"
 std::string NameOf(const Holder& holder) {
   const std::string type = holder.form == Holder::Form::kCache ? "functools cache" : holder.type;

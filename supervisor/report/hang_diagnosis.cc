@@ -1,11 +1,10 @@
 #include "supervisor/report/hang_diagnosis.h"
 
-#include <utility>
-
 #include "base/exit_codes.h"
 #include "base/result.h"
 #include "base/text.h"
 #include "supervisor/report/stack_format.h"
+#include "supervisor/report/stall_diagnosis.h"
 
 namespace rankrun {
 
@@ -42,27 +41,21 @@ std::string WhyThisRank(const Hang& hang) {
 }  // namespace
 
 Cause Describe(const Hang& hang) {
-  const RankStack& culprit = hang.culprit.stack;
   const std::set<int>& late = hang.late_heartbeats;
   const std::string symptom = late.empty()
                                   ? "no rank has made progress"
                                   : fmt::format("no heartbeat from rank{} {}",
                                                 late.size() > 1 ? "s" : "", FormatRanges(late, 8));
-  const std::string stack = FormatFrames(culprit.frames, "  ") + FormatLoaders(culprit, "  ");
-  Cause cause{.kind = CauseKind::kHang,
-              .exit_code = kExitHung,
-              .rank = culprit.rank,
-              .local_rank = hang.culprit.local_rank,
-              .host = culprit.host,
-              .pid = culprit.pid,
-              .what = "hung",
-              .details = {{"hang", fmt::format("{} for {} (--hang-timeout)", symptom,
-                                               FormatDuration(hang.timeout))},
-                          {"why", WhyThisRank(hang)}},
-              .traceback = stack.empty() ? ""
-                                         : "Stack (most recent call last):\n" +
-                                               stack.substr(0, stack.size() - 1)};
-  if (hang.culprit.is_inner) cause.inner_local_rank = std::exchange(cause.local_rank, 0);
+  Cause cause{.kind = CauseKind::kHang, .exit_code = kExitHung, .what = "hung"};
+  if (hang.stall) {
+    cause = Describe(*hang.stall, StallEnd::kHangTimeout);
+  } else {
+    cause.details.push_back({"why", WhyThisRank(hang)});
+    cause = OfHungRank(std::move(cause), hang.culprit);
+  }
+  cause.details.insert(
+      cause.details.begin(),
+      {"hang", fmt::format("{} for {} (--hang-timeout)", symptom, FormatDuration(hang.timeout))});
   return cause;
 }
 
@@ -70,10 +63,10 @@ std::string FormatHungStacks(const std::vector<RankStack>& stacks, bool has_rank
   return has_ranks || stacks.size() > 1 ? FormatStackGroups(stacks) : FormatStack(stacks.at(0));
 }
 
-std::string DescribeHungJob(const std::string& stacks, bool has_ranks) {
-  return fmt::format("the job has hung; {} here:\n{}",
-                     has_ranks ? "its ranks are" : "the command is",
-                     stacks.substr(0, stacks.size() - 1));
+std::string DescribeHungJob(const std::string& stacks, bool has_ranks, bool is_stopped) {
+  return fmt::format(
+      "the job {}; {} here:\n{}", is_stopped ? "is stopped while it stands still" : "has hung",
+      has_ranks ? "its ranks are" : "the command is", stacks.substr(0, stacks.size() - 1));
 }
 
 std::string DescribeLastRank(int rank, const std::string& host, int pid, Duration alone_for) {

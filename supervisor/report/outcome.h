@@ -6,6 +6,7 @@
 
 #include "host/ipc/sweep.h"
 #include "supervisor/policy/node_policy.h"
+#include "supervisor/policy/tally.h"
 #include "supervisor/report/save_diagnosis.h"
 
 namespace rankrun {
@@ -53,6 +54,7 @@ struct Outcome {
   std::optional<Cause> first_failure;  // if a restart followed it
   Cleanup cleanup;                     // of all attempts
   int loader_renewals = 0;
+  std::vector<RankPace> paces;  // in the last attempt
   std::optional<SaveNews> saves;
 };
 

@@ -83,6 +83,14 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
     ranks.push_back(
         RankJson(outcome.ranks[rank], outcome.placement.value_or(Placement()), rank, host));
   }
+  Json::Array collectives;
+  for (const auto& [rank, total, lately, delay_share, delay] : outcome.paces) {
+    collectives.emplace_back(Json::Object{{"rank", rank},
+                                          {"count", total.collectives},
+                                          {"per_second", total.CollectivesPerSecond()},
+                                          {"wait_seconds", ToSeconds(total.waited)},
+                                          {"delay_seconds", ToSeconds(delay)}});
+  }
   return Json::Object{
       {"version", kReportVersion},
       {"exit_code", outcome.verdict.exit_code},
@@ -99,6 +107,7 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
       {"node_rank", outcome.placement ? Json(outcome.placement->node_rank) : Json()},
       {"history", std::move(history)},
       {"ranks", std::move(ranks)},
+      {"collectives", std::move(collectives)},
       {"cleanup", CleanupJson(outcome.cleanup)}};
 }
 

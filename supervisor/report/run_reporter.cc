@@ -48,6 +48,7 @@ void RunReporter::AttemptStarted(int number) {
   attempt_number_ = number;
   attempt_started_ = UnixTime();
   has_steps_ = stopping_ = false;
+  stall_at_stop_.reset();
   PrintEvent("attempt_started");
   if (policy_.placement().node_rank == 0 && !std::exchange(has_pruned_, true))
     recorder_.PrunePastRuns();
@@ -64,7 +65,8 @@ void RunReporter::AttemptStopping() {
   if (!std::exchange(stopping_, true)) PrintEvent("attempt_stopping");
 }
 
-void RunReporter::AttemptEnded(Cleanup cleanup) {
+void RunReporter::AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces) {
+  outcome_.paces = std::move(paces);
   outcome_.cleanup.Add(cleanup);
   if (recorder_.is_on()) {  // the total, since earlier lines may be trimmed
     const SweepResult& ipc = outcome_.cleanup.ipc;
@@ -129,9 +131,19 @@ std::string RunReporter::ShowHungStacks(const std::vector<RankStack>& stacks, Ca
     recorder_.AddFile(path, text);
     cause.details.push_back({"stacks", path});
   }
-  std::string message = DescribeHungJob(text, spec_.has_ranks || stacks.size() > 1);
+  std::string message =
+      DescribeHungJob(text, spec_.has_ranks || stacks.size() > 1, stall_at_stop_.has_value());
   console_.Say(message);
   return message;
+}
+
+void RunReporter::StoppedInStall(const std::vector<RankStack>& stacks, Cause stall) {
+  ShowHungStacks(stacks, stall_at_stop_.emplace(std::move(stall)));
+}
+
+void RunReporter::StallEnded(Duration lasted) {
+  console_.Say("the ranks' wait has ended after " + FormatDuration(lasted));
+  Record("stall_ended", {{"seconds", ToSeconds(lasted)}});
 }
 
 void RunReporter::Announce(const Restart& restart) {
@@ -172,6 +184,11 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
                          : findings.failure,
               recycled, false);
   if (verdict.cause) outcome_.verdict.cause = WithSaves(*verdict.cause);
+  if (std::optional<Cause>& cause = outcome_.verdict.cause;
+      stall_at_stop_ && cause && cause->kind == CauseKind::kInterrupted) {
+    std::ranges::copy(stall_at_stop_->details, std::back_inserter(cause->details));
+    cause->traceback = stall_at_stop_->traceback;
+  }
   outcome_.saves = save_news_();
   outcome_.first_failure = repeats_.first();
   outcome_.run_id = spec_.run_id;

@@ -26,12 +26,15 @@ class RunReporter {
   void StepsHaveBegun();
   // Once an attempt, when its ranks are first told to end.
   void AttemptStopping();
-  void AttemptEnded(Cleanup cleanup);
+  void AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces);
   void LoaderRenewed(int rank, Bytes freed);
   void JobHasSaved();
   void PrintNotice(const action::PrintNotice& news);
   // Prints and saves the stacks, and returns what was printed.
   std::string ShowHungStacks(const std::vector<RankStack>& stacks, Cause& cause);
+  // The same, and the ending will tell of `stall`.
+  void StoppedInStall(const std::vector<RankStack>& stacks, Cause stall);
+  void StallEnded(Duration lasted);
   void Announce(const Restart& restart);
   void Rejoining(Cause cause);
   // Returns the writing of the reports, for any thread. That gives what went wrong.
@@ -61,6 +64,7 @@ class RunReporter {
   bool awaits_cause_ = false;
   Cleanup untold_cleanup_;
   Repeats repeats_;
+  std::optional<Cause> stall_at_stop_;
   bool has_pruned_ = false;
   Outcome outcome_;
 };

@@ -26,6 +26,10 @@ std::string FormatFrame(const Frame& frame, std::string_view indent) {
 
 }  // namespace
 
+std::string FormatPlace(std::string_view file, int line) {
+  return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), line);
+}
+
 std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent,
                          Libraries libraries) {
   const auto is_users = [](const Frame& frame) { return LibraryOf(frame.file).empty(); };

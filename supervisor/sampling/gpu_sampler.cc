@@ -37,7 +37,8 @@ DriverSample GpuSampler::Annotate(const GpuSnapshot& snapshot) const {
                            .ordinal = static_cast<int>(place),
                            .is_of_job = place < std::min(visible.size(), options_.gpus_of_job),
                            .has_mig = !gpu.mig_uuids.empty(),
-                           .listing_problem = gpu.listing_problem});
+                           .listing_problem = gpu.listing_problem,
+                           .throttle_reasons = gpu.throttle_reasons});
     for (const GpuProcess& process : gpu.processes) {
       const std::string name = ReadProcess(process.pid).value_or(Process()).name;
       sample.gpus.back().users.push_back({.pid = process.pid,

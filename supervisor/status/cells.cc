@@ -78,6 +78,16 @@ Cell TrendCell(const Json& value, const Json& rank) {
       fmt::format("{}{}/h", rate > 0 ? "+" : "-", ShortSize(std::llround(std::abs(rate) * 3600)))};
 }
 
+Cell RateCell(const Json& value, const Json& /*rank*/) {
+  const std::optional<double> rate = value.number();
+  return {rate ? fmt::format("{:.{}f}/s", *rate, *rate < 10 ? 1 : 0) : "-"};
+}
+
+Cell DelayCell(const Json& value, const Json& /*rank*/) {
+  const std::optional<double> share = value.number();
+  return {share ? fmt::format("{:.0f}%", 100 * *share) : "-", share > 0.1 ? kYellow : nullptr};
+}
+
 Cell TimeCell(const Json& value, const Json& /*rank*/) {
   return {value.number() ? ShortTime(*value.number()) : "-"};
 }

@@ -26,6 +26,8 @@ Cell SizeCell(const Json& value, const Json& rank);
 Cell RamCell(const Json& value, const Json& rank);
 Cell VramCell(const Json& value, const Json& rank);
 Cell TrendCell(const Json& value, const Json& rank);
+Cell RateCell(const Json& value, const Json& rank);
+Cell DelayCell(const Json& value, const Json& rank);
 Cell TimeCell(const Json& value, const Json& rank);
 Cell TimeLeftCell(const Json& value, const Json& rank);
 

@@ -78,6 +78,15 @@ constexpr Figure kFigures[] = {
      {"time_to_limit_seconds", "Until its memory meets a limit, while it grows."}},
     {"seconds_since_output", [](Facts r) -> Json { return ToSeconds(Clock::now() - r.activity.output_at()); },
      {"QUIET", 4, TimeCell}, {"output_age_seconds", "Since its last output."}},
+    {"collectives", [](Facts r) { return r.pace ? Json(r.pace->total.collectives) : Json(); }, {},
+     {"collectives_total", "Those that it has entered in this attempt."}},
+    {"collectives_per_second", [](Facts r) { return r.pace ? Json(r.pace->lately.CollectivesPerSecond()) : Json(); },
+     {"COLL", 3, RateCell}},
+    {"wait_seconds", [](Facts r) { return r.pace ? Json(ToSeconds(r.pace->total.waited)) : Json(); }, {},
+     {"wait_seconds_total", "For which it has waited for its peers or its GPU."}},
+    {"delay_seconds", [](Facts r) { return r.pace ? Json(ToSeconds(r.pace->delay)) : Json(); }, {},
+     {"delay_seconds_total", "For which the other ranks have waited for it."}},
+    {"delay_share", [](Facts r) { return r.pace ? Json(r.pace->delay_share) : Json(); }, {"DELAY", 5, DelayCell}},
     {"recent_ram_bytes", [](Facts r) -> Json {
        return Json::Array(r.activity.recent_memory().begin(), r.activity.recent_memory().end()); }},
 };

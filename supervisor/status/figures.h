@@ -4,6 +4,7 @@
 #include <span>
 
 #include "supervisor/monitors/activity_monitor.h"
+#include "supervisor/policy/tally.h"
 #include "supervisor/report/history.h"
 #include "supervisor/status/cells.h"
 
@@ -20,6 +21,7 @@ struct RankFacts {
   std::optional<GrowthCause> ram_grows;
   std::optional<GrowthCause> vram_grows;
   int loader_renewals = 0;
+  std::optional<RankPace> pace;
 };
 
 // One thing that is told of each rank, and where it is told. Names are public interface.

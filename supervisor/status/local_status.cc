@@ -51,6 +51,7 @@ JobStatus LocalStatus::Now() const {
       facts.vram_grows = growth_.CauseOf(rank.is_inner, rank.local_rank, Resource::kVram);
     }
     facts.loader_renewals = renewals_.RenewalsOf(rank.rank);
+    facts.pace = stragglers_.PaceOf(rank);
     status.ranks.push_back(FiguresOf(facts));
   }
   return status;

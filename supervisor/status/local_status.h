@@ -5,6 +5,7 @@
 #include "supervisor/monitors/growth_monitor.h"
 #include "supervisor/monitors/renewal_monitor.h"
 #include "supervisor/monitors/save_monitor.h"
+#include "supervisor/monitors/straggler_monitor.h"
 #include "supervisor/policy/node_policy.h"
 #include "supervisor/report/history.h"
 #include "supervisor/status/job_status.h"
@@ -16,14 +17,15 @@ class LocalStatus {
  public:
   LocalStatus(const JobSpec& spec, const NodePolicy& policy, ActivityMonitor& activity,
               const GpuMonitor& gpus, GrowthMonitor& growth, const RenewalMonitor& renewals,
-              const SaveMonitor& saves)
+              const SaveMonitor& saves, const StragglerMonitor& stragglers)
       : spec_(spec),
         policy_(policy),
         activity_(activity),
         gpus_(gpus),
         growth_(growth),
         renewals_(renewals),
-        saves_(saves) {}
+        saves_(saves),
+        stragglers_(stragglers) {}
 
   JobStatus Now() const;
   MemoryRow MemoryNow() const;
@@ -40,6 +42,7 @@ class LocalStatus {
   GrowthMonitor& growth_;
   const RenewalMonitor& renewals_;
   const SaveMonitor& saves_;
+  const StragglerMonitor& stragglers_;
   Instant began_ = Clock::now();
 };
 

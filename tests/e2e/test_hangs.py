@@ -1,6 +1,7 @@
 """--hang-timeout on real gloo jobs that deadlock, spin, or are merely slow."""
 
 import json
+import re
 import signal
 import socket
 import threading
@@ -38,11 +39,26 @@ def test_the_stuck_rank_is_named_and_the_stacks_come_first(peers, doing):
     assert err.index("ranks 0,2 (2 of 3)" if doing == "wait" else "spin_in_collective") < err.index(
         ") hung after"
     )
-    assert f"its peers {doing}" in err
+    assert (
+        re.search(r"ranks 0,2 waited \S+ s in all_reduce #1 ", err) and "absent   rank 1 is" in err
+    )
     cause = report()["root_cause"]
     assert (cause["kind"], cause["rank"]) == ("hang", 1) and "in load_batch" in cause["traceback"]
     (saved,) = WORK.glob("logs/*/attempt_0/stacks.txt")
     assert "in load_batch" in saved.read_text()
+
+
+def test_ranks_that_all_wait_and_spin_have_hung_and_none_is_blamed():
+    job = script(
+        GLOO
+        + """
+    work = dist.irecv(ones, 1 - rank) if rank else dist.barrier(async_op=True)
+    while not work.is_completed():
+        pass
+    """
+    )
+    err = run(*FLAGS, "--nproc=2", job, expect=124).err
+    assert "the job hung after" in err and report()["root_cause"]["rank"] is None
 
 
 def test_a_deadlock_across_nodes_restarts_the_whole_job():

@@ -8,6 +8,7 @@
 //   stride BYTES                    the size of the records that are written
 //   grow COUNT                      so many more entries are claimed than there is room for, once
 //   xid GPU*1000+NUMBER             an error event, given once
+//   throttled GPU*1000+REASONS      why its clock is low
 //   mig                             processes are listed only by a GPU's one instance
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
@@ -47,6 +48,11 @@ static_assert(ours::kProcessSizeV1 == sizeof(nvmlProcessInfo_v1_t));
 static_assert(ours::kProcessSizeV2 == sizeof(nvmlProcessInfo_v2_t));
 static_assert(ours::kProcessSizeV2 == sizeof(nvmlProcessInfo_t));
 static_assert(offsetof(ours::ProcessHead, used) == offsetof(nvmlProcessInfo_t, usedGpuMemory));
+
+static_assert(ours::kThrottledByHeat ==
+              (nvmlClocksEventReasonSwThermalSlowdown | nvmlClocksThrottleReasonHwThermalSlowdown));
+static_assert(ours::kThrottledByPower ==
+              (nvmlClocksEventReasonSwPowerCap | nvmlClocksThrottleReasonHwPowerBrakeSlowdown));
 
 static_assert(ours::kXidEvents == nvmlEventTypeXidCriticalError);
 static_assert(sizeof(ours::Event) == sizeof(nvmlEventData_t));
@@ -174,6 +180,13 @@ nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned* minor) {
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
   *pci = {};
   pci->bus = 0xa0 + IndexOf(device);
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device,
+                                                    unsigned long long* clocksEventReasons) {
+  const int throttled = Read().facts["throttled"];
+  *clocksEventReasons = throttled / 1000 == IndexOf(device) ? throttled % 1000 : 0;
   return NVML_SUCCESS;
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 import bugs
 import torch
 import torch.distributed as dist
+import waits  # noqa: F401  (it adds its bugs)
 from torch.distributed.elastic.multiprocessing.errors import record
 
 FEATURES, CLASSES, BATCH, STEPS = 256, 4, 2, 4
@@ -33,7 +34,8 @@ class Samples:
         self.rank = rank
 
     def __len__(self) -> int:
-        return BATCH * STEPS * int(options().ranks)
+        nodes = int(os.environ.get("GROUP_WORLD_SIZE", 1))
+        return BATCH * STEPS * int(options().ranks) * nodes
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = {"features": torch.randn(FEATURES), "labels": torch.tensor(index % CLASSES)}

@@ -1,5 +1,6 @@
 """Plain DistributedDataParallel, for a launcher that starts each rank."""
 
+import os
 from datetime import timedelta
 
 import bugs
@@ -12,7 +13,7 @@ def train(rank: int) -> None:
     arguments = {"backend": "gloo", "timeout": timedelta(seconds=common.options().timeout)}
     bugs.reach("init", rank, arguments)
     dist.init_process_group(**arguments)
-    train_in_group(rank)
+    train_in_group(dist.get_rank() if "GROUP_RANK" in os.environ else rank)
 
 
 def train_in_group(rank: int) -> None:

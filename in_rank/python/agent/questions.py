@@ -9,12 +9,22 @@ from __future__ import annotations
 import _thread
 import os
 import select
+import sys
+import time
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from sitecustomize import Agent
 
-_ANSWERED_BY = {"census": "census", "renew": "loader_renewal"}
+_ANSWERED_BY = {
+    "census": "census",
+    "renew": "loader_renewal",
+    "stack": "main_thread",
+    "watch": "collectives",
+}
 
 
 class _Listener:
@@ -23,6 +33,7 @@ class _Listener:
         self.is_running = _thread.allocate_lock()
         self.is_answering = _thread.allocate_lock()
         self.stays = False
+        self.watch: Any = None
 
 
 _listeners: dict[int, _Listener] = {}
@@ -33,9 +44,22 @@ def _listener() -> _Listener:
     return _listeners.setdefault(os.getpid(), _Listener())
 
 
-def _has_question(agent: Agent, waits: bool) -> bool:
+def main_thread() -> int:
+    return int(sys.modules["threading"].main_thread().ident)
+
+
+def keep_watch(watch: Any) -> None:
+    """From now on, watch.look() is called whenever the time watch.due has come."""
+    _listener().watch = watch
+
+
+def _has_question(agent: Agent, listener: _Listener, waits: bool) -> bool:
     poll = select.poll()
     poll.register(agent.fd, select.POLLIN)
+    watch = listener.watch if waits else None
+    while watch and not poll.poll(max(watch.due - time.monotonic(), 0) * 1000):
+        with listener.is_answering, suppress(Exception):
+            watch.look()
     ready = poll.poll(None if waits else 0)
     return [event for _, event in ready] == [select.POLLIN] and (
         os.fstat(agent.fd).st_ino == agent.inode
@@ -48,7 +72,7 @@ def _listen(agent: Agent, listener: _Listener) -> None:
 
         # The job's signals must go on interrupting its own threads.
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        while _has_question(agent, listener.stays):
+        while _has_question(agent, listener, listener.stays):
             lines = os.read(agent.fd, 65536).decode().splitlines()
             latest = {topic: words for topic, *words in map(str.split, lines)}
             for topic, words in latest.items():
@@ -66,7 +90,7 @@ def _start(agent: Agent, listener: _Listener) -> None:
 
 
 def answer_waiting(agent: Agent) -> None:
-    if agent.fd >= 0 and _has_question(agent, False):
+    if agent.fd >= 0 and _has_question(agent, _listener(), False):
         _start(agent, _listener())
 
 

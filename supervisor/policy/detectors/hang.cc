@@ -5,11 +5,17 @@
 namespace rankrun {
 namespace {
 
-bool IsStuckByItself(const HangSample& sample) {
-  return sample.frozen || (!sample.busy && !MayWaitForPeers(sample.stack.frames));
+bool HasWaited(const HangSample& sample, Duration time) {
+  return sample.collectives && sample.collectives->waits && sample.collectives->stayed_for >= time;
 }
 
-// NCCL keeps talking while it spins, and a logger talks to others than ranks.
+bool IsStuckByItself(const HangSample& sample) {
+  return sample.frozen ||
+         (!sample.busy && !HasWaited(sample, 0s) && !MayWaitForPeers(sample.stack.frames));
+}
+
+// For what is not counted: send and recv, and other libraries than PyTorch. NCCL keeps talking
+// while it spins, and a logger talks to others than ranks.
 bool AreInCollectives(const std::vector<HangSample>& samples) {
   std::map<int64_t, std::set<int>> ends;
   for (const HangSample& sample : samples) {
@@ -69,16 +75,20 @@ std::optional<Hang> HangDetector::Observe(const std::vector<HangSample>& samples
     return JudgeHeartbeats(samples);
   }
   // A busy rank is working if all idle ones may be waiting for it, and spinning if one is not.
-  const bool looks_stuck = std::ranges::none_of(samples, &HangSample::busy) ||
+  const bool all_wait = std::ranges::all_of(
+      samples, [&](const HangSample& one) { return HasWaited(one, timeout_ / 8); });
+  const bool looks_stuck = all_wait || std::ranges::none_of(samples, &HangSample::busy) ||
                            std::ranges::any_of(samples, IsStuckByItself);
   const Duration still_for = std::ranges::min(samples, {}, &HangSample::still_for).still_for;
-  if (!looks_stuck || HasMoved(samples)) stuck_since_.reset();
+  if (!looks_stuck || (!all_wait && HasMoved(samples))) stuck_since_.reset();
   if (looks_stuck && !stuck_since_) stuck_since_ = now;
   previous_.clear();
   for (const HangSample& sample : samples) previous_[sample.stack.rank] = sample;
   if (!stuck_since_ || now - *stuck_since_ < timeout_ * 2 / 3 || still_for < timeout_)
     return std::nullopt;
-  return Blame(samples, timeout_);
+  Hang hang = Blame(samples, timeout_);
+  hang.stall = DiagnoseStall(samples, true);
+  return hang;
 }
 
 std::optional<Hang> HangDetector::JudgeHeartbeats(const std::vector<HangSample>& samples) const {
@@ -94,6 +104,7 @@ std::optional<Hang> HangDetector::JudgeHeartbeats(const std::vector<HangSample>&
   });
   Hang hang = Blame(suspects, timeout_);
   hang.late_heartbeats = std::move(late);
+  if (suspects.size() == samples.size()) hang.stall = DiagnoseStall(samples, true);
   return hang;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Tells a hung job from a slow one. Pure. docs/inspecting.md gives the rule and its limits.
+// Tells a hung job from a slow one. Pure. docs/hangs.md gives the rule and its limits.
 
 #include <map>
 #include <optional>
@@ -8,21 +8,9 @@
 #include <vector>
 
 #include "base/units.h"
-#include "supervisor/policy/stacks.h"
+#include "supervisor/policy/detectors/stall.h"
 
 namespace rankrun {
-
-// What its own node sees of a rank that is running.
-struct HangSample {
-  RankStack stack;
-  int local_rank = 0;
-  Duration still_for{};  // since its last output, I/O, allocation or end of a burst of CPU
-  bool busy = false;
-  bool frozen = false;                // stopped, or stuck in the kernel
-  std::vector<int64_t> active_links;  // TCP connections, but for the store
-  std::optional<Duration> since_heartbeat;
-  bool is_inner = false;
-};
 
 struct Hang {
   // What sets the culprit apart, if anything does.
@@ -41,6 +29,7 @@ struct Hang {
   Sign sign = Sign::kSameStacks;
   Duration timeout{};
   std::set<int> late_heartbeats;  // empty if it was told from the lack of progress
+  std::optional<Stall> stall;     // if ranks wait in collectives; it then overrules the sign
 };
 
 // How long this node's ranks must have stood still before it asks the others. One node's asking is

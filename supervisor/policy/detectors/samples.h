@@ -90,6 +90,7 @@ struct GpuSample {
   bool is_of_job = true;   // by custom, local rank N takes visible GPU N
   bool has_mig = false;
   std::string listing_problem;
+  int64_t throttle_reasons = 0;
 };
 
 struct DriverSample {

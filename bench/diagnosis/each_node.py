@@ -1,0 +1,31 @@
+"""Runs a launcher once for each of several nodes. Usage: NODES RANKRUN ARGUMENT...
+
+Each has a host name of its own, and they meet on loopback. Only the first is heard.
+"""
+
+import functools
+import os
+import socket
+import subprocess
+import sys
+
+
+def _become(node: int) -> None:
+    os.unshare(os.CLONE_NEWUTS)
+    socket.sethostname(f"127.0.0.{node + 1}")
+
+
+def main(nodes: int, rankrun: str, *arguments: str) -> int:
+    launchers = [
+        subprocess.Popen(
+            [rankrun, f"--nnodes={nodes}", f"--node-rank={node}", *arguments],
+            stderr=subprocess.DEVNULL if node else None,
+            preexec_fn=functools.partial(_become, node),  # noqa: PLW1509
+        )
+        for node in range(nodes)
+    ]
+    return max(launcher.wait() for launcher in launchers)
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), *sys.argv[2:]))

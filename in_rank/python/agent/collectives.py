@@ -1,0 +1,169 @@
+"""Tells each second how many collectives a rank has entered, and where its time has gone.
+
+The listener's thread glances at the main thread 16 times a second. Once the counts stand still, each
+tally carries the stack, so that the launcher has it even if the rank is then killed.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections import Counter
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from sitecustomize import Agent
+
+_PERIOD = 1 / 16
+_STILL = 0.5
+_MOST_GROUPS = 32
+_TENSOR_ARGUMENTS = ("tensor", "input_tensor", "input")
+
+
+def _c10d() -> Any:
+    return sys.modules["torch.distributed.distributed_c10d"]
+
+
+def _count_of(group: Any) -> int | None:
+    try:
+        return int(group._get_sequence_number_for_group())
+    except Exception:  # a backend that does not count
+        return None
+
+
+def _counts() -> dict[str, int]:
+    """By a key that is the same on all members of a group, and on no other rank."""
+    world, counts = _c10d()._world, {}
+    for group, name in list(world.pg_names.items())[:_MOST_GROUPS]:
+        members, count = world.pg_group_ranks.get(group), _count_of(group)
+        if members and count is not None:
+            counts[f"{name}:{next(iter(members))}:{len(members)}"] = count
+    return counts
+
+
+def _seconds_queued() -> float:
+    """For which the main thread was ready to run and had no core."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/schedstat", "rb", buffering=0) as figures:
+            return int(figures.read().split()[1]) / 1e9
+    except (OSError, IndexError):
+        return 0.0
+
+
+def _call_in(frames: list[Any], role_of: Any) -> dict[str, object]:
+    """The function of torch.distributed that the job has called, if it is in one."""
+    if role_of(frames[0].f_code.co_filename) != "c10d":
+        return {"call": "backward"} if role_of(frames[0].f_code.co_filename) == "autograd" else {}
+    frame = [one for one in frames if role_of(one.f_code.co_filename) == "c10d"][-1]
+    call, given, torch = frame.f_code.co_name, frame.f_locals, sys.modules["torch"]
+    facts: dict[str, object] = {"call": call, "is_explicit": 1}
+    if call in ("send", "recv"):
+        facts["peer"] = given.get("src", given.get("dst"))
+    elif "group" in given and not call.endswith("_group"):
+        facts["number"] = _count_of(given["group"] or _c10d()._world.default_pg)
+    tensor = next((given[name] for name in _TENSOR_ARGUMENTS if name in given), None)
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) and call != "barrier":
+        facts.update(elements=torch.Tensor.numel(tensor), dtype=str(tensor.dtype)[6:])  # type: ignore[union-attr]
+    return facts
+
+
+def _oldest_unfinished() -> dict[str, object]:
+    """From gloo's flight recorder. NCCL's would call CUDA, which may be what hangs."""
+    dump = getattr(sys.modules["torch"]._C._distributed_c10d, "_dump_fr_trace", None)
+    trace = sys.modules["pickle"].loads(dump(True, False, True)) if dump else {}
+    for entry in trace.get("entries", ()):
+        if not entry["retired"] and not entry["is_p2p"]:
+            call = entry["profiling_name"].rpartition(":")[2]
+            return {"call": call, "number": entry["collective_seq_id"]}
+    return {}
+
+
+class Watch:
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.main = agent, agent.part("main_thread")
+        self.thread = agent.part("questions").main_thread()
+        self.due = self.glanced_at = self.counted_at = self.told_at = time.monotonic()
+        self.changed_at = self.arrived_at = self.may_dump_at = self.due
+        self.counts, self.queued = _counts(), _seconds_queued()
+        self.last: Any = None
+        self.on_gpu = self.has_told_stack = self.works = False
+        self.dumped: tuple[float, dict[str, object]] = 0.0, {}
+        self.spent: Counter[str] = Counter()
+        self.lines: Counter[tuple[str, int]] = Counter()
+        self.gap = 0.0
+
+    def look(self) -> None:
+        now = time.monotonic()
+        # At a random moment of the next period, or it could keep meeting the same part of a step.
+        self.due = (now // _PERIOD + 1 + os.urandom(1)[0] / 256) * _PERIOD
+        if now - self.counted_at > _STILL / 2:
+            self._count(now)
+        self._glance(now)
+        is_still = self.counted_at - self.changed_at > _STILL
+        if now - self.told_at >= 1 or (is_still and not self.has_told_stack):
+            self._tell(now, is_still)
+
+    def _count(self, now: float) -> None:
+        counts, self.counted_at = _counts(), now
+        if counts != self.counts:
+            self.gap = max(self.gap, now - self.changed_at)
+            self.counts, self.has_told_stack = counts, False
+            self.changed_at = self.arrived_at = now
+
+    def _glance(self, now: float) -> None:
+        glance, last = self.main.Glance(self.thread, self.on_gpu), self.last
+        # A thread that waits never holds the GIL, so after a late glance it is a new wait.
+        if not last or glance.place != last.place or now - self.glanced_at > 2:
+            if last and last.waits:
+                self.gap = max(self.gap, self.glanced_at - self.arrived_at)
+            self.arrived_at = now
+            self.works |= glance.is_in_torch and not glance.waits
+        self.last, self.glanced_at = glance, now
+        self.spent["waited" if glance.waits else "loading" if glance.loads else "own"] += 1
+        if not glance.waits and not glance.loads:
+            self.lines[glance.own_line] += 1
+
+    def _call(self, now: float) -> dict[str, object]:
+        facts = _call_in(self.main.frames_of(self.thread), self.main.role_of)
+        if "is_explicit" in facts or self.on_gpu:
+            return facts
+        if self.dumped[0] != self.arrived_at and now >= self.may_dump_at:
+            self.dumped = self.arrived_at, _oldest_unfinished()
+            self.may_dump_at = now + (time.monotonic() - now) * 1000  # a dump holds the GIL
+        return {**facts, **self.dumped[1]} if self.dumped[0] == self.arrived_at else facts
+
+    def _tell(self, now: float, is_still: bool) -> None:
+        queued = _seconds_queued()
+        seconds = {
+            "lasted": now - self.told_at,
+            "waited": self.spent["waited"] * _PERIOD,
+            "loading": self.spent["loading"] * _PERIOD,
+            "queued": queued - self.queued,
+            "still": now - self.changed_at,
+            "stayed": now - self.arrived_at,
+            "gap": self.gap,
+        }
+        facts: dict[str, object] = {name: int(value * 1000) for name, value in seconds.items()}
+        lines = [(*line, int(count * _PERIOD * 1000)) for line, count in self.lines.items()]
+        facts.update(
+            counts=self.main.table(list(self.counts.items())), lines=self.main.table(lines)
+        )
+        facts.update(waits=int(self.last.waits), works=int(self.works), on_gpu=int(self.on_gpu))
+        self.told_at, self.queued, self.gap, self.works = now, queued, 0.0, False
+        self.has_told_stack = is_still
+        self.spent.clear()
+        self.lines.clear()
+        self.on_gpu = getattr(sys.modules.get("torch.cuda"), "_initialized", False) is True
+        try:
+            if is_still:
+                facts["stack"] = self.main.stack_text(self.thread)
+                facts.update(self._call(now) if self.last.waits else {})
+        finally:
+            self.agent.send("tally", **facts)
+
+
+def watch(agent: Agent) -> None:
+    agent.part("questions").keep_watch(Watch(agent))

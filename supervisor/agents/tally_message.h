@@ -1,0 +1,14 @@
+#pragma once
+
+// Reads the messages of agent/collectives.py and agent/main_thread.py. Their lists have a line for
+// each item, with tabs between its parts.
+
+#include "supervisor/agents/agent_messages.h"
+#include "supervisor/policy/tally.h"
+
+namespace rankrun {
+
+Tally TallyIn(const AgentMessage& message, Instant now);
+std::vector<Frame> StackIn(const AgentMessage& message);
+
+}  // namespace rankrun

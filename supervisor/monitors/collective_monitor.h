@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "supervisor/monitors/activity_monitor.h"
+#include "supervisor/policy/detectors/hang_sample.h"
+#include "supervisor/policy/detectors/tally_log.h"
+
+namespace rankrun {
+
+// Has the agents of this node's ranks count their collectives, and keeps what they tell.
+class CollectiveMonitor {
+ public:
+  using Samples = std::vector<HangSample>;
+
+  CollectiveMonitor(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers,
+                    ActivityMonitor& activity);
+
+  void BeginAttempt();
+  void OnResumed();
+
+  const std::map<int64_t, TallyLog>& logs() const { return logs_; }  // by process
+  int world_size() const { return world_size_; }
+  const TallyLog* LogOf(const ActivityMonitor::Rank& rank) const;
+  // As of now. A rank that has stopped telling is taken to wait for nobody.
+  std::optional<CollectiveState> StateOf(const ActivityMonitor::Rank& rank) const;
+  // Of all ranks, also those that have ended, from what they have told.
+  Samples Sample();
+  // The same, with fresh stacks of those that have stopped telling. Only they get a signal, which
+  // would break some of the calls that the others wait in.
+  void SampleAfresh(std::function<void(Samples)> then);
+
+ private:
+  void OnMessage(const PythonProcess& process, const AgentMessage& message);
+  bool IsSilent(const ActivityMonitor::Rank& rank) const;
+  HangSample SampleOf(const ActivityMonitor::Rank& rank) const;
+
+  AgentServer& agents_;
+  ActivityMonitor& activity_;
+  StackCollector collector_;
+  int world_size_ = 0;
+  std::map<int64_t, TallyLog> logs_;
+  std::map<int64_t, std::vector<LoaderStack>> loaders_;  // by the rank that waits for them
+  std::map<int64_t, int64_t> asked_for_;                 // from a loader to its rank
+  std::vector<std::function<void(Samples)>> awaiting_samples_;
+};
+
+}  // namespace rankrun

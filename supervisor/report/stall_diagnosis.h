@@ -1,0 +1,15 @@
+#pragma once
+
+#include "supervisor/policy/cause.h"
+#include "supervisor/policy/detectors/stall.h"
+
+namespace rankrun {
+
+// What has ended the ranks' wait.
+enum class StallEnd { kNone, kTimeout, kAbort, kHangTimeout, kStop };
+
+Cause Describe(const Stall& stall, StallEnd end);
+// Makes it that rank's, with its stack.
+Cause OfHungRank(Cause cause, const HangSample& rank);
+
+}  // namespace rankrun

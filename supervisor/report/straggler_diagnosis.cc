@@ -1,0 +1,73 @@
+#include "supervisor/report/straggler_diagnosis.h"
+
+#include <set>
+
+#include "base/result.h"
+#include "base/text.h"
+#include "host/gpu/nvml_abi.h"
+#include "supervisor/report/stack_format.h"
+
+namespace rankrun {
+
+namespace {
+
+std::string Percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
+
+std::string WhyThrottled(int64_t reasons) {
+  std::vector<std::string> names;
+  if ((reasons & nvml::kThrottledByHeat) != 0) names.emplace_back("heat");
+  if ((reasons & nvml::kThrottledByPower) != 0) names.emplace_back("its power limit");
+  return names.empty() ? "its hardware" : Join(names, " and ");
+}
+
+std::vector<Detail> Why(const Straggler& straggler) {
+  using enum Straggler::Reason;
+  const std::string shares = fmt::format("{} of the time, against {} on a usual rank",
+                                         Percent(straggler.share), Percent(straggler.usual_share));
+  const LineTime line = straggler.line.value_or(LineTime());
+  switch (straggler.reason) {
+    case kLoader:
+      return {{"why", "it waits for its loader " + shares},
+              {"try", "more loader workers, or see whether its data is larger or further away"}};
+    case kCores:
+      return {{"why", "it has too few cores: it is ready to run and has none " + shares},
+              {"try", "see what else runs on its cores, and which cores it may use"}};
+    case kThrottled:
+      return {{"why", "the driver says that its GPU is throttled by " +
+                          WhyThrottled(straggler.throttle_reasons)},
+              {"try", "see nvidia-smi -q -d PERFORMANCE on that node"}};
+    case kOwnCode:
+      return {{"why", fmt::format("it is in its own code at {} {}",
+                                  FormatPlace(line.file, line.line), shares)}};
+    case kUnknown:
+      return {{"why", "the time goes to its own code, and to no one line of it"}};
+  }
+  return {};
+}
+
+}  // namespace
+
+Cause Describe(const Straggler& straggler) {
+  const PaceSample& slowest = straggler.ranks[0];
+  Cause cause{
+      .kind = CauseKind::kStraggler,
+      .exit_code = 0,
+      .rank = slowest.rank,
+      .local_rank = slowest.local_rank,
+      .host = slowest.host,
+      .pid = slowest.pid,
+      .what = "slows the job",
+      .details = {{"cost", fmt::format("the other ranks waited for it {} of the last {}",
+                                       Percent(straggler.cost), FormatDuration(straggler.over))}}};
+  if (straggler.ranks.size() > 1) {
+    std::set<int> ranks;
+    for (const PaceSample& one : straggler.ranks) ranks.insert(one.rank);
+    cause.details.push_back(
+        {"node", fmt::format("{}ranks {} on {} are slow", straggler.is_whole_host ? "all of " : "",
+                             FormatRanges(ranks, 6), slowest.host)});
+  }
+  std::ranges::move(Why(straggler), std::back_inserter(cause.details));
+  return cause;
+}
+
+}  // namespace rankrun
