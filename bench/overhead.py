@@ -62,6 +62,23 @@ time.sleep(3); before = seconds(); time.sleep(8)
 os.write(1, b"%f " % ((seconds() - before) / 8 * 100)); time.sleep(0.5)
 """
 
+# Prints the CPU time of the agent's thread, which holds the GIL for less, as a share of the time.
+WATCHED = """
+import glob, os, time, torch, torch.distributed as dist
+def others():
+    threads = set(glob.glob("/proc/self/task/*")) - {f"/proc/self/task/{os.getpid()}"}
+    ours = [path for path in threads if open(path + "/comm").read().startswith("python")]
+    return sum(int(open(path + "/schedstat").read().split()[0]) for path in ours) / 1e9
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256))
+def train(steps):
+    for _ in range(steps):
+        model(torch.ones(64, 256)).sum().backward(); time.sleep(0.01)
+train(100); began, before = time.monotonic(), others(); train(500)
+if dist.get_rank() == 0: print((others() - before) / (time.monotonic() - began) * 100)
+dist.destroy_process_group()
+"""
+
 
 def measure(*arguments: object) -> float:
     """Runs a job, and returns the last number that it prints."""
@@ -131,13 +148,20 @@ def training() -> None:
         print(f"launcher's CPU meanwhile: {(cpu_seconds(job.pid) - before) / 0.12:.2f}% of a core")
 
 
+def collectives() -> None:
+    job = ["--nproc=2", "--no-python", sys.executable, "-c", WATCHED]
+    shares = sorted(measure(*job) for _ in range(PAIRS))
+    print("the agent's thread in a DDP rank, % of a core:", *(f"{one:.2f}" for one in shares))
+
+
 def cpu_seconds(pid: int) -> float:
     threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
 SECTIONS: dict[str, Callable[[], None]] = {
-    section.__name__: section for section in (journal, overshoot, segments, idle, training)
+    section.__name__: section
+    for section in (journal, overshoot, segments, idle, training, collectives)
 }
 
 if __name__ == "__main__":

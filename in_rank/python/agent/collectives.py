@@ -1,6 +1,6 @@
 """Tells each second how many collectives a rank has entered, and where its time has gone.
 
-The listener's thread glances at the main thread 16 times a second. Once the counts stand still, each
+The listener's thread glances at the main thread 16 times a second. While the counts stand still, a
 tally carries the stack, so that the launcher has it even if the rank is then killed.
 """
 

@@ -70,7 +70,7 @@ def frames_of(thread: int) -> list[FrameType]:
     finally:
         if collects:
             gc.enable()
-    frames = []
+    frames: list[FrameType] = []
     while frame is not None and len(frames) < _MOST_FRAMES:
         if frame.f_code.co_filename.endswith("/rankrun/warm_start.py"):
             break
