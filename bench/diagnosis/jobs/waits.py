@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from bugs import bug
 
-STEP = 0.1  # of train_paced.py
+STEP = 0.2  # of train_paced.py
 calls = itertools.count()
 
 # Hangs
@@ -87,8 +87,8 @@ def twice_as_slow(_: Any) -> None:
 
 @bug
 def syncs_now_and_then(_: Any) -> None:
-    if next(calls) % 10 == 0:
-        time.sleep(2 * STEP)
+    if next(calls) % 5 == 0:
+        time.sleep(STEP)
 
 
 @bug
@@ -122,7 +122,7 @@ def jitters(_: Any) -> None:
 
 @bug
 def takes_turns(_: Any) -> None:
-    if next(calls) // 50 % dist.get_world_size() == dist.get_rank():
+    if next(calls) // 25 % dist.get_world_size() == dist.get_rank():
         time.sleep(STEP / 2)
 
 
@@ -136,7 +136,7 @@ def evaluates_alone(_: Any) -> None:
 
 @bug
 def saves_alone(_: Any) -> None:
-    if next(calls) % 150 == 100:
+    if next(calls) % 75 == 50:
         torch.save(torch.zeros(1 << 24), "checkpoints/model.pt")
         time.sleep(3)
 

@@ -152,7 +152,7 @@ std::vector<Straggler> FindStragglers(const std::vector<PaceSample>& samples) {
     if (slices < kLeastSlices) continue;
     const Window window(samples, 0, slices);
     const auto is_certain = [&](size_t at) {
-      return window.StandsOut(at) && window.DelayBy(at) - 2 * window.NoiseOf(at) > kLeastCost;
+      return window.StandsOut(at) && window.DelayBy(at) - window.NoiseOf(at) > kLeastCost;
     };
     // Beside one that is certain, its neighbours need only stand out.
     std::vector<size_t> slow;

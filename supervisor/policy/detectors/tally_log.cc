@@ -40,7 +40,11 @@ void TallyLog::Add(Tally tally) {
     longest_gap_ = std::max(longest_gap_, tally.gap);
   }
   total_.Add(tally.spent);
-  recent_.push_front({tally.at, tally.spent, std::move(tally.lines)});
+  recent_.push_front({tally.at,
+                      tally.spent,
+                      std::move(tally.lines),
+                      {.still_for = tally.state.still_for},
+                      tally.gap});
   if (recent_.size() > kMostTallies) recent_.pop_back();
 }
 
@@ -56,11 +60,29 @@ TimeSpent TallyLog::Lately() const {
   return spent;
 }
 
+Duration TallyLog::UsualGap() const {
+  std::vector<Duration> gaps;
+  for (const Tally& tally : recent_) {
+    if (tally.spent.collectives > 0) gaps.push_back(tally.gap);
+  }
+  std::ranges::sort(gaps);
+  return gaps.empty() ? longest_gap_ : gaps[gaps.size() / 2];
+}
+
 std::vector<TimeSpent> TallyLog::Slices() const {
   std::vector<TimeSpent> slices;
   TimeSpent slice;
+  const Duration longest_step = 5 * UsualGap();
+  Instant pause_began_at = Instant::max();
   for (const Tally& tally : recent_) {
-    slice.Add(tally.spent);
+    if (tally.state.still_for > longest_step)
+      pause_began_at = std::min(pause_began_at, tally.at - tally.state.still_for);
+    if (tally.gap > longest_step)
+      pause_began_at = std::min(pause_began_at, tally.at - tally.spent.lasted / 2 - tally.gap);
+    TimeSpent spent = tally.spent;
+    if (tally.at > pause_began_at)
+      spent.waited = spent.lasted - std::min(spent.loading, spent.lasted);
+    slice.Add(spent);
     if (slice.lasted >= kSlice && std::ssize(slices) < kMostSlices)
       slices.push_back(std::exchange(slice, {}));
   }

@@ -26,12 +26,15 @@ class TallyLog {
   const TimeSpent& total() const { return total_; }
   // Of about the last ten seconds.
   TimeSpent Lately() const;
-  // The whole ones, newest first.
+  // The whole ones, newest first. In a pause of several steps' length, all but loading counts as
+  // waiting, so that a rank which saves or evaluates alone is not taken for slow.
   std::vector<TimeSpent> Slices() const;
   // Those that took the most of the last half minute, as the time that they take in a second.
   std::vector<LineTime> BusiestLines() const;
 
  private:
+  Duration UsualGap() const;
+
   Tally latest_;
   std::optional<Tally> last_wait_;
   std::deque<Tally> recent_;  // newest first, without their stacks
