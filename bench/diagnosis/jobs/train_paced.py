@@ -24,7 +24,7 @@ def train(rank: int) -> None:
     until = time.monotonic() + 60
     for batch in common.loader(common.Samples(rank), sampler):
         bugs.reach("step", rank, batch)
-        compute(STEP * 0.05)
+        compute(STEP * 0.1 / dist.get_world_size())  # or ranks would wait for each other's cores
         time.sleep(STEP * 0.9)
         common.loss_of(model, batch).backward()
         dist.all_reduce(is_over := torch.tensor(int(time.monotonic() > until)))
