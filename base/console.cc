@@ -104,6 +104,12 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
            bool continues_line) {
     if (text.empty()) return;
     if (queue_.empty() && in_flight_ == 0) progressed_at_ = queued_at_ = Clock::now();
+    if (last_source_ != source) {
+      last_source_ = source;
+      rows_above_ = 0;
+      // Nested bars lie below the cursor, and their owner draws them again.
+      if (has_nested_bars_) queue_ += "\x1b[J";
+    }
     if (open_line_ != source || !continues_line) {
       if (continues_line && text.starts_with('\n')) {  // that line has been ended for it
         text.remove_prefix(1);
@@ -115,11 +121,32 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
       if (open_line_ != nullptr && !(redraws && open_line_is_bar_)) queue_ += '\n';
       if (continues_line && !redraws) queue_ += prefix;
     }
-    queue_ += text;
+    if (is_terminal_) {
+      AddWithinOwnRows(text);
+    } else {
+      queue_ += text;
+    }
     const std::string_view last_line = text.substr(text.rfind('\n') + 1);
     open_line_ = last_line.empty() ? nullptr : source;
     open_line_is_bar_ = last_line.find('\r') != std::string_view::npos;
     Wake();
+  }
+
+  // Nested progress bars move the cursor up, which must not take it to another writer's line.
+  void AddWithinOwnRows(std::string_view text) {
+    constexpr std::string_view kUp = "\x1b[A";
+    while (!text.empty()) {
+      const std::string_view part = text.substr(0, text.find(kUp));
+      queue_ += part;
+      rows_above_ += std::ranges::count(part, '\n');
+      text.remove_prefix(part.size());
+      if (text.empty()) return;
+      text.remove_prefix(kUp.size());
+      if (rows_above_ == 0) continue;
+      queue_ += kUp;
+      --rows_above_;
+      has_nested_bars_ = true;
+    }
   }
 
   void Wake() {
@@ -155,11 +182,15 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
   }
 
   const int fd_;
+  const bool is_terminal_ = isatty(fd_) == 1;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::string queue_;
   const void* open_line_ = nullptr;  // the source whose line is unfinished
   bool open_line_is_bar_ = false;
+  const void* last_source_ = nullptr;
+  int64_t rows_above_ = 0;  // of the cursor, that it has written since another did
+  bool has_nested_bars_ = false;
   bool started_ = false;
   size_t in_flight_ = 0;  // taken from the queue and not yet written
   bool closed_ = false;

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import select
+import shutil
 import termios
 
 import pytest
@@ -106,3 +107,27 @@ def test_closing_the_terminal_ends_the_job():
     terminal.shell.marked("ready.0")
     os.close(terminal.master)
     until(lambda: not survivors())
+
+
+def test_nested_progress_bars_lose_and_alter_no_line():
+    source = """
+        from tqdm import tqdm
+        for epoch in tqdm(range(10), mininterval=0, ncols=60) if RANK == 0 else range(10):
+            for step in tqdm(range(8), mininterval=0, leave=False, ncols=60, disable=RANK != 0):
+                time.sleep(0.015)
+                if step % 4 == 0: tqdm.write(f"loss {epoch}.{step}")
+    """
+    tmux = [shutil.which("tmux"), "-S", "tmux.socket"]
+    command = f"{RANKRUN} --nproc=2 --tee=3 {script(source)}; echo over=$?; sleep 999"
+    assert (
+        Process(*tmux, "new", "-d", "-x200", "-y300", command, env={"SHELL": "/bin/sh"}).code == 0
+    )
+
+    def screen():
+        capture = Process(*tmux, "capture-pane", "-p")
+        return capture.code == 0 and "over=0" in capture.out and capture.out
+
+    shown = until(screen).splitlines()
+    for rank in (0, 1):
+        lines = [f"[default{rank}]:loss {epoch}.{step}" for epoch in range(10) for step in (0, 4)]
+        assert [line for line in shown if line in lines] == lines, "\n".join(shown).strip()
