@@ -75,10 +75,14 @@ bool CollectiveMonitor::IsSilent(const ActivityMonitor::Rank& rank) const {
 
 std::optional<CollectiveState> CollectiveMonitor::StateOf(const ActivityMonitor::Rank& rank) const {
   const TallyLog* log = LogOf(rank);
+  if (log == nullptr && logs_.contains(rank.process) && IsSilent(rank))
+    return CollectiveState{.is_silent = true};
   if (log == nullptr) return std::nullopt;
   CollectiveState state = log->latest().state;
   const Duration age = Clock::now() - log->latest().at;
-  if (IsSilent(rank)) return CollectiveState{state.counts, state.still_for + age};
+  if (IsSilent(rank))
+    return CollectiveState{
+        .counts = state.counts, .still_for = state.still_for + age, .is_silent = true};
   if (!log->latest().stack.empty() && rank.is_running) {
     state.still_for += age;
     state.stayed_for += state.stayed_for > 1s ? age : 0s;

@@ -36,6 +36,7 @@ struct CollectiveState {
   bool waits = false;     // for its peers or, on a GPU, for that
   bool on_gpu = false;
   Collective call;
+  bool is_silent = false;  // its agent cannot run, as when native code keeps the GIL
 };
 
 struct LineTime {

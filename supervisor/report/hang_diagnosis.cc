@@ -51,7 +51,10 @@ Cause Describe(const Hang& hang) {
     cause = Describe(*hang.stall, StallEnd::kHangTimeout);
   } else {
     cause.details.push_back({"why", WhyThisRank(hang)});
-    cause = OfHungRank(std::move(cause), hang.culprit);
+    const bool stands_out =
+        hang.sign != Hang::Sign::kSameStacks && hang.sign != Hang::Sign::kNoneInCollective;
+    if (stands_out || !late.empty() || !hang.culprit.collectives)
+      cause = OfHungRank(std::move(cause), hang.culprit);
   }
   cause.details.insert(
       cause.details.begin(),

@@ -99,6 +99,9 @@ std::optional<Stall> DiagnoseStall(const std::vector<HangSample>& samples, bool 
         [&](const HangSample& one) { return awaited_peers.contains(one.stack.rank); });
   Blame(stall, stall.others, [&](const HangSample& one) { return waiting.SomeAreAheadOf(one); });
   if (!has_all_ranks) return stall;
+  // A rank lets go of the GIL while it waits, so this one is in no collective.
+  Blame(stall, stall.others,
+        [](const HangSample& one) { return one.collectives && one.collectives->is_silent; });
   if (awaits_any_peer && stall.others.size() == 1)
     Blame(stall, stall.others, [&](const HangSample& one) { return !waiting.SomeAreBehind(one); });
   // It waits for its own GPU, and has not come to the collective that the others are in.

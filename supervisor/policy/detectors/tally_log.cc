@@ -72,7 +72,7 @@ Duration TallyLog::UsualGap() const {
 std::vector<TimeSpent> TallyLog::Slices() const {
   std::vector<TimeSpent> slices;
   TimeSpent slice;
-  const Duration longest_step = 5 * UsualGap();
+  const Duration longest_step = std::max<Duration>(3 * UsualGap(), 1500ms);
   Instant pause_began_at = Instant::max();
   for (const Tally& tally : recent_) {
     if (tally.state.still_for > longest_step)
