@@ -1,5 +1,6 @@
 #include "launcher/options/help.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -18,6 +19,10 @@ constexpr const char* kUsage = R"(Usage:
   rankrun exec [FLAGS] -- COMMAND       supervise one command that starts its own ranks
   rankrun slurm [SRUN FLAGS] -- ...     run it on the nodes of a Slurm job
 )";
+
+constexpr std::string_view kMostUsed[] = {
+    "--nproc-per-node", "--nnodes",     "--max-restarts", "--max-rss", "--renew-loaders-at",
+    "--checkpoint-dir", "--recycle-at", "--hang-timeout", "--preload", "--log-dir"};
 
 constexpr const char* kFooter = R"(
 Flags take - or _ between words. Each can also be set as RANKRUN_NAME, and torchrun's as PET_NAME.
@@ -55,9 +60,16 @@ std::string HelpText(Mode mode) {
   for (const Subcommand& subcommand : AllSubcommands())
     text += fmt::format("  rankrun {:<30}{}\n", subcommand.name + " " + subcommand.synopsis,
                         subcommand.summary);
+  text += "\nThe flags that matter most:\n";
+  for (const std::string_view flag : kMostUsed) {
+    for (const Option& option : AllOptions()) {
+      if (option.flag() == flag && option.AppliesTo(mode))
+        text += HelpLine(option.letter, flag, option.value_name, option.help);
+    }
+  }
   std::string_view group;
   for (const Option& option : AllOptions()) {
-    if (!option.AppliesTo(mode)) continue;
+    if (!option.AppliesTo(mode) || std::ranges::count(kMostUsed, option.flag()) > 0) continue;
     if (std::exchange(group, option.group) != option.group) text += fmt::format("\n{}:\n", group);
     text += HelpLine(option.letter, option.flag(), option.value_name, option.help);
   }
