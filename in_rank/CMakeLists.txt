@@ -15,4 +15,5 @@ file(GLOB agent RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS python/
 foreach(file python/sitecustomize.py ${agent})
   configure_file(${file} "${RANKRUN_SUPPORT_DIR}/${file}" COPYONLY)
 endforeach()
+configure_file(python/auto_preload.py "${RANKRUN_SUPPORT_DIR}/auto_preload.py" COPYONLY)
 configure_file(python/warm_start.py "${RANKRUN_SUPPORT_DIR}/warm_start.py" COPYONLY)

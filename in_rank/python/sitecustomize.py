@@ -91,6 +91,8 @@ class Agent:
             return None
 
     def find_spec(self, name: str, path: object, target: object = None) -> "Any":
+        if "imports" in self.parts:
+            self.call("imports", "note", name)
         return self.call("torch_hooks", "find_spec", name, path) if name[:5] == "torch" else None
 
     def after_fork(self) -> None:
@@ -124,6 +126,8 @@ class Agent:
         def at_exit() -> None:
             if hasattr(sys, "last_value"):
                 self.call("failures", "on_exit")
+            if "imports" in self.parts:
+                self.call("imports", "tell")
             if "questions" in self.parts:
                 self.call("questions", "stop")
             self.send("bye")
@@ -133,6 +137,8 @@ class Agent:
         sys.excepthook, sys.exit = excepthook, exit
         atexit.register(at_exit)
         os.register_at_fork(after_in_child=self.after_fork)
+        if os.environ.pop("RANKRUN_NOTE_IMPORTS", ""):
+            self.part("imports")
         sys.meta_path.insert(0, self)
         if "torch" in sys.modules:
             self.call("torch_hooks", "hook_imported")

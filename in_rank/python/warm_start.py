@@ -6,6 +6,7 @@ streams. So a warm rank is contained exactly as a cold one is.
 """
 
 import array
+import contextlib
 import ctypes
 import gc
 import importlib
@@ -16,7 +17,7 @@ import socket
 import sys
 import types
 import warnings
-from typing import NoReturn
+from typing import Callable, NoReturn
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _CLONE_PARENT = 0x8000
@@ -34,7 +35,8 @@ def _receive(channel: socket.socket) -> "list[int]":
     return list(fds)
 
 
-def _why_not_forkable() -> str:
+def _holdings() -> "dict[str, str]":
+    """All that a fork could not take along, each with how it came about."""
     # Pools that can be forked, such as OpenBLAS's, end their threads when it happens.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of threads, which is the question
@@ -42,18 +44,34 @@ def _why_not_forkable() -> str:
         if pid == 0:
             os._exit(0)
     os.waitpid(pid, 0)
-    if len(os.listdir("/proc/self/task")) > 1:
-        return "started threads"
+    held = {}
+    threads = sys.modules["threading"].enumerate() if "threading" in sys.modules else []
+    names = {str(thread.native_id): thread.name for thread in threads}
+    for thread in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/comm") as name:
+            held[thread] = f"started a thread ({names.get(thread) or name.read().strip()})"
     for fd in os.listdir("/proc/self/fd"):
         if os.path.realpath(f"/proc/self/fd/{fd}").startswith(
             ("/dev/nvidia", "/dev/kfd", "/dev/dxg")
         ):
-            return "initialised CUDA"
-    try:
+            held[f"fd {fd}"] = "initialised CUDA"
+    with contextlib.suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return ""
-    return "started a process"
+        held["child"] = "started a process"
+    return held
+
+
+def _new_checker() -> "Callable[[], str]":
+    """It tells what has made this process unfit for forking since it was last called."""
+    known: set[str] = set()
+
+    def why_not_forkable() -> str:
+        held = _holdings()
+        reasons = [reason for what, reason in held.items() if what not in known]
+        known.update(held)
+        return reasons[0] if reasons else ""
+
+    return why_not_forkable
 
 
 def _import_all(names: "list[str]") -> str:
@@ -64,11 +82,25 @@ def _import_all(names: "list[str]") -> str:
             is_missing = isinstance(error, ImportError) and f"{name}.".startswith(f"{error.name}.")
             verdict = "missing" if is_missing else "cold"
             return f"{verdict} importing {name} failed ({type(error).__name__}: {error})"
-        reason = _why_not_forkable()
+        reason = _new_checker()()
         if reason:
             return f"cold importing {name} {reason}"
     gc.freeze()  # or each rank's first full collection would copy most of the image
     return "ready"
+
+
+def _learn(fd: int) -> str:
+    if not hasattr(_AUTO_PRELOAD, "learn"):
+        _execute(f"{_HERE}/auto_preload.py", _AUTO_PRELOAD)
+    names, note = _AUTO_PRELOAD.learn(fd, _new_checker)
+    with contextlib.suppress(ChildProcessError):  # what the trials started has fallen to us
+        while True:
+            os.waitpid(-1, 0)
+    for name in names:
+        importlib.import_module(name)
+    reason = _new_checker()()
+    gc.freeze()
+    return f"cold importing the job's modules {reason}" if reason else f"ready {note}"
 
 
 def _fork_rank(clone_call: int, keeper_fds: "list[int]") -> "int | socket.socket":
@@ -102,12 +134,12 @@ def _serve(channel: socket.socket, clone_call: int) -> socket.socket:
         fds = _receive(channel)
         if not fds:
             os._exit(0)
-        made = _fork_rank(clone_call, fds)
+        made = _learn(fds[0]) if len(fds) == 1 else _fork_rank(clone_call, fds)
         for fd in fds:
             os.close(fd)
-        if not isinstance(made, int):
+        if isinstance(made, socket.socket):
             return made
-        channel.send(str(made).encode())
+        channel.send(str(made).encode(errors="replace")[:2000])
 
 
 def _pass_gate(gate: socket.socket) -> "list[str]":
@@ -199,7 +231,11 @@ def _main() -> None:
     sys.path.insert(0, _search_folder(sys.argv))
     with socket.socket(fileno=int(fd)) as channel:
         channel.set_inheritable(False)
-        channel.send(_import_all(names.split(",")).encode(errors="replace")[:2000])
+        channel.send(
+            _import_all([name for name in names.split(",") if name != "auto"]).encode(
+                errors="replace"
+            )[:2000]
+        )
         gate = _serve(channel, int(clone_call))
     arguments = _pass_gate(gate)
     _become_own_process()
@@ -216,5 +252,6 @@ def _main() -> None:
 
 # What a module has changed since stays changed, as it would in a cold rank.
 _ENVIRONMENT_AT_START = dict(os.environ)
+_AUTO_PRELOAD = types.ModuleType("auto_preload")
 _THIS_MODULE = sys.modules[__name__]  # which the script is about to replace there
 _main()

@@ -159,7 +159,7 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.use_env, ParseSwitch(v)); }},
     {kWhat, "underscore-local-rank", "", "Pass --local_rank=N, as torch 1.x did", Option::kLaunchOnly,
      [](Settings& s, Text v) { return Set(s.underscore_local_rank, ParseSwitch(v)); }},
-    {kWhat, "preload", "MODULES", "Import these once, such as torch, and fork every rank and restart from that", Option::kRanksOnly | Option::kRepeats | kList | kOrEmpty,
+    {kWhat, "preload", "MODULES", "Import these once, and fork every rank and restart from that; auto learns them", Option::kRanksOnly | Option::kRepeats | kList | kOrEmpty,
      [](Settings& s, Text v) -> Status {
        RANKRUN_ASSIGN(const std::vector<std::string> modules, ParseModules(v));
        s.spec.preload.insert(s.spec.preload.end(), modules.begin(), modules.end());

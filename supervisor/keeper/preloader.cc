@@ -64,6 +64,21 @@ Status Preloader::Spawn(const RankCommand& command, const std::vector<std::strin
   return kOk;
 }
 
+void Preloader::Learn(const std::string& path) {
+  const Result<Fd> file = Open(path, O_RDONLY);
+  if (!is_warm() || !file || !channel_->Send(KeeperMessage::kStart, {}, {file->get()})) return;
+  ready_.emplace(loop_, channel_->fd(), [this] {
+    const std::string answer = Hear();
+    const std::string note = Printable(answer.substr(answer.find(' ') + 1));
+    ready_.reset();
+    if (!answer.starts_with("ready "))
+      return GoCold(answer.empty() ? "its Python died while importing" : note);
+    if (!note.empty())
+      console_.Say(
+          fmt::format("--preload auto: {}; such modules and all that import them stay cold", note));
+  });
+}
+
 std::string Preloader::Hear() {
   char text[4 * kKiB];
   pollfd answer{.fd = channel_->fd(), .events = POLLIN};

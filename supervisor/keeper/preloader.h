@@ -26,8 +26,10 @@ class Preloader {
   // A new keeper on this socket, which has a rank waiting for its command. Nothing if that has
   // failed, and ranks start cold from now on.
   std::optional<ProcessId> ForkKeeper(int socket_fd);
+  // Has it import the safe ones of the modules in that file too. Ranks start cold meanwhile.
+  void Learn(const std::string& path);
   void Stop();
-  bool is_warm() const { return channel_.has_value(); }
+  bool is_warm() const { return channel_ && !ready_; }
   pid_t pid() const { return id_.pid; }
 
  private:

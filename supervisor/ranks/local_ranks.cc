@@ -44,6 +44,9 @@ Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks
       console_.Say(listening.error().message +
                    ", so tracebacks need @record, and there are no stacks");
   }
+  agents_.AddListener([this](const PythonProcess& /*unused*/, const AgentMessage& message) {
+    if (message.kind == "imports") preloader_.Learn(resources_->PathOf("imports"));
+  });
   if (const auto warning = SmallShmWarning(ReadShmSpace())) console_.Say(*warning);
   SayKernelGaps(KernelGapConcern::kAllJobs);
   if (spec_.memory.has_rss_budget()) SayKernelGaps(KernelGapConcern::kBudgets);

@@ -1,5 +1,6 @@
 #include "supervisor/ranks/rank_command.h"
 
+#include <algorithm>
 #include <cctype>
 
 #include "base/exit_codes.h"
@@ -112,6 +113,9 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     command.environment["RANKRUN_HEARTBEAT"] = setting.heartbeat_file;
   command.environment.erase(AGENT_VARIABLE);  // an outer run's
   if (!setting.hook_folder.empty()) AddAgent(setting, command.environment);
+  if (std::ranges::count(spec.preload, "auto") > 0 && setting.local_rank == 0 &&
+      !setting.hook_folder.empty() && !setting.is_preflight)
+    command.environment["RANKRUN_NOTE_IMPORTS"] = "1";
   command.environment.erase("RANKRUN_RENEW_LOADERS");
   if (spec.memory.renew_share > 0) command.environment["RANKRUN_RENEW_LOADERS"] = "1";
   if (!spec.checkpoint_folder.empty() && !setting.is_preloader)

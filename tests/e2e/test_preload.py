@@ -112,7 +112,7 @@ def test_nothing_outlives_a_kill(victim):
     [
         (
             "import _thread, time; _thread.start_new_thread(time.sleep, (99,))",
-            "started threads",
+            "started a thread",
         ),
         (
             "import subprocess; os.environ.get('RANK') or subprocess.Popen(['sleep', '99'])",
@@ -174,3 +174,34 @@ def test_torch_trains_restarts_and_spawns_loaders():
 def test_the_flag_may_be_repeated():
     job = script("print('wave' in sys.modules, 'netrc' in sys.modules)")
     assert run("--preload=wave", "--preload=netrc", job).out == "True True\n"
+
+
+def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
+    packages = WORK / "site-packages"
+    packages.mkdir()
+    sources = {
+        "safe": "",
+        "threaded": "threading.Thread(None, time.sleep, 'pump', [999], daemon=True).start()",
+        "needs_threaded": "try: import threaded\nexcept ImportError: pass",
+        "ranked": "os.environ.get('LOCAL_RANK')",
+        "configured": "os.getenv('CACHE')",
+        "needs_own": "import own",
+    }
+    for name, source in sources.items():
+        (packages / f"{name}.py").write_text(f"import os, threading, time\n{source}\n")
+    (WORK / "own.py").write_text("")
+    source = f"""
+        names = {[*sources, "own"]}
+        attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
+        mark("warm." + attempt, str(list(filter(sys.modules.get, names))))
+        os.environ["CACHE"] = "here"
+        for name in names: __import__(name)
+        import torch; torch.ones(1, requires_grad=True).sum().backward()
+        wait_for("go"); sys.exit(attempt == "0")
+    """
+    job = start("--preload=auto", "--max-restarts=1", script(source), env={"PYTHONPATH": packages})
+    job.until(lambda: "stay cold" in job.err)
+    (WORK / "go").write_text("now")
+    assert job.code == 0 and lines_of("warm.1") == ["['safe']"] and not survivors()
+    for reason in ("threaded started a thread (pump)", "ranked reads LOCAL_RANK", "reads CACHE"):
+        assert reason in job.err

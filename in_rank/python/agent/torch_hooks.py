@@ -48,6 +48,8 @@ def _hook_backward(agent: Agent, module: Any) -> None:
     def begin() -> None:
         agent.send("backward")
         agent.call("questions", "keep_listening")
+        if "imports" in agent.parts:
+            agent.call("imports", "tell")
         if "RANKRUN_SAVES_FOLDER" in os.environ:
             _wrap(module, "_make_grads", each_step)
 

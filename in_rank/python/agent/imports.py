@@ -1,0 +1,53 @@
+"""For --preload auto: notes which modules a rank imports, and which variables it changes first."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sitecustomize import Agent
+
+_asked_for: list[str] = []
+_last_seen: dict[bytes, bytes] = {}
+# Each new value's place in _asked_for.
+_changes: dict[bytes, tuple[int, bytes | None]] = {}
+_pid = os.getpid()
+
+
+def note(agent: Agent, name: str) -> None:
+    variables: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
+    if variables != _last_seen:
+        for key in {*variables, *_last_seen}:
+            if variables.get(key) != _last_seen.get(key):
+                place = _changes[key][0] if key in _changes else len(_asked_for)
+                _changes[key] = place, variables.get(key)
+        _last_seen.clear()
+        _last_seen.update(variables)
+    _asked_for.append(name)
+
+
+def tell(agent: Agent) -> None:
+    """auto_preload.py reads the file. It has checksums, since values may be secrets."""
+    if os.getpid() != _pid:
+        return
+    import marshal
+    import zlib
+
+    is_users = agent.part("walk").is_users
+    modules, own = [], set()
+    for name in _asked_for:
+        # A lazy module would load itself at any ordinary look.
+        spec = object.__getattribute__(sys.modules.get(name, tell), "__dict__").get("__spec__")
+        if spec is not None and spec.has_location and is_users(spec.origin):
+            own.add(name)
+        modules.append(name if spec is not None and name not in own else "")
+    changes = {
+        os.fsdecode(key): (place, value and zlib.crc32(value))
+        for key, (place, value) in _changes.items()
+    }
+    with open(f"{agent.folder}/imports.{_pid}", "wb") as file:
+        marshal.dump((modules, own, changes), file)
+    os.replace(file.name, f"{agent.folder}/imports")
+    agent.send("imports")
