@@ -154,8 +154,8 @@ std::optional<GrowthCause> GrowthTracker::Explain(Resource resource) const {
     std::erase_if(named.growers, [](const Grower& one) {
       return one.holder.capacity > 0 && one.holder.count >= one.holder.capacity;
     });
-    std::ranges::stable_partition(named.growers,
-                                  [](const Grower& one) { return one.holder.capacity == 0; });
+    std::stable_partition(named.growers.begin(), named.growers.end(),
+                          [](const Grower& one) { return one.holder.capacity == 0; });
     return named.growers.empty() ? std::nullopt : std::optional(named);
   }
 

@@ -89,7 +89,8 @@ TEST(Stall, DifferentSizesAreShownSideBySide) {
 
 TEST(Stall, TheVerdictOn1024NodesFitsAScreen) {
   std::vector<HangSample> samples;
-  for (int rank = 0; rank < 8 * 1024; ++rank) {
+  samples.reserve(8192);
+  for (int rank = 0; rank < 8192; ++rank) {
     samples.push_back(rank == 5000 ? At(rank, 41, {{"0", 5}})
                                    : In(kAllReduce, At(rank, 100 + rank % 64, {{"0", 6}})));
   }
