@@ -20,8 +20,7 @@ _SECONDS_PER_TRIAL = 600
 # Native libraries read these when they are loaded, which no Python code sees.
 _READ_NATIVELY = re.compile(r"(OMP|GOMP|KMP|MKL|OPENBLAS|NUMEXPR|TORCH|PYTORCH|ATEN|TF)_")
 
-# From each module to why it is left out; to nothing if it only imports one that is.
-left_out: dict[str, str] = {}
+left_out: set[str] = set()
 
 
 class _LeftOut(BaseException):
@@ -39,6 +38,7 @@ class _Trial:
         self.why_not_forkable = why_not_forkable
         self.loading: list[str] = []
         self.readers: dict[str, set[str]] = {}
+        # Why each module must be left out; nothing if it fails, or only imports one that must.
         self.found: dict[str, str] = {}
         self.holdings = self._holdings()
 
@@ -128,7 +128,7 @@ def learn(fd: int, new_checker: Callable[[], Callable[[], str]]) -> tuple[list[s
     """Returns the modules to import, and what the user should know of the rest."""
     with open(fd, "rb", closefd=False) as file:
         modules, own, changes = marshal.load(file)
-    left_out.update(dict.fromkeys(own, ""))
+    left_out.update(own)
     notes: dict[str, list[str]] = {}
     for _ in range(_MOST_TRIALS):
         new = [
@@ -143,5 +143,5 @@ def learn(fd: int, new_checker: Callable[[], Callable[[], str]]) -> tuple[list[s
         left_out.update(found)
         for name, why in found.items():
             notes.setdefault(why, []).append(name)
-    left_out.update(dict.fromkeys(modules, ""))
+    left_out.update(modules)
     return [], "the job's modules could not be imported by themselves"

@@ -165,11 +165,7 @@ void HangMonitor::Judge(const ClusterQuery::Answers& answers) {
   if (query_.CountSilent(answers) > 0) return detector_.Reset();
   const auto samples = Joined<HangSample>(answers);
   const std::optional<Hang> hang = detector_.Observe(samples, Clock::now());
-  if (!hang) return;
-  std::vector<RankStack> stacks;
-  stacks.reserve(samples.size());
-  for (const HangSample& sample : samples) stacks.push_back(sample.stack);
-  on_hang_(*hang, stacks);
+  if (hang) on_hang_(*hang, StacksOf(samples));
 }
 
 void HangMonitor::LookForLastRank(bool other_node_has_finished) {

@@ -16,13 +16,6 @@ constexpr Duration kTimeToAnswer = 3s;
 constexpr Duration kShortestStall = 3s;
 constexpr int kMostNodesWithWholeStacks = 32;
 
-std::vector<RankStack> StacksOf(const std::vector<HangSample>& samples) {
-  std::vector<RankStack> stacks;
-  stacks.reserve(samples.size());
-  for (const HangSample& sample : samples) stacks.push_back(sample.stack);
-  return stacks;
-}
-
 void ShortenWaitersStacks(std::vector<HangSample>& samples) {
   for (HangSample& sample : samples) {
     std::vector<Frame>& frames = sample.stack.frames;

@@ -122,8 +122,9 @@ class Watch:
             self.arrived_at = now
             self.works |= glance.is_in_torch and not glance.waits
         self.last, self.glanced_at = glance, now
-        self.spent["waited" if glance.waits else "loading" if glance.loads else "own"] += 1
-        if not glance.waits and not glance.loads:
+        if glance.waits or glance.loads:
+            self.spent["waited" if glance.waits else "loading"] += 1
+        else:
             self.lines[glance.own_line] += 1
 
     def _call(self, now: float) -> dict[str, object]:
