@@ -162,7 +162,12 @@ Cause Describe(const Stall& stall, StallEnd end) {
                             });
   const auto key_of = [&](const HangSample& one) {
     const Collective call = StateOf(one).call;
-    return call.name + (sizes_differ ? SizeOf(call) : "") + PlaceOf(one.stack.frames);
+    const std::vector<Frame>& frames = one.stack.frames;
+    // Ranks that poll for one collective are met at any line of their loop.
+    const bool polls = call.number > 0 && !frames.empty() && LibraryOf(frames[0].file).empty() &&
+                       !call.is_explicit;
+    return call.name + (sizes_differ ? SizeOf(call) : "") +
+           (polls ? frames[0].file + frames[0].function : PlaceOf(frames));
   };
   const auto line_of = [&](const Ranks& ranks) {
     Duration longest{};

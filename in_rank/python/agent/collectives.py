@@ -132,8 +132,9 @@ class Watch:
         if "is_explicit" in facts or self.on_gpu:
             return facts
         if self.dumped[0] != self.arrived_at and now >= self.may_dump_at:
+            began = time.thread_time()
             self.dumped = self.arrived_at, _oldest_unfinished()
-            self.may_dump_at = now + (time.monotonic() - now) * 1000  # a dump holds the GIL
+            self.may_dump_at = now + (time.thread_time() - began) * 1000  # a dump holds the GIL
         return {**facts, **self.dumped[1]} if self.dumped[0] == self.arrived_at else facts
 
     def _tell(self, now: float, is_still: bool) -> None:

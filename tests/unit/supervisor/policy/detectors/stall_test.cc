@@ -87,6 +87,12 @@ TEST(Stall, DifferentSizesAreShownSideBySide) {
   EXPECT_THAT(words, HasSubstr("different sizes"));
 }
 
+TEST(Stall, RanksThatPollAtDifferentLinesOfALoopWaitTogether) {
+  const Collective polled{"all_reduce", false, 6};
+  EXPECT_THAT(Told({In(polled, At(0, 7, {{"0", 6}})), In(polled, At(1, 8, {{"0", 6}}))}),
+              HasSubstr("ranks 0-1 waited 10 min in all_reduce #6"));
+}
+
 TEST(Stall, TheVerdictOn1024NodesFitsAScreen) {
   std::vector<HangSample> samples;
   samples.reserve(8192);
