@@ -34,7 +34,9 @@ void RenewalMonitor::OnDue(const RenewalDue& due) {
   }
   const auto [entry, is_first] = ranks_.try_emplace({slot, owner});
   Rank& rank = entry->second;
-  rank.rounds.NoteDue(workers, is_draining, due.limit, Clock::now());
+  rank.rounds.NoteDue(workers, is_draining,
+                      snapshot.whole > 0 ? snapshot.whole : snapshot.usage.total(), due.limit,
+                      Clock::now());
   const std::optional<Bytes> growth = rank.rounds.FreesTooLittle();
   const bool says_too_little = growth && !std::exchange(rank.has_said_too_little, true);
   AskNext();
@@ -49,7 +51,8 @@ void RenewalMonitor::AskNext() {
         rank.rounds.NoteAnswer(question->worker, false, 0);
         continue;
       }
-      questioner_.Ask({question->worker}, fmt::format("renew {}", question->least_growth));
+      questioner_.Ask({question->worker},
+                      fmt::format("renew {} {}", question->least_growth, question->room));
       ask_.SetAfter(2s);
     }
   }

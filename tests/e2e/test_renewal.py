@@ -67,6 +67,11 @@ def test_the_examples_finish(example):
     assert report()["loader_renewals"] > 0 and "  grows    dataset." in job.err
 
 
+def test_a_worker_waits_for_a_slow_successor_rather_than_go_over_the_budget():
+    main = "b = iter(loader(worker_init_fn=lambda _: time.sleep(3))); until_renewed(b)"
+    run("--max-rss=1G", "--renew-loaders-at=70%", job_of(main, mib=8))
+
+
 def test_an_early_break_leaves_nothing():
     main = "b = iter(loader()); until_renewed(b); del b; import gc; gc.collect()"
     job = start(*ALWAYS, job_of(main + "; ready(); wait_for('go')"))

@@ -1,6 +1,7 @@
 """Has a loader worker hand its work to a fresh one, between two batches, when the launcher asks.
 
-It works on until its successor is ready, and goes on as before if that one cannot take over.
+It works on until its successor is ready or its room is used up, and goes on as before if that one
+cannot take over.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import multiprocessing.resource_sharer
 import multiprocessing.util
 import os
+import queue
 import sys
 import time
 
@@ -19,13 +21,15 @@ if TYPE_CHECKING:
 
 # What a worker holds after so many batches, its successor would need too.
 _BATCHES_TO_SETTLE = 2
+# A successor may never be ready, as when worker_init_fn wants a lock that the old one holds.
+_LONGEST_WAIT = 60
 _READY = "ready"
 current: Worker | None = None
 
 
-def renew(agent: Agent, least_growth: str) -> None:
+def renew(agent: Agent, least_growth: str, room: str) -> None:
     if current is not None:
-        current.least_growth = int(least_growth)
+        current.room, current.least_growth = int(room), int(least_growth)
 
 
 def _private_memory() -> int:
@@ -44,6 +48,7 @@ class Worker:
         self.batches, self.settled_size, self.growth = 0, 0, 0
         self.least_growth: int | None = None
         self.awaits_successor = self.has_failed = False
+        self.room, self.last_batch, self.waits_until = 0, 0, 0.0
 
     def get(self, timeout: float) -> object:
         """In place of the index queue's."""
@@ -53,9 +58,17 @@ class Worker:
             self._between_batches()
         except Exception as error:
             self._give_up(f"renewing one failed with {type(error).__name__}")
+        if self._is_out_of_room():
+            self.shell.to_successor.poll(min(timeout, 1))
+            raise queue.Empty
         task = self.real_get(timeout=min(timeout, 0.01 if self.awaits_successor else 1))
         self.batches += type(task) is tuple
         return task
+
+    def _is_out_of_room(self) -> bool:
+        """The rank takes batches in order, so the other workers soon wait too."""
+        is_waiting = self.awaits_successor and time.monotonic() < self.waits_until
+        return is_waiting and self.batches >= self.last_batch
 
     def _between_batches(self) -> None:
         if self.settled_size < 0 and self.batches >= _BATCHES_TO_SETTLE:
@@ -71,6 +84,8 @@ class Worker:
             elif sys.modules["torch"].cuda.is_initialized():
                 self._give_up("its workers use CUDA")
             else:
+                self.last_batch = self.batches + self.batches * self.room // self.growth
+                self.waits_until = time.monotonic() + _LONGEST_WAIT
                 self.awaits_successor = True
                 os.kill(self.shell.pid, self.shell.WANTS_SUCCESSOR)
 

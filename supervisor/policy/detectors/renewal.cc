@@ -15,10 +15,13 @@ constexpr Bytes kWorthRenewingIsOneIn = 32;
 
 }  // namespace
 
-void RenewalRounds::NoteDue(const std::vector<int64_t>& workers, bool is_draining, Bytes limit,
-                            Instant now) {
+void RenewalRounds::NoteDue(const std::vector<int64_t>& workers, bool is_draining, Bytes used,
+                            Bytes limit, Instant now) {
   if (now - std::exchange(due_at_, now) > 2s || is_draining || workers.empty()) futile_since_ = now;
-  if (asked_ || !waiting_.empty() || now < next_round_at_ || workers.empty()) return;
+  if (workers.empty()) return;
+  // The rest is for the successor itself, and for batches that are already ordered.
+  room_ = std::max<Bytes>(limit - used, 0) / 4 / std::ssize(workers);
+  if (asked_ || !waiting_.empty() || now < next_round_at_) return;
   const Duration futile_for = now - futile_since_;
   if (futile_for >= kFutileAfter && unanswered_ == 0) futile_growth_ = growth_;
   // Each question costs a worker a walk of its pages.
@@ -48,7 +51,7 @@ std::optional<RenewalRounds::Question> RenewalRounds::NextQuestion(Instant now) 
   waiting_.pop_front();
   asked_ = worker;
   asked_at_ = now;
-  return Question{worker, least_growth_};
+  return Question{worker, least_growth_, room_};
 }
 
 std::optional<Bytes> RenewalRounds::FreesTooLittle() const { return futile_growth_; }

@@ -14,10 +14,12 @@ class RenewalRounds {
   struct Question {
     int64_t worker = 0;
     Bytes least_growth = 0;
+    Bytes room = 0;  // by which it may grow while its successor starts
   };
 
   // The rank is over its mark. `is_draining` means that old workers have yet to leave.
-  void NoteDue(const std::vector<int64_t>& workers, bool is_draining, Bytes limit, Instant now);
+  void NoteDue(const std::vector<int64_t>& workers, bool is_draining, Bytes used, Bytes limit,
+               Instant now);
   void NoteAnswer(int64_t worker, bool was_renewed, Bytes growth);
   std::optional<Question> NextQuestion(Instant now);
   // What the workers have grown by, once the rank has stayed over its mark with none worth
@@ -28,6 +30,7 @@ class RenewalRounds {
   std::deque<int64_t> waiting_;
   std::optional<int64_t> asked_;
   Bytes least_growth_ = 0;
+  Bytes room_ = 0;
   Instant asked_at_;
   Instant due_at_;
   Instant next_round_at_;
