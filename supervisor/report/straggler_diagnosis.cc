@@ -25,6 +25,11 @@ std::vector<Detail> Why(const Straggler& straggler) {
   const std::string shares = fmt::format("{} of the time, against {} on a usual rank",
                                          Percent(straggler.share), Percent(straggler.usual_share));
   const LineTime line = straggler.line.value_or(LineTime());
+  const std::string in_own_code =
+      fmt::format("it is in its own code at {} {}", FormatPlace(line.file, line.line), shares);
+  const std::string throttled =
+      "the driver says that its GPU is throttled by " + WhyThrottled(straggler.throttle_reasons);
+  const Detail advice{"try", "see nvidia-smi -q -d PERFORMANCE on that node"};
   switch (straggler.reason) {
     case kLoader:
       return {{"why", "it waits for its loader " + shares},
@@ -33,12 +38,11 @@ std::vector<Detail> Why(const Straggler& straggler) {
       return {{"why", "it has too few cores: it is ready to run and has none " + shares},
               {"try", "see what else runs on its cores, and which cores it may use"}};
     case kThrottled:
-      return {{"why", "the driver says that its GPU is throttled by " +
-                          WhyThrottled(straggler.throttle_reasons)},
-              {"try", "see nvidia-smi -q -d PERFORMANCE on that node"}};
+      return {{"why", throttled}, advice};
     case kOwnCode:
-      return {{"why", fmt::format("it is in its own code at {} {}",
-                                  FormatPlace(line.file, line.line), shares)}};
+      if (straggler.throttle_reasons == 0) return {{"why", in_own_code}};
+      // That line may be where it waits for the GPU.
+      return {{"why", in_own_code}, {"gpu", throttled}, advice};
     case kUnknown:
       return {{"why", "the time goes to its own code, and to no one line of it"}};
   }

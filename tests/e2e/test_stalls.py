@@ -141,6 +141,7 @@ def test_a_slow_rank_whose_gpu_is_throttled_is_told_so():
     job = start("--nproc=2", script(GLOO + source), env=gpus)
     job.until(lambda: "slows the job" in job.err)
     assert "rankrun: rank 1 " in job.err and "its GPU is throttled by heat" in job.err
+    assert "in its own code at" in job.err
 
 
 def test_a_rank_that_keeps_the_gil_from_the_start_is_named():

@@ -79,10 +79,7 @@ void Explain(Straggler& straggler, const TimeSpent& own, const TimeSpent& usual,
     return;
   // Under load, every GPU may be at its power limit.
   straggler.throttle_reasons = slowest.throttle_reasons & ~usual_rank.throttle_reasons;
-  if (straggler.throttle_reasons != 0) {
-    straggler.reason = kThrottled;
-    return;
-  }
+  if (straggler.throttle_reasons != 0) straggler.reason = kThrottled;
   const auto line = std::ranges::max_element(slowest.lines, {}, [&](const LineTime& one) {
     return ToSeconds(one.time) - ShareAt(usual_rank, one);
   });
