@@ -6,17 +6,22 @@ the unsafe modules and all that import them, until nothing more has to be left o
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import marshal
+import mmap
 import os
 import re
 import signal
 import sys
 import zlib
+from contextlib import suppress
 from typing import Any, Callable
 
 _MOST_TRIALS = 6
 _SECONDS_PER_TRIAL = 600
+_LONGEST_ANSWER = 16 << 20
+_PR_SET_CHILD_SUBREAPER = 36
 # Native libraries read these when they are loaded, which no Python code sees.
 _READ_NATIVELY = re.compile(r"(OMP|GOMP|KMP|MKL|OPENBLAS|NUMEXPR|TORCH|PYTORCH|ATEN|TF)_")
 
@@ -102,26 +107,34 @@ class _Trial:
                     self.found.setdefault(name, f"is loaded after the script sets {variable}")
 
 
+def _end_children() -> None:
+    """All are from a trial, and a daemon's children fall to us in turn."""
+    with suppress(ChildProcessError):
+        while True:
+            for pid in filter(str.isdigit, os.listdir("/proc")):
+                with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+                    if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                        os.kill(int(pid), signal.SIGKILL)
+            os.waitpid(-1, 0)
+
+
 def _try(trial: Callable[[], dict[str, str]]) -> dict[str, str] | None:
-    answer, to_parent = os.pipe()
-    pid = os.fork()
-    if pid == 0:
-        try:
-            os.setsid()
-            os.nice(5)
-            signal.alarm(_SECONDS_PER_TRIAL)
-            for stream in (0, 1, 2):
-                os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-            found = trial()
-            with open(to_parent, "wb") as file:
-                marshal.dump(found, file)
-        finally:
-            os.killpg(0, signal.SIGKILL)  # with whatever the modules have started
-    os.close(to_parent)
-    with open(answer, "rb") as pipe:
-        text = pipe.read()
-    os.waitpid(pid, 0)
-    return marshal.loads(text) if text else None
+    with mmap.mmap(-1, _LONGEST_ANSWER) as answer:  # a daemon could hold a pipe open
+        pid = os.fork()
+        if pid == 0:
+            try:
+                os.setsid()
+                os.nice(5)
+                signal.alarm(_SECONDS_PER_TRIAL)
+                ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # to notice daemons
+                for stream in (0, 1, 2):
+                    os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+                answer.write(marshal.dumps(trial()))
+            finally:
+                os.killpg(0, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        _end_children()
+        return marshal.loads(answer) if answer[0] else None
 
 
 def learn(fd: int, new_checker: Callable[[], Callable[[], str]]) -> tuple[list[str], str]:

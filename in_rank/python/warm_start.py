@@ -93,9 +93,6 @@ def _learn(fd: int) -> str:
     if not hasattr(_AUTO_PRELOAD, "learn"):
         _execute(f"{_HERE}/auto_preload.py", _AUTO_PRELOAD)
     names, note = _AUTO_PRELOAD.learn(fd, _new_checker)
-    with contextlib.suppress(ChildProcessError):  # what the trials started has fallen to us
-        while True:
-            os.waitpid(-1, 0)
     for name in names:
         importlib.import_module(name)
     reason = _new_checker()()

@@ -25,18 +25,24 @@ void Preloader::Start(const RankCommand& command, const std::vector<std::string>
     GoCold(spawned.error().message);
     return then(kOk);
   }
+  AwaitImports([this, then = std::move(then)](const std::string& verdict, const std::string& why) {
+    if (verdict == "missing")
+      return then(Fail("--preload: {}; check its name, and which Python is used", why));
+    if (verdict == "ready")
+      ClearProcessTag(id_.pid);  // or keepers, which kill all that has it, would inherit it
+    then(kOk);
+  });
+}
+
+void Preloader::AwaitImports(std::function<void(const std::string&, const std::string&)> then) {
   ready_.emplace(loop_, channel_->fd(), [this, then = std::move(then)] {
     const std::string answer = Hear();
-    const std::string reason = Printable(answer.substr(answer.find(' ') + 1));
+    const std::string verdict = answer.substr(0, answer.find(' '));
+    const std::string note = Printable(Trim(std::string_view(answer).substr(verdict.size())));
     ready_.reset();
-    if (answer.starts_with("missing "))
-      return then(Fail("--preload: {}; check its name, and which Python is used", reason));
-    if (answer == "ready") {
-      ClearProcessTag(id_.pid);  // keepers must not inherit it, as they kill all that has it
-    } else {
-      GoCold(answer.empty() ? "its Python died while importing" : reason);
-    }
-    then(kOk);
+    if (verdict != "ready" && verdict != "missing")
+      GoCold(answer.empty() ? "its Python died while importing" : note);
+    then(verdict, note);
   });
 }
 
@@ -67,13 +73,8 @@ Status Preloader::Spawn(const RankCommand& command, const std::vector<std::strin
 void Preloader::Learn(const std::string& path) {
   const Result<Fd> file = Open(path, O_RDONLY);
   if (!is_warm() || !file || !channel_->Send(KeeperMessage::kStart, {}, {file->get()})) return;
-  ready_.emplace(loop_, channel_->fd(), [this] {
-    const std::string answer = Hear();
-    const std::string note = Printable(answer.substr(answer.find(' ') + 1));
-    ready_.reset();
-    if (!answer.starts_with("ready "))
-      return GoCold(answer.empty() ? "its Python died while importing" : note);
-    if (!note.empty())
+  AwaitImports([this](const std::string& verdict, const std::string& note) {
+    if (verdict == "ready" && !note.empty())
       console_.Say(
           fmt::format("--preload auto: {}; such modules and all that import them stay cold", note));
   });

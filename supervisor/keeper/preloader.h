@@ -35,6 +35,8 @@ class Preloader {
  private:
   Status Spawn(const RankCommand& command, const std::vector<std::string>& modules,
                std::optional<ProcessTag> tag);
+  // `then` gets "ready", "missing" or "cold", and the words after it.
+  void AwaitImports(std::function<void(const std::string&, const std::string&)> then);
   std::string Hear();
   void GoCold(const std::string& why);
 

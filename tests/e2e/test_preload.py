@@ -185,6 +185,8 @@ def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
         "needs_threaded": "try: import threaded\nexcept ImportError: pass",
         "ranked": "os.environ.get('LOCAL_RANK')",
         "configured": "os.getenv('CACHE')",
+        "daemon": "if not os.fork(): os.setsid(); os.fork() or time.sleep(999); os._exit(0)\n"
+        "os.wait()",
         "needs_own": "import own",
     }
     for name, source in sources.items():
@@ -203,5 +205,6 @@ def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
     job.until(lambda: "stay cold" in job.err)
     (WORK / "go").write_text("now")
     assert job.code == 0 and lines_of("warm.1") == ["['safe']"] and not survivors()
+    assert "daemon started a process" in job.err
     for reason in ("threaded started a thread (pump)", "ranked reads LOCAL_RANK", "reads CACHE"):
         assert reason in job.err
