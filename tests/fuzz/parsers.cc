@@ -12,13 +12,18 @@
 #include "rendezvous/builtin/frames.h"
 #include "rendezvous/store/store.h"
 #include "supervisor/agents/agent_messages.h"
+#include "supervisor/agents/tally_message.h"
 #include "supervisor/cleanup/run_record.h"
 #include "supervisor/nodes/plan_json.h"
 #include "supervisor/policy/coordinator.h"
+#include "supervisor/policy/detectors/growth.h"
+#include "supervisor/policy/detectors/tally_log.h"
 #include "supervisor/policy/inner_ranks.h"
 #include "supervisor/policy/node_policy.h"
 #include "supervisor/policy/stacks.h"
 #include "supervisor/report/stack_format.h"
+#include "supervisor/report/stall_diagnosis.h"
+#include "supervisor/report/straggler_diagnosis.h"
 #include "tests/support/scratch.h"
 
 namespace rankrun {
@@ -115,17 +120,36 @@ void HttpAndStacks(Text bytes) {
   FormatStackGroups({{.frames = ParseFaulthandlerDump(bytes)}});
 }
 
+// Through to the words that a user would read.
 void AgentMessages(Text bytes) {
   PythonProcesses processes;
+  std::map<int, TallyLog> logs;
+  GrowthTracker growth;
   AgentStream stream;
+  Instant now = Instant() + 1h;
   for (const AgentMessage& message : stream.Take(bytes)) {
     const int number = message.Small("pid").value_or(0) % 8 + 1;
     PythonProcess& process = processes[number];
     process.number = number;
     process.parent = message.Small("parent").value_or(0) % number;
-    Apply(message, Instant() + 1h, process);
+    Apply(message, now += 3s, process);
+    if (message.kind == "tally") logs[number].Add(TallyIn(message, now));
+    const Usage ram{.own = (now - Instant() - 1h) / 1s * 40 * kMiB};
+    growth.Observe({.at = now, .ram = ram, .ram_room = kGiB, .steps_began_at = Instant()});
+    if (message.kind == "census") growth.Add(number, number > 1, 2, process.census);
   }
   EvidenceOf(processes, FindInnerRanks(processes), 0, {});
+  std::vector<HangSample> waits;
+  std::vector<PaceSample> paces;
+  for (const auto& [rank, log] : logs) {
+    waits.push_back(
+        {.stack = {.rank = rank, .frames = log.latest().stack}, .collectives = log.latest().state});
+    paces.push_back({.rank = rank, .slices = log.Slices(), .lines = log.BusiestLines()});
+    log.Lately();
+  }
+  if (const auto stall = DiagnoseStall(waits, true)) Describe(*stall, StallEnd::kNone);
+  MeasureDelays(paces);
+  for (const Straggler& straggler : FindStragglers(paces)) Describe(straggler);
 }
 
 constexpr void (*kParsers[])(Text) = {StoreProtocol, Frames,       StatesAndPlans, Arguments,

@@ -37,6 +37,28 @@ def files_of_a_real_job():
     return [b"g" + journal, b"h" + record, b"j" + memory + events.split(b"\n", 1)[1]]
 
 
+def agent_messages(kind, rounds, **facts):
+    """Two processes take turns, and each # in a value counts the rounds."""
+    fields = [kind, "pid=%d", *(f"{name}={value}" for name, value in facts.items())]
+    return [
+        b"\1%s\2" % ("\3".join(fields) % pid).replace("#", str(number + 1)).encode()
+        for number in range(rounds)
+        for pid in (0, 1)
+    ]
+
+
+WAITS = agent_messages(
+    "tally", 1, still=9000, stayed=9000, waits=1, call="allreduce", number=4, elements=8,
+    dtype="float32", is_explicit=1, peer=1, works=1, on_gpu=1, counts="0\t4", stack="a.py\t3\tf\tuser",
+)  # fmt: skip
+PACES = agent_messages(
+    "tally", 5, lasted=10000, waited=7000, loading=9, queued=9, gap=9, counts="0\t#00", lines="a\t3\t900"
+)  # fmt: skip
+HOLDERS = agent_messages(
+    "holder", 6, path="a.b", form="cache", count="#00", added=100, since=1, ram="#00000000", graphs=1
+)  # fmt: skip
+CENSUSES = agent_messages("census", 6, number="#", is_whole=1, resident=9, heap_free=9, reserved=9)
+
 seeds = [
     b"a\x00\xce\xf7\x85\x3c" + store_requests(1),
     b"a" + store_requests(0),
@@ -48,6 +70,9 @@ seeds = [
     *(b"i" + path.read_bytes() for path in HERE.parents[1].glob("configs/*.yaml")),
     b"iscript: a\nargs: &a [x, ~]\nenv: {A: *a}",
     b"l\1dialling\3pid=1\3rank=0\3world_size=2\3RANK=0\2\1raised\3pid=2\3LOCAL_RANK=1\3at=3599\2",
+    b"l" + WAITS[0] + WAITS[1].replace(b"waits=1", b"waits=0").replace(b"0\t4", b"0\t3"),
+    b"l" + b"".join(one.replace(b"=7000", b"=1000", at % 2) for at, one in enumerate(PACES)),
+    b"l" + b"".join(map(bytes.__add__, HOLDERS, CENSUSES)),
     *files_of_a_real_job(),
 ]
 (BUILD / "corpus").mkdir(exist_ok=True)
