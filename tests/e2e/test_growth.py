@@ -41,6 +41,31 @@ def test_the_heavy_container_is_named_and_no_code_or_value_of_the_users_is_touch
     assert not lines_of("called") and "secret" not in job.err and "Roe" not in job.err
 
 
+@pytest.mark.parametrize(
+    "fetch, collate, flags, name",
+    [
+        ("kept.append(hold(2))", "0", [], "kept"),
+        ("0", "self.seen.append(hold(2))", ["--renew-loaders-at=99%"], "collate_fn.seen"),
+    ],
+)
+def test_a_workers_leak_is_named_while_it_waits_between_batches(fetch, collate, flags, name):
+    source = f"""
+        import torch
+        kept = []
+        class Clips:
+            def __len__(self): return 10**6
+            def __getitem__(self, index): {fetch}
+        class Collate:
+            def __init__(self): self.seen = []
+            def __call__(self, batch): {collate}
+        for _ in torch.utils.data.DataLoader(Clips(), num_workers=1, collate_fn=Collate()):
+            time.sleep(0.03)
+    """
+    job = start("--max-rss=900M", *flags, script(source))
+    job.until(lambda: grows_lines(job))
+    assert grows_lines(job)[0].startswith(f"{name}, a list")
+
+
 def test_a_small_grower_is_not_blamed_for_native_memory():
     source = """
         import ctypes

@@ -11,7 +11,14 @@ import os
 import sys
 from collections import deque
 from itertools import islice
-from types import CodeType, FrameType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +27,7 @@ if TYPE_CHECKING:
 # A container with more items is weighed from a sample, and not entered.
 MOST_ENTERED = 64
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_RANKRUNS_OWN = sys._getframe().f_code.co_filename[: -len("agent/walk.py")]
 _HAS_FAST_LOCALS = 1
 mro_of = type.__dict__["__mro__"].__get__
 members_of = type.__dict__["__dict__"].__get__
@@ -38,7 +46,7 @@ _KINDS = {
 
 def is_users(file: object) -> bool:
     return type(file) is str and not (
-        "-packages/" in file or file.startswith((_STANDARD_LIBRARY, "<frozen"))
+        "-packages/" in file or file.startswith((_STANDARD_LIBRARY, _RANKRUNS_OWN, "<frozen"))
     )
 
 
@@ -138,12 +146,13 @@ class Walk:
     def _add_frame(self, frame: FrameType) -> None:
         code = frame.f_code
         if code.co_name == "_worker_loop":
-            dataset = {"dataset": _locals_of(frame).get("dataset")}
-            self._add_all(dataset, self._note(code, -1, "", False), self.near)
+            given = _locals_of(frame)
+            roots = {name: given.get(name) for name in ("dataset", "collate_fn", "init_fn")}
+            self._add_all(roots, self._note(code, -1, "", False), self.near)
         elif is_users(code.co_filename):
             self._add_globals(frame.f_globals)
             self._add_all(_locals_of(frame), self._note(code, -1, "", False), self.near)
-        else:
+        elif not code.co_filename.startswith(_RANKRUNS_OWN):
             self.far.append(self._note(frame, -1, "", False))
 
     def _note(self, thing: object, holder: int, name: object, is_item: bool) -> int:
@@ -160,7 +169,8 @@ class Walk:
 
     def _add_all(self, variables: Any, holder: int, queue: deque[int]) -> None:
         for name, thing in islice(variables.items(), 2000):
-            if type(name) is str and name[:2] != "__":
+            # A dataset's __getitem__ may be the only way to its module's variables.
+            if type(name) is str and (name[:2] != "__" or type(thing) is FunctionType):
                 self._add(thing, holder, name, False, queue)
 
     def _add(self, thing: Any, holder: int, name: object, is_item: bool, queue: deque[int]) -> None:
