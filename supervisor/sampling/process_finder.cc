@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 #include "base/thread.h"
@@ -14,9 +15,20 @@ namespace rankrun {
 namespace {
 
 constexpr Duration kWalkInterval = 1s;
+constexpr Duration kLongestWalkInterval = 10s;
 constexpr int kWalkSpacing = 1000;
 constexpr pid_t kMostNewPids = 512;
 constexpr Duration kCostOfNewPid = 10us;
+
+// It changes when one of the processes ends or starts another program.
+std::string ProgramsOf(const RankMeters& meters) {
+  std::string programs;
+  for (const auto& [rank, meter] : meters) {
+    for (const Process& process : meter.Processes())
+      programs += process.name + (process.forked_without_exec ? "+" : "/");
+  }
+  return programs;
+}
 
 }  // namespace
 
@@ -31,22 +43,31 @@ void ProcessFinder::BeginAttempt() {
 }
 
 Instant ProcessFinder::Update(RankMeters& meters) {
+  const pid_t pid_before = last_pid_;
   const bool knows_new_processes = AdoptNewProcesses(meters);
   const Instant began = Clock::now();
+  may_find_more_ |=
+      !knows_new_processes || last_pid_ != pid_before || walk_interval_ < kWalkInterval;
+  if (!may_find_more_ && began >= walk_at_)
+    may_find_more_ = began >= walked_at_ + kLongestWalkInterval || ProgramsOf(meters) != programs_;
+  if (!may_find_more_) return walked_at_ + kLongestWalkInterval;
   const bool is_due = began >= walk_at_;
   if (knows_new_processes && !is_due) return walk_at_;
   const Duration cpu_before = ThreadCpuTime();
+  may_find_more_ = !is_due;
   for (auto& [rank, meter] : meters) {
     meter.Walk();
-    if (is_due && journal_) Claim(rank, meter);
+    if (is_due && journal_) may_find_more_ |= Claim(rank, meter);
   }
   if (!is_due) return walk_at_;
+  programs_ = ProgramsOf(meters);
+  walked_at_ = began;
   walk_interval_ = std::min(2 * walk_interval_, kWalkInterval);
   walk_cost_ = ThreadCpuTime() - cpu_before;
-  return walk_at_ =
-             began + (walk_interval_ < kWalkInterval
-                          ? walk_interval_
-                          : std::clamp<Duration>(walk_cost_ * kWalkSpacing, kWalkInterval, 10s));
+  return walk_at_ = began + (walk_interval_ < kWalkInterval
+                                 ? walk_interval_
+                                 : std::clamp<Duration>(walk_cost_ * kWalkSpacing, kWalkInterval,
+                                                        kLongestWalkInterval));
 }
 
 // False if they cannot be told, or a walk is cheaper, as on a machine where others fork a lot.
@@ -71,13 +92,15 @@ bool ProcessFinder::AdoptNewProcesses(RankMeters& meters) {
   return true;
 }
 
-void ProcessFinder::Claim(int rank, const RankMeter& meter) {
+bool ProcessFinder::Claim(int rank, const RankMeter& meter) {
   std::set<JournalNote> gaps;
-  ClaimObjectsOf(WithoutJournal(meter.Processes(), has_journal_library_ ? &gaps : nullptr),
-                 journal_->path(), rank);
+  const std::vector<ProcessId> unrecorded =
+      WithoutJournal(meter.Processes(), has_journal_library_ ? &gaps : nullptr);
+  ClaimObjectsOf(unrecorded, journal_->path(), rank);
   for (const JournalNote gap : gaps) {
     if (noted_gaps_.insert(gap).second) NoteInJournal(journal_->path(), gap);
   }
+  return !unrecorded.empty();
 }
 
 }  // namespace rankrun

@@ -9,7 +9,7 @@
 namespace rankrun {
 
 // Keeps the meters' lists of processes up to date. A walk lists every thread's children; between
-// walks, new pids are looked at one by one.
+// walks, new pids are looked at one by one. Walks are rare while no process starts or changes.
 class ProcessFinder {
  public:
   static constexpr Duration kFirstWalkInterval = 10ms;
@@ -23,7 +23,8 @@ class ProcessFinder {
 
  private:
   bool AdoptNewProcesses(RankMeters& meters);
-  void Claim(int rank, const RankMeter& meter);
+  // Returns whether there are processes without the journal library.
+  bool Claim(int rank, const RankMeter& meter);
 
   std::shared_ptr<Journal> journal_;
   bool has_journal_library_;
@@ -31,6 +32,9 @@ class ProcessFinder {
   Duration walk_interval_{};
   Duration walk_cost_{};
   Instant walk_at_;
+  Instant walked_at_;
+  std::string programs_;  // as of then
+  bool may_find_more_ = true;
   Fd last_pid_file_;
   pid_t last_pid_ = 0;
   bool saw_new_pids_ = false;
