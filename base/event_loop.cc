@@ -6,6 +6,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "base/fd.h"
@@ -26,6 +27,18 @@ void EventLoop::Run() {
   const auto keep_running = asio::make_work_guard(impl_->context);
   impl_->context.run();
   impl_->context.restart();
+}
+
+void EventLoop::RunPolling(Duration after_work) {
+  asio::io_context& context = impl_->context;
+  const auto keep_running = asio::make_work_guard(context);
+  while (context.run_one() > 0) {
+    for (Instant until = Clock::now() + after_work; Clock::now() < until;) {
+      if (context.poll() > 0) until = Clock::now() + after_work;
+      std::this_thread::yield();
+    }
+  }
+  context.restart();
 }
 
 void EventLoop::Stop() { impl_->context.stop(); }

@@ -14,6 +14,8 @@ class EventLoop {
   ~EventLoop();
 
   void Run();
+  // Goes to sleep only once it has had nothing to do for that long.
+  void RunPolling(Duration after_work);
   // These two may be called from any thread.
   void Stop();
   void Post(std::function<void()> task);

@@ -9,7 +9,8 @@ struct StoreThread::Shared {
 
   void Serve() {
     try {
-      loop.Run();
+      // A client's next request comes within microseconds, and waking up is most of a round trip.
+      loop.RunPolling(100us);
     } catch (const std::exception& error) {  // descriptors or memory have run out
       complain(fmt::format("the store has stopped: {}; see ulimit -a", error.what()));
       server.Reset();
