@@ -4,6 +4,7 @@ scripts/bench runs it. docs/benchmarks.md has the method.
 """
 
 import os
+import shutil
 import signal
 import statistics
 import subprocess
@@ -13,6 +14,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from goodput import measure as measure_goodput
 
 RANKRUN = sys.argv[1]
 TORCHRUN = str(Path(sys.executable).with_name("torchrun"))
@@ -29,20 +32,24 @@ os.write(1, b"%d\\n" % os.getpid())
 time.sleep(999)
 """
 
-TRAINING = """
-import os, time, torch, torch.distributed as dist
-dist.init_process_group("gloo")
-torch.set_num_threads(1)
-layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4)))
-model = torch.nn.parallel.DistributedDataParallel(layers)
-optimizer, inputs = torch.optim.SGD(model.parameters(), 1e-3), torch.randn(64, 512)
-print(os.getpid(), flush=True)
-while not os.path.exists("go"): time.sleep(0.001)
-began, steps = time.perf_counter(), 0
-while time.perf_counter() < began + 6:
-    optimizer.zero_grad(); model(inputs).square().mean().backward(); optimizer.step()
-    steps += 1
-print((time.perf_counter() - began) / steps * 1000, flush=True)
+# Rank 0 spins in Python, which is the worst case as it never lets go of the GIL by itself. It prints
+# the median share of a second in which it did not run.
+HELD_UP = """
+import os, statistics, time, torch, torch.distributed as dist
+rank = int(os.environ.get("RANK") or os.environ["PMI_RANK"])
+dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))(torch.ones(8)).sum().backward()
+def second():
+    held, last = 0, time.perf_counter()
+    end = last + 1
+    while last < end:
+        now = time.perf_counter()
+        held += (now - last > 5e-6) * (now - last)
+        last = now
+    return 100 * held
+os.write(1, b"%d\\n" % os.getpid())
+if rank == 0: time.sleep(1); print(statistics.median(second() for _ in range(7)), flush=True)
+time.sleep(999)
 """
 
 
@@ -152,6 +159,11 @@ def memory_of(launcher: str, ranks: int = 8) -> float:
         return pss_mib(job.own_pids())
 
 
+def goodput() -> None:
+    for framework in ("trainer", "ddp"):
+        measure_goodput(RANKRUN, TORCHRUN, framework)
+
+
 def launch() -> None:
     compare("launch to exit, ms", lambda name: milliseconds_for(command(name, 8, ["true"])), 200)
 
@@ -159,18 +171,18 @@ def launch() -> None:
 def footprint() -> None:
     def idle_share(launcher: str) -> float:
         with running(command(launcher, 8, IDLE_RANK)) as job:
-            time.sleep(2)
+            time.sleep(4)
             threads = [
                 path
                 for pid in job.own_pids()
                 for path in Path(f"/proc/{pid}/task").glob("*/schedstat")
             ]
             before = sum(int(path.read_text().split()[0]) for path in threads)
-            time.sleep(6)
-            return (sum(int(path.read_text().split()[0]) for path in threads) - before) / 6e7
+            time.sleep(20)
+            return (sum(int(path.read_text().split()[0]) for path in threads) - before) / 2e8
 
     compare("launcher's PSS, MiB", memory_of, 1)
-    compare("idle CPU, % of a core", idle_share, 1, LAUNCHERS[:3])
+    compare("idle CPU, % of a core", idle_share, 2, LAUNCHERS[:2])
 
 
 def failure() -> None:
@@ -191,15 +203,17 @@ def failure() -> None:
 
 def tee() -> None:
     def through(launcher: str) -> float:
-        flags = ["--tee=3", "--log-dir=logs"]
+        into_pipe, flags = ["sh", "-c", '"$@" | cat', "sh"], ["--tee=3", "--log-dir=logs"]
         lines = ["seq", "-f", "step %.0f of the training loop", "250000"]
-        return milliseconds_for(command(launcher, 4, lines, *flags)) - milliseconds_for(
-            command(launcher, 4, ["true"], *flags)
+        full, empty = (
+            milliseconds_for(into_pipe + command(launcher, 4, program, *flags))
+            for program in (lines, ["true"])
         )
+        shutil.rmtree("logs", ignore_errors=True)
+        return full - empty
 
-    compare(
-        "1M lines through --tee, beyond a launch, ms", through, 3, ["rankrun", "torchrun", "shell"]
-    )
+    title = "1M lines through --tee into a pipe, beyond a launch, ms"
+    compare(title, through, 10, ["rankrun", "torchrun", "shell"])
 
 
 def scale() -> None:
@@ -211,28 +225,24 @@ def scale() -> None:
 
 
 def training() -> None:
-    """Both at once, each with its launcher on one core, so that they share the machine's noise."""
-    Path("training.py").write_text(TRAINING)
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    pairs = []
-    for _ in range(10):
-        cores.reverse()
-        ours, theirs = (
-            ["taskset", "-c", str(core), *command(name, 1, ["training.py"], "--standalone")]
-            for name, core in zip(LAUNCHERS[:2], cores, strict=True)
+    """On one core with its launcher, so that all of the launcher's work holds the rank up."""
+    Path("spin.py").write_text(HELD_UP)
+    core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+
+    def held_up(launcher: str) -> float:
+        Path("store").unlink(missing_ok=True)
+        with running([*core, *command(launcher, 2, [sys.executable, "spin.py"])], 2) as job:
+            return float(job.read_line())
+
+    turns = [[held_up(launcher) for launcher in LAUNCHERS[:3]] for _ in range(6)]
+    for at, launcher in enumerate(LAUNCHERS[:2]):
+        excess = [turn[at] - turn[2] for turn in turns]
+        error = statistics.stdev(excess) / len(excess) ** 0.5
+        print(
+            f"a rank is held up more under {launcher} than under mpiexec, % of its time: "
+            f"{statistics.mean(excess):.2f}, standard error {error:.2f}",
+            flush=True,
         )
-        with running(ours, 1) as first, running(theirs, 1) as second:
-            Path("go").touch()
-            pairs.append((float(first.read_line()), float(second.read_line())))
-            Path("go").unlink()
-    ours_ms, theirs_ms = map(statistics.mean, zip(*pairs, strict=True))
-    excess = [100 * (one / other - 1) for one, other in pairs]
-    error = statistics.stdev(excess) / len(excess) ** 0.5
-    print(
-        f"training step, ms: rankrun {ours_ms:.2f}; torchrun {theirs_ms:.2f}; "
-        f"{statistics.mean(excess):+.1f}%, standard error {error:.1f}",
-        flush=True,
-    )
 
 
 def warm() -> None:
@@ -255,7 +265,7 @@ def warm() -> None:
 
 SECTIONS = {
     section.__name__: section
-    for section in (launch, footprint, failure, tee, scale, training, warm)
+    for section in (goodput, launch, footprint, failure, tee, scale, training, warm)
 }
 
 if __name__ == "__main__":

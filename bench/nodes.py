@@ -5,6 +5,7 @@ looks up each client's name, so run `store` in `unshare -rn` with `lo` up, where
 """
 
 import json
+import math
 import os
 import resource
 import signal
@@ -110,16 +111,36 @@ def store_server(whose: str) -> Iterator[tuple[int, int]]:
             server.terminate()
 
 
-def calls_per_second(port: int) -> float:
+def operations_of(port: int) -> dict[str, Callable[[str], object]]:
     import torch.distributed as dist
 
-    client = dist.TCPStore("127.0.0.1", port)
+    client, value = dist.TCPStore("127.0.0.1", port), "x" * 128
+
+    def answered(send: Callable[[str], object]) -> Callable[[str], object]:
+        """These get no reply, so a request that does has to follow."""
+        return lambda key: (send(key), client.num_keys())
+
+    return {
+        "set": answered(lambda key: client.set(key, value)),
+        "get": client.get,
+        "wait": lambda key: client.wait([key]),
+        "check": lambda key: client.check([key]),
+        "compare_set": lambda key: client.compare_set(key, value, value),
+        "append": answered(lambda key: client.append(key, value)),
+        "multi_set": answered(lambda key: client.multi_set([key, key + "+"], [value, value])),
+        "multi_get": lambda key: client.multi_get([key, key + "+"]),
+        "add": lambda _: client.add("count", 1),
+        "delete_key": client.delete_key,
+        "queue_push": answered(lambda _: client.queue_push("queue", value)),
+        "queue_pop": lambda _: client.queue_pop("queue"),
+    }
+
+
+def microseconds_for(operation: Callable[[str], object]) -> float:
     began = time.perf_counter()
-    for number in range(10000):
-        client.set(f"key{number}", "x" * 128)
-        client.get(f"key{number}")
-        client.add("count", 1)
-    return 30000 / (time.perf_counter() - began)
+    for number in range(200):
+        operation(f"key{number}")
+    return (time.perf_counter() - began) / 200 * 1e6
 
 
 def seconds_for_barrier(port: int, clients: int = 10000) -> float:
@@ -131,35 +152,63 @@ def seconds_for_barrier(port: int, clients: int = 10000) -> float:
         for _ in range(clients):
             connections.append(connection := stack.enter_context(socket.socket()))
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # a server may stall
-                connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", 20, 0))
             connection.connect(("127.0.0.1", port))
             connection.sendall(request)
         assert all(connection.recv(1) == b"\0" for connection in connections)
         return time.perf_counter() - began
 
 
+def print_pairs(title: str, pairs: list[tuple[float, float]]) -> None:
+    logs = [math.log(ours / theirs) for ours, theirs in pairs]
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    error = statistics.stdev(logs) / len(logs) ** 0.5
+    print(
+        f"{title}: rankrun {ours:.3g}, PyTorch {theirs:.3g}; "
+        f"{math.expm1(statistics.mean(logs)):+.1%}, standard error {error:.1%}"
+    )
+
+
 def store() -> None:
-    results: dict[tuple[str, str], list[float]] = {}
-    for _ in range(2 * RUNS + 1):
-        for whose in ("rankrun", "PyTorch"):
-            with store_server(whose) as (port, pid):
-                for measure in (calls_per_second, seconds_for_barrier):
-                    before = cpu_seconds(pid)
-                    try:
-                        value = measure(port)
-                    except BlockingIOError:
-                        print(f"{whose}'s store stalled, and that run is left out")
-                        continue
-                    cpu = cpu_seconds(pid) - before
-                    results.setdefault((measure.__name__, whose), []).append(value)
-                    results.setdefault((f"{measure.__name__}, server's CPU", whose), []).append(cpu)
-    for (name, whose), values in sorted(results.items()):
-        spread = f"{min(values):.3f} to {max(values):.3f}"
-        print(f"{name}, {whose}: {statistics.median(values):.3f} ({spread})")
+    """Many short turns, in alternating order."""
+    times: dict[str, list[tuple[float, float]]] = {}
+    with store_server("rankrun") as ours, store_server("PyTorch") as theirs:
+        clients = [operations_of(port) for port, _ in (ours, theirs)]
+        for turn in range(60):
+            order = (0, 1) if turn % 2 else (1, 0)
+            for name in clients[0]:
+                took = {at: microseconds_for(clients[at][name]) for at in order}
+                times.setdefault(name, []).append((took[0], took[1]))
+    for name, pairs in times.items():
+        print_pairs(f"{name}, us", pairs)
 
 
-SECTIONS: dict[str, Callable[[], None]] = {"rendezvous": rendezvous, "store": store}
+def barrier() -> None:
+    def once(whose: str) -> tuple[float, float]:
+        with store_server(whose) as (port, pid):
+            before = cpu_seconds(pid)
+            signal.alarm(10)  # PyTorch's sometimes stops accepting
+            try:
+                return seconds_for_barrier(port), cpu_seconds(pid) - before
+            finally:
+                signal.alarm(0)
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    turns = []
+    for _ in range(10):
+        try:
+            turns.append((once("rankrun"), once("PyTorch")))
+        except TimeoutError:
+            print("a store stalled, and that turn is left out")
+    for at, title in enumerate(("10,000 clients, s", "the server's CPU time for them, s")):
+        print_pairs(title, [(ours[at], theirs[at]) for ours, theirs in turns])
+
+
+SECTIONS: dict[str, Callable[[], None]] = {
+    section.__name__: section for section in (rendezvous, store, barrier)
+}
 
 if __name__ == "__main__":
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

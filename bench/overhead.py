@@ -87,19 +87,17 @@ def measure(*arguments: object) -> float:
     return float(job.stdout.split()[-1])
 
 
-def compare(name: str, baseline: list[object], candidate: list[object]) -> float:
-    """Runs the two in alternating order, and returns the baseline's rate."""
-    rates, changes = [], []
+def compare(name: str, baseline: list[object], candidate: list[object]) -> None:
+    """Runs the two in alternating order."""
+    changes = []
     for pair in range(PAIRS):
         if pair % 2:
             after, before = measure(*candidate), measure(*baseline)
         else:
             before, after = measure(*baseline), measure(*candidate)
-        rates.append(before)
         changes.append(100 * (after / before - 1))
     error = statistics.stdev(changes) / PAIRS**0.5
     print(f"{name}: {statistics.mean(changes):+.2f}% (standard error {error:.2f}, {PAIRS} pairs)")
-    return statistics.mean(rates)
 
 
 def journal() -> None:
@@ -107,8 +105,7 @@ def journal() -> None:
     without = statistics.median(measure("exec", "--no-journal", *loop) for _ in range(3))
     cost = statistics.median(measure("exec", *loop) for _ in range(3)) - without
     print(f"create and unlink: {without:.1f} us, and {cost:.1f} us more with the journal")
-    loader = [HERE / "loader_throughput.py", 2]
-    rate = compare("DataLoader throughput with the journal", ["--no-journal", *loader], loader)
+    rate = measure(HERE / "loader_throughput.py", 2, "rate")
     print(f"at {rate:.0f} batches/s of 2 segments each, that cost is {2 * rate * cost / 1e4:.2f}%")
 
 
@@ -138,9 +135,9 @@ def idle() -> None:
 def training() -> None:
     """The loader holds about 180 MiB, and its summed RSS is far over this budget."""
     budget = "--max-rss=205M"
-    loader = [HERE / "loader_throughput.py", 2]
-    compare(f"DataLoader throughput, {budget}", ["--min-free-mem=0", *loader], [budget, *loader])
-    command = [str(word) for word in (RANKRUN, budget, loader[0], 20)]
+    loader = [HERE / "loader_throughput.py", 3, "share"]
+    compare(f"the worker's time on a core, {budget}", ["--min-free-mem=0", *loader], [budget, *loader])
+    command = [str(word) for word in (RANKRUN, budget, loader[0], 20, "rate")]
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as job:
         time.sleep(6)
         before = cpu_seconds(job.pid)
