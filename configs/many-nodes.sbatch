@@ -1,6 +1,7 @@
 #!/bin/bash
 # sbatch --nodes=4 many-nodes.sbatch train.py [ARGS]
 # Nodes, ranks, master, port and run id all come from Slurm. Add --preflight to test the GPUs first.
+# The flags are those of docs/guide.md, for a script that saves into out and resumes from there.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --gres=gpu:2
@@ -8,4 +9,6 @@
 #SBATCH --mem=4G
 #SBATCH --time=1-0
 
-exec rankrun slurm -- --max-rss 95% --max-restarts 3 --log-dir "logs/$SLURM_JOB_ID" --tee 3 "$@"
+exec rankrun slurm -- --max-restarts 3 --preload auto --hang-timeout 30min \
+  --max-rss 95% --renew-loaders-at 80% --recycle-at 90% --checkpoint-dir out \
+  --log-dir "logs/$SLURM_JOB_ID" --tee 3 "$@"

@@ -9,6 +9,7 @@ dependencies:
   - lightning
   - transformers
   - accelerate
+  - hydra-core
   - cuda-nvml-dev
   - cuda-cudart-dev
   - cuda-crt-dev_linux-64
