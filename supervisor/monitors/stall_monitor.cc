@@ -143,7 +143,7 @@ void StallMonitor::OnStopRequested() {
   if (!waits_here && !may_be_awaited && !notice_) return;
   const bool knows_more = notice_ && (!waits_here || start_.placement.nodes > 1);
   reporter_.StoppedInStall(StacksOf(samples), knows_more   ? *notice_
-                                              : waits_here ? Describe(*stall, StallEnd::kStop)
+                                              : waits_here ? Describe(*stall, StallEnd::kRankrun)
                                                            : Cause());
 }
 

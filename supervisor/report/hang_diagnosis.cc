@@ -48,7 +48,7 @@ Cause Describe(const Hang& hang) {
                                                 late.size() > 1 ? "s" : "", FormatRanges(late, 8));
   Cause cause{.kind = CauseKind::kHang, .exit_code = kExitHung, .what = "hung"};
   if (hang.stall) {
-    cause = Describe(*hang.stall, StallEnd::kHangTimeout);
+    cause = Describe(*hang.stall, StallEnd::kRankrun);
   } else {
     cause.details.push_back({"why", WhyThisRank(hang)});
     const bool stands_out =

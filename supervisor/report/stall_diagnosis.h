@@ -6,7 +6,7 @@
 namespace rankrun {
 
 // What has ended the ranks' wait.
-enum class StallEnd { kNone, kTimeout, kAbort, kHangTimeout, kStop };
+enum class StallEnd { kNone, kTimeout, kAbort, kRankrun };
 
 Cause Describe(const Stall& stall, StallEnd end);
 // Makes it that rank's, with its stack.
