@@ -7,6 +7,7 @@
 #include <climits>
 #include <condition_variable>
 #include <mutex>
+#include <utility>
 
 #include "base/fd.h"
 #include "base/text.h"
@@ -104,12 +105,6 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
            bool continues_line) {
     if (text.empty()) return;
     if (queue_.empty() && in_flight_ == 0) progressed_at_ = queued_at_ = Clock::now();
-    if (last_source_ != source) {
-      last_source_ = source;
-      rows_above_ = 0;
-      // Nested bars lie below the cursor, and their owner draws them again.
-      if (has_nested_bars_) queue_ += "\x1b[J";
-    }
     if (open_line_ != source || !continues_line) {
       if (continues_line && text.starts_with('\n')) {  // that line has been ended for it
         text.remove_prefix(1);
@@ -119,7 +114,13 @@ class Console::Outlet : public std::enable_shared_from_this<Outlet> {
       // Progress bars of several ranks take turns on one line.
       const bool redraws = text.starts_with('\r');
       if (open_line_ != nullptr && !(redraws && open_line_is_bar_)) queue_ += '\n';
-      if (continues_line && !redraws) queue_ += prefix;
+      if (std::exchange(last_source_, source) != source) {
+        rows_above_ = 0;
+        // Nested bars lie below the cursor, and their owner draws them again.
+        if (has_nested_bars_) queue_ += "\x1b[J";
+      }
+      // A text that begins with an escape has its own prefix, or draws nothing.
+      if (continues_line && !redraws && !text.starts_with("\x1b[K")) queue_ += prefix;
     }
     if (is_terminal_) {
       AddWithinOwnRows(text);

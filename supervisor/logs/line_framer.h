@@ -18,7 +18,8 @@ class LineFramer {
     bool continues_line = false;  // its start finishes a part that was given out earlier
   };
 
-  explicit LineFramer(std::string prefix) : prefix_(std::move(prefix)) {}
+  explicit LineFramer(std::string prefix, bool is_for_terminal = false)
+      : prefix_(std::move(prefix)), is_for_terminal_(is_for_terminal) {}
 
   // The lines that `bytes` completes. A \r starts a line anew, so the prefix follows it too.
   Framed Add(std::string_view bytes);
@@ -31,8 +32,10 @@ class LineFramer {
 
  private:
   Framed Frame(std::string_view bytes);
+  void TakeCursorMoves(std::string_view& bytes, std::string& text);
 
   std::string prefix_;
+  bool is_for_terminal_;
   std::string held_;
   bool line_is_open_ = false;
   bool needs_prefix_ = true;

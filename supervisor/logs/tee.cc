@@ -49,7 +49,8 @@ class Tee::Copier {
     for (TeeSource& source : sources) {
       SetNonBlocking(source.pipe.get());
       inputs_.push_back({source.stream, std::move(source.pipe), LogFile(source.log_path),
-                         LineFramer(source.prefix), LineFramer(source.prefix), source.copied});
+                         LineFramer(source.prefix, on_terminal_[source.stream]),
+                         LineFramer(source.prefix), source.copied});
     }
   }
 

@@ -109,16 +109,17 @@ def test_closing_the_terminal_ends_the_job():
     until(lambda: not survivors())
 
 
-def test_nested_progress_bars_lose_and_alter_no_line():
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_nested_progress_bars_lose_and_alter_no_line(stream):
     source = """
         from tqdm import tqdm
         for epoch in tqdm(range(10), mininterval=0, ncols=60) if RANK == 0 else range(10):
-            for step in tqdm(range(8), mininterval=0, leave=False, ncols=60, disable=RANK != 0):
+            for step in tqdm(range(8), mininterval=0, leave=False, ncols=40, disable=RANK != 0):
                 time.sleep(0.015)
-                if step % 4 == 0: tqdm.write(f"loss {epoch}.{step}")
+                if step % 4 == 0: tqdm.write(f"loss {epoch}.{step}", getattr(sys, sys.argv[1]))
     """
     tmux = [shutil.which("tmux"), "-S", "tmux.socket"]
-    command = f"{RANKRUN} --nproc=2 --tee=3 {script(source)}; echo over=$?; sleep 999"
+    command = f"{RANKRUN} --nproc=2 --tee=3 {script(source)} {stream}; echo over=$?; sleep 999"
     assert (
         Process(*tmux, "new", "-d", "-x200", "-y300", command, env={"SHELL": "/bin/sh"}).code == 0
     )

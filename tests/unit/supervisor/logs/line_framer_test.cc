@@ -32,6 +32,12 @@ TEST(LineFramer, ProgressBarsAreRedrawnWithTheirPrefix) {
   EXPECT_TRUE(rest.continues_line);
 }
 
+TEST(LineFramer, OnATerminalAWipedBarLeavesNoPrefix) {
+  LineFramer framer("[0]:", true);
+  EXPECT_EQ(framer.Add("\r   \r\x1b[Aloss\n").text, "\r\x1b[K\r\x1b[A\x1b[K[0]:loss\n");
+  EXPECT_EQ(framer.Add("\r  indented\r\n").text, "\r\x1b[K[0]:  indented\r\n");
+}
+
 TEST(LineFramer, AnEndlessLineIsNotHeldForEver) {
   LineFramer framer("[0]:");
   EXPECT_EQ(framer.Add(std::string(LineFramer::kLongestHeld + 1, 'x')).text.size(),
