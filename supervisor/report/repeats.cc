@@ -52,13 +52,17 @@ Cause Repeats::ForVerdict(Cause cause, bool has_ranks) const {
   if (print == latest_ && !cause.traceback.empty())
     cause.details.push_back(
         {"repeats", fmt::format("the same error ended the last {} attempts", times_ + 1)});
-  if (print != Fingerprint(*first_)) {
-    const bool has_error = !first_->traceback.empty() && first_->kind != CauseKind::kHang;
-    cause.details.push_back(
-        {"first", fmt::format("in attempt {}, {}{}{}", first_attempt_, Headline(*first_, has_ranks),
-                              has_error ? ": " : "", has_error ? LastLineOf(*first_) : "")});
-  }
+  if (const auto first = DescribeFirst(has_ranks); first && print != Fingerprint(*first_))
+    cause.details.push_back(*first);
   return cause;
+}
+
+std::optional<Detail> Repeats::DescribeFirst(bool has_ranks) const {
+  if (!first_) return std::nullopt;
+  const bool has_error = !first_->traceback.empty() && first_->kind != CauseKind::kHang;
+  return Detail{"first",
+                fmt::format("in attempt {}, {}{}{}", first_attempt_, Headline(*first_, has_ranks),
+                            has_error ? ": " : "", has_error ? LastLineOf(*first_) : "")};
 }
 
 }  // namespace rankrun

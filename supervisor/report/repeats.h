@@ -14,6 +14,7 @@ class Repeats {
   // For an attempt that is followed by another.
   Cause ForRestart(Cause cause, int attempt);
   Cause ForVerdict(Cause cause, bool has_ranks) const;
+  std::optional<Detail> DescribeFirst(bool has_ranks) const;
   const std::optional<Cause>& first() const { return first_; }
 
  private:

@@ -115,6 +115,9 @@ Cause RunReporter::WithSaves(Cause cause) const {
 
 void RunReporter::PrintNotice(const action::PrintNotice& news) {
   console_.Say(ClosingBlock(Headline(news.cause, spec_.has_ranks), news.cause, {}));
+  for (const Detail& detail : news.cause.details) {
+    if (detail.label == "grows") grows_ = detail;
+  }
   Json forecast;
   if (const auto& leak = news.forecast) {
     forecast = Json::Object{{"of_vram", leak->of_vram},
@@ -218,6 +221,12 @@ std::string RunReporter::Ending() {
     finish.details.push_back({"renewed", Counted(outcome_.loader_renewals, "loader worker")});
   if (outcome_.counters.recycles > 0)
     finish.details.push_back({"recycled", Counted(outcome_.counters.recycles, "time")});
+  if (grows_ && outcome_.loader_renewals + outcome_.counters.recycles > 0)
+    finish.details.push_back(*grows_);
+  if (const std::optional<Detail> first = repeats_.DescribeFirst(spec_.has_ranks)) {
+    finish.details.push_back({"restarts", std::to_string(outcome_.counters.restarts)});
+    finish.details.push_back(*first);
+  }
   std::string leftovers = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
   if (finish.details.empty()) return leftovers;
   return ClosingBlock(leftovers.empty() ? "the job finished" : leftovers, finish, {});

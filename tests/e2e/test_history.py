@@ -103,3 +103,10 @@ def test_a_run_that_the_first_release_of_this_format_kept_is_read():
     (folder / "ending.json").write_text(json.dumps(ending))
     shown = run("history", "k3x9").out
     assert "exit status 3\nrankrun: rank 0 failed\n  why\n" in shown and "\x1b" not in shown
+
+
+def test_a_job_that_finished_after_a_restart_still_tells_of_the_crash():
+    run("--max-restarts=1", script("if ATTEMPT == 0: raise ValueError('bad sample')"))
+    ending = run("history", "last").out
+    assert "the job finished\n  restarts 1\n  first    in attempt 0, rank 0" in ending
+    assert ending.endswith("ValueError: bad sample\n")
