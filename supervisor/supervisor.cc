@@ -106,10 +106,11 @@ class Supervisor {
                       RenewalMonitor::Handlers{on_event, [this](int rank, Bytes freed) {
                                                  reporter_->LoaderRenewed(rank, freed);
                                                }});
-    recycles_.emplace(loop_,
-                      RecycleMonitor::Parts{spec_, policy_, ranks_.agents(), ranks_.keepers(),
-                                            *activity_, ranks_.gpus(), *growth_, console_},
-                      on_event);
+    recycles_.emplace(
+        loop_,
+        RecycleMonitor::Parts{spec_, policy_, ranks_.agents(), ranks_.keepers(), *activity_,
+                              ranks_.gpus(), *growth_, *renewals_, console_},
+        on_event);
     saves_.emplace(loop_, spec_.checkpoint_folder, policy_, ranks_.agents(),
                    SaveMonitor::Handlers{on_event, [this] {
                                            reporter_->JobHasSaved();

@@ -66,6 +66,13 @@ std::optional<GrowthCause> GrowthMonitor::CauseOf(bool is_inner, int local_rank,
   return rank->second.tracker.CauseOf(resource);
 }
 
+bool GrowthMonitor::GrowsInLoaders() {
+  return std::ranges::any_of(ranks_, [this](const auto& entry) {
+    const auto cause = CauseOf(entry.first.first, entry.first.second, Resource::kRam);
+    return cause && !cause->growers.empty() && cause->growers[0].workers > 0;
+  });
+}
+
 void GrowthMonitor::Annotate(MemorySnapshot& snapshot) {
   const std::pair key(snapshot.inner.has_value(),
                       snapshot.inner ? snapshot.inner->local_rank : snapshot.rank);

@@ -21,6 +21,8 @@ class GrowthMonitor {
   // Call after each sample.
   void Look();
   // Adds what is known of the snapshot's rank.
+  // Whether a variable of some rank's loader workers is known to grow.
+  bool GrowsInLoaders();
   void Annotate(MemorySnapshot& snapshot);
   std::optional<GrowthCause> CauseOf(bool is_inner, int local_rank, Resource resource);
 

@@ -47,20 +47,21 @@ std::optional<Instant> RecycleMonitor::StepsBeganAt() const {
 
 std::vector<RecycleMonitor::Budgeted> RecycleMonitor::Budgets() const {
   std::vector<Budgeted> all;
-  const auto add = [&](int local_rank, const Outlook& ram, const std::map<int, Outlook>& vram,
-                       const std::optional<InnerRank>& inner) {
+  const auto add = [&](int local_rank, const SampledRank& latest,
+                       const std::map<int, Outlook>& vram, const std::optional<InnerRank>& inner) {
     const int key = 4 * local_rank + (inner ? 2 : 0);
     const int slot = inner ? 0 : local_rank;
-    all.push_back({key, Resource::kRam, ram, slot, inner});
+    const Usage& usage = latest.sample.memory.usage;
+    all.push_back({key, Resource::kRam, latest.ram, slot, inner, usage.own + usage.shared});
     if (vram.contains(local_rank))
       all.push_back({key + 1, Resource::kVram, vram.at(local_rank), slot, inner});
   };
   const std::map<int, Outlook> vram[] = {parts_.gpus.Outlooks(), parts_.gpus.InnerOutlooks()};
   for (int slot = 0; slot < parts_.spec.ranks; ++slot)
-    add(slot, parts_.activity.SlotTree(slot).latest.ram, vram[0], {});
+    add(slot, parts_.activity.SlotTree(slot).latest, vram[0], {});
   for (const ActivityMonitor::Rank& rank : parts_.activity.Ranks()) {
     if (rank.is_inner)
-      add(rank.local_rank, rank.tree->latest.ram, vram[1],
+      add(rank.local_rank, rank.tree->latest, vram[1],
           InnerRank{rank.rank, rank.local_rank, rank.pid, rank.process});
   }
   std::erase_if(all, [](const Budgeted& one) { return one.outlook.budget == 0; });
@@ -80,7 +81,10 @@ void RecycleMonitor::Look() {
     return;
   }
   if (steps_began_at) forecast_.NoteStepsBegan(*steps_began_at);
-  for (const Budgeted& one : Budgets()) forecast_.Observe(one.key, one.outlook.used);
+  for (const Budgeted& one : Budgets()) {
+    forecast_.Observe(one.key, one.outlook.used);
+    forecast_.Observe(~one.key, one.without_helpers);
+  }
   if (steps_began_at && now - *steps_began_at > kTimeToResume) CheckResumed();
 }
 
@@ -119,14 +123,29 @@ Cause RecycleMonitor::CauseFor(const Budgeted& budgeted) const {
   return OfInnerRank(std::move(cause), budgeted.inner);
 }
 
+bool RecycleMonitor::RenewalsHoldHelpers() const {
+  const MemorySpec& memory = parts_.spec.memory;
+  return memory.renew_share > 0 && memory.renew_share < memory.recycle_share &&
+         !parts_.renewals.FallsShort() &&
+         (parts_.renewals.has_renewed() || parts_.growth.GrowsInLoaders());
+}
+
 void RecycleMonitor::OnSave() {
   if (!IsActive()) return;
   CheckResumed();
   forecast_.NoteSave(Clock::now());
   std::optional<Cause> cause = overdue_;
+  const MemorySpec& memory = parts_.spec.memory;
+  const bool renews = RenewalsHoldHelpers();
   for (const Budgeted& one : Budgets()) {
-    const Bytes mark = Amount{.share = parts_.spec.memory.recycle_share}.Of(one.outlook.budget);
-    if (forecast_.UseAtNextSave(one.key, one.outlook) > mark && !cause) cause = CauseFor(one);
+    const auto passes = [&](int key, const Outlook& outlook, double share) {
+      return forecast_.UseAtNextSave(key, outlook) > Amount{.share = share}.Of(one.outlook.budget);
+    };
+    const bool all_passes = passes(one.key, one.outlook, memory.recycle_share);
+    // The room above the mark for renewals is left for fresh workers.
+    const bool own_passes = passes(~one.key, {.used = one.without_helpers}, memory.renew_share);
+    const bool is_held = renews && one.resource == Resource::kRam && !own_passes;
+    if (all_passes && !is_held && !cause) cause = CauseFor(one);
   }
   if (!cause || has_given_up_) return;
   const SaveNews news{parts_.spec.checkpoint_folder};

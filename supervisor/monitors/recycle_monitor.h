@@ -5,6 +5,7 @@
 
 #include "supervisor/job_spec.h"
 #include "supervisor/monitors/growth_monitor.h"
+#include "supervisor/monitors/renewal_monitor.h"
 #include "supervisor/policy/detectors/recycle.h"
 #include "supervisor/policy/node_policy.h"
 
@@ -22,6 +23,7 @@ class RecycleMonitor {
     ActivityMonitor& activity;
     const GpuMonitor& gpus;
     GrowthMonitor& growth;
+    const RenewalMonitor& renewals;
     Console& console;
   };
 
@@ -43,12 +45,14 @@ class RecycleMonitor {
     Outlook outlook;
     int slot = 0;
     std::optional<InnerRank> inner;
+    Bytes without_helpers = 0;
   };
 
   bool watches_saves() const { return !parts_.spec.checkpoint_folder.empty(); }
   bool IsActive() const;
   std::optional<Instant> StepsBeganAt() const;
   std::vector<Budgeted> Budgets() const;
+  bool RenewalsHoldHelpers() const;
   Cause CauseFor(const Budgeted& budgeted) const;
   void CheckResumed();
   void CheckHandlers();
@@ -56,7 +60,7 @@ class RecycleMonitor {
 
   Parts parts_;
   std::function<void(Event)> on_event_;
-  SaveForecast forecast_;
+  SaveForecast forecast_;  // under the complement of each key, it has that use without helpers
   std::optional<Cause> overdue_;
   bool must_resume_ = false;
   bool has_given_up_ = false;

@@ -44,6 +44,12 @@ void RenewalMonitor::OnDue(const RenewalDue& due) {
   if (says_too_little) handlers_.event(DescribeFutileRenewal(due, *growth));
 }
 
+bool RenewalMonitor::FallsShort() const {
+  return !said_left_alone_.empty() || std::ranges::any_of(ranks_, [](const auto& entry) {
+    return entry.second.rounds.FreesTooLittle().has_value();
+  });
+}
+
 void RenewalMonitor::AskNext() {
   for (auto& [key, rank] : ranks_) {
     while (const auto question = rank.rounds.NextQuestion(Clock::now())) {

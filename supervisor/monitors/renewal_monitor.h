@@ -26,6 +26,9 @@ class RenewalMonitor {
   void OnDue(const RenewalDue& due);
   // In all attempts.
   int RenewalsOf(int rank) const { return renewals_.contains(rank) ? renewals_.at(rank) : 0; }
+  bool has_renewed() const { return !renewals_.empty(); }
+  // Whether some loader cannot be renewed, or some rank stays over its mark all the same.
+  bool FallsShort() const;
 
  private:
   struct Rank {

@@ -64,12 +64,25 @@ def test_a_framework_gets_the_same_batches_and_stays_in_its_budget(framework):
 @pytest.mark.parametrize("example", ["leak_in_loaders.py", "leak_by_copy_on_write.py"])
 def test_the_examples_finish(example):
     job = run("--max-rss=1G", "--renew-loaders-at=80%", "--report=report.json", EXAMPLES / example)
-    assert report()["loader_renewals"] > 0 and "  grows    dataset." in job.err
+    ending = job.err.split("the job finished")[1]
+    assert report()["loader_renewals"] > 0 and "  grows    dataset." in ending
 
 
 def test_a_worker_waits_for_a_slow_successor_rather_than_go_over_the_budget():
     main = "b = iter(loader(worker_init_fn=lambda _: time.sleep(3))); until_renewed(b)"
     run("--max-rss=1G", "--renew-loaders-at=70%", job_of(main, mib=8))
+
+
+def test_a_job_is_not_recycled_for_growth_that_renewing_takes_back():
+    main = """os.mkdir("out")
+    for step, _ in zip(range(1, 601), loader()):
+        time.sleep(0.04)
+        if step % 100 == 0:
+            with open("out/last", "w") as file: file.write("x" * 100000)"""
+    flags = ["--max-rss=1G", "--renew-loaders-at=70%", "--recycle-at=90%", "--checkpoint-dir=out"]
+    run(*flags, "--report=report.json", job_of(main))
+    assert report()["loader_renewals"] > 0 and report()["saves"]["count"] > 3
+    assert report()["recycles"] == 0
 
 
 def test_an_early_break_leaves_nothing():
