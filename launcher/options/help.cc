@@ -30,8 +30,6 @@ A duration is in seconds unless it has a unit (500ms, 10min). Sizes are binary (
 
 Exit status: the failed rank's own; 128+N for signal N; 2 for bad usage; 124 for a hang; 125 if
 rankrun failed; 126 or 127 if the program cannot be run; 137 for a memory budget or the node guard.
-
-Example: rankrun --nproc-per-node gpu --max-restarts 3 train.py --lr 3e-4
 )";
 
 }  // namespace
@@ -60,6 +58,9 @@ std::string HelpText(Mode mode) {
   for (const Subcommand& subcommand : AllSubcommands())
     text += fmt::format("  rankrun {:<30}{}\n", subcommand.name + " " + subcommand.synopsis,
                         subcommand.summary);
+  text += mode == Mode::kExec
+              ? "\nExample: rankrun exec --max-restarts 3 -- accelerate launch train.py\n"
+              : "\nExample: rankrun --nproc-per-node gpu --max-restarts 3 train.py --lr 3e-4\n";
   text += "\nThe flags that matter most:\n";
   for (const std::string_view flag : kMostUsed) {
     for (const Option& option : AllOptions()) {

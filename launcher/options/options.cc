@@ -224,7 +224,7 @@ constexpr Option kOptions[] = {
 
     {kMemory, "max-rss", "SIZE", "RAM for each rank's whole tree: 40G, 80% of its share, or per rank 0:60G,40G", kMap,
      [](Settings& s, Text v) { return Set(s.spec.memory.max_rss, ParseBudgets(v)); }},
-    {kMemory, "max-vram", "SIZE", "The same for GPU memory; a percentage is of the rank's GPU", kMap,
+    {kMemory, "max-vram", "SIZE", "Like --max-rss, for GPU memory; a percentage is of the rank's GPU", kMap,
      [](Settings& s, Text v) { return Set(s.spec.memory.max_vram, ParseBudgets(v)); }},
     {kMemory, "on-budget", "stop|warn", "Stop a rank that goes over its budget (default), or only report it", 0,
      [](Settings& s, Text v) { return Set(s.spec.memory.enforces, ParseEnum<bool>(v, {"warn", "stop"})); }},
