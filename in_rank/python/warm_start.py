@@ -17,7 +17,7 @@ import socket
 import sys
 import types
 import warnings
-from typing import Callable, NoReturn
+from typing import Callable, Iterator, NoReturn
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _CLONE_PARENT = 0x8000
@@ -89,12 +89,27 @@ def _import_all(names: "list[str]") -> str:
     return "ready"
 
 
+@contextlib.contextmanager
+def _silenced() -> "Iterator[None]":
+    kept = {stream: os.dup(stream) for stream in (1, 2)}
+    with open(os.devnull, "w") as nowhere:
+        for stream in kept:
+            os.dup2(nowhere.fileno(), stream)
+    try:
+        yield
+    finally:
+        for stream, copy in kept.items():
+            os.dup2(copy, stream)
+            os.close(copy)
+
+
 def _learn(fd: int) -> str:
     if not hasattr(_AUTO_PRELOAD, "learn"):
         _execute(f"{_HERE}/auto_preload.py", _AUTO_PRELOAD)
     names, note = _AUTO_PRELOAD.learn(fd, _new_checker)
-    for name in names:
-        importlib.import_module(name)
+    with _silenced():  # the first attempt has printed it, if its script let it
+        for name in names:
+            importlib.import_module(name)
     reason = _new_checker()()
     gc.freeze()
     return f"cold importing the job's modules {reason}" if reason else f"ready {note}"

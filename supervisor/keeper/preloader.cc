@@ -74,10 +74,13 @@ void Preloader::Learn(const std::string& path) {
   const Result<Fd> file = Open(path, O_RDONLY);
   if (!is_warm() || !file || !channel_->Send(KeeperMessage::kStart, {}, {file->get()})) return;
   AwaitImports([this](const std::string& verdict, const std::string& note) {
-    if (verdict == "ready" && !note.empty())
-      console_.Say(
-          fmt::format("--preload auto: {}; such modules and all that import them stay cold", note));
+    if (verdict == "ready" && !note.empty()) console_.Say("--preload auto: " + note);
   });
+}
+
+void Preloader::SayIfNotReady() {
+  if (ready_)
+    console_.Say("--preload auto: the imports are not ready yet, so this attempt starts cold");
 }
 
 std::string Preloader::Hear() {

@@ -30,6 +30,7 @@ class Preloader {
   void Learn(const std::string& path);
   void Stop();
   bool is_warm() const { return channel_ && !ready_; }
+  void SayIfNotReady();
   pid_t pid() const { return id_.pid; }
 
  private:

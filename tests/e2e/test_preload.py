@@ -180,13 +180,18 @@ def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
     packages = WORK / "site-packages"
     packages.mkdir()
     sources = {
-        "safe": "",
+        "safe": "[name for name in os.environ if name.startswith('SAFE_')]",
         "threaded": "threading.Thread(None, time.sleep, 'pump', [999], daemon=True).start()",
         "needs_threaded": "try: import threaded\nexcept ImportError: pass",
         "ranked": "os.environ.get('LOCAL_RANK')",
         "configured": "os.getenv('CACHE')",
         "daemon": "if not os.fork(): os.setsid(); os.fork() or time.sleep(999); os._exit(0)\n"
         "os.wait()",
+        "scanning": "[name for name, _ in os.environ.items() if name.startswith('CA')]",
+        "logs": "import logging; logging.basicConfig()",
+        "draws": "import random; random.random()",
+        "keeps_stream": "import sys; stream = sys.stderr",
+        "has_folder": "import tempfile; folder = tempfile.TemporaryDirectory()",
         "needs_own": "import own",
     }
     for name, source in sources.items():
@@ -196,15 +201,15 @@ def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
         names = {[*sources, "own"]}
         attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
         mark("warm." + attempt, str(list(filter(sys.modules.get, names))))
-        os.environ["CACHE"] = "here"
+        os.environ["CACHE"], sys.stderr = "here", sys.stdout
         for name in names: __import__(name)
         import torch; torch.ones(1, requires_grad=True).sum().backward()
         wait_for("go"); sys.exit(attempt == "0")
     """
-    job = start("--preload=auto", "--max-restarts=1", script(source), env={"PYTHONPATH": packages})
+    job = start("--preload=auto", "--max-restarts=1", "--linger=0", script(source), env={"PYTHONPATH": packages})
     job.until(lambda: "stay cold" in job.err)
     (WORK / "go").write_text("now")
     assert job.code == 0 and lines_of("warm.1") == ["['safe']"] and not survivors()
-    assert "daemon started a process" in job.err
+    assert "so threaded, needs_threaded, ranked" in job.err and "daemon started a process" in job.err
     for reason in ("threaded started a thread (pump)", "ranked reads LOCAL_RANK", "reads CACHE"):
         assert reason in job.err

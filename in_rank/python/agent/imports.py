@@ -9,15 +9,27 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sitecustomize import Agent
 
+
+def _settings() -> dict[bytes, bytes]:
+    """The variables, and beside them any stream that has been replaced."""
+    settings: dict[bytes, bytes] = os.environb._data.copy()  # type: ignore[attr-defined]
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is not getattr(sys, f"__{name}__"):
+            settings[f"sys.{name}".encode()] = b"replaced"
+    return settings
+
+
 _asked_for: list[str] = []
-_last_seen: dict[bytes, bytes] = {}
-# Each new value's place in _asked_for.
-_changes: dict[bytes, tuple[int, bytes | None]] = {}
+_last_seen = _settings()
+# Each value's place in _asked_for; -1 for those that the rank was started with.
+_changes: dict[bytes, tuple[int, bytes | None]] = {
+    key: (-1, value) for key, value in _last_seen.items()
+}
 _pid = os.getpid()
 
 
 def note(agent: Agent, name: str) -> None:
-    variables: dict[bytes, bytes] = os.environb._data  # type: ignore[attr-defined]
+    variables = _settings()
     if variables != _last_seen:
         for key in {*variables, *_last_seen}:
             if variables.get(key) != _last_seen.get(key):
