@@ -32,7 +32,7 @@ os.write(1, b"%d\\n" % os.getpid())
 time.sleep(999)
 """
 
-# Rank 0 spins in Python, which is the worst case as it never lets go of the GIL by itself. It prints
+# Rank 0 spins in Python, the worst case, as it never lets go of the GIL by itself. It prints
 # the median share of a second in which it did not run.
 HELD_UP = """
 import os, statistics, time, torch, torch.distributed as dist

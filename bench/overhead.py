@@ -136,7 +136,9 @@ def training() -> None:
     """The loader holds about 180 MiB, and its summed RSS is far over this budget."""
     budget = "--max-rss=205M"
     loader = [HERE / "loader_throughput.py", 3, "share"]
-    compare(f"the worker's time on a core, {budget}", ["--min-free-mem=0", *loader], [budget, *loader])
+    compare(
+        f"the worker's time on a core, {budget}", ["--min-free-mem=0", *loader], [budget, *loader]
+    )
     command = [str(word) for word in (RANKRUN, budget, loader[0], 20, "rate")]
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as job:
         time.sleep(6)

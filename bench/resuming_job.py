@@ -1,4 +1,4 @@
-"""Trains for ever, saves every second and resumes by itself. Usage: ddp|trainer nowhere|loaders|rank
+"""Trains, saves every second and resumes by itself. Usage: ddp|trainer nowhere|loaders|rank
 
 A step sleeps, as if it waited for a GPU. Each rank notes its steps in "steps.RANK": the time, the
 step, the loss and its pid.

@@ -206,10 +206,18 @@ def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
         import torch; torch.ones(1, requires_grad=True).sum().backward()
         wait_for("go"); sys.exit(attempt == "0")
     """
-    job = start("--preload=auto", "--max-restarts=1", "--linger=0", script(source), env={"PYTHONPATH": packages})
+    job = start(
+        "--preload=auto",
+        "--max-restarts=1",
+        "--linger=0",
+        script(source),
+        env={"PYTHONPATH": packages},
+    )
     job.until(lambda: "stay cold" in job.err)
     (WORK / "go").write_text("now")
     assert job.code == 0 and lines_of("warm.1") == ["['safe']"] and not survivors()
-    assert "so threaded, needs_threaded, ranked" in job.err and "daemon started a process" in job.err
+    assert (
+        "so threaded, needs_threaded, ranked" in job.err and "daemon started a process" in job.err
+    )
     for reason in ("threaded started a thread (pump)", "ranked reads LOCAL_RANK", "reads CACHE"):
         assert reason in job.err

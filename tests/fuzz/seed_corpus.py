@@ -48,15 +48,44 @@ def agent_messages(kind, rounds, **facts):
 
 
 WAITS = agent_messages(
-    "tally", 1, still=9000, stayed=9000, waits=1, call="allreduce", number=4, elements=8,
-    dtype="float32", is_explicit=1, peer=1, works=1, on_gpu=1, counts="0\t4", stack="a.py\t3\tf\tuser",
-)  # fmt: skip
+    "tally",
+    1,
+    still=9000,
+    stayed=9000,
+    waits=1,
+    call="allreduce",
+    number=4,
+    elements=8,
+    dtype="float32",
+    is_explicit=1,
+    peer=1,
+    works=1,
+    on_gpu=1,
+    counts="0\t4",
+    stack="a.py\t3\tf\tuser",
+)
 PACES = agent_messages(
-    "tally", 5, lasted=10000, waited=7000, loading=9, queued=9, gap=9, counts="0\t#00", lines="a\t3\t900"
-)  # fmt: skip
+    "tally",
+    5,
+    lasted=10000,
+    waited=7000,
+    loading=9,
+    queued=9,
+    gap=9,
+    counts="0\t#00",
+    lines="a\t3\t900",
+)
 HOLDERS = agent_messages(
-    "holder", 6, path="a.b", form="cache", count="#00", added=100, since=1, ram="#00000000", graphs=1
-)  # fmt: skip
+    "holder",
+    6,
+    path="a.b",
+    form="cache",
+    count="#00",
+    added=100,
+    since=1,
+    ram="#00000000",
+    graphs=1,
+)
 CENSUSES = agent_messages("census", 6, number="#", is_whole=1, resident=9, heap_free=9, reserved=9)
 
 seeds = [
