@@ -150,6 +150,7 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     process.spawn_index = message.Small("index");
   } else if (kind == "loader") {
     process.loader_index = message.Small("index").value_or(0);
+    process.loader_pid = message.Large("known_as");
     process.is_persistent = message.Small("persists") == 1;
     process.is_iterable = message.Small("is_iterable") == 1;
     process.is_renewable = message.Small("is_renewable") == 1;

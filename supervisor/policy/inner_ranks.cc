@@ -5,6 +5,7 @@
 #include <set>
 #include <tuple>
 
+#include "base/result.h"
 #include "base/text.h"
 #include "supervisor/policy/root_cause.h"
 
@@ -140,6 +141,14 @@ Evidence OwnFailure(const PythonProcesses& processes, pid_t leader,
   return latest;
 }
 
+// PyTorch writes "DataLoader worker (pid 7) is killed" or "DataLoader worker (pid(s) 7, 8) exited".
+bool NamesWorker(std::string_view traceback, int64_t pid) {
+  return std::ranges::any_of(Split(traceback, '\n'), [&](std::string_view line) {
+    return Contains(line, "DataLoader worker (pid") &&
+           (Contains(line, fmt::format(" {})", pid)) || Contains(line, fmt::format(" {},", pid)));
+  });
+}
+
 }  // namespace
 
 bool MayBeRank(const PythonProcess& process) {
@@ -178,12 +187,8 @@ Evidence EvidenceOf(const PythonProcesses& processes, const std::vector<InnerRan
       (!evidence.raised_at || evidence.raised_at >= of_rank->raised_at || BlamesPeer(evidence)))
     evidence = *of_rank;
   for (const auto& [number, process] : processes) {
-    const auto above = processes.find(process.parent);
-    const bool has_shell = above != processes.end() && above->second.is_loader_shell;
-    const bool is_named =
-        Contains(evidence.traceback, "DataLoader worker") &&
-        Contains(evidence.traceback, std::to_string(has_shell ? above->second.pid : process.pid));
-    if (process.loader_index && !process.crash.empty() && is_named)
+    if (process.loader_index && !process.crash.empty() &&
+        NamesWorker(evidence.traceback, process.loader_pid))
       evidence.crashed_loader = {*process.loader_index, process.pid, process.crash};
   }
   return evidence;

@@ -79,6 +79,7 @@ struct PythonProcess {
   RankVariables variables;
   std::optional<int> spawn_index;  // under torch.multiprocessing.spawn
   std::optional<int> loader_index;
+  int64_t loader_pid = 0;      // as its DataLoader knows it, which may be its shell's
   bool is_persistent = false;  // as a loader worker, from one epoch to the next
   bool is_iterable = false;    // its dataset
   bool is_renewable = false;

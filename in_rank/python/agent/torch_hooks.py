@@ -141,6 +141,7 @@ def begin_worker(agent: Agent, loop: Any, renews: bool) -> None:
     agent.send(
         "loader",
         index=given.get("worker_id", ""),
+        known_as=renewal.shell.pid if hasattr(renewal, "get") else os.getpid(),
         persists=int(given.get("persistent_workers") is True),
         is_iterable=int(given.get("dataset_kind") != 0),
         is_renewable=int(hasattr(renewal, "get")),
