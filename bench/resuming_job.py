@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 FRAMEWORK, LEAK = sys.argv[1:]
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -24,7 +24,7 @@ def leak_4_mib(place: str) -> None:
         kept.append(torch.ones(1 << 20))
 
 
-class Samples(Dataset[dict[str, torch.Tensor]]):
+class Samples:
     def __len__(self) -> int:
         return STEPS * RANKS
 
@@ -33,7 +33,7 @@ class Samples(Dataset[dict[str, torch.Tensor]]):
         return {"features": torch.randn(64, generator=torch.Generator().manual_seed(index))}
 
 
-class Network(torch.nn.Module):
+class Network(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.layer = torch.nn.Linear(64, 64)

@@ -96,9 +96,9 @@ def test_a_progress_bar_is_shown_while_it_is_drawn():
         print("\r 10%", end=""); wait_for("go"); print("\r100%")
     """
     terminal.type(f"{RANKRUN} --tee 1 {script(source)}\n")
-    terminal.expect("\r[default0]: 10%")
+    terminal.expect("\r\x1b[K[default0]: 10%")
     touch("go")
-    assert terminal.expect("\r[default0]:100%") == ""
+    assert terminal.expect("\r\x1b[K[default0]:100%") == ""
 
 
 def test_closing_the_terminal_ends_the_job():
