@@ -43,11 +43,9 @@ void ProcessFinder::BeginAttempt() {
 }
 
 Instant ProcessFinder::Update(RankMeters& meters) {
-  const pid_t pid_before = last_pid_;
   const bool knows_new_processes = AdoptNewProcesses(meters);
   const Instant began = Clock::now();
-  may_find_more_ |=
-      !knows_new_processes || last_pid_ != pid_before || walk_interval_ < kWalkInterval;
+  may_find_more_ |= !knows_new_processes || walk_interval_ < kWalkInterval;
   if (!may_find_more_ && began >= walk_at_)
     may_find_more_ = began >= walked_at_ + kLongestWalkInterval || ProgramsOf(meters) != programs_;
   if (!may_find_more_) return walked_at_ + kLongestWalkInterval;
@@ -86,7 +84,9 @@ bool ProcessFinder::AdoptNewProcesses(RankMeters& meters) {
     const std::optional<Process> process = ReadProcess(pid);
     if (!process || process->is_thread) continue;
     for (auto& [rank, meter] : meters) {
-      if (meter.Adopt(*process)) break;
+      if (!meter.Adopt(*process)) continue;
+      may_find_more_ = true;
+      break;
     }
   }
   return true;

@@ -9,7 +9,8 @@
 namespace rankrun {
 
 // Keeps the meters' lists of processes up to date. A walk lists every thread's children; between
-// walks, new pids are looked at one by one. Walks are rare while no process starts or changes.
+// walks, new pids are looked at one by one. Walks are rare while none of the job's processes starts
+// or changes.
 class ProcessFinder {
  public:
   static constexpr Duration kFirstWalkInterval = 10ms;
