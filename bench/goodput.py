@@ -81,9 +81,11 @@ class Run:
 
 def measure(rankrun: str, torchrun: str, framework: str) -> None:
     ours = [rankrun, *OVERNIGHT]
+    # Otherwise plain DDP finds the last attempt's addresses in torchrun's store, and hangs.
+    theirs = ["env", f"TORCH_DISABLE_SHARE_RDZV_TCP_STORE={framework == 'ddp':d}", torchrun]
     plan = {
-        "undisturbed, torchrun": ([torchrun], "nowhere"),
-        "killed, torchrun": ([torchrun], "nowhere"),
+        "undisturbed, torchrun": (theirs, "nowhere"),
+        "killed, torchrun": (theirs, "nowhere"),
         "killed, rankrun without flags": ([rankrun], "nowhere"),
         "killed, rankrun": (ours, "nowhere"),
         "loaders leak, rankrun": (ours, "loaders"),

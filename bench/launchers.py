@@ -33,10 +33,12 @@ time.sleep(999)
 """
 
 # Rank 0 spins in Python, the worst case, as it never lets go of the GIL by itself. It prints
-# the median share of a second in which it did not run.
+# the share of its calmest second in which it did not run. rankrun's work recurs in every second, and
+# the machine's noise does not.
 HELD_UP = """
-import os, statistics, time, torch, torch.distributed as dist
+import os, time, torch, torch.distributed as dist
 rank = int(os.environ.get("RANK") or os.environ["PMI_RANK"])
+if rank: os.sched_setaffinity(0, set(range(os.cpu_count())) - os.sched_getaffinity(0))
 dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
 torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))(torch.ones(8)).sum().backward()
 def second():
@@ -48,7 +50,7 @@ def second():
         last = now
     return 100 * held
 os.write(1, b"%d\\n" % os.getpid())
-if rank == 0: time.sleep(1); print(statistics.median(second() for _ in range(7)), flush=True)
+if rank == 0: time.sleep(1); print(min(second() for _ in range(7)), flush=True)
 time.sleep(999)
 """
 
@@ -234,15 +236,13 @@ def training() -> None:
         with running([*core, *command(launcher, 2, [sys.executable, "spin.py"])], 2) as job:
             return float(job.read_line())
 
-    turns = [[held_up(launcher) for launcher in LAUNCHERS[:3]] for _ in range(6)]
-    for at, launcher in enumerate(LAUNCHERS[:2]):
-        excess = [turn[at] - turn[2] for turn in turns]
-        error = statistics.stdev(excess) / len(excess) ** 0.5
-        print(
-            f"a rank is held up more under {launcher} than under mpiexec, % of its time: "
-            f"{statistics.mean(excess):.2f}, standard error {error:.2f}",
-            flush=True,
-        )
+    excess = [held_up("rankrun") - held_up("mpiexec") for _ in range(6)]
+    error = statistics.stdev(excess) / len(excess) ** 0.5
+    print(
+        "a rank is held up more under rankrun than under mpiexec, % of its time: "
+        f"{statistics.mean(excess):.2f}, standard error {error:.2f}",
+        flush=True,
+    )
 
 
 def warm() -> None:
