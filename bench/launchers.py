@@ -33,8 +33,8 @@ time.sleep(999)
 """
 
 # Rank 0 spins in Python, the worst case, as it never lets go of the GIL by itself. It prints
-# the share of its calmest second in which it did not run. rankrun's work recurs in every second, and
-# the machine's noise does not.
+# the share of its calmest second in which it did not run. rankrun's work recurs in every second,
+# and the machine's noise does not.
 HELD_UP = """
 import os, time, torch, torch.distributed as dist
 rank = int(os.environ.get("RANK") or os.environ["PMI_RANK"])
