@@ -136,7 +136,7 @@ def _hook_loaders(agent: Agent, module: Any) -> None:
 
 
 def begin_worker(agent: Agent, loop: Any, renews: bool) -> None:
-    renewal = agent.call("loader_shell", "start", loop) if renews else None
+    renewal: Any = agent.call("loader_shell", "start", loop) if renews else None
     given = loop.f_locals
     agent.send(
         "loader",
