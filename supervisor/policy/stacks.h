@@ -39,7 +39,7 @@ struct RankStack {
   int pid = 0;
   std::vector<Frame> frames;         // of the main thread, innermost first
   std::string problem;               // why there are none
-  std::vector<LoaderStack> loaders;  // the workers that it is waiting for
+  std::vector<LoaderStack> loaders;  // those at work, while it waits for a batch
 };
 
 // From faulthandler's dump of one thread.

@@ -59,9 +59,11 @@ std::string FormatLoaders(const RankStack& stack, std::string_view indent, Libra
   for (const LoaderStack& loader : stack.loaders) ++alike[loader.frames];
   std::string text;
   for (const auto& [frames, count] : alike) {
-    text += fmt::format("{}It waits for {}:\n", indent,
-                        count == 1 ? "a loader worker, which is here"
-                                   : fmt::format("{} loader workers, which are here", count));
+    // Of several at work, it is not known which has the batch that is wanted next.
+    text += stack.loaders.size() == 1
+                ? fmt::format("{}It waits for a loader worker, which is here:\n", indent)
+                : fmt::format("{}Of its {} loader workers at work, {} {} here:\n", indent,
+                              stack.loaders.size(), count, count == 1 ? "is" : "are");
     text += FormatFrames(frames, std::string(indent) + "  ", libraries);
   }
   return text;

@@ -52,13 +52,18 @@ std::string CallOf(const Ranks& ranks, bool with_size) {
 std::string WhereItIs(const HangSample& sample) {
   const RankStack& stack = sample.stack;
   std::string text = "at " + PlaceOf(stack.frames);
-  if (WaitsForLoader(stack.frames)) text += ", waiting for its loader worker";
-  if (!stack.loaders.empty()) {
-    const std::vector<Frame>& frames = stack.loaders[0].frames;
-    const std::string& source = InnermostOwn(frames).source;
-    text += fmt::format(", which is at {}{}", PlaceOf(frames), source.empty() ? "" : ": " + source);
+  if (!WaitsForLoader(stack.frames)) return text;
+  std::set<std::string> places;
+  for (const LoaderStack& loader : stack.loaders) places.insert(PlaceOf(loader.frames));
+  if (places.size() > 1) {
+    return fmt::format("{}, waiting for its loader workers, which are at {}", text,
+                       JoinSome({places.begin(), places.end()}, places.size()));
   }
-  return text;
+  text += ", waiting for its loader worker";
+  if (places.empty()) return text;
+  const std::string& source = InnermostOwn(stack.loaders[0].frames).source;
+  return fmt::format("{}, which is at {}{}", text, *places.begin(),
+                     source.empty() ? "" : ": " + source);
 }
 
 // One line for the ranks that have the same key, the largest groups first.

@@ -85,8 +85,10 @@ def test_a_loader_worker_that_crashes_shows_its_line(python, method):
 def test_stacks_show_the_worker_that_a_rank_waits_for(method):
     job = start(script(LOADER.format("ready(); idle()  # the wait")), method)
     job.marked("ready.0")
-    shown = job.until(lambda: "a loader worker" in (out := run("stacks").out) and out)
-    rank, worker = shown.split("It waits for a loader worker")
+    # The other worker may still be starting, or making its first batches.
+    alone = "It waits for a loader worker"
+    shown = job.until(lambda: alone in (out := run("stacks").out) and "# the wait" in out and out)
+    rank, worker = shown.split(alone)
     assert "for batch in" in rank and " frames in torch" in rank and "# the wait" in worker
     assert " frames in " not in run("stacks", "--all").out
     job.signal(signal.SIGTERM)

@@ -60,6 +60,22 @@ def test_a_timeout_is_the_fault_of_the_rank_whose_loader_is_stuck(python):
     assert f"waiting for its loader worker, which is at {line_of('os.read')}: " in lines
 
 
+def test_of_two_workers_that_are_stuck_neither_is_singled_out():
+    source = """
+    class Shards:
+        def __len__(self): return 9
+        def __getitem__(self, index):
+            if rank and index == 2: os.read(os.pipe()[0], 1)
+            if rank and index == 3: time.sleep(999)
+            return index
+    for _ in torch.utils.data.DataLoader(Shards(), num_workers=2, multiprocessing_context="fork"):
+        dist.all_reduce(ones, group=short)
+    """
+    cause, lines = verdict(source, 2)
+    assert f"workers, which are at {line_of('os.read')}, {line_of('sleep(999)')}" in lines
+    assert cause["traceback"].count("Of its 2 loader workers at work, 1 is here") == 2
+
+
 @each_torch
 def test_ranks_in_different_calls_are_shown_and_none_is_blamed(python):
     source = "    dist.all_reduce(ones * 2, group=short) if rank else dist.barrier(short)"
