@@ -157,7 +157,7 @@ class _Trial:
                 except BaseException:
                     self.found.setdefault(name, "")
         for variable, (place, checksum) in changes.items():
-            if checksum != _checksum(variable) and not variable.startswith("RANKRUN_"):
+            if checksum != _checksum(variable):
                 self._blame_readers(variable, place)
         for folder, name in self.temp_folders.items():
             if os.path.exists(folder):  # which the first rank to exit might remove
@@ -169,7 +169,7 @@ class _Trial:
     def _blame_readers(self, variable: str, place: int) -> None:
         later = [name for name, at in self.places.items() if name and at >= place]
         readers = self.readers.get(variable, set())
-        if place >= 0 and not variable.startswith("sys."):  # the script has set it
+        if place >= 0 and not variable.startswith(("sys.", "RANKRUN_")):  # the script has set it
             readers = readers | {
                 name for name, starts in self.scanners.items() if variable.startswith((*starts,))
             }

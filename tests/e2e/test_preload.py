@@ -184,6 +184,7 @@ def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
         "threaded": "threading.Thread(None, time.sleep, 'pump', [999], daemon=True).start()",
         "needs_threaded": "try: import threaded\nexcept ImportError: pass",
         "ranked": "os.environ.get('LOCAL_RANK')",
+        "beats": "os.environ.get('RANKRUN_HEARTBEAT')",
         "configured": "os.getenv('CACHE')",
         "daemon": "if not os.fork(): os.setsid(); os.fork() or time.sleep(999); os._exit(0)\n"
         "os.wait()",
