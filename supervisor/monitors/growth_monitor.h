@@ -20,9 +20,9 @@ class GrowthMonitor {
   void BeginAttempt() { ranks_.clear(); }
   // Call after each sample.
   void Look();
-  // Adds what is known of the snapshot's rank.
   // Whether a variable of some rank's loader workers is known to grow.
   bool GrowsInLoaders();
+  // Adds what is known of the snapshot's rank.
   void Annotate(MemorySnapshot& snapshot);
   std::optional<GrowthCause> CauseOf(bool is_inner, int local_rank, Resource resource);
 

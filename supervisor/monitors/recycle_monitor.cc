@@ -28,6 +28,7 @@ void RecycleMonitor::BeginAttempt() {
   const std::optional<Restart>& restart = parts_.policy.plan().restart;
   must_resume_ = watches_saves() && restart && restart->kind == Restart::Kind::kRecycle;
   forecast_.BeginAttempt(Clock::now());
+  forecast_without_helpers_.BeginAttempt(Clock::now());
   overdue_.reset();
   stacks_.clear();
 }
@@ -80,10 +81,13 @@ void RecycleMonitor::Look() {
       CheckHandlers();
     return;
   }
-  if (steps_began_at) forecast_.NoteStepsBegan(*steps_began_at);
+  if (steps_began_at) {
+    forecast_.NoteStepsBegan(*steps_began_at);
+    forecast_without_helpers_.NoteStepsBegan(*steps_began_at);
+  }
   for (const Budgeted& one : Budgets()) {
     forecast_.Observe(one.key, one.outlook.used);
-    forecast_.Observe(~one.key, one.without_helpers);
+    forecast_without_helpers_.Observe(one.key, one.without_helpers);
   }
   if (steps_began_at && now - *steps_began_at > kTimeToResume) CheckResumed();
 }
@@ -108,6 +112,18 @@ void RecycleMonitor::CheckHandlers() {
   parts_.console.Say(DescribeNoHandler(signal));
 }
 
+// For a command that starts its own ranks, it is that of the largest.
+std::optional<GrowthCause> RecycleMonitor::GrowthOf(const Budgeted& budgeted) const {
+  if (budgeted.inner)
+    return parts_.growth.CauseOf(true, budgeted.inner->local_rank, budgeted.resource);
+  const std::vector<ActivityMonitor::Rank> ranks = parts_.activity.Ranks();
+  if (ranks.empty() || !ranks[0].is_inner)
+    return parts_.growth.CauseOf(false, budgeted.slot, budgeted.resource);
+  const auto size = [](const ActivityMonitor::Rank& rank) { return rank.tree->latest.ram.used; };
+  return parts_.growth.CauseOf(true, std::ranges::max(ranks, {}, size).local_rank,
+                               budgeted.resource);
+}
+
 Cause RecycleMonitor::CauseFor(const Budgeted& budgeted) const {
   const bool of_ram = budgeted.resource == Resource::kRam;
   Cause cause{.kind = of_ram ? CauseKind::kRssBudget : CauseKind::kVramBudget,
@@ -117,8 +133,7 @@ Cause RecycleMonitor::CauseFor(const Budgeted& budgeted) const {
               .details = {{"using", fmt::format("{} of {} ({})", FormatSize(budgeted.outlook.used),
                                                 FormatSize(budgeted.outlook.budget),
                                                 of_ram ? "--max-rss" : "--max-vram")}}};
-  if (const auto grows =
-          parts_.growth.CauseOf(budgeted.inner.has_value(), budgeted.key / 4, budgeted.resource))
+  if (const auto grows = GrowthOf(budgeted))
     cause.details.push_back({"grows", Describe(*grows, budgeted.resource)});
   return OfInnerRank(std::move(cause), budgeted.inner);
 }
@@ -134,16 +149,17 @@ void RecycleMonitor::OnSave() {
   if (!IsActive()) return;
   CheckResumed();
   forecast_.NoteSave(Clock::now());
+  forecast_without_helpers_.NoteSave(Clock::now());
   std::optional<Cause> cause = overdue_;
   const MemorySpec& memory = parts_.spec.memory;
   const bool renews = RenewalsHoldHelpers();
   for (const Budgeted& one : Budgets()) {
-    const auto passes = [&](int key, const Outlook& outlook, double share) {
-      return forecast_.UseAtNextSave(key, outlook) > Amount{.share = share}.Of(one.outlook.budget);
-    };
-    const bool all_passes = passes(one.key, one.outlook, memory.recycle_share);
+    const auto mark = [&](double share) { return Amount{.share = share}.Of(one.outlook.budget); };
+    const bool all_passes =
+        forecast_.UseAtNextSave(one.key, one.outlook) > mark(memory.recycle_share);
     // The room above the mark for renewals is left for fresh workers.
-    const bool own_passes = passes(~one.key, {.used = one.without_helpers}, memory.renew_share);
+    const bool own_passes = forecast_without_helpers_.UseAtNextSave(
+                                one.key, {.used = one.without_helpers}) > mark(memory.renew_share);
     const bool is_held = renews && one.resource == Resource::kRam && !own_passes;
     if (all_passes && !is_held && !cause) cause = CauseFor(one);
   }

@@ -53,6 +53,7 @@ class RecycleMonitor {
   std::optional<Instant> StepsBeganAt() const;
   std::vector<Budgeted> Budgets() const;
   bool RenewalsHoldHelpers() const;
+  std::optional<GrowthCause> GrowthOf(const Budgeted& budgeted) const;
   Cause CauseFor(const Budgeted& budgeted) const;
   void CheckResumed();
   void CheckHandlers();
@@ -60,7 +61,8 @@ class RecycleMonitor {
 
   Parts parts_;
   std::function<void(Event)> on_event_;
-  SaveForecast forecast_;  // under the complement of each key, it has that use without helpers
+  SaveForecast forecast_;
+  SaveForecast forecast_without_helpers_;
   std::optional<Cause> overdue_;
   bool must_resume_ = false;
   bool has_given_up_ = false;

@@ -40,7 +40,7 @@ std::string Where(const MemorySnapshot& snapshot) {
                ? FormatSize(usage.own) + " on the GPU, which takes it from the machine's memory"
                : Join(parts, "; ");
   }
-  if (usage.helper_count > 0) {
+  if (usage.helper_count > 0 && usage.helpers + usage.copied > 0) {
     parts.push_back(fmt::format("{} hold{} {}", Counted(usage.helper_count, "helper process"),
                                 usage.helper_count == 1 ? "s" : "",
                                 FormatSize(usage.helpers + usage.copied)));
@@ -65,9 +65,13 @@ std::string BudgetName(Resource resource, Bytes budget) {
   return fmt::format("its budget of {} ({})", FormatSize(budget), FlagOf(resource));
 }
 
+bool RenewingHelps(const Kind& kind, const MemorySnapshot& snapshot) {
+  return (&kind == &kHelperHeap || &kind == &kCopied) && snapshot.has_renewable_loaders;
+}
+
 // Those that would carry a leak of this kind to its end.
 std::string FlagsFor(const Kind& kind, const MemorySnapshot& snapshot) {
-  if ((&kind == &kHelperHeap || &kind == &kCopied) && snapshot.has_renewable_loaders)
+  if (RenewingHelps(kind, snapshot))
     return snapshot.renews ? "" : "; or add --renew-loaders-at 80% to finish as it is";
   if (snapshot.recycles) return "";
   return fmt::format("; or add {}--recycle-at 90%{} to restart from its own saves",
@@ -172,8 +176,8 @@ Event Describe(const LeakFound& found) {
                                         NounOf(snapshot.resource))
                           : fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
               .details = Diagnosed({{"forecast", forecast}}, snapshot)};
-  if (snapshot.renews && snapshot.has_renewable_loaders &&
-      2 * (trend.growth.helpers + trend.growth.copied) > trend.growth.total())
+  // Not by the leak's own trend: in that of a whole command, its ranks are helpers.
+  if (snapshot.renews && RenewingHelps(KindThatGrows(snapshot), snapshot))
     cause.details.push_back({"renew", "its loader workers will be renewed at --renew-loaders-at"});
   return event::Noticed{About(snapshot, cause),
                         LeakForecast{snapshot.resource == Resource::kVram,

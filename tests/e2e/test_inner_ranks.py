@@ -110,10 +110,12 @@ def test_each_has_its_row_stack_and_curve():
     seen = job.until(lambda: [r["processes"] for r in rows(job)] == [2, 2, 2] and rows(job))
     assert [(row["rank"], row["pid"]) for row in seen] == list(enumerate(pids))
     assert [row["ram_bytes"] > 80 << 20 for row in seen] == [False, True, False]
-    stacks = run("stacks", "--no-py-spy").out
-    assert "ranks 0-1 (2 of 3)" in stacks and "# here" in stacks.split("rank 2 (")[1]
-    curves = next(WORK.glob(".local/state/rankrun/history/*/memory.jsonl"))
-    job.until(lambda: len(json.loads(curves.read_text().splitlines()[-1])["kib"]) == 3)
+    # Two ranks that poll are now and then at different lines.
+    alike = "ranks 0-1 (2 of 3)"
+    stacks = job.until(lambda: alike in (out := run("stacks", "--no-py-spy").out) and out)
+    assert "# here" in stacks.split("rank 2 (")[1]
+    curves = job.until(lambda: next(WORK.glob(".local/state/*/history/*/memory.jsonl"), None))
+    job.until(lambda: any(len(json.loads(row)["kib"]) == 3 for row in lines_of(curves)))
     job.signal(signal.SIGTERM)
     assert job.code == 143 and not survivors()
 
@@ -124,6 +126,25 @@ def test_a_budget_for_the_whole_names_the_rank_that_grew():
     block = job.err[job.err.rindex("rankrun: ") :]
     assert "rank 1 (" in block and "the command went over its memory budget" in block
     assert "helper" not in block and "of 300 MiB" in block
+
+
+def test_a_ranks_own_leak_is_named_at_the_recycle_and_renewing_is_not_promised():
+    source = """
+        RANK == 1 or idle()
+        import torch
+        held = []; os.makedirs("out", exist_ok=True)
+        for step in torch.utils.data.DataLoader(range(1, 9999), None, num_workers=1):
+            torch.ones(1, requires_grad=True).sum().backward()
+            held.append(hold(1)); time.sleep(0.04)
+            if step % 50 == 0:
+                with open("out/last", "w") as file: file.write("x" * 100000)
+    """
+    flags = ["--max-rss=700M", "--renew-loaders-at=85%", "--recycle-at=90%", "--checkpoint-dir=out"]
+    job = launch(source, *flags)
+    job.until(lambda: "and restarts now" in job.err)
+    recycle = next(block for block in job.err.split("rankrun: ") if "and restarts now" in block)
+    assert "grows    held, a list" in recycle
+    assert "seems to be leaking" in job.err and "will be renewed" not in job.err
 
 
 def test_with_per_rank_each_has_the_budget():
