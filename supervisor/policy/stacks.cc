@@ -57,6 +57,10 @@ bool MayWaitForPeers(const std::vector<Frame>& frames) {
                              [&](auto part) { return Calls(innermost.source, part); });
 }
 
+bool PollsPeers(const std::vector<Frame>& frames) {
+  return !frames.empty() && Calls(frames[0].source, "is_completed(");
+}
+
 bool WaitsForLoader(const std::vector<Frame>& frames) {
   return std::ranges::any_of(frames, [](const Frame& frame) {
     return frame.file.ends_with("/torch/utils/data/dataloader.py") &&

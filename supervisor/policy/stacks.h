@@ -46,6 +46,8 @@ struct RankStack {
 std::vector<Frame> ParseFaulthandlerDump(std::string_view text);
 // Whether it may be waiting for another rank or its GPU. In doubt, it is.
 bool MayWaitForPeers(const std::vector<Frame>& frames);
+// Whether it asks if a collective is done, which it does with the GIL held.
+bool PollsPeers(const std::vector<Frame>& frames);
 // Whether it waits for a DataLoader's workers.
 bool WaitsForLoader(const std::vector<Frame>& frames);
 // Whether a DataLoader's worker has a batch to make.

@@ -30,12 +30,25 @@ GLOO = """
 """
 
 
+def ranks_with_tallies():
+    jobs = json.loads(run("status", "--json").out)["jobs"]
+    return sum(rank["delay_share"] is not None for job in jobs for rank in job["ranks"])
+
+
 @pytest.mark.parametrize(
     "peers, doing", [("dist.all_reduce(ones)", "wait"), ("spin_in_collective()", "spin")]
 )
 def test_the_stuck_rank_is_named_and_the_stacks_come_first(peers, doing):
-    job = script(GLOO + f"    load_batch() if rank == 1 else {peers}")
-    err = run(*FLAGS, "--nproc=3", "--log-dir=logs", job, expect=124).err
+    source = f"""
+    while rank == 1 and not os.path.exists("go"): print(); time.sleep(0.1)
+    load_batch() if rank == 1 else {peers}
+    """
+    job = start(*FLAGS, "--nproc=3", "--log-dir=logs", script(GLOO + source))
+    # Beside a thread that spins, the agent can take longer to start than this timeout.
+    job.until(lambda: ranks_with_tallies() == 3)
+    touch("go")
+    assert job.code == 124
+    err = job.err
     assert err.index("ranks 0,2 (2 of 3)" if doing == "wait" else "spin_in_collective") < err.index(
         ") hung after"
     )

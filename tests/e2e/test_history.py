@@ -32,8 +32,8 @@ def test_the_last_ending_is_printed_again_and_drawn():
 
 
 def test_a_killed_launcher_shows_as_that_with_its_last_readings():
-    job = start("--max-rss=1G", script("held = hold(100); ready(); idle()"))
-    job.marked("ready.0")
+    job = start("--max-rss=1G", script("held = hold(100); idle()"))
+    job.until(runs)
     job.until(lambda: " MiB of 1" in run("history", "last").out and runs()[0]["state"] == "running")
     job.signal(signal.SIGKILL)
     assert job.code == -signal.SIGKILL

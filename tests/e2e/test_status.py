@@ -111,9 +111,12 @@ def test_status_and_stacks_cover_all_nodes(backend):
     launchers[0].marked("up.0", "up.1", "up.2", "up.3")
     (job,) = jobs(launchers[0].pid)
     assert [(rank["rank"], rank["host"]) for rank in job["ranks"]] == list(enumerate("aabb"))
-    text = until(
-        lambda: "ranks 0-1,3 (3 of 4)" in (out := run("stacks", launchers[0].pid).out) and out
-    )
+
+    def settled():
+        out = run("stacks", launchers[0].pid).out
+        return "ranks 0-1,3 (3 of 4)" in out and "in astray" in out and out
+
+    text = until(settled)
     assert text.index("in with_the") < text.index("rank 2 (b, pid") < text.index("in astray")
     touch("end")
     assert [(one.code, one.err.count("URG")) for one in launchers] == [(0, 0)] * 2

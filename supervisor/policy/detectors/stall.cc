@@ -50,6 +50,10 @@ bool Waits(const HangSample& sample, const Counts& all) {
           (state->on_gpu && !WaitsForLoader(sample.stack.frames) && all.SomeAreBehind(sample)));
 }
 
+bool IsSilent(const HangSample& sample) {
+  return sample.collectives && sample.collectives->is_silent;
+}
+
 // The samples of `from` that `is_culprit` go to the culprits, if there are none yet.
 template <typename Predicate>
 void Blame(Stall& stall, std::vector<HangSample>& from, Predicate is_culprit) {
@@ -77,6 +81,11 @@ bool Stall::IsForWork() const {
 }
 
 std::optional<Stall> DiagnoseStall(const std::vector<HangSample>& samples, bool has_all_ranks) {
+  // On crowded cores such a rank's agent is late, and its old counts would make it look absent.
+  if (std::ranges::any_of(samples, [](const HangSample& one) {
+        return IsSilent(one) && !one.frozen && PollsPeers(one.stack.frames);
+      }))
+    return std::nullopt;
   Counts all;
   for (const HangSample& sample : samples) all.Add(sample);
   Stall stall;
@@ -100,8 +109,7 @@ std::optional<Stall> DiagnoseStall(const std::vector<HangSample>& samples, bool 
   Blame(stall, stall.others, [&](const HangSample& one) { return waiting.SomeAreAheadOf(one); });
   if (!has_all_ranks) return stall;
   // A rank lets go of the GIL while it waits, so this one is in no collective.
-  Blame(stall, stall.others,
-        [](const HangSample& one) { return one.collectives && one.collectives->is_silent; });
+  Blame(stall, stall.others, IsSilent);
   if (awaits_any_peer && stall.others.size() == 1)
     Blame(stall, stall.others, [&](const HangSample& one) { return !waiting.SomeAreBehind(one); });
   // It waits for its own GPU, and has not come to the collective that the others are in.

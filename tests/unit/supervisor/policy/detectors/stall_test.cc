@@ -65,6 +65,15 @@ TEST(Stall, OneRankThatWaitsAloneDoesNotMakeCulpritsOfAllOthers) {
       IsEmpty());
 }
 
+TEST(Stall, ASilentRankIsAbsentUnlessItPolls) {
+  HangSample silent = At(1, 2, {});
+  silent.collectives = CollectiveState{.counts = {{"0", 5}}, .is_silent = true};
+  const HangSample waiting = In(kAllReduce, At(0, 1, {{"0", 6}}));
+  EXPECT_THAT(Culprits({waiting, silent}), ElementsAre(1));
+  silent.stack.frames[0].source = "while not work.is_completed():";
+  EXPECT_FALSE(DiagnoseStall({waiting, silent}, true));
+}
+
 TEST(Stall, OnAGpuTheCountsTellWhateverLineARankHaltsAt) {
   const HangSample ahead = OnGpu(At(0, 1, {{"0", 9}}));
   EXPECT_THAT(Culprits({ahead, OnGpu(At(1, 2, {{"0", 5}}))}), ElementsAre(1));
