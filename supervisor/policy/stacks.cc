@@ -40,7 +40,10 @@ std::vector<Frame> ParseFaulthandlerDump(std::string_view text) {
     const size_t in = rest.find(kIn);
     if (in == std::string_view::npos) continue;
     if (Contains(row, "/rankrun/warm_start.py\"")) break;
-    if (Contains(row, "/rankrun/python/")) continue;
+    if (Contains(row, "/rankrun/python/")) {
+      if (row.ends_with(" in on_signal")) frames.clear();  // it was answering an earlier signal
+      continue;
+    }
     frames.push_back({std::string(row.substr(kFile.size(), line - kFile.size())),
                       ToNumber<int>(rest.substr(0, in)).value_or(0),
                       std::string(rest.substr(in + kIn.size()))});

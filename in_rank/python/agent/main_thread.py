@@ -75,6 +75,9 @@ def frames_of(thread: int) -> list[FrameType]:
         if frame.f_code.co_filename.endswith("/rankrun/warm_start.py"):
             break
         frames.append(frame)
+        # Being asked for its stack must not count as having moved.
+        if frame.f_code.co_name == "on_signal" and role_of(frame.f_code.co_filename) == "rankrun":
+            frames.clear()
         # A forked loader worker still has the frames of its rank below its own.
         frame = None if frame.f_code.co_name == "_worker_loop" else frame.f_back
     return frames
