@@ -95,9 +95,16 @@ def _run_as_init(function, needed_folders):
     except pytest.skip.Exception as skipped:
         return f"skip {skipped.msg}"
     except BaseException:
-        logs = (f"--- {log.name}\n{_tail(log)}" for log in sorted(WORK.glob("*.std*")))
+        logs = (f"--- {log.name}\n{_tail(log)}" for log in _first_and_last_logs())
         return "fail " + "\n".join([traceback.format_exc(), *logs])
     return "pass "
+
+
+def _first_and_last_logs():
+    """A test that polls with a command leaves thousands."""
+    logs = [log for log in WORK.glob("*.std*") if log.stat().st_size]
+    logs.sort(key=lambda log: (len(log.name), log.name))
+    return logs[:12] + logs[12:][-4:]
 
 
 def _tail(path):
