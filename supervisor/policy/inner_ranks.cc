@@ -149,6 +149,14 @@ bool NamesWorker(std::string_view traceback, int64_t pid) {
   });
 }
 
+bool IsCauseOf(const PythonProcess& worker, const Evidence& evidence, int slot) {
+  constexpr Duration kTimeToNotice = 10s;
+  if (NamesWorker(evidence.traceback, worker.loader_pid)) return true;
+  // One that has not ended yet is still dumping its core.
+  return worker.slot == slot && LostWorkerMidBatch(evidence.traceback) &&
+         (!worker.ended_at || *worker.ended_at + kTimeToNotice > evidence.raised_at);
+}
+
 }  // namespace
 
 bool MayBeRank(const PythonProcess& process) {
@@ -187,8 +195,7 @@ Evidence EvidenceOf(const PythonProcesses& processes, const std::vector<InnerRan
       (!evidence.raised_at || evidence.raised_at >= of_rank->raised_at || BlamesPeer(evidence)))
     evidence = *of_rank;
   for (const auto& [number, process] : processes) {
-    if (process.loader_index && !process.crash.empty() &&
-        NamesWorker(evidence.traceback, process.loader_pid))
+    if (process.loader_index && !process.crash.empty() && IsCauseOf(process, evidence, exited.rank))
       evidence.crashed_loader = {*process.loader_index, process.pid, process.crash};
   }
   return evidence;

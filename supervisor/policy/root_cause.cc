@@ -133,8 +133,17 @@ void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, C
 
 }  // namespace
 
+bool LostWorkerMidBatch(std::string_view traceback) {
+  const std::string_view error = Split(traceback, '\n').back();
+  return Contains(traceback, ", in _try_get_data\n") &&
+         Contains(traceback, ", in rebuild_storage_fd\n") &&
+         (error.starts_with("Connection") || error.starts_with("EOFError") ||
+          error.starts_with("BrokenPipeError") || error.starts_with("FileNotFoundError"));
+}
+
 bool SaysHelperWasKilled(const event::RankExited& exited) {
-  return (exited.status.code == ExitCodeForSignal(SIGKILL) && !exited.evidence.inner) ||
+  return LostWorkerMidBatch(exited.evidence.traceback) ||
+         (exited.status.code == ExitCodeForSignal(SIGKILL) && !exited.evidence.inner) ||
          Contains(exited.evidence.traceback, "signal: Killed") ||
          Contains(exited.evidence.traceback, "SIGKILL");
 }

@@ -26,6 +26,9 @@ struct RankHistory {
 bool IsCollectiveTimeout(std::string_view traceback);
 // Whether it says only that another rank went away, or did not come.
 bool BlamesPeer(const Evidence& evidence);
+// Whether its last exception is that a worker went away while it was handing over a batch. That
+// does not name the worker.
+bool LostWorkerMidBatch(std::string_view traceback);
 // As a shell, a DataLoader or multiprocessing does after a SIGKILL.
 bool SaysHelperWasKilled(const event::RankExited& exited);
 

@@ -61,6 +61,16 @@ def test_the_traceback_survives(before):
     assert closing_block(run(script(f"{before}\n1 / 0"), expect=1)).endswith("division by zero\n")
 
 
+def test_the_traceback_survives_a_signal_handler_that_raises_meanwhile():
+    source = """
+        signal.signal(signal.SIGCHLD, lambda *_: {}["as PyTorch's does"])
+        sys.setprofile(lambda frame, *_: frame.f_code.co_name == "format_exception"
+                       and signal.raise_signal(signal.SIGCHLD))
+        1 / 0
+    """
+    assert closing_block(run(script(source), expect=1)).endswith("division by zero\n")
+
+
 def test_a_caught_exception_is_not_the_cause():
     source = """
         try: 1 / 0

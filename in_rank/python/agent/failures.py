@@ -7,6 +7,7 @@ import io
 import os
 import sys
 import time
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from sitecustomize import Agent
 
 _LONGEST_TRACEBACK = 16384
+# A signal handler of the job's may raise at any point, as PyTorch's does when a worker has died.
+_MOST_TRIES = 3
 _PATH_VARIABLES = ("f", "name", "filename", "file", "filepath", "path", "checkpoint_file")
 # torch.save and safetensors drop the errno.
 _FAILED_WRITES = ("unexpected pos", "file write failed", "No space left", "quota exceeded")
@@ -55,16 +58,22 @@ def _tell_uncaught(agent: Agent, error: BaseException | None) -> None:
 def _tell(agent: Agent, how: str, status: int, error: BaseException | None) -> None:
     facts: dict[str, object] = {"at": time.clock_gettime(time.CLOCK_MONOTONIC), "status": status}
     try:
-        if error is not None:
-            import traceback
-
-            text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-            half = _LONGEST_TRACEBACK // 2
-            left_out = max(len(text) - _LONGEST_TRACEBACK, 0)
-            facts.update(head=text[:half], left_out=left_out, tail=text[half + left_out :])
-            facts.update(_failed_write(error, text))
+        for _ in range(_MOST_TRIES if error is not None else 0):
+            with suppress(Exception):
+                _describe(error, facts)
+                break
     finally:
         agent.send(how, **facts)
+
+
+def _describe(error: Any, facts: dict[str, object]) -> None:
+    import traceback
+
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    half = _LONGEST_TRACEBACK // 2
+    left_out = max(len(text) - _LONGEST_TRACEBACK, 0)
+    facts.update(head=text[:half], left_out=left_out, tail=text[half + left_out :])
+    facts.update(_failed_write(error, text))
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:

@@ -75,5 +75,22 @@ TEST(InnerRanks, TheCauseIsTheFirstFailureThatIsNoVictims) {
   }
 }
 
+TEST(InnerRanks, AWorkerThatCrashesMidBatchIsFoundWithoutItsPid) {
+  const auto is_named = [](const std::string& error, int slot, Duration ago) {
+    const std::string traceback =
+        "  File \"dataloader.py\", line 1, in _try_get_data\n"
+        "  File \"reductions.py\", line 2, in rebuild_storage_fd\n";
+    const PythonProcesses processes = Numbered(
+        {{.failure = {{kAt, true, 1, traceback + error}}},
+         {.slot = slot, .parent = 1, .loader_index = 0, .crash = "Fatal", .ended_at = kAt - ago}});
+    return EvidenceOf(processes, {}, 1, {0, {.code = 1}, kAt}).crashed_loader.has_value();
+  };
+  EXPECT_TRUE(is_named("ConnectionResetError: [Errno 104] Connection reset by peer", 0, 0s));
+  EXPECT_TRUE(is_named("EOFError", 0, -1s));
+  EXPECT_FALSE(is_named("EOFError", 1, 0s));
+  EXPECT_FALSE(is_named("EOFError", 0, 1h));
+  EXPECT_FALSE(is_named("RuntimeError: received 0 items of ancdata", 0, 0s));
+}
+
 }  // namespace
 }  // namespace rankrun
