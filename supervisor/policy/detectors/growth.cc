@@ -82,6 +82,9 @@ void GrowthTracker::Add(int64_t process, bool is_worker, int workers, const Cens
           kExplains * cause->bytes_per_second)
     cause->traced = census.traced;
   if (census.number != last_number_ || census.number < first_round_) return;
+  // An agent skips questions while it is busy, as with a trace, and that refutes nothing.
+  const auto earlier = rounds_.find(last_number_ - 2);
+  const bool can_compare = earlier != rounds_.end() && !earlier->second.answers.empty();
   for (const Resource resource : {Resource::kRam, Resource::kVram}) {
     Conclusion& known = causes_.at(resource == Resource::kVram ? 1 : 0);
     std::optional<GrowthCause> cause = Explain(resource);
@@ -90,7 +93,7 @@ void GrowthTracker::Add(int64_t process, bool is_worker, int workers, const Cens
     // A variable that is out of sight for one census has not stopped leaking.
     const bool stands = known.cause && known.round == last_number_ - 1 &&
                         (!cause || (cause->growers.empty() && !known.cause->growers.empty()));
-    if (!stands) known = {std::move(cause), last_number_};
+    if (!stands && (cause || can_compare)) known = {std::move(cause), last_number_};
   }
 }
 
