@@ -119,7 +119,9 @@ HangSample CollectiveMonitor::SampleOf(const ActivityMonitor::Rank& rank) const 
   } else if (process.has_finished && !process.failure) {
     sample.fate = kFinished;
   }
-  sample.works = Clock::now() - log->worked_at() < kLately;
+  // The tally after its last collective may still tell of the step that led there.
+  sample.works =
+      Clock::now() - log->worked_at() < kLately && log->worked_at() > log->counted_at() + 1500ms;
   if (sample.fate != kFinished) sample.stack.frames = tally->stack;
   sample.stack.problem =
       sample.fate == kFinished ? "it has come to its end" : "it keeps entering collectives";
