@@ -99,6 +99,11 @@ Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
                                     : "crashed")
                              : fmt::format("exited with status {}", status.code);
   }
+  if (cause.details.empty() && LostWorkerMidBatch(cause.traceback)) {
+    cause.details.push_back({"why",
+                             "a loader worker did not hand over its batch: it was killed or "
+                             "exited, or its temp folder was removed"});
+  }
   return OfInnerRank(std::move(cause), inner ? std::optional(inner->rank) : std::nullopt);
 }
 

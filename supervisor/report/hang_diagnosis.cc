@@ -51,6 +51,10 @@ Cause Describe(const Hang& hang) {
     cause = Describe(*hang.stall, StallEnd::kRankrun);
   } else {
     cause.details.push_back({"why", WhyThisRank(hang)});
+    if (const RankStack& stack = hang.culprit.stack; WaitsForLoader(stack.frames)) {
+      cause.details.push_back(
+          {"worker", fmt::format("rank {} is {}", stack.rank, WhereItIs(hang.culprit))});
+    }
     const bool stands_out =
         hang.sign != Hang::Sign::kSameStacks && hang.sign != Hang::Sign::kNoneInCollective;
     if (stands_out || !late.empty() || !hang.culprit.collectives)

@@ -48,24 +48,6 @@ std::string CallOf(const Ranks& ranks, bool with_size) {
   return text;
 }
 
-// Completes "it is", for a rank that waits for no peer.
-std::string WhereItIs(const HangSample& sample) {
-  const RankStack& stack = sample.stack;
-  std::string text = "at " + PlaceOf(stack.frames);
-  if (!WaitsForLoader(stack.frames)) return text;
-  std::set<std::string> places;
-  for (const LoaderStack& loader : stack.loaders) places.insert(PlaceOf(loader.frames));
-  if (places.size() > 1) {
-    return fmt::format("{}, waiting for its loader workers, which are at {}", text,
-                       JoinSome({places.begin(), places.end()}, places.size()));
-  }
-  text += ", waiting for its loader worker";
-  if (places.empty()) return text;
-  const std::string& source = InnermostOwn(stack.loaders[0].frames).source;
-  return fmt::format("{}, which is at {}{}", text, *places.begin(),
-                     source.empty() ? "" : ": " + source);
-}
-
 // One line for the ranks that have the same key, the largest groups first.
 template <typename Key, typename Line>
 void AddLines(const char* label, const std::vector<HangSample>& samples, Key key_of, Line line_of,
@@ -132,6 +114,23 @@ std::string Disagreement(const Stall& stall, bool sizes_differ) {
 }
 
 }  // namespace
+
+std::string WhereItIs(const HangSample& sample) {
+  const RankStack& stack = sample.stack;
+  std::string text = "at " + PlaceOf(stack.frames);
+  if (!WaitsForLoader(stack.frames)) return text;
+  std::set<std::string> places;
+  for (const LoaderStack& loader : stack.loaders) places.insert(PlaceOf(loader.frames));
+  if (places.size() > 1) {
+    return fmt::format("{}, waiting for its loader workers, which are at {}", text,
+                       JoinSome({places.begin(), places.end()}, places.size()));
+  }
+  text += ", waiting for its loader worker";
+  if (places.empty()) return text;
+  const std::string& source = InnermostOwn(stack.loaders[0].frames).source;
+  return fmt::format("{}, which is at {}{}", text, *places.begin(),
+                     source.empty() ? "" : ": " + source);
+}
 
 Cause OfHungRank(Cause cause, const HangSample& rank) {
   const RankStack& stack = rank.stack;

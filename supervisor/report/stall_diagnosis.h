@@ -9,6 +9,8 @@ namespace rankrun {
 enum class StallEnd { kNone, kTimeout, kAbort, kRankrun };
 
 Cause Describe(const Stall& stall, StallEnd end);
+// Completes "it is", for a rank that waits for no peer.
+std::string WhereItIs(const HangSample& sample);
 // Makes it that rank's, with its stack.
 Cause OfHungRank(Cause cause, const HangSample& rank);
 

@@ -74,6 +74,17 @@ def test_ranks_that_all_wait_and_spin_have_hung_and_none_is_blamed():
     assert "the job hung after" in err and report()["root_cause"]["rank"] is None
 
 
+def test_ranks_that_all_wait_for_their_loaders_show_where_a_worker_is():
+    source = """
+    class Shards:
+        def __len__(self): return 9
+        def __getitem__(self, index): return os.read(os.pipe()[0], 1)
+    list(torch.utils.data.DataLoader(Shards(), num_workers=1, multiprocessing_context="fork"))
+    """
+    err = run(*FLAGS, "--nproc=2", script(GLOO + source), expect=124).err
+    assert re.search(r"\n  worker .* waiting for its loader worker, which is at .*os.read", err)
+
+
 def test_a_deadlock_across_nodes_restarts_the_whole_job():
     nodes = make_nodes("a", "b")
     job = script(
