@@ -159,6 +159,8 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
   } else if (kind == "renewed" || kind == "left_alone") {
     process.is_renewable = false;
     process.is_leaving = kind == "renewed";
+  } else if (kind == "batches" || kind == "backward") {
+    process.has_steps = !process.loader_index;
   } else if (kind == "listening") {
     process.is_listening = true;
   } else if (kind == "dialling") {

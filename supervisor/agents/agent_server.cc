@@ -79,9 +79,10 @@ bool AgentServer::Read(int64_t number) {
     if (!processes_.contains(number)) continue;
     PythonProcess& process = processes_.at(number);
     const bool was_candidate = MayBeRank(process);
+    const bool had_steps = process.has_steps;
     Apply(message, Clock::now(), process);
     Apply(message, Clock::now(), startups_[process.slot]);
-    ranks_may_differ_ |= was_candidate || MayBeRank(process);
+    ranks_may_differ_ |= was_candidate || MayBeRank(process) || had_steps != process.has_steps;
     for (const Listener& listener : listeners_) listener(process, message);
   }
   const std::string& dumps = connection.stream.dumps();
@@ -132,6 +133,7 @@ void AgentServer::Close(int64_t number) {
   if (is_there && last->wait_status != 0) process.status = ExitStatus::FromWait(last->wait_status);
   if (!is_there || last->dying || last->state == 'Z' || process.status)
     process.ended_at = Clock::now();
+  ranks_may_differ_ |= process.has_steps;
   Forget();
 }
 

@@ -7,6 +7,12 @@
 
 namespace rankrun {
 
+namespace {
+
+constexpr Duration kTimeToFollowRanks = 5s;
+
+}  // namespace
+
 void ActivityMonitor::BeginAttempt(const Attempt& attempt, int first_rank) {
   attempt_ = &attempt;
   first_rank_ = first_rank;
@@ -41,7 +47,13 @@ std::vector<ActivityMonitor::Rank> ActivityMonitor::Ranks() {
         {rank, local_rank, 0, true, pid, number, !has_ended, has_ended, {}, &inner_[local_rank]});
     if (process.status) ranks.back().exit_code = process.status->shell_code();
   }
-  if (!ranks.empty()) return ranks;
+  // A command that goes on long after its ranks can leak or hang by itself.
+  const auto is_long_gone = [&](const Rank& rank) {
+    const std::optional<Instant> ended_at = agents_.processes().at(rank.process).ended_at;
+    return ended_at && Clock::now() - *ended_at > kTimeToFollowRanks && !attempt_->over();
+  };
+  if (!std::ranges::all_of(ranks, is_long_gone)) return ranks;
+  ranks.clear();
   for (auto& [slot, tree] : slots_) {
     const RankHistory& history = attempt_->ranks().at(slot);
     const PythonProcess* main = agents_.MainOf(slot);

@@ -76,6 +76,20 @@ std::optional<Instant> InnerFailedAt(const PythonProcess& process, bool has_vict
   return process.status || !process.crash.empty() || vanished ? process.ended_at : std::nullopt;
 }
 
+// `accelerate launch` gives a single process no rank, and nor does a user's own wrapper in Python.
+std::vector<InnerRank> SoleTrainer(const PythonProcesses& processes) {
+  const PythonProcess* sole = nullptr;
+  for (const auto& [number, process] : processes) {
+    if (!process.has_steps) continue;
+    if (process.parent == 0) return {};
+    if (process.ended_at && !InnerFailedAt(process, false)) continue;
+    if (sole != nullptr && !sole->ended_at && !process.ended_at) return {};
+    if (sole == nullptr || sole->ended_at) sole = &process;
+  }
+  if (sole == nullptr) return {};
+  return {{sole->variables.rank.value_or(0), 0, sole->pid, sole->number}};
+}
+
 std::optional<Evidence> FirstInnerFailure(const PythonProcesses& processes,
                                           const std::vector<InnerRank>& inner,
                                           Instant command_ended_at) {
@@ -170,6 +184,7 @@ std::vector<InnerRank> FindInnerRanks(const PythonProcesses& processes) {
     if (MayBeRank(process) && candidates.size() < 2 * kMostInnerRanks)
       candidates.push_back(&process);
   }
+  if (candidates.empty()) return SoleTrainer(processes);
   std::vector<InnerRank> ranks;
   std::set<int> taken;
   for (const PythonProcess* one : candidates) {

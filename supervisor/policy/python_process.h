@@ -85,6 +85,7 @@ struct PythonProcess {
   bool is_renewable = false;
   bool is_leaving = false;       // it has been renewed, and waits until its batches are fetched
   bool is_loader_shell = false;  // what a DataLoader takes for a worker that can be renewed
+  bool has_steps = false;        // it has iterated a DataLoader, or run a backward pass
   bool is_listening = false;     // so that a question needs no signal
   Census census;                 // the latest whole one
   Census next_census;

@@ -97,6 +97,29 @@ def test_a_launcher_that_fails_after_its_ranks_have_finished_is_the_cause_itself
     assert "rankrun: the command (" in job.err
 
 
+def test_a_single_process_of_accelerate_is_a_rank_although_it_is_given_none():
+    source = """
+        import torch
+        torch.ones(1, requires_grad=True).sum().backward()
+        ready(); wait_for("go"); raise KeyError("label")
+    """
+    command = [PYTHON, "-m", "accelerate.commands.launch", "--cpu", "--num_processes=1"]
+    job = start("exec", "--report=report.json", "--", *command, script(source))
+    (pid,) = job.marked("ready.0")
+    job.until(lambda: [row["pid"] for row in rows(job)] == [pid])
+    touch("go")
+    assert job.code == 1 and report()["root_cause"]["pid"] == pid
+    assert report()["root_cause"]["traceback"].endswith("KeyError: 'label'")
+
+
+def test_a_launcher_that_hangs_after_its_ranks_have_finished_is_found():
+    launcher = script("""
+        subprocess.run([sys.executable, "-c", ""], env={**os.environ, "LOCAL_RANK": "1"})
+        threading.Event().wait()  # here
+    """)
+    assert "# here" in run("exec", "--hang-timeout=2", PYTHON, launcher, expect=124).err
+
+
 def test_each_has_its_row_stack_and_curve():
     job = launch("""
         held = hold(100 if RANK == 1 else 1)

@@ -36,6 +36,12 @@ TEST(InnerRanks, AreThoseThatWereGivenARankAndNotTheirLaunchersOrHelpers) {
        {2}},
       {"a rank's own mp.spawn", {{.group = kAsRank0}, {.parent = 1, .spawn_index = 1}}, {}},
       {"a wrapper", {{}, ChildWith(0), {.parent = 2, .group = kAsRank0}}, {3}},
+      {"a single trainer", {{}, {.parent = 1, .has_steps = true}}, {2}},
+      {"a trainer's evaluator", {{.has_steps = true}, {.parent = 1, .has_steps = true}}, {}},
+      {"a sweep", {{}, {.parent = 1, .has_steps = true}, {.parent = 1, .has_steps = true}}, {}},
+      {"a finished trial",
+       {{}, {.parent = 1, .has_steps = true, .has_finished = true, .ended_at = kAt}},
+       {}},
       {"a restart",
        {{}, {.parent = 1, .variables = of_rank0, .ended_at = kAt}, ChildWith(0)},
        {3}}};
