@@ -107,13 +107,19 @@ void ActivityMonitor::AddLoaders(std::vector<Stack> stacks) {
   collector_.Collect(loaders, [this, owners, stacks = std::move(stacks)](
                                   const StackCollector::Stacks& found) mutable {
     for (const auto& [number, one] : found) {
-      if (!LoaderIsAtWork(one.frames)) continue;
-      // A forked worker still has the frames of its rank below its own.
-      const auto loop = std::ranges::find(one.frames, "_worker_loop", &Frame::function);
-      stacks[owners.at(number)].stack.loaders.push_back({one.pid, {one.frames.begin(), loop + 1}});
+      if (std::optional<LoaderStack> loader = LoaderStackOf(one))
+        stacks[owners.at(number)].stack.loaders.push_back(std::move(*loader));
     }
     for (const OnStacks& one : std::exchange(awaiting_stacks_, {})) one(stacks);
   });
+}
+
+std::optional<LoaderStack> LoaderStackOf(const StackCollector::Stack& stack) {
+  if (IsFrozen(stack.problem)) return LoaderStack{stack.pid, {}, Describe(stack.problem)};
+  if (!LoaderIsAtWork(stack.frames)) return std::nullopt;
+  // A forked worker still has the frames of its rank below its own.
+  const auto loop = std::ranges::find(stack.frames, "_worker_loop", &Frame::function);
+  return LoaderStack{stack.pid, {stack.frames.begin(), loop + 1}};
 }
 
 }  // namespace rankrun

@@ -64,4 +64,7 @@ class ActivityMonitor {
   std::vector<OnStacks> awaiting_stacks_;
 };
 
+// Nothing for a worker that has no batch to make.
+std::optional<LoaderStack> LoaderStackOf(const StackCollector::Stack& stack);
+
 }  // namespace rankrun

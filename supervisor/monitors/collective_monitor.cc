@@ -27,7 +27,6 @@ CollectiveMonitor::CollectiveMonitor(EventLoop& loop, AgentServer& agents,
 void CollectiveMonitor::BeginAttempt() {
   logs_.clear();
   loaders_.clear();
-  asked_for_.clear();
 }
 
 void CollectiveMonitor::OnResumed() {
@@ -43,21 +42,30 @@ void CollectiveMonitor::OnMessage(const PythonProcess& process, const AgentMessa
   } else if (message.kind == "tally" && logs_.contains(process.number)) {
     TallyLog& log = logs_.at(process.number);
     log.Add(TallyIn(message, Clock::now()));
-    std::erase_if(asked_for_, [&](const auto& entry) { return entry.second == process.number; });
-    if (!WaitsForLoader(log.latest().stack)) {
-      loaders_.erase(process.number);
-      return;
-    }
-    for (const int64_t loader : agents_.LoadersOf(process.number)) {
-      asked_for_[loader] = process.number;
+    const std::vector<int64_t> awaited = WaitsForLoader(log.latest().stack)
+                                             ? agents_.LoadersOf(process.number)
+                                             : std::vector<int64_t>();
+    std::erase_if(loaders_, [&](const auto& entry) {
+      return entry.second.rank_process == process.number &&
+             std::ranges::count(awaited, entry.first) == 0;
+    });
+    for (const int64_t loader : awaited) {
+      loaders_.try_emplace(loader, Loader{process.number, Clock::now()});
       agents_.Ask(loader, "stack");
     }
-  } else if (message.kind == "stack" && asked_for_.contains(process.number)) {
-    std::vector<LoaderStack>& loaders = loaders_[asked_for_.at(process.number)];
-    std::erase_if(loaders, [&](const LoaderStack& one) { return one.pid == process.pid; });
-    if (std::vector<Frame> frames = StackIn(message); LoaderIsAtWork(frames))
-      loaders.push_back({process.pid, std::move(frames)});
+  } else if (message.kind == "stack" && loaders_.contains(process.number)) {
+    Loader& loader = loaders_.at(process.number);
+    loader.heard_at = Clock::now();
+    loader.stack = LoaderStackOf({StackIn(message), StackProblem::kNone, 0, process.pid});
   }
+}
+
+std::vector<LoaderStack> CollectiveMonitor::LoadersOf(int64_t rank_process) const {
+  std::vector<LoaderStack> stacks;
+  for (const auto& [number, loader] : loaders_) {
+    if (loader.rank_process == rank_process && loader.stack) stacks.push_back(*loader.stack);
+  }
+  return stacks;
 }
 
 const TallyLog* CollectiveMonitor::LogOf(const ActivityMonitor::Rank& rank) const {
@@ -125,7 +133,7 @@ HangSample CollectiveMonitor::SampleOf(const ActivityMonitor::Rank& rank) const 
   if (sample.fate != kFinished) sample.stack.frames = tally->stack;
   sample.stack.problem =
       sample.fate == kFinished ? "it has come to its end" : "it keeps entering collectives";
-  if (loaders_.contains(rank.process)) sample.stack.loaders = loaders_.at(rank.process);
+  sample.stack.loaders = LoadersOf(rank.process);
   return sample;
 }
 
@@ -145,8 +153,16 @@ void CollectiveMonitor::SampleAfresh(std::function<void(Samples)> then) {
   for (const ActivityMonitor::Rank& rank : ranks) {
     if (IsSilent(rank)) silent.push_back(rank.process);
   }
+  for (const auto& [number, loader] : loaders_) {
+    if (Clock::now() - loader.heard_at > kSilence) silent.push_back(number);
+  }
   collector_.Collect(silent, [this, ranks, fresh = samples](StackCollector::Stacks stacks) mutable {
+    for (auto& [number, loader] : loaders_) {
+      if (stacks.contains(number)) loader.stack = LoaderStackOf(stacks.at(number));
+    }
     for (size_t at = 0; at < ranks.size(); ++at) {
+      if (WaitsForLoader(fresh[at].stack.frames))
+        fresh[at].stack.loaders = LoadersOf(ranks[at].process);
       if (!stacks.contains(ranks[at].process)) continue;
       StackCollector::Stack& stack = stacks.at(ranks[at].process);
       ranks[at].tree->activity.DiscountOutput(stack.written);

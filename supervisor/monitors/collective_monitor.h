@@ -28,12 +28,18 @@ class CollectiveMonitor {
   std::optional<CollectiveState> StateOf(const ActivityMonitor::Rank& rank) const;
   // Of all ranks, also those that have ended, from what they have told.
   Samples Sample();
-  // The same, with fresh stacks of those that have stopped telling. Only they get a signal, which
-  // would break some of the calls that the others wait in.
+  // The same, with fresh stacks of the ranks and loader workers that have stopped telling. Only they get a signal, which would break some of the calls that the others wait in.
   void SampleAfresh(std::function<void(Samples)> then);
 
  private:
+  struct Loader {
+    int64_t rank_process = 0;
+    Instant heard_at;
+    std::optional<LoaderStack> stack;
+  };
+
   void OnMessage(const PythonProcess& process, const AgentMessage& message);
+  std::vector<LoaderStack> LoadersOf(int64_t rank_process) const;
   bool IsSilent(const ActivityMonitor::Rank& rank) const;
   HangSample SampleOf(const ActivityMonitor::Rank& rank) const;
 
@@ -42,8 +48,7 @@ class CollectiveMonitor {
   StackCollector collector_;
   int world_size_ = 0;
   std::map<int64_t, TallyLog> logs_;
-  std::map<int64_t, std::vector<LoaderStack>> loaders_;  // by the rank that waits for them
-  std::map<int64_t, int64_t> asked_for_;                 // from a loader to its rank
+  std::map<int64_t, Loader> loaders_;  // of the ranks that wait for a batch, by process
   std::vector<std::function<void(Samples)>> awaiting_samples_;
 };
 

@@ -31,6 +31,7 @@ enum class StackProblem {
 struct LoaderStack {
   int pid = 0;
   std::vector<Frame> frames;
+  std::string problem;  // why there are none
 };
 
 struct RankStack {
@@ -39,7 +40,7 @@ struct RankStack {
   int pid = 0;
   std::vector<Frame> frames;         // of the main thread, innermost first
   std::string problem;               // why there are none
-  std::vector<LoaderStack> loaders;  // those at work, while it waits for a batch
+  std::vector<LoaderStack> loaders;  // those at work or frozen, while it waits for a batch
 };
 
 // From faulthandler's dump of one thread.

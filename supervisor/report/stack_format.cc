@@ -54,10 +54,20 @@ std::string FormatFrames(const std::vector<Frame>& frames, std::string_view inde
   return text;
 }
 
+std::string WhyNoStack(const LoaderStack& loader) {
+  return fmt::format("pid {} shows no stack: {}", loader.pid, Printable(loader.problem));
+}
+
 std::string FormatLoaders(const RankStack& stack, std::string_view indent, Libraries libraries) {
   std::map<std::vector<Frame>, int> alike;
-  for (const LoaderStack& loader : stack.loaders) ++alike[loader.frames];
   std::string text;
+  for (const LoaderStack& loader : stack.loaders) {
+    if (loader.frames.empty()) {
+      text += fmt::format("{}Its loader worker with {}\n", indent, WhyNoStack(loader));
+    } else {
+      ++alike[loader.frames];
+    }
+  }
   for (const auto& [frames, count] : alike) {
     // Of several at work, it is not known which has the batch that is wanted next.
     text += stack.loaders.size() == 1

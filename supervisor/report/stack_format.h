@@ -24,5 +24,6 @@ std::string FormatStackGroups(const std::vector<RankStack>& stacks,
 
 // Completes "no stack: ".
 std::string Describe(StackProblem problem);
+std::string WhyNoStack(const LoaderStack& loader);
 
 }  // namespace rankrun

@@ -39,7 +39,7 @@ RANKRUN_FIELDS(JobStatus, run_id, host, pid, command, state, uptime_seconds, att
                max_restarts, recycles, reforms, saves, seconds_since_save, nodes, silent_nodes,
                ranks)
 RANKRUN_FIELDS(Frame, file, line, function, source)
-RANKRUN_FIELDS(LoaderStack, pid, frames)
+RANKRUN_FIELDS(LoaderStack, pid, frames, problem)
 RANKRUN_FIELDS(RankStack, rank, host, pid, frames, problem, loaders)
 
 }  // namespace rankrun

@@ -60,6 +60,32 @@ def test_a_timeout_is_the_fault_of_the_rank_whose_loader_is_stuck(python):
     assert f"waiting for its loader worker, which is at {line_of('os.read')}: " in lines
 
 
+@pytest.mark.parametrize(
+    ("fault", "wanted"),
+    [
+        ("os.kill(os.getpid(), signal.SIGSTOP)", r"worker with pid \d+ shows no stack: it is stopped"),
+        ("re.match('(a+)+b', 'a' * 99)", r"worker, which is at job.py:\d+: .*re.match"),
+    ],
+    ids=["stopped", "keeps the GIL"],
+)
+def test_a_loader_worker_that_cannot_answer_is_shown_too(fault, wanted):
+    source = f"""
+    import re, signal
+    class Shards:
+        def __len__(self): return 9
+        def __getitem__(self, index):
+            if rank and index == 2: {fault}
+            return index
+    for _ in torch.utils.data.DataLoader(Shards(), num_workers=1, multiprocessing_context="fork"):
+        dist.all_reduce(ones)
+    """
+    job = start("--stall-warning=6", "--nproc=2", script(GLOO + source, "job.py"))
+    job.until(lambda: re.search(f"absent +rank 1 .*{wanted}", job.err))
+    assert re.search("it is stopped|re.match", run("stacks").out)
+    job.signal(signal.SIGTERM)
+    assert job.code == 143
+
+
 def test_of_two_workers_that_are_stuck_neither_is_singled_out():
     source = """
     class Shards:
