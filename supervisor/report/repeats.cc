@@ -11,6 +11,8 @@ namespace rankrun {
 
 namespace {
 
+constexpr size_t kMostKindsTold = 5;
+
 std::string_view LastLineOf(const Cause& cause) {
   return Split(cause.traceback, '\n').back().substr(0, 300);
 }
@@ -29,11 +31,12 @@ std::string Fingerprint(const Cause& cause) {
 }  // namespace
 
 Cause Repeats::ForRestart(Cause cause, int attempt) {
-  if (!first_) {
-    first_ = cause;
-    first_attempt_ = attempt;
+  std::string print = Fingerprint(cause);
+  if (std::ranges::count(kinds_, print, &Failure::fingerprint) == 0) {
+    if (kinds_.size() == kMostKindsTold) kinds_.erase(kinds_.begin() + 1);
+    kinds_.push_back({cause, attempt, print});
   }
-  if (std::string print = Fingerprint(cause); print != latest_) {
+  if (print != latest_) {
     latest_ = std::move(print);
     latest_since_ = attempt;
     times_ = 0;
@@ -47,22 +50,27 @@ Cause Repeats::ForRestart(Cause cause, int attempt) {
 }
 
 Cause Repeats::ForVerdict(Cause cause, bool has_ranks) const {
-  if (!first_) return cause;
-  const std::string print = Fingerprint(cause);
-  if (print == latest_ && !cause.traceback.empty())
+  if (Fingerprint(cause) == latest_ && !cause.traceback.empty())
     cause.details.push_back(
         {"repeats", fmt::format("the same error ended the last {} attempts", times_ + 1)});
-  if (const auto first = DescribeFirst(has_ranks); first && print != Fingerprint(*first_))
-    cause.details.push_back(*first);
+  std::ranges::move(DescribeEarlier(has_ranks, &cause), std::back_inserter(cause.details));
   return cause;
 }
 
-std::optional<Detail> Repeats::DescribeFirst(bool has_ranks) const {
-  if (!first_) return std::nullopt;
-  const bool has_error = !first_->traceback.empty() && first_->kind != CauseKind::kHang;
-  return Detail{"first",
-                fmt::format("in attempt {}, {}{}{}", first_attempt_, Headline(*first_, has_ranks),
-                            has_error ? ": " : "", has_error ? LastLineOf(*first_) : "")};
+std::vector<Detail> Repeats::DescribeEarlier(bool has_ranks, const Cause* told) const {
+  std::vector<Detail> lines;
+  for (const auto& [cause, attempt, fingerprint] : kinds_) {
+    if (told != nullptr && fingerprint == Fingerprint(*told)) continue;
+    const bool has_error = !cause.traceback.empty() && cause.kind != CauseKind::kHang;
+    lines.push_back({attempt == kinds_[0].attempt ? "first" : "then",
+                     fmt::format("in attempt {}, {}{}{}", attempt, Headline(cause, has_ranks),
+                                 has_error ? ": " : "", has_error ? LastLineOf(cause) : "")});
+  }
+  return lines;
+}
+
+std::optional<Cause> Repeats::first() const {
+  return kinds_.empty() ? std::nullopt : std::optional(kinds_[0].cause);
 }
 
 }  // namespace rankrun

@@ -2,24 +2,31 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "supervisor/policy/cause.h"
 
 namespace rankrun {
 
 // Follows the failures of a job's attempts, so that one which repeats is told in full only once,
-// and the first is not lost behind later ones.
+// and earlier ones are not lost behind later ones.
 class Repeats {
  public:
   // For an attempt that is followed by another.
   Cause ForRestart(Cause cause, int attempt);
   Cause ForVerdict(Cause cause, bool has_ranks) const;
-  std::optional<Detail> DescribeFirst(bool has_ranks) const;
-  const std::optional<Cause>& first() const { return first_; }
+  // A line for each kind of failure so far, but for that of `told`.
+  std::vector<Detail> DescribeEarlier(bool has_ranks, const Cause* told = nullptr) const;
+  std::optional<Cause> first() const;
 
  private:
-  std::optional<Cause> first_;
-  int first_attempt_ = 0;
+  struct Failure {
+    Cause cause;
+    int attempt = 0;
+    std::string fingerprint;
+  };
+
+  std::vector<Failure> kinds_;  // the first one, and the latest others
   std::string latest_;
   int latest_since_ = 0;
   int times_ = 0;

@@ -215,17 +215,17 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
 std::string RunReporter::Ending() {
   const Verdict& verdict = outcome_.verdict;
   if (!verdict.error.empty()) return verdict.error;
-  if (verdict.cause) return Explanation(repeats_.ForVerdict(*verdict.cause, spec_.has_ranks));
-  Cause finish = WithSaves({});
+  Cause finish = verdict.cause ? *verdict.cause : WithSaves({});
   if (outcome_.loader_renewals > 0)
     finish.details.push_back({"renewed", Counted(outcome_.loader_renewals, "loader worker")});
+  if (verdict.cause) return Explanation(repeats_.ForVerdict(finish, spec_.has_ranks));
   if (outcome_.counters.recycles > 0)
     finish.details.push_back({"recycled", Counted(outcome_.counters.recycles, "time")});
   if (grows_ && outcome_.loader_renewals + outcome_.counters.recycles > 0)
     finish.details.push_back(*grows_);
-  if (const std::optional<Detail> first = repeats_.DescribeFirst(spec_.has_ranks)) {
+  if (const std::vector<Detail> earlier = repeats_.DescribeEarlier(spec_.has_ranks); !earlier.empty()) {
     finish.details.push_back({"restarts", std::to_string(outcome_.counters.restarts)});
-    finish.details.push_back(*first);
+    std::ranges::copy(earlier, std::back_inserter(finish.details));
   }
   std::string leftovers = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
   if (finish.details.empty()) return leftovers;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 from pathlib import Path
@@ -110,3 +111,19 @@ def test_a_job_that_finished_after_a_restart_still_tells_of_the_crash():
     ending = run("history", "last").out
     assert "the job finished\n  restarts 1\n  first    in attempt 0, rank 0" in ending
     assert ending.endswith("ValueError: bad sample\n")
+
+
+def test_each_kind_of_crash_is_told_once_and_the_first_is_never_dropped():
+    source = """
+    errors = [KeyError, OSError, KeyError, TypeError, IndexError, NameError, RuntimeError]
+    if ATTEMPT < len(errors): raise errors[ATTEMPT]()
+    """
+    run("--max-restarts=7", "--max-backoff=0", script(source))
+    told = re.findall(r"(first|then) +in attempt (\d), .*: (\w+)Error", run("history", "last").out)
+    assert told == [
+        ("first", "0", "Key"),
+        ("then", "3", "Type"),
+        ("then", "4", "Index"),
+        ("then", "5", "Name"),
+        ("then", "6", "Runtime"),
+    ]

@@ -111,6 +111,7 @@ def test_a_successors_failure_looks_as_any_workers_does(fault, seen):
     main += "; b = iter(loader()); until_renewed(b); mark('fail'); list(b)"
     job = run(*ALWAYS, job_of(main, f"os.path.exists('fail') and {fault}", kind="list"), expect=1)
     assert seen in job.err and not survivors() and not leftovers()
+    assert "\n  renewed  " in job.err
     assert ("string_at" in report()["root_cause"]["details"].__repr__()) == ("ctypes" in fault)
 
 
