@@ -24,7 +24,7 @@ struct MemorySnapshot {
   bool recycles = false;
   std::optional<InnerRank> inner;  // if that is whose it is
   Bytes whole = 0;  // if not 0, the finding is about the whole command, which holds this much
-  bool has_jumped = true;
+  Onset onset = Onset::kLastSeconds;
   // From the agents.
   std::optional<GrowthCause> grows;
   bool has_renewable_loaders = false;

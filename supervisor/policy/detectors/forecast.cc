@@ -129,10 +129,11 @@ std::optional<Trend> History::RecentTrend() const {
   return trend && trend->growth.total() > last_.total() / 50 ? trend : std::nullopt;
 }
 
-bool History::HasJumped() const {
+Onset History::OnsetOfUse() const {
   const std::optional<Span> lately = Summarise(latest_ - 3s, latest_);
-  return !lately || latest_ - spans_.front().start < 3s ||
-         last_.total() - lately->low.total() > last_.total() / 5;
+  if (!lately || last_.total() - lately->low.total() > last_.total() / 5) return Onset::kLastSeconds;
+  if (latest_ - spans_.front().start >= 3s) return Onset::kEarlier;
+  return startup_.steps_began_at() ? Onset::kStartUp : Onset::kLastSeconds;
 }
 
 std::optional<double> History::SteadyRate() const {

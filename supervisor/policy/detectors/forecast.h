@@ -22,6 +22,9 @@ struct Leak {
   bool is_before_steps = false;
 };
 
+// When the present use came about.
+enum class Onset { kLastSeconds, kStartUp, kEarlier };
+
 // Memory use over time, in bounded space: old samples are merged, keeping their lowest and
 // highest. It judges by the lows, so that a sawtooth or staircase that climbs is a leak, while
 // spikes and a warm-up that levels off are not. Pure.
@@ -42,8 +45,7 @@ class History {
   std::optional<Trend> FindTrend(Duration over) const;
   // Of the latest growth that matters, or else of all there is. Nothing if the floor is flat.
   std::optional<Trend> RecentTrend() const;
-  // Whether much of the present use has come within the last seconds.
-  bool HasJumped() const;
+  Onset OnsetOfUse() const;
   // In bytes a second, if the floor has moved noticeably over the later half of all there is.
   std::optional<double> SteadyRate() const;
 

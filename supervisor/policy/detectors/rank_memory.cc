@@ -40,7 +40,7 @@ MemorySnapshot RankMemory::Snapshot() const {
           .trend = history.RecentTrend(),
           .recycles = recycles,
           .inner = inner,
-          .has_jumped = history.HasJumped()};
+          .onset = history.OnsetOfUse()};
 }
 
 Outlook RankMemory::OutlookWith(Bytes room_on_node) const {

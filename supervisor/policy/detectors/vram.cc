@@ -132,7 +132,7 @@ void VramDetector::JudgeRank(MemorySnapshot snapshot, const DriverSample& sample
   if (rank.samples_over == 1) return;  // one sample may list memory that is being freed
   if (const std::optional<Crossing> crossing = rank.gauge.Pass(used, budget)) {
     snapshot.trend = rank.history.RecentTrend();
-    snapshot.has_jumped = rank.history.HasJumped();
+    snapshot.onset = rank.history.OnsetOfUse();
     found_.emplace_back(BudgetCrossed{*crossing, snapshot, budget, enforces_,
                                       rank.gauge.ClimbedSteeply(sample.at)});
   }

@@ -142,6 +142,19 @@ TEST(Forecast, AMonthFitsInBoundedSpaceAndALateLeakIsStillSeen) {
   EXPECT_EQ(leak->trend.growth.copied, leak->trend.growth.total());
 }
 
+TEST(Forecast, WhatStartUpTookDidNotComeAtOneGo) {
+  const Instant began = Instant() + 20s;
+  History history;
+  history.Add(began - 10s, {.own = kGiB});
+  history.Follow({.uses_torch = true, .first_batch_at = began});
+  history.Add(began + 1s, {.own = kGiB});
+  EXPECT_EQ(history.OnsetOfUse(), Onset::kStartUp);
+  history.Add(began + 5s, {.own = kGiB});
+  EXPECT_EQ(history.OnsetOfUse(), Onset::kEarlier);
+  history.Add(began + 6s, {.own = 2 * kGiB});
+  EXPECT_EQ(history.OnsetOfUse(), Onset::kLastSeconds);
+}
+
 TEST(Forecast, IsRepeatedOnlyIfItWorsens) {
   ForecastGate gate;
   const auto admits = [&](double rate) { return gate.Admits({{.bytes_per_second = rate}}); };
