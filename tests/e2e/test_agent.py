@@ -81,6 +81,19 @@ def test_a_loader_worker_that_crashes_shows_its_line(python, method):
     assert "loader worker 1" in worker and "in __getitem__" in worker and "# the fault" in worker
 
 
+def test_a_batch_that_cannot_be_handed_over_is_no_network_error():
+    source = """
+    import glob, tempfile, torch
+    tempfile.tempdir = tempfile.mkdtemp()
+    loader = torch.utils.data.DataLoader(range(99), num_workers=1, multiprocessing_context="fork")
+    batches = iter(loader)
+    next(batches)
+    for path in glob.glob(tempfile.tempdir + "/pymp-*/*"): os.unlink(path)
+    list(batches)
+    """
+    assert "  why      a loader worker did not hand over" in block_of(run(script(source), expect=1))
+
+
 @pytest.mark.parametrize("method", ["fork", "forkserver"])
 def test_stacks_show_the_worker_that_a_rank_waits_for(method):
     job = start(script(LOADER.format("ready(); idle()  # the wait")), method)

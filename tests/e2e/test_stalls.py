@@ -123,6 +123,11 @@ def test_a_rank_that_fails_while_its_peer_waits_is_no_hang():
     assert (cause["kind"], cause["rank"]) == ("exit", 1) and "KeyError" in cause["traceback"]
 
 
+def test_a_rank_that_loses_a_peer_is_told_that_the_peer_had_finished():
+    _, lines = verdict("    os._exit(0) if rank else dist.barrier()", 2)
+    assert "local rank 1 had exited with status 0" in lines
+
+
 def test_a_timeout_names_a_rank_on_another_node():
     nodes = make_nodes("a", "b")
     job = script(GLOO + "    stuck() if rank else dist.barrier(short)")
