@@ -28,7 +28,8 @@ class CollectiveMonitor {
   std::optional<CollectiveState> StateOf(const ActivityMonitor::Rank& rank) const;
   // Of all ranks, also those that have ended, from what they have told.
   Samples Sample();
-  // The same, with fresh stacks of the ranks and loader workers that have stopped telling. Only they get a signal, which would break some of the calls that the others wait in.
+  // The same, with fresh stacks of the ranks and loader workers that have stopped telling. Only
+  // they get a signal, which would break some of the calls that the others wait in.
   void SampleAfresh(std::function<void(Samples)> then);
 
  private:

@@ -102,9 +102,11 @@ std::vector<Detail> Diagnosed(std::vector<Detail> details, const MemorySnapshot&
     details.push_back({"try", remedy + FlagsFor(kind, snapshot)});
   } else if (3 * snapshot.usage.own >= 2 * snapshot.usage.total()) {
     details.push_back(
-        {"try", fmt::format("{}: use a smaller batch or model, or allow more memory",
-                            snapshot.onset == Onset::kLastSeconds ? "it came at one go"
- : snapshot.onset == Onset::kStartUp ? "it has needed that since its first step" : "it is not growing")});
+        {"try",
+         fmt::format("{}: use a smaller batch or model, or allow more memory",
+                     snapshot.onset == Onset::kLastSeconds ? "it came at one go"
+                     : snapshot.onset == Onset::kStartUp ? "it has needed that since its first step"
+                                                         : "it is not growing")});
   } else {
     details.push_back({"try", fmt::format("most is {}: {}", kind.place, kind.remedy)});
   }

@@ -223,7 +223,8 @@ std::string RunReporter::Ending() {
     finish.details.push_back({"recycled", Counted(outcome_.counters.recycles, "time")});
   if (grows_ && outcome_.loader_renewals + outcome_.counters.recycles > 0)
     finish.details.push_back(*grows_);
-  if (const std::vector<Detail> earlier = repeats_.DescribeEarlier(spec_.has_ranks); !earlier.empty()) {
+  if (const std::vector<Detail> earlier = repeats_.DescribeEarlier(spec_.has_ranks);
+      !earlier.empty()) {
     finish.details.push_back({"restarts", std::to_string(outcome_.counters.restarts)});
     std::ranges::copy(earlier, std::back_inserter(finish.details));
   }

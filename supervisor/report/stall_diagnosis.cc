@@ -119,10 +119,11 @@ std::string WhereItIs(const HangSample& sample) {
   const RankStack& stack = sample.stack;
   std::string text = "at " + PlaceOf(stack.frames);
   if (!WaitsForLoader(stack.frames)) return text;
-  const auto frozen =
-      std::ranges::find_if(stack.loaders, [](const LoaderStack& one) { return one.frames.empty(); });
+  const auto frozen = std::ranges::find_if(
+      stack.loaders, [](const LoaderStack& one) { return one.frames.empty(); });
   if (frozen != stack.loaders.end())
-    return fmt::format("{}, waiting for a batch; its loader worker with {}", text, WhyNoStack(*frozen));
+    return fmt::format("{}, waiting for a batch; its loader worker with {}", text,
+                       WhyNoStack(*frozen));
   std::set<std::string> places;
   for (const LoaderStack& loader : stack.loaders) places.insert(PlaceOf(loader.frames));
   if (places.size() > 1) {

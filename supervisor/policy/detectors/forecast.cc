@@ -131,7 +131,8 @@ std::optional<Trend> History::RecentTrend() const {
 
 Onset History::OnsetOfUse() const {
   const std::optional<Span> lately = Summarise(latest_ - 3s, latest_);
-  if (!lately || last_.total() - lately->low.total() > last_.total() / 5) return Onset::kLastSeconds;
+  if (!lately || last_.total() - lately->low.total() > last_.total() / 5)
+    return Onset::kLastSeconds;
   if (latest_ - spans_.front().start >= 3s) return Onset::kEarlier;
   return startup_.steps_began_at() ? Onset::kStartUp : Onset::kLastSeconds;
 }
