@@ -41,6 +41,24 @@ def test_the_heavy_container_is_named_and_no_code_or_value_of_the_users_is_touch
     assert not lines_of("called") and "secret" not in job.err and "Roe" not in job.err
 
 
+def test_a_leak_keeps_its_name_whichever_function_is_running():
+    source = """
+        class Log:
+            def __init__(self): self.rows = []
+        def train(model):
+            while not os.path.exists("named"): model.rows.append(hold(1)); time.sleep(0.03)
+            return model
+        def evaluate(other):
+            while True: other.rows.append(hold(1)); time.sleep(0.03)
+        evaluate(train(Log()))
+    """
+    job = start("--max-rss=400M", script(source))
+    job.until(lambda: grows_lines(job))
+    (WORK / "named").touch()
+    assert job.code == 137 and len(grows_lines(job)) > 1
+    assert {line.split(",")[0] for line in grows_lines(job)} == {"model.rows"}
+
+
 @pytest.mark.parametrize(
     "fetch, collate, flags, name",
     [

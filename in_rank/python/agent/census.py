@@ -22,6 +22,8 @@ _LONGEST_CHAIN, _SHORTEST_CHAIN = 2000, 8
 
 # The launcher's number of each census, with the size of each container by its place.
 _past: list[tuple[int, int, dict[int, int]]] = []
+# As last told. The way to an object depends on what the job is running, and its name should not.
+_told_places: dict[tuple[int, int, bool], Any] = {}
 
 
 class _Finding:
@@ -42,6 +44,7 @@ class _Census:
         self.sizes: dict[int, int] = {}
         self.growing: list[_Finding] = []
         self.large: list[_Finding] = []
+        self.places: dict[tuple[int, int, bool], Any] = {}
 
     def _page_faults(self) -> int:
         return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
@@ -192,9 +195,12 @@ class _Census:
         return told[:_MOST_TOLD] + [self._facts_of(one, places, 1) for one in large[:2]]
 
     def _facts_of(self, finding: _Finding, places: Any, alike: int) -> dict[str, Any]:
-        weight = finding.weight
+        weight, number = finding.weight, finding.number
+        key = os.getpid(), self._place_of(number, ""), alike > 1
+        place = _told_places.get(key) or places.Place(self.walks, self.walk, number, alike > 1)
+        self.places[key] = place
         return {
-            "place": places.Place(self.walks, self.walk, finding.number, alike > 1),
+            "place": place,
             **{name: getattr(finding, name) for name in ("form", "count", "added", "since")},
             **{name: int(weight[name]) for name in ("objects", "shared", "pinned", "device")},
             **{name: int(weight[name] > 0) for name in ("tensors", "graphs", "unsure")},
@@ -226,6 +232,8 @@ def _take(agent: Agent, number: int, ask_pinned: bool) -> tuple[bool, list[dict[
     _past.append((os.getpid(), number, census.sizes))
     del _past[:-_CENSUSES_KEPT]
     facts = census.facts(agent.part("places"))
+    _told_places.clear()
+    _told_places.update(census.places)
     census.__dict__.clear()  # it is in a cycle, and must not keep the job's objects alive
     return is_whole, facts
 
