@@ -1,5 +1,6 @@
 # kubectl apply -f indexed-job.yaml
 # Pod 0 hosts the rendezvous. The headless Service gives it the name train-0.train.
+# If the script saves to a volume and resumes, add --recycle-at=90% and --checkpoint-dir (docs/guide.md).
 apiVersion: v1
 kind: Service
 metadata: {name: train}
@@ -25,7 +26,8 @@ spec:
         - name: train
           image: train:latest  # see the Dockerfile
           command: [rankrun, --nnodes=2, "--node-rank=$(JOB_COMPLETION_INDEX)", --master-addr=train-0.train,
-                    --nproc-per-node=gpu, --max-restarts=3, --max-rss=95%, train.py]
+                    --nproc-per-node=gpu, --max-restarts=3, --preload=auto, --hang-timeout=30min,
+                    --max-rss=95%, --renew-loaders-at=80%, train.py]
           env:
             - name: JOB_COMPLETION_INDEX
               valueFrom:

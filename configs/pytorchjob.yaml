@@ -1,6 +1,7 @@
 # kubectl apply -f pytorchjob.yaml, with Kubeflow's training operator.
 # It sets PET_NNODES, PET_NODE_RANK, PET_NPROC_PER_NODE, PET_MASTER_ADDR and PET_MASTER_PORT, which
 # rankrun reads as torchrun does.
+# If the script saves to a volume and resumes, add --recycle-at=90% and --checkpoint-dir (docs/guide.md).
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata: {name: train}
@@ -19,7 +20,10 @@ spec:
               command: [rankrun, train.py]
               env:
                 - {name: RANKRUN_MAX_RESTARTS, value: "3"}
+                - {name: RANKRUN_PRELOAD, value: auto}
+                - {name: RANKRUN_HANG_TIMEOUT, value: 30min}
                 - {name: RANKRUN_MAX_RSS, value: 95%}
+                - {name: RANKRUN_RENEW_LOADERS_AT, value: 80%}
               resources:
                 limits: {nvidia.com/gpu: 8, memory: 512Gi}
               volumeMounts: [{name: shm, mountPath: /dev/shm}]
