@@ -48,6 +48,11 @@ PythonFailure FailureIn(const AgentMessage& message, Instant now) {
                      message.Large("size"),
                      message.Small("no_inodes") == 1};
   }
+  if (const auto pid = static_cast<pid_t>(message.Large("worker")); pid > 0) {
+    failure.dead_loader = {pid,
+                           {.code = message.Small("worker_status").value_or(0),
+                            .signal = message.Small("worker_signal").value_or(0)}};
+  }
   return failure;
 }
 

@@ -38,6 +38,7 @@ struct Evidence {
   int64_t process = 0;                // the number of the Python that the traceback is from
   std::optional<InnerFailure> inner;  // if that is a rank which the command started
   std::optional<FailedWrite> write;
+  std::optional<DeadLoader> dead_loader;
   std::optional<CrashedLoader> crashed_loader;
 };
 

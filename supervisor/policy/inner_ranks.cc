@@ -60,6 +60,7 @@ Evidence FailureOf(const PythonProcess& process) {
   evidence.raised_at = process.failure->at;
   evidence.exit_code = process.failure->exit_code;
   evidence.write = process.failure->write;
+  evidence.dead_loader = process.failure->dead_loader;
   return evidence;
 }
 

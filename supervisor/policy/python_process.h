@@ -26,6 +26,11 @@ struct FailedWrite {
   bool has_no_inodes = false;
 };
 
+struct DeadLoader {
+  pid_t pid = 0;
+  ExitStatus status;
+};
+
 // An exception or a call of sys.exit.
 struct PythonFailure {
   Instant at;
@@ -33,6 +38,7 @@ struct PythonFailure {
   int exit_code = 1;
   std::string traceback;
   std::optional<FailedWrite> write;
+  std::optional<DeadLoader> dead_loader;  // that the exception is about
 };
 
 // How far a process has got in init_process_group.

@@ -71,6 +71,23 @@ std::optional<Detail> AdviceOn(int signal) {
   }
 }
 
+std::vector<Detail> ExplainLostWorker(const Evidence& evidence) {
+  if (const std::optional<DeadLoader>& dead = evidence.dead_loader) {
+    const int signal = dead->status.signal;
+    std::vector<Detail> lines = {
+        {"worker",
+         fmt::format("the loader worker with pid {} {}", dead->pid,
+                     signal != 0 ? "was killed by " + SignalName(signal)
+                                 : fmt::format("exited with status {}", dead->status.code))}};
+    if (const std::optional<Detail> advice = AdviceOn(signal)) lines.push_back(*advice);
+    return lines;
+  }
+  if (!LostWorkerMidBatch(evidence.traceback)) return {};
+  return {{"why",
+           "a loader worker did not hand over its batch: it was killed or exited, or its temp "
+           "folder was removed"}};
+}
+
 Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
   const event::RankExited& end = *rank.end;
   Cause cause{.exit_code = end.status.shell_code(),
@@ -99,11 +116,7 @@ Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
                                     : "crashed")
                              : fmt::format("exited with status {}", status.code);
   }
-  if (cause.details.empty() && LostWorkerMidBatch(cause.traceback)) {
-    cause.details.push_back({"why",
-                             "a loader worker did not hand over its batch: it was killed or "
-                             "exited, or its temp folder was removed"});
-  }
+  if (cause.details.empty()) cause.details = ExplainLostWorker(end.evidence);
   return OfInnerRank(std::move(cause), inner ? std::optional(inner->rank) : std::nullopt);
 }
 
@@ -147,6 +160,7 @@ bool LostWorkerMidBatch(std::string_view traceback) {
 }
 
 bool SaysHelperWasKilled(const event::RankExited& exited) {
+  if (const auto& dead = exited.evidence.dead_loader) return dead->status.signal == SIGKILL;
   return LostWorkerMidBatch(exited.evidence.traceback) ||
          (exited.status.code == ExitCodeForSignal(SIGKILL) && !exited.evidence.inner) ||
          Contains(exited.evidence.traceback, "signal: Killed") ||

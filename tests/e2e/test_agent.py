@@ -81,6 +81,17 @@ def test_a_loader_worker_that_crashes_shows_its_line(python, method):
     assert "loader worker 1" in worker and "in __getitem__" in worker and "# the fault" in worker
 
 
+@pytest.mark.parametrize("python", [PYTHON, OLD_PYTHON])
+@pytest.mark.parametrize(
+    ("fault", "wanted"),
+    [("os.kill(os.getpid(), 9)", "was killed by SIGKILL"), ("os._exit(3)", "exited with status 3")],
+)
+def test_how_a_worker_died_is_told_although_it_is_no_child_of_the_rank(python, fault, wanted):
+    source = LOADER.format(f"mark('worker', os.getpid()); {fault}").replace("== 3", "== 0")
+    job = run(script(source), "forkserver", env={"PYTHON_EXEC": python}, expect=1)
+    assert f"worker   the loader worker with pid {lines_of('worker')[0]} {wanted}" in block_of(job)
+
+
 def test_a_batch_that_cannot_be_handed_over_is_no_network_error():
     source = """
     import glob, tempfile, torch

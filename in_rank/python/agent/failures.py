@@ -11,6 +11,7 @@ from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
     from sitecustomize import Agent
@@ -21,6 +22,7 @@ _MOST_TRIES = 3
 _PATH_VARIABLES = ("f", "name", "filename", "file", "filepath", "path", "checkpoint_file")
 # torch.save and safetensors drop the errno.
 _FAILED_WRITES = ("unexpected pos", "file write failed", "No space left", "quota exceeded")
+_FORKSERVER_IS_GONE = 255  # what multiprocessing then gives as each child's status
 _told_by_pid: set[int] = set()
 
 
@@ -74,6 +76,7 @@ def _describe(error: Any, facts: dict[str, object]) -> None:
     left_out = max(len(text) - _LONGEST_TRACEBACK, 0)
     facts.update(head=text[:half], left_out=left_out, tail=text[half + left_out :])
     facts.update(_failed_write(error, text))
+    facts.update(_dead_worker(error))
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:
@@ -82,6 +85,26 @@ def _chain(error: BaseException | None) -> list[BaseException]:
         errors.append(error)
         error = error.__cause__ or error.__context__
     return errors
+
+
+def _frames_of(error: BaseException) -> list[FrameType]:
+    """Innermost first."""
+    frames, trace = [], error.__traceback__
+    while trace is not None:
+        frames.append(trace.tb_frame)
+        trace = trace.tb_next
+    return frames[::-1]
+
+
+def _dead_worker(error: BaseException) -> dict[str, object]:
+    """PyTorch says how a loader worker died only of its own child, so not under forkserver."""
+    for frame in (frame for one in _chain(error) for frame in _frames_of(one)[:1]):
+        if frame.f_code.co_name == "_try_get_data":
+            for worker in frame.f_locals.get("failed_workers", ()):
+                if worker.exitcode != _FORKSERVER_IS_GONE:
+                    signal, status = max(-worker.exitcode, 0), max(worker.exitcode, 0)
+                    return {"worker": worker.pid, "worker_signal": signal, "worker_status": status}
+    return {}
 
 
 def _as_path(name: str, value: Any) -> object:
@@ -96,11 +119,7 @@ def _paths_near(errors: list[BaseException]) -> list[str]:
     """Innermost first."""
     paths: list[object] = [error.filename for error in errors if isinstance(error, OSError)]
     for error in errors:
-        frames, trace = [], error.__traceback__
-        while trace is not None:
-            frames.append(trace.tb_frame)
-            trace = trace.tb_next
-        for frame in reversed(frames):
+        for frame in _frames_of(error):
             paths += [_as_path(name, value) for name, value in list(frame.f_locals.items())]
     return [os.path.abspath(path) for path in paths if type(path) is str and path[:1] != "<"]
 
