@@ -84,6 +84,21 @@ def test_a_workers_leak_is_named_while_it_waits_between_batches(fetch, collate, 
     assert grows_lines(job)[0].startswith(f"{name}, a list")
 
 
+@pytest.mark.parametrize(
+    "made, add", [("io.BytesIO()", "write"), ("bytearray()", "extend"), ("array('d')", "frombytes")]
+)
+def test_a_large_buffer_is_named_although_its_capacity_seldom_changes(made, add):
+    source = f"""
+        import io
+        from array import array
+        log = {made}
+        for step in range(1000):
+            log.{add}(b"x" * MIB); time.sleep(0.03 if step > 650 else 0)
+    """
+    job = run("--max-rss=800M", script(source), expect=137)
+    assert grows_lines(job) and all(line.startswith("log, a") for line in grows_lines(job))
+
+
 def test_a_small_grower_is_not_blamed_for_native_memory():
     source = """
         import ctypes

@@ -98,7 +98,7 @@ class _Census:
         elif shape.kind == "ndarray":
             self._compare(number, "elements", shape.base.size.__get__(thing))
         else:
-            self._compare(number, "elements", shape.base.__sizeof__(thing))
+            self._compare(number, "elements", self.weights.bytes_in(thing, shape.base))
 
     def _length_of_chain(self, tensor: object) -> int:
         chain = self.scale.chain_of(tensor, _LONGEST_CHAIN)

@@ -54,6 +54,15 @@ def filled(container: Any, base: Any, count: int) -> tuple[list[list[Any]], floa
     return spread(items, list, count), len(items) / len(slots)
 
 
+def bytes_in(buffer: Any, base: Any) -> int:
+    """Not its capacity, which grows an eighth at a time and may stand still for many censuses."""
+    if base.__name__ == "BytesIO":  # getbuffer would copy it, or make the job's next write fail
+        return int(max(base.tell(buffer), base.__sizeof__(buffer) * 8 // 9))
+    if base.__name__ == "array":
+        return int(base.__len__(buffer) * base.itemsize.__get__(buffer))
+    return int(base.__len__(buffer) if base is bytearray else base.__sizeof__(buffer))
+
+
 class Weight(Counter):  # type: ignore[type-arg]
     """Bytes of "objects", "heap", "shared", "pinned" and "device" memory, and some counts."""
 
