@@ -63,7 +63,10 @@ def test_a_timeout_is_the_fault_of_the_rank_whose_loader_is_stuck(python):
 @pytest.mark.parametrize(
     ("fault", "wanted"),
     [
-        ("os.kill(os.getpid(), signal.SIGSTOP)", r"worker with pid \d+ shows no stack: it is stopped"),
+        (
+            "os.kill(os.getpid(), signal.SIGSTOP)",
+            r"worker with pid \d+ shows no stack: it is stopped",
+        ),
         ("re.match('(a+)+b', 'a' * 99)", r"worker, which is at job.py:\d+: .*re.match"),
     ],
     ids=["stopped", "keeps the GIL"],
