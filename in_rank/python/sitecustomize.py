@@ -17,6 +17,15 @@ _SIGURG = 23
 _50_MS = bytes(8) + (50_000).to_bytes(8, sys.byteorder)
 
 
+def _enlarge_signal_stack(native: "Any") -> None:
+    """faulthandler moves all handlers to a stack of 16 KiB. With AMX one signal's frame takes 11,
+    and the kernel kills a process whose next frame does not fit."""
+    word: Any = type("Word", (native._SimpleCData,), {"_type_": "L"})
+    stack, libc = (word * 3)(0, 0, 1 << 20), native.dlopen(None)  # a stack_t
+    if not native.call_function(native.dlsym(libc, "posix_memalign"), (stack, 64, stack[2])):
+        native.call_function(native.dlsym(libc, "sigaltstack"), (stack, None))
+
+
 class Agent:
     def __init__(self, setting: str) -> None:
         _, self.slot, self.folder = setting.split(":", 2)
@@ -24,6 +33,7 @@ class Agent:
         self.parts: dict[str, Any] = {}
 
     def connect(self) -> None:
+        import _ctypes  # ctypes itself takes several times as long to import
         import _signal  # type: ignore[import-not-found]
         import _socket
         import faulthandler
@@ -48,6 +58,8 @@ class Agent:
         self.dumps_crashes = not faulthandler.is_enabled()
         if self.dumps_crashes:
             faulthandler.enable(self.fd, all_threads=False)
+        if pid == self.pid:  # a forked child inherits it
+            _enlarge_signal_stack(_ctypes)
         if not _signal.getsignal(_SIGURG):
             _signal.signal(_SIGURG, self.on_signal)
         # Of the main thread alone, since other threads' frames could change while they are read.

@@ -54,6 +54,31 @@ def test_the_oldest_and_newest_pythons_have_it(version):
     assert job.code == 1 and block_of(job).endswith("KeyError: 'label'\n")
 
 
+@pytest.mark.parametrize("environment", ["python3.8", "old-torch", "test", "python3.14"])
+def test_many_signals_at_once_have_room_on_the_signal_stack(environment):
+    """The kernel stacks a frame for each. Where a process has used AMX, two fill 16 KiB."""
+    source = """
+        numbers, handled = range(signal.SIGRTMIN, signal.SIGRTMIN + 16), []
+        for number in numbers: signal.signal(number, lambda *_: handled.append(1))
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        for number in numbers: signal.raise_signal(number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+        print(len(handled))
+    """
+    python = ROOT / ".deps" / environment / "bin/python"
+    assert run(script(source), env={"PYTHON_EXEC": python}).out == "16\n"
+
+
+def test_a_stack_overflow_shows_its_line():
+    source = """
+        sys.setrecursionlimit(10**9)
+        def deeper(): list(map(lambda _: deeper(), [0]))
+        deeper()
+    """
+    job = run(script(source), env={"PYTHON_EXEC": OLD_PYTHON}, expect=139)
+    assert "in deeper" in block_of(job)
+
+
 @pytest.mark.parametrize("flags", [[], ["--no-journal"], ["--no-python-hook"]])
 def test_a_python_that_the_job_starts_has_it_too(flags):
     probe = "import sys; print(sys.excepthook is not sys.__excepthook__)"

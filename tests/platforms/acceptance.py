@@ -128,6 +128,14 @@ def a_rank_that_is_not_dumpable_may_save():
     assert Path("saved").exists() and is_clean()
 
 
+def a_rank_lives_on_after_showing_its_stack():
+    job = start("mark('up'); wait_for('go')")
+    marked("up")
+    assert "wait_for('go')" in subprocess.check_output([RANKRUN, "stacks", str(job.pid)], text=True)
+    Path("go").touch()
+    expect(job, 0)
+
+
 def doctor_passes():
     checks = json.loads(subprocess.check_output([RANKRUN, "doctor", "--json"]))["checks"]
     for check in checks:
@@ -145,6 +153,7 @@ for scenario in (
     pages_shared_after_a_fork_count_once,
     a_notice_passes_the_wrapper,
     a_rank_that_is_not_dumpable_may_save,
+    a_rank_lives_on_after_showing_its_stack,
     the_example_trains,
     doctor_passes,
 ):
