@@ -2,8 +2,10 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <vector>
 
+#include "base/awaiter.h"
 #include "base/background.h"
 #include "supervisor/agents/agent_server.h"
 #include "supervisor/keeper/keeper_pool.h"
@@ -22,18 +24,26 @@ class StackCollector {
   };
   using Stacks = std::map<int64_t, Stack>;
 
-  StackCollector(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers)
-      : agents_(agents), keepers_(keepers), background_(loop) {}
+  // A signal breaks some system calls, and its dump can crash a Python that is just entering a
+  // function. But answering a question is work, which a job that may hang must not be given.
+  enum class Method { kSignal, kQuestionFirst };
+
+  StackCollector(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers);
 
   // By the processes' numbers. One collection at a time.
-  void Collect(const std::vector<int64_t>& processes, std::function<void(Stacks)> then);
+  void Collect(const std::vector<int64_t>& processes, Method method,
+               std::function<void(Stacks)> then);
 
  private:
+  void Signal(const std::vector<int64_t>& processes, std::function<void(Stacks)> then);
   void Parse(const std::vector<StackRequest>& requests, const std::function<void(Stacks)>& then);
 
   AgentServer& agents_;
   const KeeperPool& keepers_;
   Background background_;
+  Awaiter answered_;
+  std::set<int64_t> asked_;  // and yet to answer
+  Stacks answers_;
 };
 
 }  // namespace rankrun

@@ -72,7 +72,7 @@ std::vector<ActivityMonitor::Rank> ActivityMonitor::Ranks() {
   return ranks;
 }
 
-void ActivityMonitor::GetStacks(OnStacks then) {
+void ActivityMonitor::GetStacks(OnStacks then, StackCollector::Method method) {
   awaiting_stacks_.push_back(std::move(then));
   if (awaiting_stacks_.size() > 1) return;
   std::vector<Rank> ranks = Ranks();
@@ -80,7 +80,7 @@ void ActivityMonitor::GetStacks(OnStacks then) {
   std::vector<int64_t> processes;
   processes.reserve(ranks.size());
   for (const Rank& rank : ranks) processes.push_back(rank.process);
-  collector_.Collect(processes, [this, ranks](StackCollector::Stacks found) {
+  collector_.Collect(processes, method, [this, ranks, method](StackCollector::Stacks found) {
     std::vector<Stack> stacks;
     for (const Rank& rank : ranks) {
       const StackCollector::Stack& one = found[rank.process];
@@ -92,11 +92,11 @@ void ActivityMonitor::GetStacks(OnStacks then) {
       if (rank.is_inner && one.pid == attempt_->ranks()[0].pid)
         slots_[0].activity.DiscountOutput(one.written);
     }
-    AddLoaders(std::move(stacks));
+    AddLoaders(std::move(stacks), method);
   });
 }
 
-void ActivityMonitor::AddLoaders(std::vector<Stack> stacks) {
+void ActivityMonitor::AddLoaders(std::vector<Stack> stacks, StackCollector::Method method) {
   std::vector<int64_t> loaders;
   std::map<int64_t, size_t> owners;  // where each one's rank is in `stacks`
   for (size_t at = 0; at < stacks.size(); ++at) {
@@ -104,14 +104,15 @@ void ActivityMonitor::AddLoaders(std::vector<Stack> stacks) {
     for (const int64_t loader : agents_.LoadersOf(stacks[at].of.process))
       owners[loaders.emplace_back(loader)] = at;
   }
-  collector_.Collect(loaders, [this, owners, stacks = std::move(stacks)](
-                                  const StackCollector::Stacks& found) mutable {
+  const auto finish = [this, owners,
+                       stacks = std::move(stacks)](const StackCollector::Stacks& found) mutable {
     for (const auto& [number, one] : found) {
       if (std::optional<LoaderStack> loader = LoaderStackOf(one))
         stacks[owners.at(number)].stack.loaders.push_back(std::move(*loader));
     }
     for (const OnStacks& one : std::exchange(awaiting_stacks_, {})) one(stacks);
-  });
+  };
+  collector_.Collect(loaders, method, finish);
 }
 
 std::optional<LoaderStack> LoaderStackOf(const StackCollector::Stack& stack) {

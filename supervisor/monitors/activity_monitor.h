@@ -45,14 +45,14 @@ class ActivityMonitor {
   void Add(const Samples& samples, const std::function<Bytes(int slot)>& teed);
   void OnResumed();
   // Of the ranks that are running.
-  void GetStacks(OnStacks then);
+  void GetStacks(OnStacks then, StackCollector::Method method = StackCollector::Method::kSignal);
 
   std::vector<Rank> Ranks();
   // All that is under one keeper.
   const Tree& SlotTree(int slot) { return slots_[slot]; }
 
  private:
-  void AddLoaders(std::vector<Stack> stacks);
+  void AddLoaders(std::vector<Stack> stacks, StackCollector::Method method);
 
   AgentServer& agents_;
   StackCollector collector_;

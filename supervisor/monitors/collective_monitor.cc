@@ -156,7 +156,7 @@ void CollectiveMonitor::SampleAfresh(std::function<void(Samples)> then) {
   for (const auto& [number, loader] : loaders_) {
     if (Clock::now() - loader.heard_at > kSilence) silent.push_back(number);
   }
-  collector_.Collect(silent, [this, ranks, fresh = samples](StackCollector::Stacks stacks) mutable {
+  const auto finish = [this, ranks, fresh = samples](StackCollector::Stacks stacks) mutable {
     for (auto& [number, loader] : loaders_) {
       if (stacks.contains(number)) loader.stack = LoaderStackOf(stacks.at(number));
     }
@@ -171,7 +171,8 @@ void CollectiveMonitor::SampleAfresh(std::function<void(Samples)> then) {
       fresh[at].stack.frames = std::move(stack.frames);
     }
     for (const auto& one : std::exchange(awaiting_samples_, {})) one(fresh);
-  });
+  };
+  collector_.Collect(silent, StackCollector::Method::kSignal, finish);
 }
 
 }  // namespace rankrun

@@ -144,6 +144,33 @@ def test_stacks_show_the_worker_that_a_rank_waits_for(method):
     assert job.code == 143
 
 
+def test_a_rank_that_trains_shows_its_stack_without_a_signal():
+    """A rank in pause() is never signalled, since that would end its wait."""
+    source = """
+        import torch
+        torch.ones(1, requires_grad=True).sum().backward()
+        ready(); signal.pause()  # the wait
+    """
+    job = start(script(source))
+    job.marked("ready.0")
+    job.until(lambda: "# the wait" in run("stacks", "--no-py-spy").out)
+    job.signal(signal.SIGTERM)
+    assert job.code == 143
+
+
+def test_a_rank_that_trains_and_holds_the_gil_shows_its_stack_too():
+    source = """
+        import re, torch
+        torch.ones(1, requires_grad=True).sum().backward()
+        ready(); re.match("(a+)+b", "a" * 99)
+    """
+    job = start(script(source))
+    job.marked("ready.0")
+    job.until(lambda: " in match" in run("stacks", "--all", "--no-py-spy").out)
+    job.signal(signal.SIGTERM)
+    assert job.code == 143
+
+
 @pytest.mark.parametrize(
     ("python", "save"),
     [
