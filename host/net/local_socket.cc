@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "base/files.h"
 
@@ -36,6 +37,7 @@ ucred PeerOfLocal(int socket_fd) {
   ucred peer{.uid = static_cast<uid_t>(-1)};
   socklen_t length = sizeof peer;
   getsockopt(socket_fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+  if (peer.pid == getpid()) peer.pid = 0;  // gVisor gives the asker's own
   return peer;
 }
 

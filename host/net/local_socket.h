@@ -14,6 +14,7 @@ namespace rankrun {
 Result<Fd> ListenLocally(const std::string& path);
 // Non-blocking.
 Result<Fd> ConnectLocally(const std::string& path);
+// The pid is 0 if it is not known.
 ucred PeerOfLocal(int socket_fd);
 
 }  // namespace rankrun

@@ -96,9 +96,9 @@ void AgentServer::Greet(int64_t number, const AgentMessage& hello) {
   Connection& connection = connections_.at(number);
   const int slot = hello.Small("slot").value_or(slots_);
   if (slot >= slots_) return;
-  // The kernel's pid is right across namespaces, but gVisor gives the asker's own.
+  // The kernel's pid is right across namespaces.
   const pid_t peer = PeerOfLocal(connection.socket.get()).pid;
-  const pid_t pid = peer > 0 && peer != getpid() ? peer : static_cast<pid_t>(hello.Large("pid"));
+  const pid_t pid = peer > 0 ? peer : static_cast<pid_t>(hello.Large("pid"));
   const std::optional<Process> seen = ReadProcess(pid);
   connection.contact = {seen.value_or(Process()).id, hello.Small("fd").value_or(0),
                         static_cast<uint64_t>(hello.Large("inode"))};
