@@ -16,6 +16,12 @@ namespace rankrun {
 
 namespace {
 
+// One that is stuck in the driver outlives its GpuProbe.
+std::vector<ProcessId>& StartedProbes() {
+  static std::vector<ProcessId> probes;
+  return probes;
+}
+
 // CUDA puts the fastest GPU first, and only equal ones in NVML's order, which is that of the bus.
 bool NvmlKnowsCudasOrder(const std::vector<Gpu>& gpus) {
   if (gpus.empty()) return false;
@@ -47,7 +53,14 @@ Result<GpuProbe> GpuProbe::Start(const Environment& environment) {
   request.environment = ToEntries(environment);
   request.dies_with_parent = true;
   RANKRUN_ASSIGN(const ProcessId probe, Spawn(request));
+  std::erase_if(StartedProbes(), [](ProcessId id) { return !IsAlive(id); });
+  StartedProbes().push_back(probe);
   return GpuProbe(std::move(sockets.first), probe);
+}
+
+bool GpuProbe::IsProbe(pid_t pid) {
+  return std::ranges::any_of(StartedProbes(),
+                             [pid](ProcessId id) { return id.pid == pid && IsAlive(id); });
 }
 
 GpuProbe::~GpuProbe() {

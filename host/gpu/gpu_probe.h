@@ -18,6 +18,9 @@ class GpuProbe {
 
   // With the job's variables, which decide what CUDA shows.
   static Result<GpuProbe> Start(const Environment& environment);
+  // Whether this process started it as one. A name would not do: a new probe has yet to take it.
+  // Like Start, only on the main thread.
+  static bool IsProbe(pid_t pid);
   GpuProbe(GpuProbe&&) = default;
   ~GpuProbe();
 

@@ -248,7 +248,7 @@ std::vector<Process> KeeperPool::AdoptedRoots(ChildFinder& finder) const {
         options_.left_running(child))
       return true;
     if (options_.tag && HasProcessTag(child.id.pid, options_.tag->value)) return false;
-    return !all_orphans_are_ours_ || child.name == GpuProbe::kRole;
+    return !all_orphans_are_ours_ || GpuProbe::IsProbe(child.id.pid);
   });
   if (has_subreapers_ || !options_.tag || getpid() == 1) return roots;
   for (Process& process : TaggedProcesses(options_.tag->value)) {
@@ -257,15 +257,21 @@ std::vector<Process> KeeperPool::AdoptedRoots(ChildFinder& finder) const {
   return roots;
 }
 
-int64_t KeeperPool::KillAdoptedTrees() const {
-  return std::ssize(KillTree([this] { return AdoptedRoots(); }, options_.left_running));
+void KeeperPool::KillAdoptedTrees() {
+  for (const Process& process : KillTree([this] { return AdoptedRoots(); }, options_.left_running))
+    killed_adopted_.insert(process.id);
+}
+
+EndedProcesses KeeperPool::TakeEnded() {
+  ended_.count += std::ssize(std::exchange(killed_adopted_, {}));
+  return std::exchange(ended_, {});
 }
 
 void KeeperPool::KillAdopted() {
   options_.free_descriptors();
   // Zombies count as well: one may have passed a child on to us after the list was read.
   if (ChildFinder finder; !AdoptedRoots(finder).empty() || finder.was_blind()) {
-    ended_.count += KillAdoptedTrees();
+    KillAdoptedTrees();
     kill_adopted_again_.SetAfter(50ms);
     return;
   }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -72,9 +73,9 @@ class KeeperPool {
     return {slots_.at(rank).keeper, slots_.at(rank).channel};
   }
   // Since the last call.
-  EndedProcesses TakeEnded() { return std::exchange(ended_, {}); }
-  // Kills the processes of the job that have fallen to the launcher. Returns how many it found.
-  int64_t KillAdoptedTrees() const;
+  EndedProcesses TakeEnded();
+  // Kills the processes of the job that have fallen to the launcher.
+  void KillAdoptedTrees();
 
  private:
   struct Slot {
@@ -111,7 +112,8 @@ class KeeperPool {
   bool all_orphans_are_ours_;
   bool has_subreapers_;
   Timer kill_adopted_again_;
-  EndedProcesses ended_;
+  EndedProcesses ended_;                // by keepers
+  std::set<ProcessId> killed_adopted_;  // one that is slow to die is found again
   Json lease_;
 };
 

@@ -1,6 +1,7 @@
 """However a job ends, none of its processes is left, and nobody else's is touched."""
 
 import os
+import re
 import resource
 import signal
 from pathlib import Path
@@ -26,6 +27,7 @@ from harness import (
     touch,
     until,
 )
+from sandbox import libc
 
 TWO = "--nproc-per-node=2"
 FAMILY = "family(); idle()"
@@ -87,6 +89,19 @@ def test_taking_over_from_a_keeper_spares_children_that_are_not_the_jobs():
     os.kill(parent_of(rank), signal.SIGKILL)
     assert job.code == 137
     assert survivors() == {bystander}
+
+
+def test_taking_over_from_a_keeper_counts_a_process_that_is_slow_to_die_once():
+    """A process that is being traced from outside stays until its tracer lets it go."""
+    source = "child(lambda: (mark('stuck'), idle()), detached=True); ready(); idle()"
+    job = start("--shutdown-timeout=0", "--kill-timeout=0.5", script(source))
+    stuck, rank = job.marked("stuck", "ready.0")
+    ptrace_seize, trace_exit = 0x4206, 0x40
+    assert libc.ptrace(ptrace_seize, stuck, None, trace_exit) == 0
+    os.kill(parent_of(rank), signal.SIGKILL)
+    assert job.code == 137
+    # The rank dies with its keeper, and may be gone before the launcher looks.
+    assert re.search("cleaned  (1 process|2 processes)", job.err)
 
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer needs files of its own")
