@@ -22,7 +22,7 @@ DEFINE_NEXT(FOR_EACH_HOOK)
 #define PYTHONPATH_IS "PYTHONPATH="
 #define AGENT_IS AGENT_VARIABLE "="
 
-enum { kMostVariables = 1024, kLongestPreload = 4096 };
+enum { kLongestVariable = 128 * 1024 };  // the kernel refuses to start a program with a longer one
 
 static const char* own_path;
 
@@ -72,10 +72,7 @@ static int ReplacedPreload(char* const* environment) {
   const char* list = at >= 0 ? environment[at] + strlen(PRELOAD_IS) : "";
   if (*list != '\0' && IndexOf(environment, JOURNAL_VARIABLE "=") >= 0) {
     if (strstr(list, RANKRUN_JOURNAL_LIBRARY) != NULL) return -1;
-    int count = at;
-    while (environment[count] != NULL) ++count;
-    if (own_path != NULL && count < kMostVariables &&
-        strlen(environment[at]) + strlen(own_path) + 2 <= kLongestPreload)
+    if (own_path != NULL && strlen(environment[at]) + strlen(own_path) + 2 <= kLongestVariable)
       return at;
   }
   RecordGap(kNoteLibraryDropped);
@@ -91,46 +88,56 @@ static const char* MissingAgent(char* const* environment) {
   const size_t length = strcspn(setting, ":");
   const int path_at = IndexOf(environment, PYTHONPATH_IS);
   const char* path = path_at >= 0 ? environment[path_at] : "";
-  int count = at;
-  while (environment[count] != NULL) ++count;
-  const bool fits =
-      count + 1 < kMostVariables && strlen(path) + length + sizeof PYTHONPATH_IS < kLongestPreload;
+  const bool fits = strlen(path) + length + sizeof PYTHONPATH_IS < kLongestVariable;
   return fits && memmem(path, strlen(path), setting, length) == NULL ? setting : NULL;
 }
 
-struct Mended {
-  char* entries[kMostVariables];
-  char preload[kLongestPreload];
-  char python_path[kLongestPreload];
-};
+static const char* PythonPathOf(char* const* environment) {
+  const int at = IndexOf(environment, PYTHONPATH_IS);
+  return at >= 0 ? environment[at] + strlen(PYTHONPATH_IS) : "";
+}
 
-static char* const* Mend(struct Mended* mended, char* const* environment, int replaced,
+static size_t CountOf(char* const* environment) {
+  size_t count = 0;
+  while (environment[count] != NULL) ++count;
+  return count;
+}
+
+static size_t RoomToMend(char* const* environment, int replaced, const char* agent) {
+  return (CountOf(environment) + 2) * sizeof *environment +
+         (replaced >= 0 ? strlen(environment[replaced]) + strlen(own_path) + 2 : 0) +
+         (agent != NULL ? sizeof PYTHONPATH_IS + strlen(agent) + strlen(PythonPathOf(environment))
+                        : 0);
+}
+
+static char* const* Mend(char** entries, char* const* environment, int replaced,
                          const char* agent) {
-  int count = 0;
-  for (; environment[count] != NULL; ++count) mended->entries[count] = environment[count];
+  size_t count = CountOf(environment);
+  memcpy(entries, environment, count * sizeof *entries);
+  char* text = (char*)(entries + count + 2);
   if (replaced >= 0) {
-    stpcpy(stpcpy(stpcpy(mended->preload, environment[replaced]), ":"), own_path);
-    mended->entries[replaced] = mended->preload;
+    entries[replaced] = text;
+    text = stpcpy(stpcpy(stpcpy(text, environment[replaced]), ":"), own_path) + 1;
   }
   if (agent != NULL) {
     const int at = IndexOf(environment, PYTHONPATH_IS);
-    const char* rest = at >= 0 ? environment[at] + strlen(PYTHONPATH_IS) : "";
+    const char* rest = PythonPathOf(environment);
     const size_t length = strcspn(agent, ":") + (*rest != '\0');  // with the colon
-    stpcpy(mempcpy(stpcpy(mended->python_path, PYTHONPATH_IS), agent, length), rest);
-    mended->entries[at >= 0 ? at : count++] = mended->python_path;
+    stpcpy(mempcpy(stpcpy(text, PYTHONPATH_IS), agent, length), rest);
+    entries[at >= 0 ? (size_t)at : count++] = text;
   }
-  mended->entries[count] = NULL;
-  return mended->entries;
+  entries[count] = NULL;
+  return entries;
 }
 
-// The stack may be small, so the copy takes room only when it is needed.
+// The copy takes 8 bytes of stack for each variable, as libc's execvp does for each argument.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define RETURN_IF_REPLACED(name, environment, ...)                              \
-  const int replaced = ReplacedPreload(environment);                            \
-  const char* agent = MissingAgent(environment);                                \
-  if (replaced >= 0 || agent != NULL) {                                         \
-    struct Mended* mended = __builtin_alloca(sizeof *mended);                   \
-    return NEXT(name)(__VA_ARGS__, Mend(mended, environment, replaced, agent)); \
+#define RETURN_IF_REPLACED(name, environment, ...)                            \
+  const int replaced = ReplacedPreload(environment);                          \
+  const char* agent = MissingAgent(environment);                              \
+  if (replaced >= 0 || agent != NULL) {                                       \
+    char** room = __builtin_alloca(RoomToMend(environment, replaced, agent)); \
+    return NEXT(name)(__VA_ARGS__, Mend(room, environment, replaced, agent)); \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
