@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "host/ipc/claims.h"
 #include "host/ipc/sweep.h"
 
 namespace rankrun {
@@ -30,12 +31,19 @@ const char* ReasonFor(JournalNote gap) {
   }
 }
 
+// Every process with OpenMP makes a file of 1 KiB that it does not keep open, and that OpenMP
+// replaces when it is stale. And the job's processes are gone, so a living creator is a neighbour.
+bool IsNoLeakOfTheJob(const std::string& name) {
+  return name.starts_with("__KMP_REGISTERED_LIB_") ||
+         (BearsPid(name.c_str()) && PidExists(PidInName(name)));
+}
+
 std::vector<IpcObject> MadeSince(uint64_t time, bool by_anyone) {
   std::vector<IpcObject> objects;
   for (const std::string& name : ListFolder(SHM_FOLDER)) {
     const std::string path = SHM_FOLDER + name;
     const std::optional<FileFacts> file = LookAt(path);
-    if (!file || !S_ISREG(file->mode) || file->born_by() < time ||
+    if (!file || !S_ISREG(file->mode) || file->born_by() < time || IsNoLeakOfTheJob(name) ||
         (!by_anyone && file->owner != geteuid()))
       continue;
     objects.push_back({name.starts_with("sem.") ? kIpcSemaphore : kIpcSharedMemory, path,

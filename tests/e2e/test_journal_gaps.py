@@ -49,6 +49,18 @@ def test_what_a_program_without_the_library_may_have_left_is_named_and_stays(wra
     assert not run("--no-python", *wrapper, "true").err
 
 
+def test_a_neighbours_files_are_not_said_to_be_left():
+    """ctypes.util.find_library, for one, runs ldconfig with a bare environment."""
+    job = start(script("subprocess.run(['/bin/true'], env={}); ready(); wait_for('go')"))
+    job.marked("ready.0")
+    neighbour = Process("sleep", "999").pid
+    for name in (f"torch_{neighbour}_1_0", "__KMP_REGISTERED_LIB_99999_0"):
+        Path("/dev/shm", name).touch()
+        os.chown(Path("/dev/shm", name), UID, -1)
+    touch("go")
+    assert job.code == 0 and not job.err and len(leftovers()) == 2
+
+
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can change its user")
 def test_a_rank_that_changes_its_user_says_what_it_may_have_left():
     source = "import ipclib; os.setuid(50001); " + MAKE
