@@ -13,6 +13,7 @@ add_dependencies(rankrun rankrun_journal)
 # It can then be copied to a cluster, and starts in a third of the time. With `now`, keepers need
 # not each look the same symbols up.
 if(NOT RANKRUN_SANITIZE)
-  target_link_options(rankrun PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections,--as-needed,-z,now)
+  target_sources(rankrun PRIVATE aligned_alloc.c)
+  target_link_options(rankrun PRIVATE LINKER:--wrap=aligned_alloc -static-libstdc++ -static-libgcc LINKER:--gc-sections,--as-needed,-z,now)
 endif()
 set_target_properties(rankrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

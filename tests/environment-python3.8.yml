@@ -4,3 +4,5 @@ channels:
   - nodefaults
 dependencies:
   - python =3.8
+  - coverage
+  - jemalloc =5.3.0  # this build has no aligned_alloc

@@ -5,7 +5,19 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import PYTHON, TORCHRUN, UID, WORK, Process, leftovers, lines_of, run, script
+from harness import (
+    PYTHON,
+    ROOT,
+    SANITIZED,
+    TORCHRUN,
+    UID,
+    WORK,
+    Process,
+    leftovers,
+    lines_of,
+    run,
+    script,
+)
 from network import SWITCH, make_nodes, meeting_flags, start_etcd, tool
 
 C10D = "--rdzv-backend=c10d --rdzv-endpoint=localhost:29455"
@@ -108,3 +120,10 @@ def test_the_state_folder_may_come_from_a_plain_mkdir():
     os.chown(WORK / "state", UID, -1)
     leak = script("import _posixshmem; _posixshmem.shm_open('/leak', os.O_CREAT)")
     assert run(leak, env={"RANKRUN_STATE_DIR": "state"}).err == "" and not leftovers()
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer is an allocator too")
+def test_a_job_runs_under_a_preloaded_jemalloc():
+    allocator = ROOT / ".deps/python3.8/lib/libjemalloc.so"
+    source = script("print('jemalloc' in open('/proc/self/maps').read())")
+    assert run("--nproc=2", source, env={"LD_PRELOAD": allocator}).out.count("True") == 2
