@@ -16,6 +16,7 @@
 #include "supervisor/monitors/group_monitor.h"
 #include "supervisor/monitors/growth_monitor.h"
 #include "supervisor/monitors/hang_monitor.h"
+#include "supervisor/monitors/linger_monitor.h"
 #include "supervisor/monitors/recycle_monitor.h"
 #include "supervisor/monitors/renewal_monitor.h"
 #include "supervisor/monitors/save_monitor.h"
@@ -73,12 +74,14 @@ class Supervisor {
                       [this] { return saves_->News(); });
     missing_ranks_.emplace(loop_, spec_, store_, ranks_.keepers(), query_, console_);
     activity_.emplace(loop_, ranks_.agents(), ranks_.keepers());
-    growth_.emplace(loop_, ranks_.agents(), ranks_.keepers(), *activity_, ranks_.gpus());
+    growth_.emplace(ranks_.agents(), *activity_, ranks_.gpus());
     cuda_ooms_.emplace(loop_, spec_, ranks_.agents(), ranks_.keepers(), *activity_, ranks_.gpus(),
                        *growth_);
     groups_.emplace(loop_, spec_, ranks_.agents(), *activity_, store_, query_, console_);
     exits_.emplace(spec_.rules.shutdown_timeout, ranks_.agents(), ranks_.keepers(), ranks_.memory(),
                    *activity_, [this](Event event) { OnStuckExit(std::move(event)); });
+    lingerers_.emplace(loop_, spec_.rules.linger, ranks_.keepers(),
+                       [this](Event event) { Handle(std::move(event)); });
     PrepareForHangs();
     RANKRUN_TRY(PrepareForLeaks());
     status_.emplace(spec_, policy_, *activity_, ranks_.gpus(), *growth_, *renewals_, *saves_,
@@ -102,7 +105,7 @@ class Supervisor {
 
   Status PrepareForLeaks() {
     const auto on_event = [this](Event event) { Handle(std::move(event)); };
-    renewals_.emplace(loop_, ranks_.agents(), ranks_.keepers(), *activity_, console_,
+    renewals_.emplace(loop_, ranks_.agents(), *activity_, console_,
                       RenewalMonitor::Handlers{on_event, [this](int rank, Bytes freed) {
                                                  reporter_->LoaderRenewed(rank, freed);
                                                }});
@@ -222,6 +225,7 @@ class Supervisor {
     for (; !events_.empty(); events_.pop_front()) {
       const Actions actions = policy_.Step(events_.front(), Clock::now());
       if (saves_) saves_->FollowPlan();
+      if (lingerers_ && policy_.attempt()) lingerers_->Follow(*policy_.attempt());
       for (const Action& action : actions) std::visit([&](const auto& one) { Do(one); }, action);
     }
     const std::optional<Instant> deadline = policy_.deadline();
@@ -373,6 +377,7 @@ class Supervisor {
   std::optional<StragglerMonitor> stragglers_;
   std::optional<GroupMonitor> groups_;
   std::optional<ExitMonitor> exits_;
+  std::optional<LingerMonitor> lingerers_;
   std::optional<LocalStatus> status_;
   std::optional<MetricsServer> metrics_server_;
   std::optional<StatusServer> status_server_;

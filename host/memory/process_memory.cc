@@ -41,7 +41,7 @@ void ForEachMapping(std::string_view smaps, const auto& visit) {
   }
 }
 
-void AddEntry(const Mapping& mapping, std::string_view fields, int processes,
+void AddEntry(const Mapping& mapping, std::string_view fields, int processes, bool uses_gpu,
               ProportionalMemory& memory) {
   const auto field = [&](std::string_view key) { return FindAmount(fields, key).value_or(0); };
   const Bytes resident = field("Rss:");
@@ -69,6 +69,9 @@ void AddEntry(const Mapping& mapping, std::string_view fields, int processes,
     use.share += share;
     use.resident += resident;
     use.had_name = HadName(mapping.path);
+    // CUDA takes pinned memory as a shared anonymous map. One that forks do not get is not shared.
+    use.is_pinned = mapping.path.starts_with("/dev/zero") &&
+                    (uses_gpu || Contains(fields.substr(fields.rfind('\n') + 1), " dc"));
   }
 }
 
@@ -111,8 +114,9 @@ std::optional<ResidentMemory> ReadResidentMemory(pid_t pid) {
 
 ProportionalMemory ParseSmaps(std::string_view text, int processes) {
   ProportionalMemory memory;
+  const bool uses_gpu = Contains(text, " /dev/nvidia");
   ForEachMapping(text, [&](const Mapping& mapping, std::string_view fields) {
-    AddEntry(mapping, fields, std::max(processes, 1), memory);
+    AddEntry(mapping, fields, std::max(processes, 1), uses_gpu, memory);
   });
   return memory;
 }

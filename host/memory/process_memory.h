@@ -30,6 +30,7 @@ struct NamelessUse {
   Bytes share = 0;     // of the mapped pages, each divided among those who map it
   Bytes resident = 0;  // of the mapped pages, undivided
   bool had_name = false;
+  bool is_pinned = false;
 };
 
 // With each shared page divided among its users. The kernel walks every page for this, and the

@@ -53,6 +53,13 @@ void AddFamily(uint8_t family, std::map<uint64_t, TcpConnection>& connections) {
   }
 }
 
+Bytes SumOfCounters(pid_t pid, std::initializer_list<const char*> keys) {
+  const std::string text = ReadFile(ProcPath(pid, "io"), 512).value_or("");
+  Bytes total = 0;
+  for (const char* key : keys) total += FindAmount(text, key).value_or(0);
+  return total;
+}
+
 }  // namespace
 
 Bytes WrittenByMainThread(pid_t pid) {
@@ -62,12 +69,10 @@ Bytes WrittenByMainThread(pid_t pid) {
 }
 
 Bytes TransferredBy(pid_t pid) {
-  const std::string text = ReadFile(ProcPath(pid, "io"), 512).value_or("");
-  Bytes total = 0;
-  for (const char* key : {"rchar:", "wchar:", "read_bytes:", "write_bytes:"})
-    total += FindAmount(text, key).value_or(0);
-  return total;
+  return SumOfCounters(pid, {"rchar:", "wchar:", "read_bytes:", "write_bytes:"});
 }
+
+Bytes WrittenOrFetchedBy(pid_t pid) { return SumOfCounters(pid, {"wchar:", "read_bytes:"}); }
 
 std::set<uint64_t> SocketsOf(pid_t pid) {
   constexpr std::string_view kStart = "socket:[";

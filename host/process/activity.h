@@ -17,6 +17,9 @@ Bytes WrittenByMainThread(pid_t pid);
 // Read and written by all of its threads, and the children that it has reaped.
 Bytes TransferredBy(pid_t pid);
 
+// The same, but of its reads only those that went to a disk. So polling /proc adds nothing.
+Bytes WrittenOrFetchedBy(pid_t pid);
+
 std::set<uint64_t> SocketsOf(pid_t pid);
 
 struct TcpConnection {

@@ -1,8 +1,9 @@
 """Starts rankrun's agent in a Python of the job. It tells facts, and decides nothing.
 
 rankrun puts this folder first on PYTHONPATH. The agent takes that back, runs the sitecustomize it
-was hiding, and never touches stdout or stderr. This file may be compiled at every start, so it is
-kept short, and loads the rest from agent/ when that is needed.
+was hiding, and never touches stdout or stderr. After the start, its Python runs only on the thread
+of agent_core/. This file may be compiled at every start, so it is kept short, and loads the rest
+from agent/ when that is needed.
 """
 
 import os
@@ -10,89 +11,55 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
 _HERE = os.path.dirname(__file__)
 _SIGURG = 23
-_50_MS = bytes(8) + (50_000).to_bytes(8, sys.byteorder)
-
-
-def _enlarge_signal_stack(native: "Any") -> None:
-    """faulthandler moves all handlers to a stack of 16 KiB. With AMX one signal's frame takes 11,
-    and the kernel kills a process whose next frame does not fit."""
-    word: Any = type("Word", (native._SimpleCData,), {"_type_": "L"})
-    stack, libc = (word * 3)(0, 0, 1 << 20), native.dlopen(None)  # a stack_t
-    if not native.call_function(native.dlsym(libc, "posix_memalign"), (stack, 64, stack[2])):
-        native.call_function(native.dlsym(libc, "sigaltstack"), (stack, None))
+_ANSWERED_BY = {
+    "census": "census",
+    "renew": "loader_renewal",
+    "stack": "stacks",
+    "watch": "collectives",
+}
+core: "Any" = type(sys)("rankrun.core")
 
 
 class Agent:
     def __init__(self, setting: str) -> None:
         _, self.slot, self.folder = setting.split(":", 2)
-        self.pid, self.fd, self.inode, self.dumps_crashes = os.getpid(), -1, 0, False
+        self.core, self.first_pid, self.pid, self.fd = core, os.getpid(), 0, -1
         self.parts: dict[str, Any] = {}
+        self.awaited = [("torch", "__name__")]
+        self.timers: list[tuple[int, float, Callable[[], object]]] = []
 
     def connect(self) -> None:
-        import _ctypes  # ctypes itself takes several times as long to import
-        import _signal  # type: ignore[import-not-found]
-        import _socket
         import faulthandler
-        import fcntl
 
-        link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
-        folder = os.open(self.folder, os.O_PATH)
-        try:
-            link.connect(f"/proc/self/fd/{folder}/agents")
-            # faulthandler writes in small pieces, and would drop those that find no room.
-            link.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, _50_MS)
-            link.setblocking(True)
-            # Out of the way of programs that close low descriptors and count on their numbers.
-            spare = min(200, os.sysconf("SC_OPEN_MAX") // 2)
-            self.fd = fcntl.fcntl(link.fileno(), fcntl.F_DUPFD_CLOEXEC, spare)
-        finally:
-            os.close(folder)
-            link.close()
-        self.inode, pid = os.fstat(self.fd).st_ino, os.getpid()
-        self.send("hello", slot=self.slot, pid=pid, parent=os.getppid(), fd=self.fd,
-                  inode=self.inode, forked=int(pid != self.pid))  # fmt: skip
-        self.dumps_crashes = not faulthandler.is_enabled()
-        if self.dumps_crashes:
+        self.pid, self.fd = os.getpid(), core.connect(os.fsencode(self.folder))
+        family = {
+            "pid": self.pid,
+            "parent": os.getppid(),
+            "forked": int(self.pid != self.first_pid),
+        }
+        self.send("hello", slot=self.slot, fd=self.fd, inode=os.fstat(self.fd).st_ino, **family)
+        if not faulthandler.is_enabled():
             faulthandler.enable(self.fd, all_threads=False)
-        if pid == self.pid:  # a forked child inherits it
-            _enlarge_signal_stack(_ctypes)
-        if not _signal.getsignal(_SIGURG):
-            _signal.signal(_SIGURG, self.on_signal)
-        # Of the main thread alone, since other threads' frames could change while they are read.
-        is_ours = _signal.getsignal(_SIGURG) == self.on_signal
-        faulthandler.register(_SIGURG, self.fd, all_threads=False, chain=is_ours)
-
-    def on_signal(self, *_: object) -> None:
-        self.call("questions", "answer_waiting")
+        # Only a process that does not answer, and is about to be ended, is sent this signal.
+        faulthandler.register(_SIGURG, self.fd, all_threads=False)
 
     def send(self, kind: str, **facts: object) -> None:
         """supervisor/agents/agent_messages.h has the format."""
-        try:
-            import _socket
-
-            if self.fd < 0:
-                self.connect()
-            if os.fstat(self.fd).st_ino == self.inode:
-                facts.update((name, os.environ.get(name, "")) for name in ("RANK", "LOCAL_RANK"))
-                words = [f"{key}={facts[key]}".translate({1: 32, 2: 32, 3: 32}) for key in facts]
-                text = "\3".join([kind, *words]).encode(errors="replace")
-                link = _socket.socket(fileno=self.fd)
-                try:
-                    link.send(b"\1%s\2" % text, _socket.MSG_NOSIGNAL | _socket.MSG_DONTWAIT)
-                finally:
-                    link.detach()
-        except Exception:
-            pass
+        if self.pid != os.getpid():
+            self.connect()
+        facts.update((name, os.environ.get(name, "")) for name in ("RANK", "LOCAL_RANK"))
+        words = [f"{key}={facts[key]}".translate({1: 32, 2: 32, 3: 32}) for key in facts]
+        core.send(b"\1%s\2" % "\3".join([kind, *words]).encode(errors="replace"))
 
     def part(self, name: str) -> "Any":
         if name not in self.parts:
-            module, path = type(sys)(f"rankrun.{name}"), f"{_HERE}/agent/{name}.py"
-            with open(path, "rb") as file:
-                exec(compile(file.read(), path, "exec"), module.__dict__)
+            module = type(sys)(f"rankrun.{name}")
+            with open(f"{_HERE}/agent/{name}.py", "rb") as file:
+                exec(compile(file.read(), f"<rankrun {name}>", "exec"), module.__dict__)
             self.parts[name] = module
         return self.parts[name]
 
@@ -102,62 +69,67 @@ class Agent:
         except Exception:
             return None
 
-    def find_spec(self, name: str, path: object, target: object = None) -> "Any":
-        if "imports" in self.parts:
-            self.call("imports", "note", name)
-        return self.call("torch_hooks", "find_spec", name, path) if name[:5] == "torch" else None
+    def after(self, seconds: float, function: "Callable[[], object]") -> None:
+        self.timers.append((self.pid, core.now() + seconds, function))
 
-    def after_fork(self) -> None:
-        """The child connects only once it has something to say."""
-        import faulthandler
+    def answer(self, questions: bytes) -> float:
+        """Each question is a line of words. Returns the seconds until a timer is due, or -1."""
+        # Without the GIL, another thread's frames could change while they are read.
+        if getattr(sys, "_is_gil_enabled", lambda: True)():
+            latest = {
+                topic: rest for topic, *rest in map(str.split, questions.decode().splitlines())
+            }
+            for topic, words in latest.items():
+                self.call(_ANSWERED_BY[topic], topic, *words)
+        now, timers = core.now(), [timer for timer in self.timers if timer[0] == os.getpid()]
+        self.timers = [timer for timer in timers if timer[1] > now]
+        for _, due, function in timers:
+            try:
+                function() if due <= now else None
+            except Exception:
+                pass
+        return min((max(due - core.now(), 0) for _, due, _ in self.timers), default=-1.0)
 
-        unregister: Any = faulthandler.unregister  # it returns whether ours was registered
-        try:
-            if self.fd >= 0 and unregister(_SIGURG) and self.dumps_crashes:
-                faulthandler.disable()
-            if os.fstat(self.fd).st_ino == self.inode:
-                os.close(self.fd)
-        except OSError:
-            pass
-        self.fd = -1
+    def stand_in(self, real: "Any", tap: "Any", *settings: object) -> "Any":
+        """Unlike a function, it is in no traceback and no profile."""
+        from _functools import partial
+
+        stand_in = partial(tap, real, *settings)
+        names = "__module__", "__name__", "__qualname__", "__doc__"
+        vars(stand_in).update({name: getattr(real, name, None) for name in names}, __wrapped__=real)
+        return stand_in
 
     def install(self) -> None:
+        import _ctypes  # ctypes itself takes several times as long to import
         import atexit
 
-        next_hook, real_exit = sys.excepthook, sys.exit
-
-        def excepthook(*exception: "Any") -> None:
-            self.call("failures", "on_excepthook", exception[1])
-            next_hook(*exception)
-
-        def exit(status: "Any" = None) -> "Any":
-            if status:
-                self.call("failures", "on_exit_call", status)
-            real_exit(status)
-
-        def at_exit() -> None:
-            if hasattr(sys, "last_value"):
-                self.call("failures", "on_exit")
-            if "imports" in self.parts:
-                self.call("imports", "tell")
-            if "questions" in self.parts:
-                self.call("questions", "stop")
-            self.send("bye")
-
+        library = _ctypes.dlopen(f"{_HERE}/agent/core.so", os.RTLD_NOW)
+        if not _ctypes.call_function(_ctypes.dlsym(library, "rankrun_fill_core"), ()):
+            return
+        core.prepare(self)
         self.connect()
-        exit.__module__, exit.__qualname__, exit.__doc__ = "sys", "exit", real_exit.__doc__
-        sys.excepthook, sys.exit = excepthook, exit
-        atexit.register(at_exit)
-        os.register_at_fork(after_in_child=self.after_fork)
+        core.enlarge_signal_stack()
+        signature = getattr(sys.exit, "__text_signature__", None)
+        doc = f"exit{signature}\n--\n\n" * bool(signature) + (sys.exit.__doc__ or "")
+        sys.exit = core.listen(self.awaited, sys, doc)
+        for name in {"unshare", "setns"} & vars(os).keys():
+            setattr(os, name, self.stand_in(getattr(os, name), core.without_thread))
+        atexit.register(core.at_exit)
+        os.register_at_fork(
+            before=core.before_fork,
+            after_in_parent=core.after_fork_in_parent,
+            after_in_child=core.after_fork_in_child,
+        )
         if os.environ.pop("RANKRUN_NOTE_IMPORTS", ""):
-            self.part("imports")
-        sys.meta_path.insert(0, self)
+            self.call("imports", "begin")
         if "torch" in sys.modules:
-            self.call("torch_hooks", "hook_imported")
+            self.call("torch_hooks", "on_defined")
+        core.start_thread()
 
 
 def start(hides_another: bool) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+    sys.path_importer_cache.pop(_HERE, None)
     if "RANKRUN_JOURNAL" in os.environ:  # its library puts the folder back for each new program
         rest = [entry for entry in os.environ.pop("PYTHONPATH", "").split(":") if entry != _HERE]
         if any(rest):

@@ -217,7 +217,7 @@ constexpr Option kOptions[] = {
     {kStopping, "hang-timeout", "DURATION", "Treat a job that makes no progress for this long as hung (default 0: never)", 0, SetHangTimeout},
     {kStopping, "stall-warning", "DURATION", "Say who waits for whom in a collective after at least this long (default 1m; 0: never)", 0,
      [](Settings& s, Text v) { return Set(s.spec.stall_warning, ParseDuration(v)); }},
-    {kStopping, "linger", "DURATION", "Time for helpers to finish after all ranks exit 0 (default 5s)", 0,
+    {kStopping, "linger", "DURATION", "Time that idle helpers get after all ranks exit 0 (default 5s)", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.linger, ParseDuration(v)); }},
     {kStopping, "signals-to-handle", "SIGNALS", "Signals that stop the job, besides TERM, INT, HUP and QUIT",
      kShared | kOrEmpty | kList, SetStopSignals},

@@ -91,9 +91,6 @@ void ApplyToCensus(const AgentMessage& message, PythonProcess& process) {
   Census& census = process.next_census;
   if (message.kind == "holder" && census.holders.size() < kMostHolders)
     census.holders.push_back(HolderIn(message));
-  if (message.kind == "traced")
-    census.traced = {message.Text("file").substr(0, 200), message.Small("line").value_or(0),
-                     message.Large("per_second")};
   if (message.kind != "census") return;
   const auto known = [&](const char* key) {
     return message.facts.contains(key) ? std::optional(message.Large(key)) : std::nullopt;
@@ -143,7 +140,8 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
   using enum GroupState::Stage;
   const std::string& kind = message.kind;
   GroupState& group = process.group;
-  process.variables = {message.Small("RANK"), message.Small("LOCAL_RANK")};
+  if (message.facts.contains("RANK"))
+    process.variables = {message.Small("RANK"), message.Small("LOCAL_RANK")};
   if (kind == "raised" || kind == "exiting") {
     // multiprocessing catches SystemExit, and calls sys.exit again with its status.
     PythonFailure failure = FailureIn(message, now);
@@ -166,8 +164,6 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     process.is_leaving = kind == "renewed";
   } else if (kind == "batches" || kind == "backward") {
     process.has_steps = !process.loader_index;
-  } else if (kind == "listening") {
-    process.is_listening = true;
   } else if (kind == "dialling") {
     group = {kDialling,
              now,
@@ -181,13 +177,16 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     group.stage = kConnecting;
   } else if (kind == "joined") {
     group.stage = kJoined;
+    process.left_at.reset();
     group.joins = std::max(group.joins, 1);  // one that brings its own store dials nothing
     group.rank = message.Small("rank");
     group.world_size = message.Small("world_size").value_or(0);
   } else if (kind == "bye") {
     process.has_finished = true;
+    if (group.stage != kLeft) process.left_at = now;
   } else if (kind == "left") {
     group.stage = kLeft;
+    process.left_at = now;
   } else {
     ApplyToCensus(message, process);
   }

@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "host/net/local_socket.h"
+#include "supervisor/policy/traceback.h"
 
 namespace rankrun {
 
@@ -15,7 +16,6 @@ namespace {
 // Of those that are neither ranks nor still connected.
 constexpr size_t kMostRemembered = 64;
 constexpr int kDeepestWrapper = 16;
-constexpr std::string_view kCrashMark = "Fatal Python error: ";
 
 }  // namespace
 
@@ -46,7 +46,9 @@ void AgentServer::AcceptAll() {
     }
     if (!socket) return;
     // Stopping and cleaning up need the descriptors more.
-    if (socket.get() > OpenFileLimit() / 2 || !variables_of_) continue;
+    const bool has_room = socket.get() <= OpenFileLimit() / 2;
+    has_turned_away_ |= !has_room;
+    if (!has_room || !variables_of_) continue;
     const int64_t number = ++last_number_;
     Connection& connection = connections_[number];
     connection.watcher = std::make_unique<FdWatcher>(loop_, socket.get(), [this, number] {
@@ -87,8 +89,11 @@ bool AgentServer::Read(int64_t number) {
   }
   const std::string& dumps = connection.stream.dumps();
   if (const size_t crash = dumps.rfind(kCrashMark);
-      crash != std::string::npos && processes_.contains(number))
-    processes_.at(number).crash = ShortTraceback(std::string_view(dumps).substr(crash));
+      crash != std::string::npos && processes_.contains(number)) {
+    const std::string_view dump = std::string_view(dumps).substr(crash);
+    processes_.at(number).crash =
+        ShortTraceback(dump.substr(0, dump.find("\nExtension modules: ")));
+  }
   return true;
 }
 

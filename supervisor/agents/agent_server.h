@@ -17,7 +17,7 @@ class AgentServer {
  public:
   static constexpr const char* kSocket = "agents";
 
-  // How to have an agent write its stack, while it is connected.
+  // How to find an agent's process and socket, while it is connected.
   struct Contact {
     ProcessId id;
     int fd = 0;  // its own descriptor of the socket
@@ -40,6 +40,7 @@ class AgentServer {
   // The status of a process that a keeper has reaped.
   void NoteExit(pid_t pid, ExitStatus status);
 
+  bool has_turned_away() const { return has_turned_away_; }  // an agent, for lack of descriptors
   const PythonProcesses& processes() const { return processes_; }
   const std::vector<InnerRank>& inner_ranks() const { return inner_ranks_; }
   // The Python that is this slot's rank: the one with a group, or else the latest at the top.
@@ -47,7 +48,6 @@ class AgentServer {
   // The loader workers of the process with that number.
   std::vector<int64_t> LoadersOf(int64_t rank) const;
   const std::map<int, Startup>& startups() const { return startups_; }  // by slot
-  // One that is not listening reads it at its next SIGURG.
   void Ask(int64_t number, const std::string& question);
   std::optional<Contact> ContactOf(int64_t number) const;
   // What faulthandler has written since the last call.
@@ -82,6 +82,7 @@ class AgentServer {
   std::map<pid_t, int64_t> connected_pids_;
   PythonProcesses processes_;
   std::map<int, Startup> startups_;
+  bool has_turned_away_ = false;
   bool ranks_may_differ_ = false;
   std::vector<InnerRank> inner_ranks_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <set>
 #include <vector>
@@ -13,37 +14,44 @@
 
 namespace rankrun {
 
-// Gets Python processes' stacks while the loop goes on.
+// Asks agents for their stacks while the loop goes on.
 class StackCollector {
  public:
   struct Stack {
     std::vector<Frame> frames;
     StackProblem problem = StackProblem::kNoHook;
-    Bytes written = 0;  // by the process, for this
     pid_t pid = 0;
   };
   using Stacks = std::map<int64_t, Stack>;
 
-  // A signal breaks some system calls, and its dump can crash a Python that is just entering a
-  // function. But answering a question is work, which a job that may hang must not be given.
-  enum class Method { kSignal, kQuestionFirst };
+  // A signal makes a Python show its stack without the GIL. But it breaks some system calls and can
+  // crash the process, so only one that does not answer and is about to be ended gets it.
+  enum class Fate { kMayLive, kEnding };
 
   StackCollector(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers);
 
-  // By the processes' numbers. One collection at a time.
-  void Collect(const std::vector<int64_t>& processes, Method method,
-               std::function<void(Stacks)> then);
+  // By the processes' numbers.
+  void Collect(const std::vector<int64_t>& processes, Fate fate, std::function<void(Stacks)> then);
 
  private:
-  void Signal(const std::vector<int64_t>& processes, std::function<void(Stacks)> then);
-  void Parse(const std::vector<StackRequest>& requests, const std::function<void(Stacks)>& then);
+  using Requests = std::vector<StackRequest>;
 
+  struct Collection {
+    explicit Collection(EventLoop& loop) : answered(loop) {}
+
+    Awaiter answered;
+    std::set<int64_t> silent;
+    Stacks stacks;
+  };
+
+  void Examine(Requests requests, const Stacks& answers, std::function<void(Stacks)> then);
+  void ReadDumps(const Requests& requests, Stacks stacks, const std::function<void(Stacks)>& then);
+
+  EventLoop& loop_;
   AgentServer& agents_;
   const KeeperPool& keepers_;
   Background background_;
-  Awaiter answered_;
-  std::set<int64_t> asked_;  // and yet to answer
-  Stacks answers_;
+  std::list<Collection> collections_;
 };
 
 }  // namespace rankrun

@@ -23,8 +23,7 @@ void ActivityMonitor::BeginAttempt(const Attempt& attempt, int first_rank) {
 void ActivityMonitor::Add(const Samples& samples, const std::function<Bytes(int)>& teed) {
   const auto add = [&](Tree& tree, const SampledRank& sampled, Bytes bytes_teed) {
     tree.latest = sampled;
-    if (awaiting_stacks_.empty())
-      tree.activity.NoteOutput(sampled.sample.written, bytes_teed, Clock::now());
+    tree.activity.NoteOutput(sampled.sample.written, bytes_teed, Clock::now());
     tree.activity.Add(sampled.sample);
   };
   for (const auto& [slot, sampled] : samples.slots) add(slots_[slot], sampled, teed(slot));
@@ -72,31 +71,28 @@ std::vector<ActivityMonitor::Rank> ActivityMonitor::Ranks() {
   return ranks;
 }
 
-void ActivityMonitor::GetStacks(OnStacks then, StackCollector::Method method) {
-  awaiting_stacks_.push_back(std::move(then));
-  if (awaiting_stacks_.size() > 1) return;
+void ActivityMonitor::GetStacks(OnStacks then, StackCollector::Fate fate) {
   std::vector<Rank> ranks = Ranks();
   std::erase_if(ranks, [&](const Rank& rank) { return !rank.is_running || attempt_->over(); });
   std::vector<int64_t> processes;
   processes.reserve(ranks.size());
   for (const Rank& rank : ranks) processes.push_back(rank.process);
-  collector_.Collect(processes, method, [this, ranks, method](StackCollector::Stacks found) {
-    std::vector<Stack> stacks;
-    for (const Rank& rank : ranks) {
-      const StackCollector::Stack& one = found[rank.process];
-      stacks.push_back({rank,
-                        {rank.rank, HostName(), one.pid != 0 ? one.pid : rank.pid, one.frames,
-                         Describe(one.problem)},
-                        one.problem});
-      rank.tree->activity.DiscountOutput(one.written);
-      if (rank.is_inner && one.pid == attempt_->ranks()[0].pid)
-        slots_[0].activity.DiscountOutput(one.written);
-    }
-    AddLoaders(std::move(stacks), method);
-  });
+  collector_.Collect(
+      processes, fate, [this, ranks, fate, then = std::move(then)](StackCollector::Stacks found) {
+        std::vector<Stack> stacks;
+        for (const Rank& rank : ranks) {
+          const StackCollector::Stack& one = found[rank.process];
+          stacks.push_back({rank,
+                            {rank.rank, HostName(), one.pid != 0 ? one.pid : rank.pid, one.frames,
+                             Describe(one.problem)},
+                            one.problem});
+        }
+        AddLoaders(std::move(stacks), fate, then);
+      });
 }
 
-void ActivityMonitor::AddLoaders(std::vector<Stack> stacks, StackCollector::Method method) {
+void ActivityMonitor::AddLoaders(std::vector<Stack> stacks, StackCollector::Fate fate,
+                                 OnStacks then) {
   std::vector<int64_t> loaders;
   std::map<int64_t, size_t> owners;  // where each one's rank is in `stacks`
   for (size_t at = 0; at < stacks.size(); ++at) {
@@ -104,19 +100,26 @@ void ActivityMonitor::AddLoaders(std::vector<Stack> stacks, StackCollector::Meth
     for (const int64_t loader : agents_.LoadersOf(stacks[at].of.process))
       owners[loaders.emplace_back(loader)] = at;
   }
-  const auto finish = [this, owners,
+  const auto finish = [owners, then = std::move(then),
                        stacks = std::move(stacks)](const StackCollector::Stacks& found) mutable {
     for (const auto& [number, one] : found) {
       if (std::optional<LoaderStack> loader = LoaderStackOf(one))
         stacks[owners.at(number)].stack.loaders.push_back(std::move(*loader));
     }
-    for (const OnStacks& one : std::exchange(awaiting_stacks_, {})) one(stacks);
+    then(stacks);
   };
-  collector_.Collect(loaders, method, finish);
+  collector_.Collect(loaders, fate, finish);
+}
+
+std::vector<RankStack> StacksOf(const std::vector<ActivityMonitor::Stack>& stacks) {
+  std::vector<RankStack> plain(stacks.size());
+  std::ranges::transform(stacks, plain.begin(), &ActivityMonitor::Stack::stack);
+  return plain;
 }
 
 std::optional<LoaderStack> LoaderStackOf(const StackCollector::Stack& stack) {
-  if (IsFrozen(stack.problem)) return LoaderStack{stack.pid, {}, Describe(stack.problem)};
+  if (stack.frames.empty() && (IsFrozen(stack.problem) || stack.problem == StackProblem::kNoAnswer))
+    return LoaderStack{stack.pid, {}, Describe(stack.problem)};
   if (!LoaderIsAtWork(stack.frames)) return std::nullopt;
   // A forked worker still has the frames of its rank below its own.
   const auto loop = std::ranges::find(stack.frames, "_worker_loop", &Frame::function);

@@ -45,14 +45,14 @@ class ActivityMonitor {
   void Add(const Samples& samples, const std::function<Bytes(int slot)>& teed);
   void OnResumed();
   // Of the ranks that are running.
-  void GetStacks(OnStacks then, StackCollector::Method method = StackCollector::Method::kSignal);
+  void GetStacks(OnStacks then, StackCollector::Fate fate = StackCollector::Fate::kMayLive);
 
   std::vector<Rank> Ranks();
   // All that is under one keeper.
   const Tree& SlotTree(int slot) { return slots_[slot]; }
 
  private:
-  void AddLoaders(std::vector<Stack> stacks, StackCollector::Method method);
+  void AddLoaders(std::vector<Stack> stacks, StackCollector::Fate fate, OnStacks then);
 
   AgentServer& agents_;
   StackCollector collector_;
@@ -61,9 +61,9 @@ class ActivityMonitor {
   // Entries stay, since a Rank may be held for a while.
   std::map<int, Tree> slots_;
   std::map<int, Tree> inner_;
-  std::vector<OnStacks> awaiting_stacks_;
 };
 
+std::vector<RankStack> StacksOf(const std::vector<ActivityMonitor::Stack>& stacks);
 // Nothing for a worker that has no batch to make.
 std::optional<LoaderStack> LoaderStackOf(const StackCollector::Stack& stack);
 

@@ -56,7 +56,7 @@ void CollectiveMonitor::OnMessage(const PythonProcess& process, const AgentMessa
   } else if (message.kind == "stack" && loaders_.contains(process.number)) {
     Loader& loader = loaders_.at(process.number);
     loader.heard_at = Clock::now();
-    loader.stack = LoaderStackOf({StackIn(message), StackProblem::kNone, 0, process.pid});
+    loader.stack = LoaderStackOf({StackIn(message), StackProblem::kNone, process.pid});
   }
 }
 
@@ -144,9 +144,7 @@ CollectiveMonitor::Samples CollectiveMonitor::Sample() {
   return samples;
 }
 
-void CollectiveMonitor::SampleAfresh(std::function<void(Samples)> then) {
-  awaiting_samples_.push_back(std::move(then));
-  if (awaiting_samples_.size() > 1) return;
+void CollectiveMonitor::SampleAfresh(StackCollector::Fate fate, std::function<void(Samples)> then) {
   const Samples samples = Sample();
   const std::vector<ActivityMonitor::Rank> ranks = activity_.Ranks();
   std::vector<int64_t> silent;
@@ -156,7 +154,8 @@ void CollectiveMonitor::SampleAfresh(std::function<void(Samples)> then) {
   for (const auto& [number, loader] : loaders_) {
     if (Clock::now() - loader.heard_at > kSilence) silent.push_back(number);
   }
-  const auto finish = [this, ranks, fresh = samples](StackCollector::Stacks stacks) mutable {
+  const auto finish = [this, ranks, fresh = samples,
+                       then = std::move(then)](StackCollector::Stacks stacks) mutable {
     for (auto& [number, loader] : loaders_) {
       if (stacks.contains(number)) loader.stack = LoaderStackOf(stacks.at(number));
     }
@@ -165,14 +164,13 @@ void CollectiveMonitor::SampleAfresh(std::function<void(Samples)> then) {
         fresh[at].stack.loaders = LoadersOf(ranks[at].process);
       if (!stacks.contains(ranks[at].process)) continue;
       StackCollector::Stack& stack = stacks.at(ranks[at].process);
-      ranks[at].tree->activity.DiscountOutput(stack.written);
       fresh[at].frozen = IsFrozen(stack.problem);
       fresh[at].stack.problem = Describe(stack.problem);
       fresh[at].stack.frames = std::move(stack.frames);
     }
-    for (const auto& one : std::exchange(awaiting_samples_, {})) one(fresh);
+    then(fresh);
   };
-  collector_.Collect(silent, StackCollector::Method::kSignal, finish);
+  collector_.Collect(silent, fate, finish);
 }
 
 }  // namespace rankrun

@@ -28,9 +28,8 @@ class CollectiveMonitor {
   std::optional<CollectiveState> StateOf(const ActivityMonitor::Rank& rank) const;
   // Of all ranks, also those that have ended, from what they have told.
   Samples Sample();
-  // The same, with fresh stacks of the ranks and loader workers that have stopped telling. Only
-  // they get a signal, which would break some of the calls that the others wait in.
-  void SampleAfresh(std::function<void(Samples)> then);
+  // The same, with fresh stacks of the ranks and loader workers that have stopped telling.
+  void SampleAfresh(StackCollector::Fate fate, std::function<void(Samples)> then);
 
  private:
   struct Loader {
@@ -50,7 +49,6 @@ class CollectiveMonitor {
   int world_size_ = 0;
   std::map<int64_t, TallyLog> logs_;
   std::map<int64_t, Loader> loaders_;  // of the ranks that wait for a batch, by process
-  std::vector<std::function<void(Samples)>> awaiting_samples_;
 };
 
 }  // namespace rankrun

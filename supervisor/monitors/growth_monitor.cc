@@ -39,7 +39,7 @@ void GrowthMonitor::Look() {
     }
     if (startup != agents_.startups().end())
       reading.steps_began_at = startup->second.steps_began_at();
-    if (const auto inquiry = rank.tracker.Observe(reading)) Inquire(rank, *inquiry, workers);
+    if (const auto census = rank.tracker.Observe(reading)) Inquire(rank, *census, workers);
   }
 }
 
@@ -50,12 +50,17 @@ void GrowthMonitor::TakeAnswers(Rank& rank) {
   }
 }
 
-void GrowthMonitor::Inquire(Rank& rank, GrowthTracker::Inquiry inquiry,
-                            std::vector<int64_t> workers) {
+void GrowthMonitor::Inquire(Rank& rank, int census, std::vector<int64_t> workers) {
   workers.resize(std::min(workers.size(), kMostWorkersAsked));
   rank.asked = std::move(workers);
   rank.asked.push_back(rank.process);
-  questioner_.Ask(rank.asked, fmt::format("census {} {:d}", inquiry.number, inquiry.traces));
+  for (const int64_t number : rank.asked) {
+    const auto process = agents_.processes().find(number);
+    // Its imports would make a Python forget to die of a KeyboardInterrupt.
+    if (process != agents_.processes().end() &&
+        !process->second.failure.value_or(PythonFailure()).is_uncaught)
+      agents_.Ask(number, fmt::format("census {}", census));
+  }
 }
 
 std::optional<GrowthCause> GrowthMonitor::CauseOf(bool is_inner, int local_rank,

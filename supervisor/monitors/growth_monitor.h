@@ -2,7 +2,6 @@
 
 #include <map>
 #include <vector>
-#include "supervisor/agents/questioner.h"
 #include "supervisor/monitors/activity_monitor.h"
 #include "supervisor/monitors/gpu_monitor.h"
 #include "supervisor/policy/detectors/findings.h"
@@ -13,9 +12,8 @@ namespace rankrun {
 // rank is warned of or killed.
 class GrowthMonitor {
  public:
-  GrowthMonitor(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers,
-                ActivityMonitor& activity, const GpuMonitor& gpus)
-      : agents_(agents), activity_(activity), gpus_(gpus), questioner_(loop, agents, keepers) {}
+  GrowthMonitor(AgentServer& agents, ActivityMonitor& activity, const GpuMonitor& gpus)
+      : agents_(agents), activity_(activity), gpus_(gpus) {}
 
   void BeginAttempt() { ranks_.clear(); }
   // Call after each sample.
@@ -37,12 +35,11 @@ class GrowthMonitor {
   };
 
   void TakeAnswers(Rank& rank);
-  void Inquire(Rank& rank, GrowthTracker::Inquiry inquiry, std::vector<int64_t> workers);
+  void Inquire(Rank& rank, int census, std::vector<int64_t> workers);
 
   AgentServer& agents_;
   ActivityMonitor& activity_;
   const GpuMonitor& gpus_;
-  Questioner questioner_;
   std::map<std::pair<bool, int>, Rank> ranks_;  // by whether it is inner, and its local rank
 };
 

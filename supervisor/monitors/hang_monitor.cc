@@ -39,6 +39,10 @@ HangMonitor::HangMonitor(EventLoop& loop, const JobSpec& spec, const RunResource
       });
     });
   });
+  query.Offer("last stacks", [this](const ClusterQuery::Reply& reply) {
+    activity_.GetStacks([reply](const auto& stacks) { reply(Encode(StacksOf(stacks))); },
+                        StackCollector::Fate::kEnding);
+  });
 }
 
 void HangMonitor::BeginAttempt(const Attempt& attempt, const action::StartAttempt& start) {
@@ -152,6 +156,7 @@ std::vector<HangSample> HangMonitor::Sample(const std::vector<ActivityMonitor::S
                                 log != nullptr ? log->counted_at() : Instant()}),
          .busy = activity.is_busy() || (whole.is_busy() && !some_are_busy),
          .frozen = IsFrozen(problem),
+         .keeps_gil = problem == StackProblem::kNoAnswer,
          .active_links = traffic.active_links,
          .since_heartbeat = SinceHeartbeat(rank.slot),
          .is_inner = rank.is_inner,
@@ -165,7 +170,31 @@ void HangMonitor::Judge(const ClusterQuery::Answers& answers) {
   if (query_.CountSilent(answers) > 0) return detector_.Reset();
   const auto samples = Joined<HangSample>(answers);
   const std::optional<Hang> hang = detector_.Observe(samples, Clock::now());
-  if (hang) on_hang_(*hang, StacksOf(samples));
+  if (!hang) return;
+  const auto lacks_stack = [](const HangSample& one) {
+    return one.keeps_gil || std::ranges::any_of(one.stack.loaders, [](const LoaderStack& loader) {
+             return loader.frames.empty();
+           });
+  };
+  std::ranges::any_of(samples, lacks_stack) ? EndWithLastStacks(samples)
+                                            : on_hang_(*hang, StacksOf(samples));
+}
+
+// The job is ended whatever they show, so those that did not answer may be signalled for them.
+void HangMonitor::EndWithLastStacks(std::vector<HangSample> samples) {
+  is_asking_ = true;
+  query_.Ask(
+      "last stacks", kTimeToAnswer,
+      [this, samples = std::move(samples), round = start_.round](const auto& answers) mutable {
+        is_asking_ = false;
+        if (round != start_.round || !IsRunning()) return;
+        for (const RankStack& stack : Joined<RankStack>(answers)) {
+          for (HangSample& sample : samples) {
+            if (sample.stack.rank == stack.rank) sample.stack = stack;
+          }
+        }
+        on_hang_(detector_.Explain(samples), StacksOf(samples));
+      });
 }
 
 void HangMonitor::LookForLastRank(bool other_node_has_finished) {

@@ -44,6 +44,7 @@ class HangMonitor {
   void AskIfStill();
   std::vector<HangSample> Sample(const std::vector<ActivityMonitor::Stack>& stacks);
   void Judge(const ClusterQuery::Answers& answers);
+  void EndWithLastStacks(std::vector<HangSample> samples);
 
   Duration timeout_;
   bool needs_heartbeat_;

@@ -132,8 +132,9 @@ Duration MemoryChecks::CheckRank(RankMemory& rank) {
   if (hidden && !std::exchange(said_hidden_, true))
     report_(DescribeHiddenProcess(rank.rank, hidden->id.pid));
   return budgets_->NextInterval(
-      rank,
-      cgroups_ ? cgroups_->Limit(rank.rank, rank.budget, rank.latest.usage.shared) : std::nullopt);
+      rank, cgroups_ ? cgroups_->Limit(rank.rank, rank.budget,
+                                       rank.latest.usage.shared + rank.latest.usage.pinned)
+                     : std::nullopt);
 }
 
 Duration MemoryChecks::CheckNode(const std::vector<MemoryPool>& measured,

@@ -195,7 +195,7 @@ Event RecycleMonitor::Amend(Event event) {
 void RecycleMonitor::OnSignal(const action::Signal& signal) {
   const Duration timeout = parts_.spec.rules.checkpoint_timeout;
   if (signal.recipients == Recipients::kHandlers)
-    return get_stacks_.SetAfter(timeout - std::min<Duration>(timeout / 2, 1s));
+    return get_stacks_.SetAfter(timeout - std::min<Duration>(timeout / 2, 2s));
   get_stacks_.Cancel();
   const std::string stacks = std::exchange(stacks_, {});
   if (!stacks.empty() &&
@@ -207,11 +207,8 @@ void RecycleMonitor::OnSignal(const action::Signal& signal) {
 void RecycleMonitor::GetStacks() {
   if (!parts_.policy.has_ranks_running()) return;
   parts_.activity.GetStacks([this](const std::vector<ActivityMonitor::Stack>& found) {
-    std::vector<RankStack> stacks;
-    stacks.reserve(found.size());
-    for (const ActivityMonitor::Stack& one : found) stacks.push_back(one.stack);
     if (!parts_.policy.attempt()->is_stopping())
-      stacks_ = FormatHungStacks(stacks, parts_.spec.has_ranks);
+      stacks_ = FormatHungStacks(StacksOf(found), parts_.spec.has_ranks);
   });
 }
 

@@ -6,13 +6,12 @@
 
 namespace rankrun {
 
-RenewalMonitor::RenewalMonitor(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers,
-                               ActivityMonitor& activity, Console& console, Handlers handlers)
+RenewalMonitor::RenewalMonitor(EventLoop& loop, AgentServer& agents, ActivityMonitor& activity,
+                               Console& console, Handlers handlers)
     : agents_(agents),
       activity_(activity),
       console_(console),
       handlers_(std::move(handlers)),
-      questioner_(loop, agents, keepers),
       ask_(loop, [this] { AskNext(); }) {
   agents.AddListener(
       [this](const auto& process, const auto& message) { OnMessage(process, message); });
@@ -57,8 +56,8 @@ void RenewalMonitor::AskNext() {
         rank.rounds.NoteAnswer(question->worker, false, 0);
         continue;
       }
-      questioner_.Ask({question->worker},
-                      fmt::format("renew {} {}", question->least_growth, question->room));
+      agents_.Ask(question->worker,
+                  fmt::format("renew {} {}", question->least_growth, question->room));
       ask_.SetAfter(2s);
     }
   }

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/console.h"
-#include "supervisor/agents/questioner.h"
 #include "supervisor/monitors/activity_monitor.h"
 #include "supervisor/policy/detectors/renewal.h"
 
@@ -19,8 +18,8 @@ class RenewalMonitor {
     std::function<void(int rank, Bytes freed)> renewed;
   };
 
-  RenewalMonitor(EventLoop& loop, AgentServer& agents, const KeeperPool& keepers,
-                 ActivityMonitor& activity, Console& console, Handlers handlers);
+  RenewalMonitor(EventLoop& loop, AgentServer& agents, ActivityMonitor& activity, Console& console,
+                 Handlers handlers);
 
   void BeginAttempt() { ranks_.clear(); }
   void OnDue(const RenewalDue& due);
@@ -44,7 +43,6 @@ class RenewalMonitor {
   ActivityMonitor& activity_;
   Console& console_;
   Handlers handlers_;
-  Questioner questioner_;
   Timer ask_;
   std::map<std::pair<int, int64_t>, Rank> ranks_;  // by slot and, for an inner rank, its process
   std::map<int, int> renewals_;

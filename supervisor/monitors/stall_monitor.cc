@@ -16,6 +16,10 @@ constexpr Duration kTimeToAnswer = 3s;
 constexpr Duration kShortestStall = 3s;
 constexpr int kMostNodesWithWholeStacks = 32;
 
+const char* StallTopic(StackCollector::Fate fate) {
+  return fate == StackCollector::Fate::kEnding ? "last stall" : "stall";
+}
+
 void ShortenWaitersStacks(std::vector<HangSample>& samples) {
   for (HangSample& sample : samples) {
     std::vector<Frame>& frames = sample.stack.frames;
@@ -36,13 +40,15 @@ StallMonitor::StallMonitor(EventLoop& loop, const JobSpec& spec, CollectiveMonit
       on_event_(std::move(on_event)),
       take_turn_(loop, [this] { AskForVerdict(exit_code_); }),
       verdict_(loop) {
-  query.Offer("stall", [this](const ClusterQuery::Reply& reply) {
-    if (!is_asking_) asked_by_other_at_ = Clock::now();
-    collectives_.SampleAfresh([this, reply](std::vector<HangSample> samples) {
-      if (start_.placement.nodes > kMostNodesWithWholeStacks) ShortenWaitersStacks(samples);
-      reply(Encode(samples));
+  for (const Fate fate : {Fate::kMayLive, Fate::kEnding}) {
+    query.Offer(StallTopic(fate), [this, fate](const ClusterQuery::Reply& reply) {
+      if (!is_asking_) asked_by_other_at_ = Clock::now();
+      collectives_.SampleAfresh(fate, [this, reply](std::vector<HangSample> samples) {
+        if (start_.placement.nodes > kMostNodesWithWholeStacks) ShortenWaitersStacks(samples);
+        reply(Encode(samples));
+      });
     });
-  });
+  }
   query.Hear("stalled", [this](const Json& news) { OnNotice(news); });
   query.Hear("timed out", [this](const Json& news) { OnVerdict(news); });
 }
@@ -73,14 +79,16 @@ std::pair<Duration, Duration> StallMonitor::LocalWait() const {
   return {wait, gap};
 }
 
-void StallMonitor::SampleAll(const OnSamples& then) {
+void StallMonitor::SampleAll(Fate fate, const OnSamples& then) {
   is_asking_ = true;
-  query_.Ask("stall", kTimeToAnswer, [this, then, round = start_.round](const auto& answers) {
-    is_asking_ = false;
-    const auto samples = Joined<HangSample>(answers);
-    // Under `exec` in a step of several tasks, no launcher sees all the ranks.
-    if (round == start_.round) then(samples, std::ssize(samples) >= collectives_.world_size());
-  });
+  query_.Ask(StallTopic(fate), kTimeToAnswer,
+             [this, then, round = start_.round](const auto& answers) {
+               is_asking_ = false;
+               const auto samples = Joined<HangSample>(answers);
+               // Under `exec` in a step of several tasks, no launcher sees all the ranks.
+               if (round == start_.round)
+                 then(samples, std::ssize(samples) >= collectives_.world_size());
+             });
 }
 
 void StallMonitor::Look() {
@@ -99,7 +107,8 @@ void StallMonitor::Look() {
 
 void StallMonitor::AskForNotice(Duration longest_gap) {
   ask_at_ = Clock::now() + least_wait_ / 4;
-  SampleAll([this, longest_gap](const std::vector<HangSample>& samples, bool has_all_ranks) {
+  SampleAll(Fate::kMayLive, [this, longest_gap](const std::vector<HangSample>& samples,
+                                                bool has_all_ranks) {
     const std::optional<Stall> stall = DiagnoseStall(samples, has_all_ranks);
     if (!stall || !IsRunning() || notice_ ||
         stall->LongestWait() < WaitWorthNotice(least_wait_, longest_gap, stall->IsForWork()))
@@ -168,19 +177,20 @@ void StallMonitor::Explain(const std::string& traceback, int exit_code,
 
 void StallMonitor::AskForVerdict(int exit_code) {
   if (!IsRunning() || Clock::now() - asked_by_other_at_ < 1s) return;
-  SampleAll([this, exit_code](const std::vector<HangSample>& samples, bool has_all_ranks) {
-    verdict_due_at_ = Clock::now();
-    const std::optional<Stall> stall = DiagnoseStall(samples, has_all_ranks);
-    // A rank's own error says more.
-    if (!stall || std::ranges::count(samples, HangSample::Fate::kFailed, &HangSample::fate) > 0)
-      return;
-    const bool raised =
-        std::ranges::count(samples, HangSample::Fate::kTimedOut, &HangSample::fate) > 0;
-    Cause cause = Describe(*stall, raised ? StallEnd::kTimeout : StallEnd::kAbort);
-    cause.exit_code = exit_code;
-    query_.SayOnOtherNodes(reporter_.ShowHungStacks(StacksOf(samples), cause));
-    query_.Tell("timed out", Encode(cause));
-  });
+  SampleAll(
+      Fate::kEnding, [this, exit_code](const std::vector<HangSample>& samples, bool has_all_ranks) {
+        verdict_due_at_ = Clock::now();
+        const std::optional<Stall> stall = DiagnoseStall(samples, has_all_ranks);
+        // A rank's own error says more.
+        if (!stall || std::ranges::count(samples, HangSample::Fate::kFailed, &HangSample::fate) > 0)
+          return;
+        const bool raised =
+            std::ranges::count(samples, HangSample::Fate::kTimedOut, &HangSample::fate) > 0;
+        Cause cause = Describe(*stall, raised ? StallEnd::kTimeout : StallEnd::kAbort);
+        cause.exit_code = exit_code;
+        query_.SayOnOtherNodes(reporter_.ShowHungStacks(StacksOf(samples), cause));
+        query_.Tell("timed out", Encode(cause));
+      });
 }
 
 void StallMonitor::OnVerdict(const Json& news) {

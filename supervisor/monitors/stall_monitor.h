@@ -25,12 +25,13 @@ class StallMonitor {
   void Explain(const std::string& traceback, int exit_code, std::function<void()> then);
 
  private:
+  using Fate = StackCollector::Fate;
   using OnSamples = std::function<void(const std::vector<HangSample>&, bool has_all_ranks)>;
 
   bool IsRunning() const;
   // The longest that a rank of this node has been waiting, and the longest gap before that.
   std::pair<Duration, Duration> LocalWait() const;
-  void SampleAll(const OnSamples& then);
+  void SampleAll(Fate fate, const OnSamples& then);
   void AskForNotice(Duration longest_gap);
   void AskForVerdict(int exit_code);
   void OnNotice(const Json& news);

@@ -41,7 +41,7 @@ constexpr auto CodesOf(Plan::Phase /*unused*/) {
 
 RANKRUN_FIELDS(Detail, label, text)
 RANKRUN_FIELDS(Cause, kind, exit_code, rank, local_rank, host, pid, what, after, details, traceback,
-               retry_is_futile, blames_peer, inner_local_rank)
+               retry_is_futile, blames_peer, lost_connection, inner_local_rank)
 RANKRUN_FIELDS(Location, address, reached, outward, hosts)
 RANKRUN_FIELDS(NodeInfo, host, role, ranks, node_rank, min_nodes, max_nodes, given_address,
                location, preflight)
@@ -53,8 +53,8 @@ RANKRUN_FIELDS(Saves, count, is_saving, was_read, name, bytes, known_after, torn
                has_overwritten)
 RANKRUN_FIELDS(Interruption, signal, cause, into_attempt)
 RANKRUN_FIELDS(NodeState, info, (counters, "ledger"), leaving, passed_preflight, xids, round, done,
-               succeeded, none_saved, lasted, failure, recycle, obstacle, store_round, store_port,
-               store_error, saves)
+               succeeded, none_saved, lasted, failure, first_finished, recycle, obstacle,
+               store_round, store_port, store_error, saves)
 RANKRUN_FIELDS(Findings, failure, recycle, interruption, departure, failure_came_first, newcomer)
 RANKRUN_FIELDS(Restart, round, kind, cause, note)
 RANKRUN_FIELDS(Verdict, exit_code, cause, error)

@@ -17,7 +17,7 @@ constexpr auto CodesOf(HangSample::Fate /*unused*/) {
 RANKRUN_FIELDS(GroupCount, group, entered)
 RANKRUN_FIELDS(Collective, name, is_explicit, number, elements, dtype, peer)
 RANKRUN_FIELDS(CollectiveState, counts, still_for, stayed_for, waits, on_gpu, call, is_silent)
-RANKRUN_FIELDS(HangSample, stack, local_rank, still_for, busy, frozen, active_links,
+RANKRUN_FIELDS(HangSample, stack, local_rank, still_for, busy, frozen, keeps_gil, active_links,
                since_heartbeat, is_inner, collectives, works, fate)
 RANKRUN_FIELDS(TimeSpent, lasted, waited, loading, queued, collectives)
 RANKRUN_FIELDS(LineTime, file, line, time)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/text.h"
 #include "signals/names.h"
 
 namespace rankrun {
@@ -50,6 +51,7 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
             is_saving_ = changed.holds_stop;
             if (!is_saving_) ReleaseStop(now, actions);
           },
+          [&](const event::HelpersAtWork& helpers) { helpers_at_work_ = helpers.names; },
           [&](const event::Noticed& noticed) {
             if (phase_ == Phase::kRunning)
               actions.emplace_back(
@@ -155,6 +157,25 @@ std::optional<Cause> Attempt::failure() const {
   return cause ? std::optional(Located(*cause)) : std::nullopt;
 }
 
+std::optional<Cause> Attempt::first_finished() const {
+  const std::optional<Cause> cause = FindFirstFinished(ranks_, started_at_);
+  return cause ? std::optional(Located(*cause)) : std::nullopt;
+}
+
+bool Attempt::WaitsForHelpers(Instant now, Actions& actions) {
+  const std::vector<std::string> names = std::exchange(helpers_at_work_, {});
+  if (!is_lingering() || names.empty()) return false;
+  deadline_ = now + std::max<Duration>(rules_.linger, kQuietGrace);
+  if (!std::exchange(said_helpers_work_, true)) {
+    actions.emplace_back(
+        action::Say{fmt::format("all ranks have exited 0; waiting for {}, which {} still writing "
+                                "or sending; Ctrl-C ends {}",
+                                JoinSome(names, names.size()), names.size() == 1 ? "is" : "are",
+                                names.size() == 1 ? "it" : "them")});
+  }
+  return true;
+}
+
 void Attempt::OnDeadline(Instant now, Actions& actions) {
   if (held_until_ && now < *held_until_) return;
   ReleaseStop(now, actions);
@@ -165,7 +186,7 @@ void Attempt::OnDeadline(Instant now, Actions& actions) {
         FormatDuration(rules_.shutdown_timeout),
         std::ranges::count(stop_signals_, SIGINT) > 0 ? "" : " twice")});
   }
-  if (!deadline_ || now < *deadline_) return;
+  if (!deadline_ || now < *deadline_ || WaitsForHelpers(now, actions)) return;
   if (phase_ == Phase::kKilling) {
     Enter(Phase::kOver, std::nullopt);
   } else if (phase_ == Phase::kStopping) {

@@ -36,11 +36,14 @@ class Attempt {
   bool over() const { return phase_ == Phase::kOver; }
   bool is_undisturbed() const { return !is_stopping() && !recycle_; }
   bool is_stopping() const { return phase_ >= Phase::kStopping; }
+  bool is_lingering() const { return phase_ == Phase::kLingering; }
   bool is_forced() const { return phase_ >= Phase::kKilling; }
   // Whether every rank exited 0 without being asked to.
   bool succeeded() const { return succeeded_; }
   // During a recycle, only a rank that had to be killed for its memory is a failure.
   std::optional<Cause> failure() const;
+  // The first rank that exited 0 by itself, as a cause.
+  std::optional<Cause> first_finished() const;
   const std::optional<Recycle>& recycle() const { return recycle_; }
   const std::vector<RankHistory>& ranks() const { return ranks_; }
   Instant started_at() const { return started_at_; }
@@ -65,6 +68,7 @@ class Attempt {
   Cause Located(Cause cause) const;
   Cause Placed(Cause cause, Instant now) const;
   void OnDeadline(Instant now, Actions& actions);
+  bool WaitsForHelpers(Instant now, Actions& actions);
   void ReleaseStop(Instant now, Actions& actions);
   void SendStop(int signal, Instant now, Actions& actions);
   void Send(int rank, int signal, Recipients recipients, Instant now, Actions& actions);
@@ -84,6 +88,8 @@ class Attempt {
   std::vector<int> stop_signals_;
   std::optional<Recycle> recycle_;
   std::optional<Cause> hang_;
+  std::vector<std::string> helpers_at_work_;  // since the last deadline
+  bool said_helpers_work_ = false;
   bool succeeded_ = false;
   bool ended_lingering_ = false;
   bool timed_out_ = false;

@@ -51,7 +51,8 @@ struct Cause {
   std::vector<Detail> details;
   std::string traceback;
   bool retry_is_futile = false;
-  bool blames_peer = false;  // so it is probably a victim
+  bool blames_peer = false;      // so it is probably a victim
+  bool lost_connection = false;  // to a peer, in a group that had formed
   // Set if the command started `rank` by itself. `local_rank` is then the command's.
   std::optional<int> inner_local_rank;
 

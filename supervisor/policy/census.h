@@ -34,17 +34,10 @@ struct Holder {
   bool is_metric = false;     // of torchmetrics
 };
 
-struct TracedLine {
-  std::string file;
-  int line = 0;
-  Bytes per_second = 0;
-};
-
 struct Census {
   int number = 0;
   bool is_whole = false;  // it has been through all of the user's own objects
   std::vector<Holder> holders;
-  std::optional<TracedLine> traced;
   Bytes resident = 0;
   std::optional<Bytes> heap_used;  // by malloc's count
   std::optional<Bytes> heap_free;

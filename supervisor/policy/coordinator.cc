@@ -249,6 +249,9 @@ std::optional<AttemptSummary> Coordinator::SummaryIfDone() const {
     summary.lasted = std::max(summary.lasted, state.lasted);
     summary.succeeded &= state.succeeded;
     summary.none_saved &= state.none_saved;
+    if (state.first_finished &&
+        (!summary.first_finished || state.first_finished->after < summary.first_finished->after))
+      summary.first_finished = state.first_finished;
     summary.xids.insert(summary.xids.end(), state.xids.begin(), state.xids.end());
     if (state.obstacle.empty()) continue;
     summary.obstacle = quorum_.max == 1
@@ -284,7 +287,12 @@ NextStep Coordinator::Judge(const AttemptSummary& summary) {
   if (findings.departure) return AfterChangeOfNodes(summary);
   if (plan_.is_preflight && (findings.failure || summary.succeeded))
     return AfterPreflight(counters, findings.failure, summary);
-  if (findings.failure) return AfterFailure(rules_, counters, *findings.failure, summary);
+  if (findings.failure) {
+    // Only now, when no rank can still turn out to have failed first.
+    if (summary.first_finished)
+      plan_.findings.failure = BlameEarlyExit(*findings.failure, *summary.first_finished);
+    return AfterFailure(rules_, counters, *findings.failure, summary);
+  }
   if (findings.recycle) return AfterRecycle(rules_, counters, *findings.recycle, summary);
   return summary.succeeded ? NextStep{Verdict()} : AfterChangeOfNodes(summary);
 }

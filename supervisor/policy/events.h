@@ -13,10 +13,15 @@
 
 namespace rankrun {
 
+struct FinishedRank {
+  InnerRank rank;
+  Instant left_at;
+};
+
 struct InnerFailure {
   InnerRank rank;
   std::optional<ExitStatus> status;
-  std::optional<int> finished_peer;  // that had come to its end by then
+  std::optional<FinishedRank> finished_peer;  // the first that had come to its end
 };
 
 struct CrashedLoader {
@@ -40,6 +45,7 @@ struct Evidence {
   std::optional<FailedWrite> write;
   std::optional<DeadLoader> dead_loader;
   std::optional<CrashedLoader> crashed_loader;
+  std::optional<Instant> left_at;  // its process group, if it exited 0
 };
 
 struct LeakForecast {
@@ -98,6 +104,11 @@ struct Hung {
   bool explains_victims = false;  // so it counts even if their deaths have begun the stop
 };
 
+// All ranks have exited 0, and these processes of theirs are still writing or sending.
+struct HelpersAtWork {
+  std::vector<std::string> names;
+};
+
 struct SavesChanged {
   Saves saves;
   bool holds_stop = false;  // a stop signal now would cut a save off
@@ -126,12 +137,13 @@ struct StoreReady {
 
 }  // namespace event
 
-using Event = std::variant<event::RankStarted, event::StartFailed, event::RankExited,
-                           event::TreeEmptied, event::StopRequested, event::Resumed,
-                           event::CleanupFinished, event::DeadlineReached, event::KillRequested,
-                           event::RecycleRequested, event::Noticed, event::Hung,
-                           event::SavesChanged, event::Joined, event::PlanUpdated,
-                           event::Disconnected, event::RendezvousFailed, event::StoreReady>;
+using Event =
+    std::variant<event::RankStarted, event::StartFailed, event::RankExited, event::TreeEmptied,
+                 event::StopRequested, event::Resumed, event::CleanupFinished,
+                 event::DeadlineReached, event::KillRequested, event::RecycleRequested,
+                 event::Noticed, event::Hung, event::HelpersAtWork, event::SavesChanged,
+                 event::Joined, event::PlanUpdated, event::Disconnected, event::RendezvousFailed,
+                 event::StoreReady>;
 
 enum class Recipients { kTree, kLeader, kHandlers };
 

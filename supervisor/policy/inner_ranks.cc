@@ -127,9 +127,13 @@ std::optional<Evidence> FirstInnerFailure(const PythonProcesses& processes,
   Evidence first = std::ranges::min(failures, {}, order);
   for (const InnerRank& rank : inner) {
     const PythonProcess& process = processes.at(rank.process);
-    if (process.has_finished && !process.failure && process.ended_at &&
-        process.ended_at < *first.raised_at + 1s)
-      first.inner->finished_peer = rank.rank;
+    const bool is_done =
+        (process.status && process.status->ok()) || (process.has_finished && !process.failure);
+    const std::optional<Instant> left_at = process.left_at ? process.left_at : process.ended_at;
+    std::optional<FinishedRank>& finished = first.inner->finished_peer;
+    if (is_done && left_at && rank != first.inner->rank &&
+        (!finished || *left_at < finished->left_at))
+      finished = {rank, *left_at};
   }
   return first;
 }

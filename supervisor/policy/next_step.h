@@ -32,6 +32,7 @@ struct AttemptSummary {
   bool none_saved = true;
   std::string obstacle;
   std::vector<std::string> xids;
+  std::optional<Cause> first_finished;
 };
 
 bool WouldRetry(const Rules& rules, const Counters& counters, const Cause& cause);

@@ -117,6 +117,7 @@ void NodePolicy::Observe(const Event& event, Actions& actions) {
   state_.recycle = attempt_->recycle();
   if (!attempt_->over()) return;
   state_.failure = attempt_->failure();
+  state_.first_finished = attempt_->first_finished();
   phase_ = Phase::kCleaning;
   actions.emplace_back(action::CleanUp{});
 }

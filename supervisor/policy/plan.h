@@ -75,6 +75,7 @@ struct NodeState {
   bool none_saved = false;  // every rank died of the checkpoint signal
   Duration lasted{};
   std::optional<Cause> failure;
+  std::optional<Cause> first_finished;  // a rank that exited 0, which others may then have lost
   std::optional<Recycle> recycle;
   std::string obstacle;  // why it must not start another attempt
   std::vector<std::string> xids;

@@ -92,13 +92,13 @@ struct PythonProcess {
   bool is_leaving = false;       // it has been renewed, and waits until its batches are fetched
   bool is_loader_shell = false;  // what a DataLoader takes for a worker that can be renewed
   bool has_steps = false;        // it has iterated a DataLoader, or run a backward pass
-  bool is_listening = false;     // so that a question needs no signal
   Census census;                 // the latest whole one
   Census next_census;
   GroupState group;
   std::optional<PythonFailure> failure;
-  std::string crash;          // faulthandler's dump
-  bool has_finished = false;  // it has run its exit handlers
+  std::string crash;               // faulthandler's dump
+  bool has_finished = false;       // it has run its exit handlers
+  std::optional<Instant> left_at;  // when it destroyed its group, or else finished
   std::optional<Instant> ended_at;
   std::optional<ExitStatus> status;  // if it could be read before its parent took it
 };

@@ -8,6 +8,7 @@
 #include "base/exit_codes.h"
 #include "base/text.h"
 #include "signals/names.h"
+#include "supervisor/policy/traceback.h"
 
 namespace rankrun {
 namespace {
@@ -120,7 +121,7 @@ Cause Describe(const RankHistory& rank, Instant failed_at, Instant started_at) {
   return OfInnerRank(std::move(cause), inner ? std::optional(inner->rank) : std::nullopt);
 }
 
-void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, Cause& cause) {
+void ExplainLostPeer(Cause& cause) {
   if (!cause.details.empty()) return;  // more is known
   if (Contains(cause.traceback, "in init_process_group"))
     return cause.details.push_back(
@@ -128,23 +129,7 @@ void ExplainLostPeer(const std::vector<RankHistory>& ranks, Instant failed_at, C
   if (IsCollectiveTimeout(cause.traceback))
     return cause.details.push_back(
         {"why", "it timed out waiting for a peer, so it is probably a victim"});
-  for (const RankHistory& rank : ranks) {
-    if (rank.end && rank.end->evidence.inner && rank.end->evidence.inner->finished_peer) {
-      return cause.details.push_back(
-          {"why", fmt::format("it lost a peer: rank {} had come to its end, so the ranks may "
-                              "disagree on how many steps there are",
-                              *rank.end->evidence.inner->finished_peer)});
-    }
-    // Its sockets closed on its way out, so it may be reaped just after its peer has failed.
-    if (rank.end && rank.end->status.ok() && !EndedByUs(rank) && rank.end->at < failed_at + 1s) {
-      cause.details.push_back(
-          {"why",
-           fmt::format("it lost a peer: local rank {} had exited with status 0, so the ranks "
-                       "may disagree on how many steps there are",
-                       rank.end->rank)});
-      return;
-    }
-  }
+  cause.lost_connection = true;
   cause.details.push_back(
       {"why", "it lost a peer, so it is probably a victim: another rank closed its connections"});
 }
@@ -202,7 +187,41 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
   const auto [blames_peer, failed_at] = first_order;
   Cause cause = Describe(*first, failed_at, started_at);
   cause.blames_peer = blames_peer;
-  if (blames_peer) ExplainLostPeer(ranks, failed_at, cause);
+  if (blames_peer) ExplainLostPeer(cause);
+  return cause;
+}
+
+std::optional<Cause> FindFirstFinished(const std::vector<RankHistory>& ranks, Instant started_at) {
+  std::optional<Cause> first;
+  const auto consider = [&](Cause cause, Instant left_at) {
+    cause.after = left_at - started_at;
+    if (!first || cause.after < first->after) first = std::move(cause);
+  };
+  for (const RankHistory& rank : ranks) {
+    if (!rank.end) continue;
+    const Evidence& evidence = rank.end->evidence;
+    if (evidence.inner && evidence.inner->finished_peer) {
+      const FinishedRank& inner = *evidence.inner->finished_peer;
+      consider(OfInnerRank({}, inner.rank), inner.left_at);
+    } else if (rank.end->status.ok() && !EndedByUs(rank)) {
+      consider({.local_rank = rank.end->rank, .pid = rank.pid},
+               evidence.left_at.value_or(rank.end->at));
+    }
+  }
+  return first;
+}
+
+Cause BlameEarlyExit(const Cause& failure, const Cause& finished) {
+  // Its sockets may close before anything else shows that it is leaving.
+  if (!failure.lost_connection || finished.after > failure.after.value_or(0s) + 1s) return failure;
+  const std::string place = PlaceIn(failure.traceback);
+  Cause cause = finished;
+  cause.exit_code = failure.exit_code;
+  cause.what = "exited with status 0 before its peers were done,";
+  cause.details = {{"others", fmt::format("rank {} then lost its connection to a peer{}{}, and {}",
+                                          failure.rank.value_or(0), place.empty() ? "" : " at ",
+                                          place, failure.what)},
+                   {"why", "the ranks may disagree on how many steps there are"}};
   return cause;
 }
 

@@ -34,5 +34,8 @@ bool SaysHelperWasKilled(const event::RankExited& exited);
 
 // The first failure that was neither rankrun's doing nor, if there is a choice, a peer's.
 std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instant started_at);
+std::optional<Cause> FindFirstFinished(const std::vector<RankHistory>& ranks, Instant started_at);
+// If `failure` is only that of a rank which lost `finished`, the latter is the cause.
+Cause BlameEarlyExit(const Cause& failure, const Cause& finished);
 
 }  // namespace rankrun

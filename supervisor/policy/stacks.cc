@@ -5,16 +5,21 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "in_rank/agent_core/library_path.h"
 
 namespace rankrun {
 namespace {
 
-constexpr std::string_view kWaitingFiles[] = {"/torch/distributed/", "/torch/nn/parallel/",
-                                              "/torch/autograd/", "/torch/cuda/",
-                                              "/torch/futures/"};
+constexpr std::string_view kWaitingFiles[] = {"torch/distributed/", "torch/nn/parallel/",
+                                              "torch/autograd/", "torch/cuda/", "torch/futures/"};
 constexpr std::string_view kWaitingCalls[] = {
     "wait(",  "is_completed(", "barrier", "synchronize(", "all_reduce", "allreduce", "broadcast",
     "gather", "allgather",     "store.",  "item(",        "cpu(",       "tolist("};
+
+bool IsUnder(const Frame& frame, std::string_view library_path) {
+  const char* path = PathInLibrary(frame.file.c_str());
+  return path != nullptr && std::string_view(path).starts_with(library_path);
+}
 
 // Not in a comment, and not as the end of a longer word.
 bool Calls(std::string_view line, std::string_view call) {
@@ -27,7 +32,7 @@ bool Calls(std::string_view line, std::string_view call) {
 
 }  // namespace
 
-std::vector<Frame> ParseFaulthandlerDump(std::string_view text) {
+std::vector<Frame> ParseFrames(std::string_view text) {
   constexpr std::string_view kFile = "  File \"";
   constexpr std::string_view kLine = "\", line ";
   constexpr std::string_view kIn = " in ";
@@ -40,22 +45,22 @@ std::vector<Frame> ParseFaulthandlerDump(std::string_view text) {
     const size_t in = rest.find(kIn);
     if (in == std::string_view::npos) continue;
     if (Contains(row, "/rankrun/warm_start.py\"")) break;
-    if (Contains(row, "/rankrun/python/")) {
-      if (row.ends_with(" in on_signal")) frames.clear();  // it was answering an earlier signal
-      continue;
-    }
+    if (Contains(row, "\"<rankrun ")) continue;
     frames.push_back({std::string(row.substr(kFile.size(), line - kFile.size())),
-                      ToNumber<int>(rest.substr(0, in)).value_or(0),
+                      ToNumber<int>(rest.substr(0, rest.find_first_of(", "))).value_or(0),
                       std::string(rest.substr(in + kIn.size()))});
   }
   return frames;
 }
 
+std::string FormatPlace(std::string_view file, int line) {
+  return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), line);
+}
+
 bool MayWaitForPeers(const std::vector<Frame>& frames) {
   if (frames.empty()) return true;
   const Frame& innermost = frames[0];
-  return std::ranges::any_of(kWaitingFiles,
-                             [&](auto part) { return Contains(innermost.file, part); }) ||
+  return std::ranges::any_of(kWaitingFiles, [&](auto part) { return IsUnder(innermost, part); }) ||
          std::ranges::any_of(kWaitingCalls,
                              [&](auto part) { return Calls(innermost.source, part); });
 }
@@ -78,14 +83,10 @@ bool LoaderIsAtWork(const std::vector<Frame>& frames) {
 }
 
 std::string LibraryOf(std::string_view file) {
-  if (const size_t at = file.rfind("-packages/"); at != std::string_view::npos) {
-    const std::string_view rest = file.substr(file.find('/', at) + 1);
-    return std::string(rest.substr(0, rest.find_first_of("/.")));
-  }
-  return file.starts_with('<') || Contains(file, "/lib/python3.") ||
-                 Contains(file, "/lib64/python3.")
-             ? "Python"
-             : "";
+  const std::string name(file);
+  const char* path = PathInLibrary(name.c_str());
+  if (path == nullptr) return "";
+  return *path == '\0' ? "Python" : std::string(path, std::strcspn(path, "/."));
 }
 
 const Frame& InnermostOwn(const std::vector<Frame>& frames) {

@@ -17,16 +17,7 @@ struct Frame {
   auto operator<=>(const Frame&) const = default;
 };
 
-enum class StackProblem {
-  kNone,
-  kNoHook,
-  kStopped,
-  kInKernel,
-  kWaitsForSignal,
-  kClosedSocket,
-  kExited,
-  kNoAnswer
-};
+enum class StackProblem { kNone, kNoHook, kStopped, kInKernel, kClosedSocket, kExited, kNoAnswer };
 
 struct LoaderStack {
   int pid = 0;
@@ -43,8 +34,10 @@ struct RankStack {
   std::vector<LoaderStack> loaders;  // those at work or frozen, while it waits for a batch
 };
 
-// From faulthandler's dump of one thread.
-std::vector<Frame> ParseFaulthandlerDump(std::string_view text);
+// From faulthandler's dump of one thread or from a traceback, in the order of the text.
+std::vector<Frame> ParseFrames(std::string_view text);
+// "train.py:41"
+std::string FormatPlace(std::string_view file, int line);
 // Whether it may be waiting for another rank or its GPU. In doubt, it is.
 bool MayWaitForPeers(const std::vector<Frame>& frames);
 // Whether it asks if a collective is done, which it does with the GIL held.

@@ -54,7 +54,7 @@ void GatherEvidence(const EvidenceFiles& files, event::RankExited& exited) {
   if (evidence.traceback.empty() && !evidence.inner)
     evidence.traceback = LastLines(files.hidden_stderr);
   if (!evidence.crashed_loader) return;
-  std::vector<Frame> frames = ParseFaulthandlerDump(evidence.crashed_loader->dump);
+  std::vector<Frame> frames = ParseFrames(evidence.crashed_loader->dump);
   // A forked worker still has the frames of its rank below its own.
   frames.erase(std::ranges::find(frames, "_worker_loop", &Frame::function), frames.end());
   AddSource(frames, getpid());

@@ -79,9 +79,15 @@ void LocalRanks::OnFinding(MemoryFinding finding) const {
                           handlers_.annotate(due.snapshot);
                           handlers_.renewal_due(due);
                         },
-                        [&](auto& of_rank) {
-                          handlers_.annotate(of_rank.snapshot);
-                          handlers_.event(Describe(of_rank));
+                        [&](LeakFound& found) {
+                          handlers_.annotate(found.snapshot);
+                          const std::optional<GrowthCause>& grows = found.snapshot.grows;
+                          if (!grows || !LevelsOffWithin(*grows, found.leak.time_to_limit))
+                            handlers_.event(Describe(found));
+                        },
+                        [&](BudgetCrossed& crossed) {
+                          handlers_.annotate(crossed.snapshot);
+                          handlers_.event(Describe(crossed));
                         }},
              finding);
 }
@@ -203,6 +209,8 @@ std::set<pid_t> LocalRanks::JobPids() const {
 }
 
 void LocalRanks::OnAgentNews() {
+  if (agents_.has_turned_away() && !std::exchange(said_turned_away_, true))
+    console_.Say("the job has too many Pythons for ulimit -n, so some show no traceback or stack");
   if (agents_.startups() != startups_) {
     memory_->NoteStartups(startups_ = agents_.startups());
     gpus_->NoteStartups(startups_);
@@ -277,6 +285,11 @@ void LocalRanks::OnKeeperEvent(Event event) {
       exited != nullptr && spec_.ranks == 1) {
     agents_.Drain();
     agents_.NoteExit(leaders_[exited->rank], exited->status);
+  }
+  if (auto* exited = std::get_if<event::RankExited>(&event);
+      exited != nullptr && exited->status.ok()) {
+    if (const PythonProcess* python = agents_.MainOf(exited->rank))
+      exited->evidence.left_at = python->left_at;
   }
   evidence_.Add(std::move(event));
 }

@@ -83,6 +83,7 @@ class LocalRanks {
   std::set<int> early_notices_;
   std::map<int, Timer> notices_;
   bool was_warned_ = false;
+  bool said_turned_away_ = false;
   std::set<KernelGapConcern> said_gaps_;
 
   std::optional<RunResources> resources_;

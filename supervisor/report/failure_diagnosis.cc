@@ -4,6 +4,7 @@
 
 #include "base/result.h"
 #include "base/text.h"
+#include "supervisor/policy/traceback.h"
 #include "supervisor/report/stack_format.h"
 
 namespace rankrun {
@@ -41,8 +42,7 @@ Cause DescribeStuckExit(const RankStack& stack, const PythonFailure& failure, Du
   if (ends) {
     cause.traceback = failure.traceback;
   } else {
-    cause.details.push_back(
-        {"error", std::string(Split(failure.traceback, '\n').back().substr(0, 300))});
+    cause.details.push_back({"error", ErrorLineOf(failure.traceback)});
     cause.details.push_back(
         {"next",
          fmt::format("the attempt ends once it has done no work for {} (--shutdown-timeout)",

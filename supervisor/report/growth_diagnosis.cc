@@ -96,12 +96,8 @@ std::string Describe(const GrowthCause& cause, Resource resource) {
           "freed memory that the allocator keeps, probably between the small tensors of {}: {}{}",
           NameOf(cause.growers[0].holder), ContentsOf(cause.growers[0]), figures);
     case kOutsideContainers:
-      return fmt::format(
-          "{} outside the Python containers that your variables lead to{}{}",
-          resource == Resource::kVram ? "tensors" : "memory",
-          cause.traced ? fmt::format(", allocated at {}:{}", cause.traced->file, cause.traced->line)
-                       : "",
-          figures);
+      return fmt::format("{} outside the Python containers that your variables lead to{}",
+                         resource == Resource::kVram ? "tensors" : "memory", figures);
   }
   return {};
 }
@@ -118,9 +114,7 @@ std::string RemedyFor(const GrowthCause& cause, const MemorySnapshot& snapshot) 
     return of_gpu ? "use fewer different shapes, or PyTorch's expandable_segments:True"
                   : "set MALLOC_MMAP_THRESHOLD_=65536, so that large blocks go back to the system";
   if (cause.kind != kOutsideContainers) return RemedyForHolder(cause.growers.at(0), snapshot);
-  return cause.traced ? "look at what keeps the results of that line"
-                      : "look at native libraries, and at what is opened or built each step and "
-                        "never closed";
+  return "look at native libraries, and at what is opened or built each step and never closed";
 }
 
 }  // namespace rankrun

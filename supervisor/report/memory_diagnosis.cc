@@ -9,25 +9,32 @@
 namespace rankrun {
 namespace {
 
-struct Kind {
-  const char* place;
-  const char* remedy;
-};
+enum class Part { kOwnHeap, kPinned, kHelperHeap, kCopied, kShared, kGpu };
 
-constexpr Kind kOwnHeap{"in the rank's own heap", "look for what is kept from step to step"};
-constexpr Kind kHelperHeap{"in the heaps of its loaders or other helpers",
-                           "look for what those processes keep, such as a cache in the Dataset"};
-constexpr Kind kCopied{"in pages that loaders copy from the parent after fork (copy-on-write)",
-                       "keep the dataset's index in arrays, not Python lists or dicts"};
-constexpr Kind kShared{"in shared memory",
-                       "clone() what you keep of a loader's batches, and unlink finished segments"};
-constexpr Kind kGpu{"in GPU memory", "look for tensors that are kept from step to step"};
+const char* PlaceOf(Part part) {
+  switch (part) {
+    case Part::kOwnHeap:
+      return "in the rank's own heap";
+    case Part::kPinned:
+      return "in pinned memory";
+    case Part::kHelperHeap:
+      return "in the heaps of its loaders or other helpers";
+    case Part::kCopied:
+      return "in pages that loaders copy from the parent after fork (copy-on-write)";
+    case Part::kShared:
+      return "in shared memory";
+    case Part::kGpu:
+      return "in GPU memory";
+  }
+  return "";
+}
 
-const Kind& LargestKind(Resource resource, const Usage& parts) {
-  if (resource == Resource::kVram) return kGpu;
+Part LargestPart(const Usage& parts) {
   const Bytes most = std::max({parts.own, parts.helpers, parts.copied, parts.shared});
-  if (most == parts.own) return kOwnHeap;
-  return most == parts.copied ? kCopied : most == parts.shared ? kShared : kHelperHeap;
+  if (most == parts.own) return 2 * parts.pinned > parts.own ? Part::kPinned : Part::kOwnHeap;
+  return most == parts.copied   ? Part::kCopied
+         : most == parts.shared ? Part::kShared
+                                : Part::kHelperHeap;
 }
 
 std::string Where(const MemorySnapshot& snapshot) {
@@ -49,6 +56,7 @@ std::string Where(const MemorySnapshot& snapshot) {
     }
   }
   parts.push_back("the rank itself holds " + FormatSize(usage.own));
+  if (usage.pinned >= kMiB) parts.back() += fmt::format(" ({} pinned)", FormatSize(usage.pinned));
   if (usage.shared >= kMiB) parts.push_back(FormatSize(usage.shared) + " is shared memory");
   return Join(parts, "; ");
 }
@@ -65,51 +73,62 @@ std::string BudgetName(Resource resource, Bytes budget) {
   return fmt::format("its budget of {} ({})", FormatSize(budget), FlagOf(resource));
 }
 
-bool RenewingHelps(const Kind& kind, const MemorySnapshot& snapshot) {
-  return (&kind == &kHelperHeap || &kind == &kCopied) && snapshot.has_renewable_loaders;
+// Several parts may be rising, as pages are copied beside a leak. A variable that explains the
+// growth says which one matters.
+Part PartThatGrows(const MemorySnapshot& snapshot) {
+  if (snapshot.resource == Resource::kVram) return Part::kGpu;
+  const std::optional<GrowthCause>& cause = snapshot.grows;
+  if (cause && cause->kind == GrowthCause::Kind::kCopiedAfterFork) return Part::kCopied;
+  if (!cause || cause->kind != GrowthCause::Kind::kHolders)
+    return LargestPart(snapshot.trend ? snapshot.trend->growth : snapshot.usage);
+  const Grower& grower = cause->growers.at(0);
+  const Holder& holder = grower.holder;
+  if (2 * holder.shared > holder.ram) return Part::kShared;
+  if (grower.workers > 0) return Part::kHelperHeap;
+  return 2 * holder.pinned > holder.ram ? Part::kPinned : Part::kOwnHeap;
 }
 
-// Those that would carry a leak of this kind to its end.
-std::string FlagsFor(const Kind& kind, const MemorySnapshot& snapshot) {
-  if (RenewingHelps(kind, snapshot))
-    return snapshot.renews ? "" : "; or add --renew-loaders-at 80% to finish as it is";
+bool RenewingHelps(const MemorySnapshot& snapshot) {
+  const Part part = PartThatGrows(snapshot);
+  return (part == Part::kHelperHeap || part == Part::kCopied) && snapshot.has_renewable_loaders;
+}
+
+// Those that would carry this leak to its end.
+std::string FlagsFor(const MemorySnapshot& snapshot) {
+  if (RenewingHelps(snapshot))
+    return snapshot.renews ? "" : "add --renew-loaders-at 80% to finish as it is";
   if (snapshot.recycles) return "";
-  return fmt::format("; or add {}--recycle-at 90%{} to restart from its own saves",
+  return fmt::format("add {}--recycle-at 90%{} to restart from its own saves",
                      snapshot.has_budget ? "" : FlagOf(snapshot.resource) + std::string(" 90% "),
                      snapshot.watches_saves ? "" : " --checkpoint-dir DIR");
 }
 
-// The trend may reach back into the rank's start-up, and the agents' evidence does not.
-const Kind& KindThatGrows(const MemorySnapshot& snapshot) {
-  const Kind& kind =
-      LargestKind(snapshot.resource, snapshot.trend ? snapshot.trend->growth : snapshot.usage);
-  const std::optional<GrowthCause>& cause = snapshot.grows;
-  if (&kind != &kOwnHeap || !cause || cause->growers.empty() || cause->growers[0].workers == 0)
-    return kind;
-  return cause->kind == GrowthCause::Kind::kCopiedAfterFork ? kCopied : kHelperHeap;
+// Adds the `where`, `trend` and `grows` lines. They are all that a job gets which may yet level
+// off.
+std::vector<Detail> Measured(std::vector<Detail> details, const MemorySnapshot& snapshot) {
+  details.push_back({"where", Where(snapshot)});
+  if (!snapshot.trend) return details;
+  details.push_back({"trend", fmt::format("{}, {}", FormatRate(snapshot.trend->bytes_per_second),
+                                          PlaceOf(PartThatGrows(snapshot)))});
+  if (snapshot.grows) details.push_back({"grows", Describe(*snapshot.grows, snapshot.resource)});
+  return details;
 }
 
-// Adds the `where`, `trend`, `grows` and `try` lines.
+// Adds the `try` line too. It has a remedy only for a cause that a census has found.
 std::vector<Detail> Diagnosed(std::vector<Detail> details, const MemorySnapshot& snapshot) {
-  details.push_back({"where", Where(snapshot)});
-  const std::optional<Trend>& trend = snapshot.trend;
-  const Kind& kind = KindThatGrows(snapshot);
-  if (trend) {
-    details.push_back(
-        {"trend", fmt::format("{}, {}", FormatRate(trend->bytes_per_second), kind.place)});
-    if (snapshot.grows) details.push_back({"grows", Describe(*snapshot.grows, snapshot.resource)});
-    const std::string remedy = snapshot.grows ? RemedyFor(*snapshot.grows, snapshot) : kind.remedy;
-    details.push_back({"try", remedy + FlagsFor(kind, snapshot)});
-  } else if (3 * snapshot.usage.own >= 2 * snapshot.usage.total()) {
-    details.push_back(
-        {"try",
-         fmt::format("{}: use a smaller batch or model, or allow more memory",
-                     snapshot.onset == Onset::kLastSeconds ? "it came at one go"
-                     : snapshot.onset == Onset::kStartUp ? "it has needed that since its first step"
-                                                         : "it is not growing")});
+  details = Measured(std::move(details), snapshot);
+  std::vector<std::string> advice;
+  if (snapshot.trend) {
+    advice = {snapshot.grows ? RemedyFor(*snapshot.grows, snapshot) : "", FlagsFor(snapshot)};
+    std::erase(advice, "");
   } else {
-    details.push_back({"try", fmt::format("most is {}: {}", kind.place, kind.remedy)});
+    advice = {fmt::format("{}: make it need less, or allow more memory",
+                          snapshot.onset == Onset::kLastSeconds ? "it came at one go"
+                          : snapshot.onset == Onset::kStartUp
+                              ? "it has needed that since its first step"
+                              : "it is not growing")};
   }
+  if (!advice.empty()) details.push_back({"try", Join(advice, "; or ")});
   return details;
 }
 
@@ -150,7 +169,7 @@ Event Describe(const BudgetCrossed& crossed) {
        .what =
            fmt::format("reached {}% of its {} budget",
                        100 * used / std::max<Bytes>(crossed.budget, 1), NounOf(snapshot.resource)),
-       .details = Diagnosed(
+       .details = (crossed.crossing == Crossing::kWarning ? Measured : Diagnosed)(
            {{"using", fmt::format("{} of {} ({})", FormatSize(used), FormatSize(crossed.budget),
                                   FlagOf(snapshot.resource))}},
            snapshot)});
@@ -180,7 +199,7 @@ Event Describe(const LeakFound& found) {
                           : fmt::format("seems to be leaking {}", NounOf(snapshot.resource)),
               .details = Diagnosed({{"forecast", forecast}}, snapshot)};
   // Not by the leak's own trend: in that of a whole command, its ranks are helpers.
-  if (snapshot.renews && RenewingHelps(KindThatGrows(snapshot), snapshot))
+  if (snapshot.renews && RenewingHelps(snapshot))
     cause.details.push_back({"renew", "its loader workers will be renewed at --renew-loaders-at"});
   return event::Noticed{About(snapshot, cause),
                         LeakForecast{snapshot.resource == Resource::kVram,
@@ -218,7 +237,7 @@ Event DescribeFirstRenewal(const RenewalDue& due, bool has_workers) {
                           snapshot.whole > 0 ? "holds the most, and the command " : "",
                           100 * used / std::max<Bytes>(due.limit, 1),
                           snapshot.has_budget ? "memory budget" : "share of the node's memory"),
-      .details = Diagnosed(
+      .details = Measured(
           {{"using", fmt::format("{} of {}", FormatSize(used), FormatSize(due.limit))}}, snapshot)};
   cause.details.push_back(
       {"renew",
@@ -229,7 +248,7 @@ Event DescribeFirstRenewal(const RenewalDue& due, bool has_workers) {
 }
 
 Event DescribeFutileRenewal(const RenewalDue& due, Bytes growth) {
-  Cause cause{.what = "stays above --renew-loaders-at", .details = Diagnosed({}, due.snapshot)};
+  Cause cause{.what = "stays above --renew-loaders-at", .details = Measured({}, due.snapshot)};
   cause.details.push_back(
       {"renew", fmt::format("stopped until its loader workers grow, since it would free only {}",
                             FormatSize(growth))});

@@ -5,6 +5,7 @@
 
 #include "base/result.h"
 #include "base/text.h"
+#include "supervisor/policy/traceback.h"
 #include "supervisor/report/closing_block.h"
 
 namespace rankrun {
@@ -12,10 +13,6 @@ namespace rankrun {
 namespace {
 
 constexpr size_t kMostKindsTold = 5;
-
-std::string_view LastLineOf(const Cause& cause) {
-  return Split(cause.traceback, '\n').back().substr(0, 300);
-}
 
 // The same lines of code and the same message but for its numbers, on whichever rank.
 std::string Fingerprint(const Cause& cause) {
@@ -44,7 +41,7 @@ Cause Repeats::ForRestart(Cause cause, int attempt) {
   if (++times_ == 1 || cause.traceback.empty()) return cause;
   cause.details.push_back(
       {"repeats", fmt::format("the same error as attempt {}, {} times in a row: {}", latest_since_,
-                              times_, LastLineOf(cause))});
+                              times_, ErrorLineOf(cause.traceback))});
   cause.traceback.clear();
   return cause;
 }
@@ -62,9 +59,10 @@ std::vector<Detail> Repeats::DescribeEarlier(bool has_ranks, const Cause* told) 
   for (const auto& [cause, attempt, fingerprint] : kinds_) {
     if (told != nullptr && fingerprint == Fingerprint(*told)) continue;
     const bool has_error = !cause.traceback.empty() && cause.kind != CauseKind::kHang;
-    lines.push_back({attempt == kinds_[0].attempt ? "first" : "then",
-                     fmt::format("in attempt {}, {}{}{}", attempt, Headline(cause, has_ranks),
-                                 has_error ? ": " : "", has_error ? LastLineOf(cause) : "")});
+    lines.push_back(
+        {attempt == kinds_[0].attempt ? "first" : "then",
+         fmt::format("in attempt {}, {}{}{}", attempt, Headline(cause, has_ranks),
+                     has_error ? ": " : "", has_error ? ErrorLineOf(cause.traceback) : "")});
   }
   return lines;
 }

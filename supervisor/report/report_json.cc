@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "host/net/net.h"
 #include "signals/names.h"
+#include "supervisor/policy/traceback.h"
 #include "supervisor/report/closing_block.h"
 
 namespace rankrun {
@@ -52,7 +53,7 @@ Json CauseJson(const std::optional<Cause>& cause, bool has_ranks) {
   }
   std::string message = Headline(*cause, has_ranks);
   if (!cause->traceback.empty() && cause->kind != CauseKind::kHang)
-    message.append(": ").append(Split(cause->traceback, '\n').back());
+    message.append(": ").append(ErrorLineOf(cause->traceback));
   return Json::Object{
       {"kind", std::string(NameOf(cause->kind))},
       {"rank", cause->rank},

@@ -26,10 +26,6 @@ std::string FormatFrame(const Frame& frame, std::string_view indent) {
 
 }  // namespace
 
-std::string FormatPlace(std::string_view file, int line) {
-  return fmt::format("{}:{}", file.substr(file.rfind('/') + 1), line);
-}
-
 std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent,
                          Libraries libraries) {
   const auto is_users = [](const Frame& frame) { return LibraryOf(frame.file).empty(); };
@@ -130,19 +126,17 @@ std::string Describe(StackProblem problem) {
     case kNone:
       return "";
     case kNoHook:
-      return "it runs no Python with rankrun's hook";
+      return "it runs no Python with rankrun's agent";
     case kStopped:
       return "it is stopped";
     case kInKernel:
       return "it is stuck in the kernel, as on a dead disk or driver";
-    case kWaitsForSignal:
-      return "it waits for a signal";
     case kClosedSocket:
-      return "it has closed the hook's socket";
+      return "it has closed the agent's socket";
     case kExited:
       return "it has just exited";
     case kNoAnswer:
-      return "it does not answer";
+      return "it does not answer, as when native code keeps Python's GIL";
   }
   return {};
 }

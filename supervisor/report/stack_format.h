@@ -10,8 +10,6 @@ namespace rankrun {
 
 enum class Libraries { kFolded, kInFull };
 
-// "train.py:88".
-std::string FormatPlace(std::string_view file, int line);
 // As a traceback does, with the innermost call last.
 std::string FormatFrames(const std::vector<Frame>& frames, std::string_view indent,
                          Libraries libraries = Libraries::kFolded);

@@ -184,6 +184,9 @@ Usage RankMeter::ConfirmedUsage() const {
               .helper_count = static_cast<int>(members_.size()) - (main == nullptr ? 0 : 1)};
   usage.copied = std::min(copied_then_, anonymous - usage.own);
   usage.helpers = anonymous - usage.own - usage.copied;
+  usage.pinned = members_.empty() ? 0 : pinned_then_;
+  usage.own += usage.pinned;
+  usage.shared -= usage.pinned;
   return usage;
 }
 
@@ -198,7 +201,8 @@ Bytes RankMeter::UpperEstimate(const Usage& confirmed) const {
   const Bytes unseen = std::min(faulted, machine_held_ - least_machine_held_);
   // Writing to a page that was lazily freed takes it back, with no fault.
   const Bytes anonymous = std::min(anonymous_then_ + unseen + lazily_freed_, SummedAnonymous());
-  return std::max(anonymous, confirmed.total() - confirmed.shared) + confirmed.shared +
+  const Bytes shared = confirmed.shared + confirmed.pinned;
+  return std::max(anonymous, confirmed.total() - shared) + shared +
          (members_.empty() ? 0 : machine_shared_ - least_machine_shared_);
 }
 
@@ -250,6 +254,7 @@ bool RankMeter::ReadExactly(const Sharing& sharing) {
   for (auto& [pid, member] : members_) Refresh(member);
   Bytes anonymous = 0;
   Bytes copied = 0;
+  Bytes pinned = 0;
   std::map<FileKey, NamelessUse> mapped;
   Bytes lazily_freed = 0;
   std::map<pid_t, Bytes> private_dirty;
@@ -275,6 +280,7 @@ bool RankMeter::ReadExactly(const Sharing& sharing) {
       share = KernelDividesSharedPages() ? share + use.share : std::max(share, use.share);
       mapped[key].resident += use.resident;
       mapped[key].had_name = use.had_name;
+      pinned += use.is_pinned ? use.share : 0;
     }
   }
   Bytes nameless = CountNameless(mapped, sharing);
@@ -294,6 +300,7 @@ bool RankMeter::ReadExactly(const Sharing& sharing) {
   anonymous_then_ = anonymous;
   copied_then_ = copied;
   nameless_then_ = nameless;
+  pinned_then_ = std::min(pinned, nameless);
   least_machine_held_ = machine_held_;
   least_machine_shared_ = machine_shared_;
   lazily_freed_ = lazily_freed;

@@ -100,6 +100,7 @@ class RankMeter {
   Bytes anonymous_then_ = 0;  // less what has since exited
   Bytes copied_then_ = 0;
   Bytes nameless_then_ = 0;
+  Bytes pinned_then_ = 0;  // a part of that
   Bytes lazily_freed_ = 0;
   std::set<FileKey> own_files_;  // the journal forgets in time
   // The machine's figures now, and their lowest since the last reading.

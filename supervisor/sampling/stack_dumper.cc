@@ -14,22 +14,18 @@ namespace {
 
 constexpr size_t kLongestSource = 200;
 
-StackProblem Prompt(const StackRequest& request) {
+StackProblem ProblemOf(const StackRequest& request) {
   const auto& [id, fd, inode] = request.contact;
   const std::optional<Process> python = ReadProcess(id.pid);
   if (!python || python->id != id) return StackProblem::kExited;
   if (python->state == 'T' || python->state == 't') return StackProblem::kStopped;
-  // Any handled signal would end that wait.
-  const std::string waits_in = ReadFile(ProcPath(id.pid, "wchan")).value_or("");
-  if (Contains(waits_in, "sys_pause") || Contains(waits_in, "sigsuspend"))
-    return StackProblem::kWaitsForSignal;
-  // Otherwise the dump would go into whichever file has that descriptor now.
-  if (ReadLink(ProcPath(id.pid, fmt::format("fd/{}", fd))).value_or("") !=
-      fmt::format("socket:[{}]", inode))
-    return StackProblem::kClosedSocket;
-  // To the main thread, which then reads only its own frames while it stands still.
-  return request.keeper.SignalMainThread(id.pid, SIGURG) ? StackProblem::kNone
-                                                         : StackProblem::kExited;
+  if (python->state == 'D') return StackProblem::kInKernel;
+  if (request.has_answered) return StackProblem::kNone;
+  // A dump would go into whichever file has that descriptor now.
+  return ReadLink(ProcPath(id.pid, fmt::format("fd/{}", fd))).value_or("") ==
+                 fmt::format("socket:[{}]", inode)
+             ? StackProblem::kNoAnswer
+             : StackProblem::kClosedSocket;
 }
 
 bool IsPending(pid_t pid) {
@@ -70,27 +66,22 @@ class DumpInProgress {
 
 }  // namespace
 
-std::vector<StackRequest> PromptForStacks(std::vector<StackRequest> requests) {
-  for (StackRequest& request : requests) request.problem = Prompt(request);
-  // A kernel that shows no handlers shows no pending signals either.
-  if (!KernelShowsSignalHandlers()) std::this_thread::sleep_for(200ms);
+std::vector<StackRequest> ExamineForStacks(std::vector<StackRequest> requests) {
   std::vector<DumpInProgress> dumps;
-  for (const StackRequest& request : requests) {
-    if (request.problem == StackProblem::kNone) dumps.emplace_back(request.contact.id.pid);
+  for (StackRequest& request : requests) {
+    const pid_t pid = request.contact.id.pid;
+    request.problem = ProblemOf(request);
+    // To the main thread, which then reads only its own frames while it stands still.
+    if (request.is_signalled && request.problem == StackProblem::kNoAnswer &&
+        request.keeper.SignalMainThread(pid, SIGURG))
+      dumps.emplace_back(pid);
   }
+  // A kernel that shows no handlers shows no pending signals either.
+  if (!dumps.empty() && !KernelShowsSignalHandlers()) std::this_thread::sleep_for(200ms);
   const Instant give_up_at = Clock::now() + kTimeToDumpStacks;
   while (std::ranges::count_if(dumps, &DumpInProgress::IsWhole) < std::ssize(dumps) &&
          Clock::now() < give_up_at)
     std::this_thread::sleep_for(2ms);
-  for (StackRequest& request : requests) {
-    const pid_t pid = request.contact.id.pid;
-    if (request.problem != StackProblem::kNone) continue;
-    const char state = ReadProcess(pid).value_or(Process()).state;
-    // This stands only if nothing was written.
-    request.problem = state == 'D'   ? StackProblem::kInKernel
-                      : state == 'T' ? StackProblem::kStopped
-                                     : StackProblem::kNoAnswer;
-  }
   return requests;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Has agents write their stacks to their sockets. faulthandler does that on SIGURG, which does
-// nothing to a process that has no handler for it.
+// What can be learnt of a Python's stack from outside: why it does not answer, and, by SIGURG, a
+// dump that faulthandler writes to the agent's socket.
 
 #include <string>
 #include <vector>
@@ -16,12 +16,15 @@ struct StackRequest {
   int64_t process = 0;
   AgentServer::Contact contact;
   KeeperHandle keeper;
+  bool has_answered = false;
+  bool is_signalled = false;
   StackProblem problem = StackProblem::kNoAnswer;
 };
 
-inline constexpr Duration kTimeToDumpStacks = 2s;
-// Returns once they have written them. It waits for /proc.
-std::vector<StackRequest> PromptForStacks(std::vector<StackRequest> requests);
+inline constexpr Duration kTimeToDumpStacks = 1s;
+// Sets their problems, and returns once those that are signalled have written their stacks. It
+// waits for /proc.
+std::vector<StackRequest> ExamineForStacks(std::vector<StackRequest> requests);
 
 // Reads the lines of the user's frames, and of the innermost. It may wait for a disk for ever.
 void AddSource(std::vector<Frame>& frames, pid_t pid);

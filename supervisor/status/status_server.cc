@@ -13,12 +13,7 @@ StatusServer::StatusServer(EventLoop& loop, const std::string& socket_path,
   query.Offer(kStatusTopic,
               [&status](const ClusterQuery::Reply& reply) { reply(status.Now().ranks); });
   query.Offer("stacks", [&activity](const ClusterQuery::Reply& reply) {
-    const auto encode = [reply](const std::vector<ActivityMonitor::Stack>& stacks) {
-      Json::Array encoded;
-      for (const ActivityMonitor::Stack& one : stacks) encoded.push_back(Encode(one.stack));
-      reply(std::move(encoded));
-    };
-    activity.GetStacks(encode, StackCollector::Method::kQuestionFirst);
+    activity.GetStacks([reply](const auto& stacks) { reply(Encode(StacksOf(stacks))); });
   });
   Result<Fd> socket = socket_path.empty() ? Result<Fd>(Error()) : ListenLocally(socket_path);
   if (!socket) return;

@@ -81,9 +81,27 @@ def test_a_stack_overflow_shows_its_line():
 
 @pytest.mark.parametrize("flags", [[], ["--no-journal"], ["--no-python-hook"]])
 def test_a_python_that_the_job_starts_has_it_too(flags):
-    probe = "import sys; print(sys.excepthook is not sys.__excepthook__)"
+    probe = "import faulthandler; print(faulthandler.is_enabled())"
     source = f"subprocess.run([sys.executable, '-c', {probe!r}], env=dict(os.environ))"
     assert run(*flags, script(source)).out == f"{flags != ['--no-python-hook']}\n"
+
+
+def test_a_large_environment_does_not_lose_it():
+    variables = {f"SERVICE_{number}_PORT": 80 for number in range(5000)}
+    path = ":".join(f"/modules/{number}/lib" for number in range(3000))
+    probe = "import faulthandler, os; print(faulthandler.is_enabled(), os.environ['PYTHONPATH'])"
+    source = script(f"subprocess.run([sys.executable, '-c', {probe!r}])")
+    assert run(source, env={**variables, "PYTHONPATH": path}).out == f"True {path}\n"
+
+
+def test_files_of_the_users_that_shadow_modules_are_not_run():
+    for name in ("resource", "select", "ctypes", "fcntl"):
+        (WORK / f"{name}.py").write_text("open('shadowed', 'w').write(__name__)")
+    (WORK / "job.py").write_text(
+        "import time\nheld = []\nwhile True: held.append(b'x' * 2**20); time.sleep(0.03)"
+    )
+    assert "grows    held, a list" in run("--max-rss=200M", "job.py", expect=137).err
+    assert not lines_of("shadowed")
 
 
 def test_a_helper_that_fails_is_no_rank_and_no_cause():
@@ -144,31 +162,16 @@ def test_stacks_show_the_worker_that_a_rank_waits_for(method):
     assert job.code == 143
 
 
-def test_a_rank_that_trains_shows_its_stack_without_a_signal():
-    """A rank in pause() is never signalled, since that would end its wait."""
+def test_a_rank_that_keeps_the_gil_is_said_not_to_answer_and_gets_no_signal():
     source = """
-        import torch
-        torch.ones(1, requires_grad=True).sum().backward()
-        ready(); signal.pause()  # the wait
+        import ctypes
+        ready(); mark("woken", ctypes.PyDLL(None).pause())
     """
     job = start(script(source))
     job.marked("ready.0")
-    job.until(lambda: "# the wait" in run("stacks", "--no-py-spy").out)
+    job.until(lambda: "native code keeps Python's GIL" in run("stacks", "--no-py-spy").out)
     job.signal(signal.SIGTERM)
-    assert job.code == 143
-
-
-def test_a_rank_that_trains_and_holds_the_gil_shows_its_stack_too():
-    source = """
-        import re, torch
-        torch.ones(1, requires_grad=True).sum().backward()
-        ready(); re.match("(a+)+b", "a" * 99)
-    """
-    job = start(script(source))
-    job.marked("ready.0")
-    job.until(lambda: " in match" in run("stacks", "--all", "--no-py-spy").out)
-    job.signal(signal.SIGTERM)
-    assert job.code == 143
+    assert job.code == 143 and not lines_of("woken")
 
 
 @pytest.mark.parametrize(

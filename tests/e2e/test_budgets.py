@@ -26,6 +26,8 @@ import mmap
 from ipclib import *
 def touched(fd, mib):
     view = mmap.mmap(fd, mib * MIB); view[::4096] = bytes(mib * 256); return view
+def pinned(mib):
+    view = touched(-1, mib); view.madvise(mmap.MADV_DONTFORK); return view
 def memfd(mib):
     fd = libc.memfd_create(b"x", 0); os.write(fd, hold(mib)); return fd
 def segment(mib):
@@ -53,6 +55,7 @@ def copy_in_children():
         ("copy_in_children()", "copied after fork"),
         ("grow(lambda mib: os.close(shm(time.time_ns(), mib * MIB)))", "is shared memory"),
         ("grow(lambda mib: touched(-1, mib))", "is shared memory"),
+        ("grow(pinned)", "MiB pinned)"),
         ("grow(memfd)", "is shared memory"),
         ("grow(segment)", "is shared memory"),
         ("grow(removed_segment)", "is shared memory"),
@@ -64,6 +67,7 @@ def copy_in_children():
         "copy-on-write",
         "unmapped",
         "anonymous map",
+        "pinned",
         "memfd",
         "system v",
         "removed",

@@ -91,7 +91,7 @@ def test_fragmentation_gets_the_variable_of_that_version(form, variable):
     assert lines["try"] == f"set {variable}=expandable_segments:True"
 
 
-def test_a_leak_is_named_without_touching_cuda():
+def test_a_climb_is_a_leak_but_not_of_tensors_that_have_no_memory():
     source = f"""
         import torch
         outputs, weight = [], torch.ones(1, requires_grad=True)
@@ -103,7 +103,7 @@ def test_a_leak_is_named_without_touching_cuda():
         {raising("2.14")}
     """
     lines = explained(source)
-    assert lines["why"].startswith("a leak") and lines["grows"].startswith("outputs, a list (job")
+    assert lines["why"].startswith("a leak") and "outputs" not in lines.get("grows", "")
 
 
 def test_an_error_that_was_caught_is_not_the_cause():

@@ -167,6 +167,32 @@ def test_graphs_that_are_kept_are_named(python, keep, name):
     assert re.match(rf"(probably )?{name}, a .*graph", grows_lines(job)[-1])
 
 
+def test_a_cache_whose_bound_fits_the_budget_is_no_leak():
+    source = """
+        import functools
+        @functools.lru_cache(maxsize=350)
+        def sample(index): return hold(1)
+        for step in range(450): sample(step % 350); time.sleep(0.03)
+    """
+    err = run("--max-rss=400M", script(source)).err
+    assert "has reached 8" in err and "leak" not in err and "\n  try " not in err
+
+
+def test_a_dtensor_weighs_what_this_rank_has_of_it():
+    source = """
+        import torch, torch.distributed as dist
+        from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+        dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=64)
+        mesh, shards, plans = init_device_mesh("cpu", [64]), [], []
+        while True:
+            shards.append(DTensor.from_local(torch.ones(MIB // 4), mesh, [Shard(0)]))
+            plans.append(torch.empty(MIB // 4, device="meta")); time.sleep(0.03)
+    """
+    job = run("--max-rss=550M", script(source), expect=137)
+    assert grows_lines(job)[-1].startswith("shards, a list") and "plans" not in job.err
+
+
 def test_status_and_the_page_name_it_too():
     source = "held = []\nwhile True: held.append(hold(1)); time.sleep(0.05)"
     job = start("--max-rss=300M", "--log-dir=logs", script(source))

@@ -188,7 +188,18 @@ def test_a_stopped_rank_is_found_while_its_peer_spins():
 
 def test_looking_at_a_rank_does_not_end_its_wait_for_a_signal():
     err = run("--hang-timeout=2", script("signal.pause(); ready()"), expect=124).err
-    assert "it waits for a signal" in err and not lines_of("ready.0")
+    assert "signal.pause()" in err and not lines_of("ready.0")
+
+
+def test_a_rank_that_hangs_with_the_gil_shows_its_stack_once_it_is_to_be_ended():
+    job = script("""
+        import ctypes
+        def deadlock(): [ctypes.PyDLL(None).sleep(999) for _ in range(2)]
+        deadlock() if RANK == 1 else sum(1 for _ in iter(int, 1))
+    """)
+    run(*FLAGS, "--nproc=2", job, expect=124)
+    cause = report()["root_cause"]
+    assert cause["rank"] == 1 and "in deadlock" in cause["traceback"]
 
 
 def test_a_heartbeat_needs_no_timeout():

@@ -67,7 +67,7 @@ def test_a_timeout_is_the_fault_of_the_rank_whose_loader_is_stuck(python):
             "os.kill(os.getpid(), signal.SIGSTOP)",
             r"worker with pid \d+ shows no stack: it is stopped",
         ),
-        ("re.match('(a+)+b', 'a' * 99)", r"worker, which is at job.py:\d+: .*re.match"),
+        ("re.match('(a+)+b', 'a' * 99)", r"worker with pid \d+ shows no stack: .*GIL"),
     ],
     ids=["stopped", "keeps the GIL"],
 )
@@ -84,7 +84,7 @@ def test_a_loader_worker_that_cannot_answer_is_shown_too(fault, wanted):
     """
     job = start("--stall-warning=6", "--nproc=2", script(GLOO + source, "job.py"))
     job.until(lambda: re.search(f"absent +rank 1 .*{wanted}", job.err))
-    assert re.search("it is stopped|re.match", run("stacks").out)
+    assert re.search(wanted, run("stacks").out)
     job.signal(signal.SIGTERM)
     assert job.code == 143
 
@@ -126,9 +126,20 @@ def test_a_rank_that_fails_while_its_peer_waits_is_no_hang():
     assert (cause["kind"], cause["rank"]) == ("exit", 1) and "KeyError" in cause["traceback"]
 
 
-def test_a_rank_that_loses_a_peer_is_told_that_the_peer_had_finished():
-    _, lines = verdict("    os._exit(0) if rank else dist.barrier()", 2)
-    assert "local rank 1 had exited with status 0" in lines
+@pytest.mark.parametrize("leaves", ["os._exit(0)", "sys.exit()"])
+def test_a_rank_that_exits_0_early_is_the_cause(leaves):
+    cause, lines = verdict(f"    {leaves} if rank else dist.barrier(group=None)", 2)
+    assert cause["rank"] == 1 and "exited with status 0 before" in cause["message"]
+    assert f"rank 0 then lost its connection to a peer at {line_of('group=None')}" in lines
+
+
+def test_a_rank_that_exits_0_early_on_another_node_is_the_cause():
+    nodes = make_nodes("a", "b")
+    job = script(GLOO + "    sys.exit() if rank else dist.barrier()")
+    flags = meeting_flags("static", nodes[0], 2)
+    jobs = [node.start(*flags, f"--node-rank={n}", job) for n, node in enumerate(nodes)]
+    for one in jobs:
+        assert one.code == 1 and re.search(r"rank 1 \(b, pid \d+\) exited with status 0", one.err)
 
 
 def test_a_timeout_names_a_rank_on_another_node():

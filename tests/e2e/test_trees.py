@@ -4,6 +4,8 @@ import os
 import re
 import resource
 import signal
+import socket
+import threading
 from pathlib import Path
 
 import pytest
@@ -55,6 +57,32 @@ def test_a_straggler_may_finish_its_work():
     """
     assert run("--linger=1h", script(source)).err == ""
     assert lines_of("uploaded")
+
+
+@pytest.mark.parametrize(
+    "sink",
+    [
+        "open('copy', 'wb', 0).write",
+        "socket.create_connection(('127.0.0.1', 7000)).sendall",
+    ],
+)
+def test_a_helper_that_still_writes_or_sends_is_waited_for_and_a_logger_is_not(sink):
+    server = socket.create_server(("127.0.0.1", 7000))
+    drain = lambda link: all(iter(lambda: link.recv(1 << 20), b""))  # noqa: E731
+    threading.Thread(target=lambda: drain(server.accept()[0]), daemon=True).start()
+    source = f"""
+        import socket
+        def upload():
+            write = {sink}
+            while not os.path.exists("go"): write(bytes(MIB // 10)); time.sleep(0.05)
+            mark("uploaded")
+        orphan(upload)
+        orphan(lambda: wait_until(lambda: mark("log") or time.sleep(0.1)))
+    """
+    job = start(script(source))
+    job.until(lambda: "which is still writing or sending" in job.err)
+    touch("go")
+    assert job.code == 0 and lines_of("uploaded") and "1 process still ran" in job.err
 
 
 @pytest.mark.parametrize("victim", ["launcher", "group", "keeper", "rank"])

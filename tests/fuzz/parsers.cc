@@ -117,7 +117,7 @@ void HttpAndStacks(Text bytes) {
   (void)ParseHttpRequest(bytes);
   (void)HttpResponseReader().Add(bytes);
   FromBase64(bytes);
-  FormatStackGroups({{.frames = ParseFaulthandlerDump(bytes)}});
+  FormatStackGroups({{.frames = ParseFrames(bytes)}});
 }
 
 // Through to the words that a user would read.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import resource
 import sys
 import time
 from contextlib import nullcontext
@@ -16,8 +15,10 @@ if TYPE_CHECKING:
     from sitecustomize import Agent
 
 _WALK_SECONDS, _ALL_SECONDS = 0.022, 0.036
-_MOST_PAGE_FAULTS = (10 << 20) // resource.getpagesize()
+_MOST_PAGE_FAULTS = (10 << 20) // os.sysconf("SC_PAGESIZE")
 _CENSUSES_KEPT, _MOST_WEIGHED, _MOST_TOLD = 4, 24, 6
+_PARTS = "stacks", "walk", "weights", "places", "allocators"
+_MOST_TRIES = 300
 _LONGEST_CHAIN, _SHORTEST_CHAIN = 2000, 8
 
 # The launcher's number of each census, with the size of each container by its place.
@@ -35,25 +36,25 @@ class _Finding:
 
 
 class _Census:
-    def __init__(self, agent: Agent, past: list[tuple[int, dict[int, int]]], **may: bool) -> None:
+    def __init__(
+        self, agent: Agent, past: list[tuple[int, dict[int, int]]], read_graphs: bool
+    ) -> None:
         self.walks, self.weights, self.past = agent.part("walk"), agent.part("weights"), past
-        self.began, self.faults = time.thread_time(), self._page_faults()
-        self.shapes = self.walks.Shapes()
+        self.page_faults = agent.core.page_faults
+        self.began, self.faults = time.thread_time(), self.page_faults()
+        self.shapes = self.walks.Shapes(agent)
         self.walk = self.walks.Walk(self.shapes, lambda: self._has_used(_WALK_SECONDS, 0.7))
-        self.scale = self.weights.Scale(self.walks, self.walk, self._must_stop, **may)
+        self.scale = self.weights.Scale(self.walks, self.walk, self._must_stop, read_graphs)
         self.sizes: dict[int, int] = {}
         self.growing: list[_Finding] = []
         self.large: list[_Finding] = []
         self.places: dict[tuple[int, int, bool], Any] = {}
 
-    def _page_faults(self) -> int:
-        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-
     def _has_used(self, seconds: float, share_of_pages: float) -> bool:
         """After a fork, even reading an object copies its page."""
         return (
             time.thread_time() - self.began > seconds
-            or self._page_faults() - self.faults > share_of_pages * _MOST_PAGE_FAULTS
+            or self.page_faults() - self.faults > share_of_pages * _MOST_PAGE_FAULTS
         )
 
     def _must_stop(self) -> bool:
@@ -66,7 +67,10 @@ class _Census:
             if at % 32 == 0 and self._must_stop():
                 is_whole = False
                 break
-            self._measure(number)
+            try:
+                self._measure(number)
+            except Exception:
+                is_whole = False
         self.large.sort(key=lambda finding: -finding.count)
         for finding in self.growing[: 4 * _MOST_WEIGHED] + self.large[:_MOST_WEIGHED]:
             if self._must_stop():
@@ -91,7 +95,7 @@ class _Census:
         elif shape.kind == "cache":
             self._compare(number, "cache", shape.base.cache_info(thing).currsize)
         elif shape.kind == "tensor":
-            if shape.base.is_leaf.__get__(thing):
+            if self.scale.graph_of(thing) is None:
                 self._compare(number, "elements", shape.base.numel(thing))
             else:
                 self._compare(number, "chain", self._length_of_chain(thing))
@@ -210,52 +214,40 @@ class _Census:
 
 
 def _functions_running(agent: Agent) -> set[str]:
-    stacks = map(agent.part("walk").stack_of, sys._current_frames().values())
+    stacks = map(agent.part("stacks").frames_from, sys._current_frames().values())
     return {frame.f_code.co_name for stack in stacks for frame in stack}
 
 
-def _take(agent: Agent, number: int, ask_pinned: bool) -> tuple[bool, list[dict[str, Any]]] | None:
-    # A backward pass frees its graph without the GIL.
-    for _ in range(300):
-        running = _functions_running(agent)
-        if "backward" not in running and "grad" not in running:
-            break
-        time.sleep(0.003)
-    if "_find_and_load" in running and not _past:  # start-up
-        return None
+def _take(agent: Agent, number: int, read_graphs: bool) -> tuple[bool, list[dict[str, Any]]]:
     past = [(earlier, sizes) for pid, earlier, sizes in _past if pid == os.getpid()]
-    read_graphs = "backward" not in running and "grad" not in running
-    census = _Census(agent, past, read_graphs=read_graphs, ask_pinned=ask_pinned)
+    census = _Census(agent, past, read_graphs)
     torch = getattr(sys.modules.get("torch"), "_C", None)
-    with torch.DisableTorchFunction() if torch else nullcontext():
-        is_whole = census.take()
-    _past.append((os.getpid(), number, census.sizes))
-    del _past[:-_CENSUSES_KEPT]
-    facts = census.facts(agent.part("places"))
-    _told_places.clear()
-    _told_places.update(census.places)
-    census.__dict__.clear()  # it is in a cycle, and must not keep the job's objects alive
-    return is_whole, facts
-
-
-def census(agent: Agent, number: str, traces: str) -> None:
-    if not getattr(sys, "_is_gil_enabled", lambda: True)():
-        return
-    for part in {"walk", "weights", "places", "allocators"} - set(agent.parts):
-        agent.part(part)
-        time.sleep(0.02)  # compiling holds the GIL
-    figures = agent.call("allocators", "figures") or {}
-    # If the job ran meanwhile, the census would keep tensors alive that the job has dropped.
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(0.1)
     try:
-        time.sleep(0.001)
-        taken = _take(agent, int(number), figures.get("reserved", 0) > 0)
+        with torch.DisableTorchFunction() if torch else nullcontext():
+            is_whole = census.take()
+        _past.append((os.getpid(), number, census.sizes))
+        del _past[:-_CENSUSES_KEPT]
+        facts = census.facts(agent.part("places"))
+        _told_places.clear()
+        _told_places.update(census.places)
+        return is_whole, facts
     finally:
-        sys.setswitchinterval(interval)
-    if taken is not None:
-        for facts in taken[1]:
-            agent.send("holder", **facts.pop("place").facts(), **facts)
-        if traces == "1":
-            agent.call("allocators", "trace")
-        agent.send("census", number=number, is_whole=int(taken[0]), **figures)
+        census.__dict__.clear()  # it is in a cycle, and must not keep the job's objects alive
+
+
+def census(agent: Agent, number: str, tries: int = 0) -> None:
+    """The job stands still during a turn, so what is slow or must wait takes several."""
+    running = _functions_running(agent)
+    if "_find_and_load" in running and not _past:  # start-up
+        return
+    missing = [part for part in _PARTS if part not in agent.parts]
+    is_in_backward = "backward" in running or "grad" in running  # it frees graphs without the GIL
+    if missing or (is_in_backward and tries < _MOST_TRIES):
+        for part in missing[:1]:
+            agent.part(part)
+        return agent.after(0.02 if missing else 0.003, lambda: census(agent, number, tries + 1))
+    figures = agent.call("allocators", "figures") or {}
+    is_whole, holders = _take(agent, int(number), not is_in_backward)
+    for facts in holders:
+        agent.send("holder", **facts.pop("place").facts(), **facts)
+    agent.send("census", number=number, is_whole=int(is_whole), **figures)

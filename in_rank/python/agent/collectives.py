@@ -1,6 +1,6 @@
 """Tells each second how many collectives a rank has entered, and where its time has gone.
 
-The listener's thread glances at the main thread 16 times a second. While the counts stand still, a
+The agent glances at the main thread 16 times a second. While the counts stand still, a
 tally carries the stack, so that the launcher has it even if the rank is then killed.
 """
 
@@ -21,6 +21,7 @@ _PERIOD = 1 / 16
 _STILL = 0.5
 _MOST_GROUPS = 32
 _TENSOR_ARGUMENTS = ("tensor", "input_tensor", "input")
+_watched_pids: set[int] = set()
 
 
 def _c10d() -> Any:
@@ -53,12 +54,15 @@ def _seconds_queued() -> float:
         return 0.0
 
 
-def _call_in(frames: list[Any], role_of: Any) -> dict[str, object]:
+def _call_in(agent: Agent) -> dict[str, object]:
     """The function of torch.distributed that the job has called, if it is in one."""
-    if role_of(frames[0].f_code.co_filename) != "c10d":
-        return {"call": "backward"} if role_of(frames[0].f_code.co_filename) == "autograd" else {}
-    frame = [one for one in frames if role_of(one.f_code.co_filename) == "c10d"][-1]
-    call, given, torch = frame.f_code.co_name, frame.f_locals, sys.modules["torch"]
+    stacks, torch = agent.part("stacks"), sys.modules["torch"]
+    frames = stacks.main_frames(agent)
+    roles = [agent.part("glance").role_of(agent, one.f_code.co_filename) for one in frames]
+    if roles[0] != "c10d":
+        return {"call": "backward"} if roles[0] == "autograd" else {}
+    frame = [one for one, role in zip(frames, roles) if role == "c10d"][-1]
+    call, given = frame.f_code.co_name, stacks.variables_of(agent, frame)
     facts: dict[str, object] = {"call": call, "is_explicit": 1}
     if call in ("send", "recv"):
         facts["peer"] = given.get("src", given.get("dst"))
@@ -83,10 +87,9 @@ def _oldest_unfinished() -> dict[str, object]:
 
 class Watch:
     def __init__(self, agent: Agent) -> None:
-        self.agent, self.main = agent, agent.part("main_thread")
-        self.thread = agent.part("questions").main_thread()
-        self.due = self.glanced_at = self.counted_at = self.told_at = time.monotonic()
-        self.changed_at = self.arrived_at = self.may_dump_at = self.due
+        self.agent, self.stacks = agent, agent.part("stacks")
+        self.glanced_at = self.counted_at = self.told_at = agent.core.now()
+        self.changed_at = self.arrived_at = self.may_dump_at = self.told_at
         self.counts, self.queued = _counts(), _seconds_queued()
         self.last: Any = None
         self.on_gpu = self.has_told_stack = self.works = False
@@ -96,9 +99,9 @@ class Watch:
         self.gap = 0.0
 
     def look(self) -> None:
-        now = time.monotonic()
+        now = self.agent.core.now()
         # At a random moment of the next period, or it could keep meeting the same part of a step.
-        self.due = (now // _PERIOD + 1 + os.urandom(1)[0] / 256) * _PERIOD
+        self.agent.after((1 + os.urandom(1)[0] / 256) * _PERIOD - now % _PERIOD, self.look)
         if now - self.counted_at > _STILL / 2:
             self._count(now)
         self._glance(now)
@@ -114,7 +117,7 @@ class Watch:
             self.changed_at = self.arrived_at = now
 
     def _glance(self, now: float) -> None:
-        glance, last = self.main.Glance(self.thread, self.on_gpu), self.last
+        glance, last = self.agent.part("glance").Glance(self.agent, self.on_gpu), self.last
         # A thread that waits never holds the GIL, so after a late glance it is a new wait.
         if not last or glance.place != last.place or now - self.glanced_at > 2:
             if last and last.waits:
@@ -128,7 +131,7 @@ class Watch:
             self.lines[glance.own_line] += 1
 
     def _call(self, now: float) -> dict[str, object]:
-        facts = _call_in(self.main.frames_of(self.thread), self.main.role_of)
+        facts = _call_in(self.agent)
         if "is_explicit" in facts or self.on_gpu:
             return facts
         if self.dumped[0] != self.arrived_at and now >= self.may_dump_at:
@@ -151,7 +154,7 @@ class Watch:
         facts: dict[str, object] = {name: int(value * 1000) for name, value in seconds.items()}
         lines = [(*line, int(count * _PERIOD * 1000)) for line, count in self.lines.items()]
         facts.update(
-            counts=self.main.table(list(self.counts.items())), lines=self.main.table(lines)
+            counts=self.stacks.table(list(self.counts.items())), lines=self.stacks.table(lines)
         )
         facts.update(waits=int(self.last.waits), works=int(self.works), on_gpu=int(self.on_gpu))
         self.told_at, self.queued, self.gap, self.works = now, queued, 0.0, False
@@ -161,11 +164,13 @@ class Watch:
         self.on_gpu = getattr(sys.modules.get("torch.cuda"), "_initialized", False) is True
         try:
             if is_still:
-                facts["stack"] = self.main.stack_text(self.thread)
+                facts["stack"] = self.stacks.stack_text(self.agent)
                 facts.update(self._call(now) if self.last.waits else {})
         finally:
             self.agent.send("tally", **facts)
 
 
 def watch(agent: Agent) -> None:
-    agent.part("questions").keep_watch(Watch(agent))
+    if os.getpid() not in _watched_pids:  # it is asked at each init_process_group
+        _watched_pids.add(os.getpid())
+        Watch(agent).look()

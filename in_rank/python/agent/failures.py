@@ -1,4 +1,7 @@
-"""Tells of the exception or sys.exit by which a process leaves."""
+"""Tells of the exception or sys.exit by which a process leaves.
+
+As in stacks.py, nothing may be imported after a KeyboardInterrupt.
+"""
 
 from __future__ import annotations
 
@@ -6,77 +9,71 @@ import errno
 import io
 import os
 import sys
-import time
-from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from types import FrameType, TracebackType
     from typing import Any
 
     from sitecustomize import Agent
 
 _LONGEST_TRACEBACK = 16384
-# A signal handler of the job's may raise at any point, as PyTorch's does when a worker has died.
-_MOST_TRIES = 3
 _PATH_VARIABLES = ("f", "name", "filename", "file", "filepath", "path", "checkpoint_file")
 # torch.save and safetensors drop the errno.
 _FAILED_WRITES = ("unexpected pos", "file write failed", "No space left", "quota exceeded")
 _FORKSERVER_IS_GONE = 255  # what multiprocessing then gives as each child's status
+_STATUS_AFTER_SIGINT = 130
 _told_by_pid: set[int] = set()
 
 
-def on_excepthook(agent: Agent, error: BaseException) -> None:
-    # Libraries also call the hook just to print an exception that they have caught.
-    if getattr(sys, "last_value", None) is error:
-        _tell_uncaught(agent, error)
+def on_exit_call(agent: Agent, status: object, error: BaseException | None) -> None:
+    if os.getpid() not in _told_by_pid and not (type(status) is bool and not status):
+        error = SystemExit(status) if error is None and type(status) is str else error
+        _tell(agent, "exiting", int.__and__(status, 0xFF) if isinstance(status, int) else 1, error)
 
 
-def on_exit(agent: Agent) -> None:
-    """Covers a script that replaced sys.excepthook without chaining."""
-    _tell_uncaught(agent, sys.last_value)
-
-
-def on_exit_call(agent: Agent, status: object) -> None:
-    """Covers `except Exception: log(); sys.exit(1)`, which no excepthook sees."""
-    if os.getpid() not in _told_by_pid:
-        error = sys.exc_info()[1] or (SystemExit(status) if type(status) is str else None)
-        _tell(agent, "exiting", status & 0xFF if isinstance(status, int) else 1, error)
-
-
-def _tell_uncaught(agent: Agent, error: BaseException | None) -> None:
-    trace = error.__traceback__ if error is not None else None
-    # pytest and consoles set last_value too, but for exceptions that a caller caught.
+def on_uncaught(agent: Agent, error: BaseException) -> None:
+    trace = error.__traceback__
+    # Native code, such as Qt's, prints the exceptions of its callbacks in the same way.
     was_caught = trace is not None and trace.tb_frame.f_back is not None
-    is_warm = trace is not None and "_THIS_MODULE" in getattr(
-        trace.tb_frame.f_back, "f_globals", ()
-    )
-    goes_on = sys.flags.inspect or hasattr(sys, "ps1") or (was_caught and not is_warm)
-    if not goes_on and os.getpid() not in _told_by_pid:
+    if not (sys.flags.inspect or hasattr(sys, "ps1") or was_caught):
         _told_by_pid.add(os.getpid())
-        _tell(agent, "raised", 1, error)
+        status = _STATUS_AFTER_SIGINT if type(error) is KeyboardInterrupt else 1
+        _tell(agent, "raised", status, error)
 
 
 def _tell(agent: Agent, how: str, status: int, error: BaseException | None) -> None:
-    facts: dict[str, object] = {"at": time.clock_gettime(time.CLOCK_MONOTONIC), "status": status}
+    facts: dict[str, object] = {"at": agent.core.now(), "status": status}
     try:
-        for _ in range(_MOST_TRIES if error is not None else 0):
-            with suppress(Exception):
-                _describe(error, facts)
-                break
+        if error is not None:
+            _describe(agent, error, facts)
     finally:
         agent.send(how, **facts)
 
 
-def _describe(error: Any, facts: dict[str, object]) -> None:
-    import traceback
+def _format(error: BaseException, trace: TracebackType | None) -> str:
+    if type(error) is not KeyboardInterrupt:
+        import traceback
 
-    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+        return "".join(traceback.format_exception(type(error), error, trace))
+    text = "Traceback (most recent call last):\n"
+    while trace is not None:
+        code = trace.tb_frame.f_code
+        text += f'  File "{code.co_filename}", line {trace.tb_lineno}, in {code.co_name}\n'
+        trace = trace.tb_next
+    return text + "KeyboardInterrupt"
+
+
+def _describe(agent: Agent, error: BaseException, facts: dict[str, object]) -> None:
+    trace = error.__traceback__
+    while trace is not None and agent.part("stacks").is_warm_start(trace.tb_frame):
+        trace = trace.tb_next
+    text = _format(error, trace)
     half = _LONGEST_TRACEBACK // 2
     left_out = max(len(text) - _LONGEST_TRACEBACK, 0)
     facts.update(head=text[:half], left_out=left_out, tail=text[half + left_out :])
-    facts.update(_failed_write(error, text))
-    facts.update(_dead_worker(error))
+    facts.update(_failed_write(agent, error, text))
+    facts.update(_dead_worker(agent, error))
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:
@@ -96,11 +93,11 @@ def _frames_of(error: BaseException) -> list[FrameType]:
     return frames[::-1]
 
 
-def _dead_worker(error: BaseException) -> dict[str, object]:
+def _dead_worker(agent: Agent, error: BaseException) -> dict[str, object]:
     """PyTorch says how a loader worker died only of its own child, so not under forkserver."""
     for frame in (frame for one in _chain(error) for frame in _frames_of(one)[:1]):
         if frame.f_code.co_name == "_try_get_data":
-            for worker in frame.f_locals.get("failed_workers", ()):
+            for worker in agent.part("stacks").variables_of(agent, frame).get("failed_workers", ()):
                 if worker.exitcode != _FORKSERVER_IS_GONE:
                     signal, status = max(-worker.exitcode, 0), max(worker.exitcode, 0)
                     return {"worker": worker.pid, "worker_signal": signal, "worker_status": status}
@@ -115,16 +112,17 @@ def _as_path(name: str, value: Any) -> object:
     return str(value) if is_path and name in _PATH_VARIABLES else None
 
 
-def _paths_near(errors: list[BaseException]) -> list[str]:
+def _paths_near(agent: Agent, errors: list[BaseException]) -> list[str]:
     """Innermost first."""
     paths: list[object] = [error.filename for error in errors if isinstance(error, OSError)]
     for error in errors:
         for frame in _frames_of(error):
-            paths += [_as_path(name, value) for name, value in list(frame.f_locals.items())]
+            variables = agent.part("stacks").variables_of(agent, frame) or frame.f_globals.copy()
+            paths += [_as_path(name, value) for name, value in variables.items()]
     return [os.path.abspath(path) for path in paths if type(path) is str and path[:1] != "<"]
 
 
-def _failed_write(error: BaseException, text: str) -> dict[str, object]:
+def _failed_write(agent: Agent, error: BaseException, text: str) -> dict[str, object]:
     errors = _chain(error)
     numbers = {one.errno for one in errors if isinstance(one, OSError)}
     is_quota = errno.EDQUOT in numbers or "Disk quota exceeded" in text
@@ -133,7 +131,7 @@ def _failed_write(error: BaseException, text: str) -> dict[str, object]:
         return {}
     facts: dict[str, object] = {"write": "quota" if is_quota else "full" if is_full else "failed"}
     found = []
-    for path in _paths_near(errors)[:32]:
+    for path in _paths_near(agent, errors)[:32]:
         folder = os.path.realpath(os.path.dirname(path))
         if os.path.isdir(folder):
             space = os.statvfs(folder)

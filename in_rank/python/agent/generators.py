@@ -67,7 +67,7 @@ class Generators:
     def __init__(self, agent: Agent, roots: dict[str, object]) -> None:
         torch, numpy = sys.modules["torch"], sys.modules.get("numpy.random")
         self.walk = agent.part("walk")
-        self.shapes = self.walk.Shapes()
+        self.shapes = self.walk.Shapes(agent)
         self.classes: tuple[type, ...] = (random.Random, torch.Generator)
         self.roots = {"random": vars(random)["_inst"], "torch": torch.default_generator}
         if numpy:
@@ -83,9 +83,9 @@ class Generators:
         shape, cls = self.shapes.of(thing), type(thing)
         parts: dict[Step, Any] = {("field", n): getattr(thing, n) for n in _FIELDS.get(cls, ())}
         if shape.kind == "module":
-            return self._members(vars(thing), self.walk.is_users(vars(thing).get("__file__")))
+            return self._members(vars(thing), self.shapes.is_users(vars(thing).get("__file__")))
         if shape.kind == "type":
-            parts = self._members(vars(thing), self.walk.is_users(self.walk.file_of(thing)))
+            parts = self._members(vars(thing), self.shapes.is_users(self.walk.file_of(thing)))
             parts.update({("base", at): base for at, base in enumerate(thing.__bases__)})
             if thing.__module__ != "__main__":  # which also has the model, and all else
                 parts["module", ""] = sys.modules.get(thing.__module__)
@@ -116,7 +116,7 @@ class Generators:
 
     def _variables_of(self, function: Any) -> dict[Step, Any]:
         parts: dict[Step, Any] = {}
-        is_users = self.walk.is_users(function.__code__.co_filename)
+        is_users = self.shapes.is_users(function.__code__.co_filename)
         for name in _names_in(function.__code__):
             value = function.__globals__.get(name)
             if is_users or self._is_generator(value):

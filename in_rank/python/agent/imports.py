@@ -19,7 +19,9 @@ def _settings() -> dict[bytes, bytes]:
     return settings
 
 
-_asked_for: list[str] = []
+# Names of modules, or their files.
+_asked_for: dict[str, None] = {}
+_loaded_before = set(sys.modules)
 _last_seen = _settings()
 # Each value's place in _asked_for; -1 for those that the rank was started with.
 _changes: dict[bytes, tuple[int, bytes | None]] = {
@@ -28,7 +30,11 @@ _changes: dict[bytes, tuple[int, bytes | None]] = {
 _pid = os.getpid()
 
 
-def note(agent: Agent, name: str) -> None:
+def begin(agent: Agent) -> None:
+    agent.core.note_imports(_asked_for)
+
+
+def note_settings(agent: Agent) -> None:
     variables = _settings()
     if variables != _last_seen:
         for key in {*variables, *_last_seen}:
@@ -37,7 +43,6 @@ def note(agent: Agent, name: str) -> None:
                 _changes[key] = place, variables.get(key)
         _last_seen.clear()
         _last_seen.update(variables)
-    _asked_for.append(name)
 
 
 def tell(agent: Agent) -> None:
@@ -47,14 +52,19 @@ def tell(agent: Agent) -> None:
     import marshal
     import zlib
 
-    is_users = agent.part("walk").is_users
+    # A lazy module would load itself at any ordinary look.
+    specs = {
+        name: object.__getattribute__(module, "__dict__").get("__spec__")
+        for name, module in list(sys.modules.items())
+        if issubclass(type(module), type(sys)) and name not in _loaded_before
+    }
+    by_file = {spec.origin: name for name, spec in specs.items() if spec and spec.name == name}
     modules, own = [], set()
-    for name in _asked_for:
-        # A lazy module would load itself at any ordinary look.
-        spec = object.__getattribute__(sys.modules.get(name, tell), "__dict__").get("__spec__")
-        if spec is not None and spec.has_location and is_users(spec.origin):
+    for name in [by_file.get(asked, asked) for asked in list(_asked_for)]:
+        spec = specs.get(name)
+        if spec and spec.has_location and agent.part("stacks").is_users(agent, spec.origin):
             own.add(name)
-        modules.append(name if spec is not None and name not in own else "")
+        modules.append(name if spec and name not in own else "")
     changes = {
         os.fsdecode(key): (place, value and zlib.crc32(value))
         for key, (place, value) in _changes.items()

@@ -137,7 +137,7 @@ def _obstacle(loop: FrameType, given: dict[str, Any]) -> str:
 
 def start(agent: Agent, loop: FrameType) -> Any:
     """Returns the worker's side of renewal, or why there is none."""
-    given = dict(loop.f_locals)
+    given = agent.part("stacks").variables_of(agent, loop)
     obstacle = _obstacle(loop, given)
     if obstacle:
         return obstacle

@@ -61,7 +61,7 @@ class Place:
             if holder >= 0 and not is_item:
                 self._add_scopes(walks, walk.things[holder], name)
             number = holder
-        self.scopes.sort(key=lambda scope: not walks.is_users(scope[0]))
+        self.scopes.sort(key=lambda scope: not walk.shapes.is_users(scope[0]))
 
     def _add_scopes(self, walks: Any, holder: Any, name: str) -> None:
         if type(holder) is dict:

@@ -1,90 +1,80 @@
 """Tells what a process is to PyTorch: a rank or a loader worker, and how far it has got.
 
-It wraps only private functions that return at once, so that it is in no stack of the job's. One
-that a version of PyTorch lacks is left out.
+It taps a few private functions, and leaves out one that a version of PyTorch lacks. Each handler
+gets the frame that calls the function, and the arguments.
 """
 
 from __future__ import annotations
 
 import os
 import sys
-import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
     from sitecustomize import Agent
 
-
-def _wrap(module: Any, name: str, around: Any) -> None:
-    real = getattr(module, name, None)
-    if real is not None:
-        setattr(module, name, lambda *arguments, **named: around(real, *arguments, **named))
-
-
-def _on_first_call(module: Any, name: str, then: Any) -> None:
-    def once(real: Any, *arguments: Any, **named: Any) -> Any:
-        setattr(module, name, real)
-        then()
-        return real(*arguments, **named)
-
-    _wrap(module, name, once)
-
-
-def _hook_backward(agent: Agent, module: Any) -> None:
-    if hasattr(module, "_make_grads"):
-        agent.send("torch")
-    told_at = 0.0
-
-    def each_step(real: Any, *arguments: Any, **named: Any) -> Any:
-        """That training goes on shows that a save is over."""
-        nonlocal told_at
-        if time.monotonic() - told_at > 0.05:
-            told_at = time.monotonic()
-            agent.send("backward")
-        return real(*arguments, **named)
-
-    def begin() -> None:
-        agent.send("backward")
-        agent.call("questions", "keep_listening")
-        if "imports" in agent.parts:
-            agent.call("imports", "tell")
-        if "RANKRUN_SAVES_FOLDER" in os.environ:
-            _wrap(module, "_make_grads", each_step)
-
-    _on_first_call(module, "_make_grads", begin)
+_BACKWARD = "torch.autograd", "_make_grads"
+_BATCHES = "torch.utils.data.dataloader", "_get_distributed_settings"
+_WORKER = "torch.utils.data._utils.signal_handling", "_set_worker_signal_handlers"
+_C10D = "torch.distributed.distributed_c10d"
+# The handlers before and after each call.
+_TAPS = {
+    _BACKWARD: ("on_first_backward", None),
+    _BATCHES: ("on_first_batch", None),
+    _WORKER: ("before_worker_handlers", "after_worker_handlers"),
+    (_C10D, "rendezvous"): (None, "on_dialling"),
+    (_C10D, "_new_process_group_helper"): ("on_new_group", None),
+    (_C10D, "_update_default_pg"): (None, "on_default_group"),
+    ("torch.multiprocessing.spawn", "_prctl_pr_set_pdeathsig"): (None, "on_spawned"),
+}
+_RENEWS = "RANKRUN_RENEW_LOADERS" in os.environ
+_untapped = list(_TAPS)
+_stand_ins: dict[tuple[str, str], Any] = {}
 
 
-def _hook_batches(agent: Agent, module: Any) -> None:
-    def begin() -> None:
-        agent.send("batches")
-        agent.call("questions", "keep_listening")
-        if "RANKRUN_RENEW_LOADERS" in os.environ:  # once here, rather than in every worker
-            agent.part("loader_shell"), agent.part("loader_renewal")
-
-    _on_first_call(module, "_get_distributed_settings", begin)
-
-
-def _hook_groups(agent: Agent, module: Any) -> None:
-    def on_store(result: object) -> object:
-        agent.send("store")
-        return result
-
-    def rendezvous(real: Any, *arguments: Any, **named: Any) -> Any:
-        steps = real(*arguments, **named)
-        agent.call("torch_hooks", "tell_dialling", *arguments[:3])
-        return map(on_store, steps)
-
-    def update_default_pg(real: Any, group: Any) -> None:
-        real(group)
-        agent.call("torch_hooks", "tell_joined", group)
-
-    _wrap(module, "rendezvous", rendezvous)
-    _wrap(module, "_update_default_pg", update_default_pg)
+def on_defined(agent: Agent) -> None:
+    for module, name in list(_untapped):
+        names = getattr(sys.modules.get(module), "__dict__", {})
+        if name in names:
+            _untapped.remove((module, name))
+            stand_in = agent.stand_in(names[name], agent.core.tap, *_TAPS[module, name])
+            if (module, name) == _WORKER and _RENEWS:
+                stand_in = _with_renewal(agent, names[name])
+            names[name] = _stand_ins[module, name] = stand_in
+            if (module, name) == _BACKWARD:
+                agent.send("torch")
+    agent.awaited[:] = _untapped
 
 
-def tell_dialling(agent: Agent, url: str, rank: int = -1, world_size: int = -1) -> None:
+def _untap(agent: Agent, function: tuple[str, str], next_tap: Any = None) -> None:
+    """If the job has copied or wrapped the stand-in, a second call of its handler ends here."""
+    names, stand_in = vars(sys.modules[function[0]]), _stand_ins.pop(function)
+    if names[function[1]] is stand_in:
+        real = stand_in.__wrapped__
+        names[function[1]] = agent.stand_in(real, next_tap) if next_tap else real
+
+
+def on_first_backward(agent: Agent, *_: object) -> None:
+    # That training goes on shows that a save is over.
+    _untap(agent, _BACKWARD, agent.core.tap_steps if "RANKRUN_SAVES_FOLDER" in os.environ else None)
+    agent.send("backward")
+    if "imports" in agent.parts:
+        agent.call("imports", "tell")
+
+
+def on_first_batch(agent: Agent, *_: object) -> None:
+    _untap(agent, _BATCHES)
+    agent.send("batches")
+    agent.part("stacks")  # once here, rather than in every worker
+    if _RENEWS:
+        agent.part("loader_shell"), agent.part("loader_renewal")
+
+
+def on_dialling(agent: Agent, caller: object, arguments: tuple[Any, ...]) -> None:
+    url, rank, world_size = (*arguments, -1, -1)[:3]
     variable = os.environ.get
     scheme, _, rest = url.partition("://")
     address, _, port = rest.partition("?")[0].rpartition(":")
@@ -102,84 +92,56 @@ def tell_dialling(agent: Agent, url: str, rank: int = -1, world_size: int = -1) 
     )
 
 
-def tell_joined(agent: Agent, group: Any) -> None:
-    if group is None:
+def on_new_group(agent: Agent, caller: FrameType, _: object) -> None:
+    if "rendezvous_iterator" in agent.part("stacks").variables_of(agent, caller):
+        agent.send("store")
+
+
+def on_default_group(agent: Agent, _: FrameType, arguments: tuple[Any, ...]) -> None:
+    if arguments[0] is None:
         agent.send("left")
     else:
-        agent.send("joined", rank=group.rank(), world_size=group.size())
-        agent.call("questions", "keep_listening")
+        agent.send("joined", rank=arguments[0].rank(), world_size=arguments[0].size())
 
 
-def _hook_spawn(agent: Agent, module: Any) -> None:
-    def in_new_process(real: Any, *arguments: object) -> None:
-        real(*arguments)
-        agent.send("spawned", index=sys._getframe(2).f_locals.get("i", ""))
-
-    _wrap(module, "_prctl_pr_set_pdeathsig", in_new_process)
+def on_spawned(agent: Agent, caller: FrameType, _: object) -> None:
+    agent.send("spawned", index=agent.part("stacks").variables_of(agent, caller).get("i", ""))
 
 
-def _hook_loaders(agent: Agent, module: Any) -> None:
-    def in_new_worker(real: Any) -> None:
-        """PyTorch's handlers would replace faulthandler's, which passes a crash on to them."""
-        import faulthandler
-
-        dumps_crashes = agent.fd >= 0 and agent.dumps_crashes and faulthandler.is_enabled()
-        if dumps_crashes:
-            faulthandler.disable()
-        real()
-        if dumps_crashes:
-            faulthandler.enable(agent.fd, all_threads=False)
-        agent.call("torch_hooks", "begin_worker", sys._getframe(2), renews)
-
-    renews = "RANKRUN_RENEW_LOADERS" in os.environ
-    _wrap(module, "_set_worker_signal_handlers", in_new_worker)
+def before_worker_handlers(agent: Agent, *_: object) -> None:
+    """PyTorch's handlers would replace faulthandler's, which is to pass a crash on to them."""
+    if agent.pid != os.getpid():
+        agent.connect()
+    sys.modules["faulthandler"].disable()
 
 
-def begin_worker(agent: Agent, loop: Any, renews: bool) -> None:
-    renewal: Any = agent.call("loader_shell", "start", loop) if renews else None
-    given = loop.f_locals
+def after_worker_handlers(agent: Agent, loop: FrameType, _: object, renewal: Any = None) -> None:
+    given = agent.part("stacks").variables_of(agent, loop)
+    is_renewable = hasattr(renewal, "get")
     agent.send(
         "loader",
         index=given.get("worker_id", ""),
-        known_as=renewal.shell.pid if hasattr(renewal, "get") else os.getpid(),
+        known_as=renewal.shell.pid if is_renewable else os.getpid(),
         persists=int(given.get("persistent_workers") is True),
         is_iterable=int(given.get("dataset_kind") != 0),
-        is_renewable=int(hasattr(renewal, "get")),
+        is_renewable=int(is_renewable),
     )
-    agent.call("questions", "keep_listening")
-    if renews and not hasattr(renewal, "get"):
+    sys.modules["faulthandler"].enable(agent.fd, all_threads=False)
+    if _RENEWS and not is_renewable:
         why = renewal or "its workers could not be prepared for that"
         agent.send("left_alone", why=why, dataset=type(given.get("dataset")).__name__)
 
 
-_HOOKS = {
-    "torch.autograd": _hook_backward,
-    "torch.utils.data.dataloader": _hook_batches,
-    "torch.distributed.distributed_c10d": _hook_groups,
-    "torch.multiprocessing.spawn": _hook_spawn,
-    "torch.utils.data._utils.signal_handling": _hook_loaders,
-}
+def _with_renewal(agent: Agent, real: Any) -> Any:
+    """It forks, and so is the only part of the agent that runs on a thread of the job's."""
 
+    def in_new_worker() -> None:
+        loop = sys._getframe(1)
+        agent.core.stop_thread()
+        agent.call("torch_hooks", "before_worker_handlers")
+        real()
+        renewal = agent.call("loader_shell", "start", loop)
+        agent.call("torch_hooks", "after_worker_handlers", loop, (), renewal)
+        agent.core.start_thread()
 
-def hook_imported(agent: Agent) -> None:
-    for name, hook in _HOOKS.items():
-        if name in sys.modules:
-            hook(agent, sys.modules[name])
-
-
-def find_spec(agent: Agent, name: str, path: Any) -> Any:
-    """As the other finders do, but has a module hooked once it has run."""
-    if name not in _HOOKS:
-        return None
-    others = (finder for finder in sys.meta_path if finder is not agent)
-    spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in others)))
-    # A loader that serves many modules, as a zip file's does, must not be changed.
-    if getattr(spec.loader, "name", None) == name:
-
-        def exec_module(module: Any) -> None:
-            del spec.loader.exec_module
-            spec.loader.exec_module(module)
-            _HOOKS[name](agent, module)
-
-        spec.loader.exec_module = exec_module
-    return spec
+    return in_new_worker

@@ -6,8 +6,6 @@ own, which would set the garbage collector off.
 
 from __future__ import annotations
 
-import _thread
-import os
 import sys
 from collections import deque
 from itertools import islice
@@ -24,16 +22,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+    from sitecustomize import Agent
+
 # A container with more items is weighed from a sample, and not entered.
 MOST_ENTERED = 64
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
-_RANKRUNS_OWN = sys._getframe().f_code.co_filename[: -len("agent/walk.py")]
-_HAS_FAST_LOCALS = 1
+_MOST_FRAMES = 1000
 mro_of = type.__dict__["__mro__"].__get__
 members_of = type.__dict__["__dict__"].__get__
 name_of = type.__dict__["__name__"].__get__
 globals_of = vars(ModuleType)["__dict__"].__get__
 
+_PLAIN_TENSORS = ("Tensor", "TensorBase", "_TensorBase")
 _KINDS = {
     **dict.fromkeys(["list", "tuple", "set", "frozenset", "deque", "dict"], "container"),
     **dict.fromkeys(["str", "bytes", "bytearray", "BytesIO", "array"], "buffer"),
@@ -42,12 +41,6 @@ _KINDS = {
     **{name: name for name in ["ndarray", "module", "type", "function", "generator"]},
     "_lru_cache_wrapper": "cache",
 }
-
-
-def is_users(file: object) -> bool:
-    return type(file) is str and not (
-        "-packages/" in file or file.startswith((_STANDARD_LIBRARY, _RANKRUNS_OWN, "<frozen"))
-    )
 
 
 def file_of(cls: type) -> str:
@@ -60,8 +53,8 @@ def file_of(cls: type) -> str:
 class Shape:
     """How to look into the objects of one class."""
 
-    def __init__(self, cls: type) -> None:
-        self.cls, self.kind, self.is_users = cls, "instance", is_users(file_of(cls))
+    def __init__(self, cls: type, is_users: bool) -> None:
+        self.cls, self.kind, self.is_users = cls, "instance", is_users
         self.base: Any = object
         self.dict: Any = None
         self.slots: dict[str, Any] = {}
@@ -76,40 +69,27 @@ class Shape:
                 self.slots.update(
                     pair for pair in members.items() if type(pair[1]) is MemberDescriptorType
                 )
+        # A DTensor or a quantized tensor has no data but that of the tensors in its attributes, and
+        # even asking for its size can run its Python.
+        if self.kind == "tensor" and any(
+            "__torch_dispatch__" in members_of(base) and name_of(base) not in _PLAIN_TENSORS
+            for base in mro_of(cls)
+        ):
+            self.kind, self.base = "instance", object
 
 
 class Shapes(dict):  # type: ignore[type-arg]
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.stacks = agent, agent.part("stacks")
+
+    def is_users(self, file: object) -> bool:
+        return bool(self.stacks.is_users(self.agent, file))
+
     def of(self, thing: object) -> Shape:
         shape: Shape | None = self.get(id(type(thing)))
         if shape is None:
-            shape = self[id(type(thing))] = Shape(type(thing))
+            shape = self[id(type(thing))] = Shape(type(thing), self.is_users(file_of(type(thing))))
         return shape
-
-
-def stack_of(frame: FrameType | None) -> list[FrameType]:
-    """Outermost first. A forked loader worker's ends above its rank's frames."""
-    frames = []
-    while frame is not None:
-        frames.append(frame)
-        frame = None if frame.f_code.co_name == "_worker_loop" else frame.f_back
-    return frames[::-1]
-
-
-def _locals_of(frame: FrameType) -> dict[str, object]:
-    code = frame.f_code
-    if not code.co_flags & _HAS_FAST_LOCALS:
-        return {}
-    if sys.version_info >= (3, 13):
-        return dict(frame.f_locals.items())
-    # Here f_locals is a copy that the frame keeps. It would keep the variables alive, and the
-    # function or a debugger may be using it.
-    if frame.f_trace is not None or {"locals", "vars", "exec", "eval"} & set(code.co_names):
-        return {}
-    kept = frame.f_locals
-    variables, only_here = dict(kept), {"": 0}
-    if sys.getrefcount(kept) == sys.getrefcount(only_here) + 1:
-        kept.clear()
-    return variables
 
 
 class Walk:
@@ -129,11 +109,14 @@ class Walk:
 
     def run(self) -> bool:
         """Returns whether it has been through all that is the user's."""
-        frames = sys._current_frames()
-        del frames[_thread.get_ident()]
-        for top in reversed(list(frames.values())):
-            for frame in stack_of(top):
-                self._add_frame(frame)
+        stacks = self.shapes.stacks
+        for frame in stacks.main_frames(self.shapes.agent, _MOST_FRAMES)[::-1]:
+            self._add_frame(frame)
+        # Other threads run on, so their variables must not be held.
+        for top in sys._current_frames().values():
+            for frame in stacks.frames_from(top):
+                if self.shapes.is_users(frame.f_code.co_filename):
+                    self._add_globals(frame.f_globals)
         entered = 0
         while self.near or self.far:
             if entered % 16 == 0 and self.must_stop():
@@ -143,16 +126,19 @@ class Walk:
             entered += 1
         return not self.near
 
+    def _variables_of(self, frame: FrameType) -> dict[str, object]:
+        return dict(self.shapes.stacks.variables_of(self.shapes.agent, frame))
+
     def _add_frame(self, frame: FrameType) -> None:
         code = frame.f_code
         if code.co_name == "_worker_loop":
-            given = _locals_of(frame)
+            given = self._variables_of(frame)
             roots = {name: given.get(name) for name in ("dataset", "collate_fn", "init_fn")}
             self._add_all(roots, self._note(code, -1, "", False), self.near)
-        elif is_users(code.co_filename):
+        elif self.shapes.is_users(code.co_filename):
             self._add_globals(frame.f_globals)
-            self._add_all(_locals_of(frame), self._note(code, -1, "", False), self.near)
-        elif not code.co_filename.startswith(_RANKRUNS_OWN):
+            self._add_all(self._variables_of(frame), self._note(code, -1, "", False), self.near)
+        elif not code.co_filename.startswith("<rankrun "):
             self.far.append(self._note(frame, -1, "", False))
 
     def _note(self, thing: object, holder: int, name: object, is_item: bool) -> int:
@@ -168,7 +154,7 @@ class Walk:
             self._add_all(variables, self._note(variables, -1, "", False), self.near)
 
     def _add_all(self, variables: Any, holder: int, queue: deque[int]) -> None:
-        for name, thing in islice(variables.items(), 2000):
+        for name, thing in list(islice(variables.items(), 2000)):
             # A dataset's __getitem__ may be the only way to its module's variables.
             if type(name) is str and (name[:2] != "__" or type(thing) is FunctionType):
                 self._add(thing, holder, name, False, queue)
@@ -199,9 +185,9 @@ class Walk:
         shape = self.shapes.of(thing)
         if type(thing) is FrameType:
             self.things[number] = thing.f_code
-            self._add_all(_locals_of(thing), number, queue)
+            self._add_all(self._variables_of(thing), number, queue)
         elif shape.kind == "module":
-            if is_users(globals_of(thing).get("__file__")):
+            if self.shapes.is_users(globals_of(thing).get("__file__")):
                 self._add_globals(globals_of(thing))
         elif shape.kind == "type":
             self._enter_class(thing)
@@ -220,7 +206,7 @@ class Walk:
         if base in (set, frozenset) or base.__len__(thing) > MOST_ENTERED:
             return
         items: Any = dict.items(thing) if base is dict else enumerate(base.__iter__(thing))
-        for key, item in items:
+        for key, item in list(items):
             self._add(item, number, key if type(key) in (str, int) else id(key), True, queue)
 
     def _enter_instance(self, number: int, shape: Shape) -> None:
@@ -240,13 +226,13 @@ class Walk:
         for base in mro_of(cls):
             if -id(base) not in self.seen:
                 self.seen.add(-id(base))
-                if is_users(file_of(base)):
+                if self.shapes.is_users(file_of(base)):
                     number = self._note(base, -1, name_of(base), False)
                     self._add_all(members_of(base), number, self.near)
 
     def _enter_function(self, function: Any) -> None:
         code: CodeType = function.__code__
-        if not is_users(code.co_filename):
+        if not self.shapes.is_users(code.co_filename):
             return
         self._add_globals(function.__globals__)
         arguments = code.co_varnames[: code.co_argcount]

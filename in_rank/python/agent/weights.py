@@ -74,10 +74,13 @@ class Weight(Counter):  # type: ignore[type-arg]
 
 
 class Scale:
-    def __init__(self, walk: Any, walked: Any, must_stop: Callable[[], bool], **may: bool) -> None:
+    def __init__(
+        self, walk: Any, walked: Any, must_stop: Callable[[], bool], may_read_graphs: bool
+    ) -> None:
         self.walk, self.shapes, self.must_stop = walk, walked.shapes, must_stop
         self.held_by_walk: set[int] = walked.seen
-        self.may_read_graphs, self.may_ask_pinned = may["read_graphs"], may["ask_pinned"]
+        self.may_read_graphs = may_read_graphs
+        self.pinned: list[range] | None = None
         self.kept: list[object] = []  # so that no identity is used twice
         self.saved_names: dict[type, list[str]] = {}
 
@@ -170,15 +173,22 @@ class Scale:
         base = self.shapes.of(tensor).base
         try:
             storage = base.untyped_storage(tensor)
-            place = "heap" if storage.device.type == "cpu" else "device"
-            if place == "heap" and storage.is_shared():
+            if storage.device.type != "cpu":
+                return storage._cdata, "device", storage.nbytes() * (storage.device.type != "meta")
+            if storage.is_shared():
                 return storage._cdata, "shared", -(-storage.nbytes() // _PAGE) * _PAGE
-            is_plain = type(tensor) is sys.modules["torch"].Tensor
-            if place == "heap" and is_plain and self.may_ask_pinned and base.is_pinned(tensor):
-                place = "pinned"
-            return storage._cdata, place, storage.nbytes()
+            return (
+                storage._cdata,
+                "pinned" if self._is_pinned(storage) else "heap",
+                storage.nbytes(),
+            )
         except RuntimeError:  # it is sparse, or only wraps others
             return id(tensor), "heap", 0
+
+    def _is_pinned(self, storage: Any) -> bool:
+        if self.pinned is None:
+            self.pinned = self.shapes.agent.call("allocators", "pinned_ranges") or []
+        return any(storage.data_ptr() in addresses for addresses in self.pinned)
 
     def _add_tensor(self, tensor: Any, pieces: Pieces, times: float) -> int:
         identity, place, size = self.storage_of(tensor)
@@ -191,7 +201,11 @@ class Scale:
         return 0  # its graph may be what else refers to it
 
     def graph_of(self, tensor: Any) -> Any:
-        return self.shapes.of(tensor).base.grad_fn.__get__(tensor)
+        """Asking a view rebuilds its node once its base has changed, as FSDP1's do at each step."""
+        base = self.shapes.of(tensor).base
+        if not base.requires_grad.__get__(tensor):
+            return None
+        return base.grad_fn.__get__(base._base.__get__(tensor) if base._is_view(tensor) else tensor)
 
     def _add_graph(self, head: Any, newer_than: int, pieces: Pieces, times: float) -> None:
         pieces[id(head), "graph"] = "graphs", 1

@@ -33,10 +33,8 @@ void ActivityTracker::Add(const RankSample& sample) {
 }
 
 void ActivityTracker::NoteOutput(Bytes written, Bytes teed, Instant now) {
-  const Bytes more = std::max<Bytes>(written - std::exchange(written_, written), 0);
-  const Bytes prompted = std::min(more, prompted_);
-  prompted_ -= prompted;
-  if (std::exchange(teed_, teed) != teed || more > prompted) output_at_ = active_at_ = now;
+  const bool has_written = std::exchange(written_, written) < written;
+  if (std::exchange(teed_, teed) != teed || has_written) output_at_ = active_at_ = now;
 }
 
 void ActivityTracker::NoteTraffic(Bytes moved, Duration over, Instant now) {

@@ -14,8 +14,6 @@ class ActivityTracker {
   void Add(const RankSample& sample);
   // Both are running totals: of the rank's own writes, and of what came through --tee.
   void NoteOutput(Bytes written, Bytes teed, Instant now);
-  // A rank writes its stack when asked, which is no sign of progress.
-  void DiscountOutput(Bytes bytes) { prompted_ += bytes; }
   void NoteTraffic(Bytes moved, Duration over, Instant now);
   // A pause is no rank's doing.
   void NoteResumed(Instant now) { active_at_ = now; }
@@ -38,7 +36,6 @@ class ActivityTracker {
   RankSample paced_;
   Bytes written_ = 0;
   Bytes teed_ = 0;
-  Bytes prompted_ = 0;
 };
 
 }  // namespace rankrun

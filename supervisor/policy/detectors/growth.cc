@@ -21,6 +21,17 @@ double Ratio(Bytes part, Bytes whole) {
 
 }  // namespace
 
+bool LevelsOffWithin(const GrowthCause& cause, Duration time) {
+  return cause.kind == GrowthCause::Kind::kHolders &&
+         std::ranges::all_of(cause.growers, [&](const Grower& grower) {
+           const Holder& holder = grower.holder;
+           const double to_come = Ratio(holder.ram + holder.device, holder.added) *
+                                  static_cast<double>(holder.capacity - holder.count) *
+                                  std::max(grower.workers, 1);
+           return holder.capacity > 0 && to_come < grower.bytes_per_second * ToSeconds(time);
+         });
+}
+
 // The lowest of the last twentieth of the time, so that a step's own peaks do not count.
 GrowthTracker::Reading GrowthTracker::FloorWith(const Reading& reading) {
   const Duration window =
@@ -33,7 +44,7 @@ GrowthTracker::Reading GrowthTracker::FloorWith(const Reading& reading) {
   return floor;
 }
 
-std::optional<GrowthTracker::Inquiry> GrowthTracker::Observe(const Reading& reading) {
+std::optional<int> GrowthTracker::Observe(const Reading& reading) {
   if (std::exchange(steps_began_at_, reading.steps_began_at) != reading.steps_began_at ||
       !began_at_) {
     began_at_ = reading.at;
@@ -63,10 +74,7 @@ std::optional<GrowthTracker::Inquiry> GrowthTracker::Observe(const Reading& read
   if (!is_due) return std::nullopt;
   rounds_[++last_number_] = {floor};
   if (rounds_.size() > kRoundsKept) rounds_.erase(rounds_.begin());
-  const std::optional<GrowthCause>& known = CauseOf(Resource::kRam);
-  const bool traces = known && known->kind == GrowthCause::Kind::kOutsideContainers &&
-                      !std::exchange(has_traced_, true);
-  return Inquiry{last_number_, traces};
+  return last_number_;
 }
 
 void GrowthTracker::Add(int64_t process, bool is_worker, int workers, const Census& census) {
@@ -75,21 +83,13 @@ void GrowthTracker::Add(int64_t process, bool is_worker, int workers, const Cens
       !round->second.answers.try_emplace(process, Answer{is_worker, census}).second)
     return;
   round->second.workers = workers;
-  // A trace takes so long that its round may be over.
-  if (auto& cause = causes_[0].cause;
-      cause && census.traced && cause->kind == GrowthCause::Kind::kOutsideContainers &&
-      static_cast<double>(census.traced->per_second * (is_worker ? workers : 1)) >=
-          kExplains * cause->bytes_per_second)
-    cause->traced = census.traced;
   if (census.number != last_number_ || census.number < first_round_) return;
-  // An agent skips questions while it is busy, as with a trace, and that refutes nothing.
+  // An agent skips questions while it is busy, and that refutes nothing.
   const auto earlier = rounds_.find(last_number_ - 2);
   const bool can_compare = earlier != rounds_.end() && !earlier->second.answers.empty();
   for (const Resource resource : {Resource::kRam, Resource::kVram}) {
     Conclusion& known = causes_.at(resource == Resource::kVram ? 1 : 0);
     std::optional<GrowthCause> cause = Explain(resource);
-    if (cause && known.cause && cause->kind == known.cause->kind)
-      cause->traced = known.cause->traced;
     // A variable that is out of sight for one census has not stopped leaking.
     const bool stands = known.cause && known.round == last_number_ - 1 &&
                         (!cause || (cause->growers.empty() && !known.cause->growers.empty()));

@@ -32,10 +32,12 @@ struct GrowthCause {
   Kind kind = Kind::kHolders;
   std::vector<Grower> growers;
   double bytes_per_second = 0;  // as measured
-  std::optional<TracedLine> traced;
   std::optional<Bytes> gpu_allocated;
   std::optional<Bytes> gpu_reserved;
 };
+
+// Whether all that grows has a bound, such as a cache's maxsize, which it reaches within that time.
+bool LevelsOffWithin(const GrowthCause& cause, Duration time);
 
 class GrowthTracker {
  public:
@@ -47,13 +49,9 @@ class GrowthTracker {
     Bytes vram_room = 0;
     std::optional<Instant> steps_began_at;
   };
-  struct Inquiry {
-    int number = 0;
-    bool traces = false;
-  };
 
-  // One is due each time the floor has taken another twelfth of the room.
-  std::optional<Inquiry> Observe(const Reading& reading);
+  // The number of a census, which is due each time the floor has taken another twelfth of the room.
+  std::optional<int> Observe(const Reading& reading);
   // `workers` is how many the rank has, of which only some may have been asked.
   void Add(int64_t process, bool is_worker, int workers, const Census& census);
   const std::optional<GrowthCause>& CauseOf(Resource resource) const {
@@ -92,7 +90,6 @@ class GrowthTracker {
   std::map<int, Round> rounds_;  // the latest, by number
   int first_round_ = 1;          // since the steps began
   int last_number_ = 0;
-  bool has_traced_ = false;
 };
 
 }  // namespace rankrun

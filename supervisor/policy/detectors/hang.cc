@@ -9,9 +9,10 @@ bool HasWaited(const HangSample& sample, Duration time) {
   return sample.collectives && sample.collectives->waits && sample.collectives->stayed_for >= time;
 }
 
+// A rank lets go of the GIL while it sleeps in a collective.
 bool IsStuckByItself(const HangSample& sample) {
-  return sample.frozen ||
-         (!sample.busy && !HasWaited(sample, 0s) && !MayWaitForPeers(sample.stack.frames));
+  return sample.frozen || (!sample.busy && !HasWaited(sample, 0s) &&
+                           (sample.keeps_gil || !MayWaitForPeers(sample.stack.frames)));
 }
 
 // For what is not counted: send and recv, and other libraries than PyTorch. NCCL keeps talking
@@ -86,6 +87,11 @@ std::optional<Hang> HangDetector::Observe(const std::vector<HangSample>& samples
   for (const HangSample& sample : samples) previous_[sample.stack.rank] = sample;
   if (!stuck_since_ || now - *stuck_since_ < timeout_ * 2 / 3 || still_for < timeout_)
     return std::nullopt;
+  return Explain(samples);
+}
+
+Hang HangDetector::Explain(const std::vector<HangSample>& samples) const {
+  if (std::optional<Hang> hang = JudgeHeartbeats(samples)) return *hang;
   Hang hang = Blame(samples, timeout_);
   hang.stall = DiagnoseStall(samples, true);
   return hang;

@@ -42,6 +42,8 @@ class HangDetector {
 
   // Takes the samples of all running ranks of the job, every eighth of the timeout or so.
   std::optional<Hang> Observe(const std::vector<HangSample>& samples, Instant now);
+  // For a job that has been found hung.
+  Hang Explain(const std::vector<HangSample>& samples) const;
   void Reset() { stuck_since_.reset(); }
 
  private:

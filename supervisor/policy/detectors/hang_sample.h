@@ -16,6 +16,7 @@ struct HangSample {
   Duration still_for{};  // since its last output, I/O, allocation, collective or burst of CPU
   bool busy = false;
   bool frozen = false;                // stopped, or stuck in the kernel
+  bool keeps_gil = false;             // its agent did not answer
   std::vector<int64_t> active_links;  // TCP connections, but for the store
   std::optional<Duration> since_heartbeat;
   bool is_inner = false;

@@ -21,13 +21,18 @@ struct Usage {
   Bytes copied = 0;   // pages that helpers inherited by fork and have since written to
   Bytes shared = 0;
   int helper_count = 0;
+  Bytes pinned = 0;  // the part of `own` that CUDA has pinned, which Linux counts as shared
 
   Bytes total() const { return own + helpers + copied + shared; }
 };
 
 inline Usage Difference(const Usage& later, const Usage& earlier) {
-  return {later.own - earlier.own, later.helpers - earlier.helpers, later.copied - earlier.copied,
-          later.shared - earlier.shared, later.helper_count};
+  return {later.own - earlier.own,
+          later.helpers - earlier.helpers,
+          later.copied - earlier.copied,
+          later.shared - earlier.shared,
+          later.helper_count,
+          later.pinned - earlier.pinned};
 }
 
 // One rank's RAM by the kernel's cheap counters.

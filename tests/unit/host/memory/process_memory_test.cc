@@ -23,6 +23,20 @@ TEST(Smaps, OnlyAnonymousAndNamelessPagesCount) {
   EXPECT_EQ(memory.nameless.begin()->second.share, 30 * kKiB);
 }
 
+TEST(Smaps, ASharedAnonymousMapIsPinnedIfForksLackItOrAGpuIsMapped) {
+  const auto is_pinned = [](const char* path, const char* flags, const char* beside) {
+    const std::string text = fmt::format(
+        "0-1 rw-s 0 00:01 9 {} (deleted)\nRss: 4 kB\nVmFlags: {}\n0-1 rw-s 0 00:06 5 {}\nVmFlags: "
+        "rd\n",
+        path, flags, beside);
+    return ParseSmaps(text).nameless.begin()->second.is_pinned;
+  };
+  EXPECT_TRUE(is_pinned("/dev/zero", "rd sh dc", "/data"));
+  EXPECT_TRUE(is_pinned("/dev/zero", "rd sh", "/dev/nvidiactl"));
+  EXPECT_FALSE(is_pinned("/dev/zero", "rd sh", "/data"));
+  EXPECT_FALSE(is_pinned("/dev/shm/torch_1", "rd sh", "/dev/nvidiactl"));
+}
+
 TEST(Smaps, WithoutTheRollupCopiesThatAForkSharesAreDividedAndFreedPagesKnown) {
   const ProportionalMemory memory = ParseSmaps(
       "0-1 rw-p 0 fd:00 7 /data\nRss: 275 kB\nPss: 195 kB\nAnonymous: 100 kB\nVmFlags: rd\n"

@@ -83,14 +83,6 @@ TEST(Policy, TheRankThatRaisedFirstIsTheCauseEvenIfWeEndIt) {
   EXPECT_EQ(run.job.verdict().exit_code, 1);
 }
 
-TEST(Policy, AVictimOfAnEarlyCleanExitSaysSo) {
-  JobDriver run({});
-  run.Exits(1, {});
-  run.Exits(0, {.code = 1}, kLostPeer);
-  run.CleansUp();
-  EXPECT_THAT(run.job.verdict().cause->details.at(0).text, HasSubstr("rank 1 had exited"));
-}
-
 TEST(Policy, ADownloadThatWasResetBlamesNoPeer) {
   EXPECT_FALSE(BlamesPeer({"ConnectionResetError: [Errno 104] Connection reset by peer"}));
   EXPECT_TRUE(BlamesPeer(kLostPeer));
@@ -176,6 +168,37 @@ TEST(Recycle, ARankThatTheOomKillerTakesWhileItSavesHasFailed) {
   EXPECT_EQ(driver.CleansUp(), "exit");
   EXPECT_EQ(driver.job.verdict().cause->kind, CauseKind::kOom);
   EXPECT_EQ(driver.job.verdict().cause->rank, 1);
+}
+
+TEST(Policy, TheRankThatExitedZeroIsTheCauseOnlyOfALostConnectionThatFollowed) {
+  const struct {
+    const char* error;
+    Duration left_after_failure;
+    int wanted;
+  } kCases[] = {{"RuntimeError: Connection closed by peer", -1min, 1},
+                {"RuntimeError: Connection closed by peer", 100ms, 1},
+                {"RuntimeError: Connection closed by peer", 3s, 0},
+                {"KeyError: 'loss'", -1min, 0}};
+  for (const auto& [error, left_after_failure, wanted] : kCases) {
+    JobDriver run({});
+    const Instant raised_at = run.now += 1h;
+    run.now += 4s;
+    run.Exits(1, {}, {.left_at = raised_at + left_after_failure});
+    run.Exits(0, {.code = 3}, {error, raised_at});
+    run.CleansUp();
+    EXPECT_EQ(run.job.verdict().cause.value_or(Cause()).rank, wanted) << error;
+    EXPECT_EQ(run.job.verdict().exit_code, 3);
+  }
+}
+
+TEST(Policy, HelpersLingerForAsLongAsTheyAreAtWork) {
+  JobDriver run({}, 1);
+  run.Exits(0, {});
+  for (int round = 0; round < 100; ++round) {
+    run.Send(event::HelpersAtWork{{"cp"}});
+    EXPECT_EQ(run.After(5s), "");
+  }
+  EXPECT_EQ(run.After(5s), "15>0");
 }
 
 }  // namespace

@@ -24,14 +24,5 @@ TEST(Activity, WorkShowsButSpinningAndLoggingDoNot) {
   }
 }
 
-TEST(Activity, AStackThatWasAskedForIsNoOutput) {
-  ActivityTracker tracker(kStart);
-  tracker.DiscountOutput(300);
-  tracker.NoteOutput(300, 0, kStart + 1s);
-  EXPECT_EQ(tracker.output_at(), kStart);
-  tracker.NoteOutput(301, 0, kStart + 2s);
-  EXPECT_EQ(tracker.output_at(), kStart + 2s);
-}
-
 }  // namespace
 }  // namespace rankrun

@@ -8,9 +8,10 @@ namespace rankrun {
 namespace {
 
 const std::vector<Frame> kInCollective = {
-    {"/x/torch/distributed/distributed_c10d.py", 9, "barrier"}};
+    {"/x/site-packages/torch/distributed/distributed_c10d.py", 9, "barrier"}};
 
-const std::vector<Frame> kInBackward = {{"/x/torch/autograd/graph.py", 9, "_engine_run_backward"}};
+const std::vector<Frame> kInBackward = {
+    {"/x/site-packages/torch/autograd/graph.py", 9, "_engine_run_backward"}};
 
 const std::vector<Frame> kInOwnCode = {{"train.py", 9, "load", "data = queue.get()"}};
 
