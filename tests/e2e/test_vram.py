@@ -81,7 +81,7 @@ def test_a_creeping_leak_is_forecast_and_recycled():
         while os.environ["RANKRUN_ATTEMPT"] == "0":
             use_gpu(500 + int(25 * (time.monotonic() - began))); time.sleep(0.03)
     """
-    job = run("--max-vram=1000M", "--recycle-at=85%", REPORT, script(source), env=fake_gpus(*GPUS))
+    job = run("--max-vram=1000M", "--recycle-at=95%", REPORT, script(source), env=fake_gpus(*GPUS))
     assert job.err.count("seems to be leaking GPU memory") == 1
     assert report()["recycles"] == 1
 

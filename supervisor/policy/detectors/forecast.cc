@@ -13,11 +13,9 @@ constexpr int kAgePerSpan = 24;
 constexpr Duration kShortestWindow = 6s;
 constexpr Duration kShortestTrend = 3s;
 constexpr double kShareOfRoom = 1.0 / 3;
-// Without PyTorch, nothing tells when steps begin. Growth since the start must then show more.
-constexpr Duration kShortestWindowFromStart = 10s;
-constexpr double kShareOfRoomFromStart = 0.43;
-// A model or dataset may be loading, and only one that is about to fail is worth a word.
-constexpr double kShareOfRoomBeforeSteps = 0.75;
+// Until it levels off, a cache that fills looks just like a leak, and healthy jobs run at up to 80%
+// of their limit.
+constexpr double kShareOfLimit = 0.85;
 constexpr Bytes kLeastGrowth = 8 * kMiB;
 
 double Real(Bytes bytes) { return static_cast<double>(bytes); }
@@ -33,7 +31,8 @@ bool RisesSteadily(const std::array<Usage, 4>& lows, Bytes (*part)(const Usage&)
 // Each part is judged by itself, since a leak in one often begins while a cache fills in another.
 Usage SteadyGrowth(const std::array<Usage, 4>& lows) {
   Usage growth = Difference(lows[3], lows[0]);
-  if (!RisesSteadily(lows, [](const Usage& one) { return one.own; })) growth.own = 0;
+  if (!RisesSteadily(lows, [](const Usage& one) { return one.own; }))
+    growth.own = growth.pinned = 0;
   if (!RisesSteadily(lows, [](const Usage& one) { return one.shared; })) growth.shared = 0;
   if (!RisesSteadily(lows, [](const Usage& one) { return one.helpers + one.copied; }))
     growth.helpers = growth.copied = 0;
@@ -79,8 +78,8 @@ void History::AddAfterGap(Instant at, const Usage& usage) {
   for (int step = 1; step < kSteps && !spans_.empty(); ++step) {
     Add(from + (at - from) * step / kSteps,
         {start.own + change.own * step / kSteps, start.helpers + change.helpers * step / kSteps,
-         start.copied + change.copied * step / kSteps,
-         start.shared + change.shared * step / kSteps});
+         start.copied + change.copied * step / kSteps, start.shared + change.shared * step / kSteps,
+         0, start.pinned + change.pinned * step / kSteps});
   }
   Add(at, usage);
 }
@@ -174,23 +173,16 @@ std::optional<Leak> History::LeakOver(Duration window, Bytes limit) const {
       std::min(low(3) + trend.bytes_per_second * ToSeconds(latest_ - quarters[3].low_at),
                Real(spans_.back().low.total()));
   const double seconds_left = std::max(ceiling - floor_now, 0.0) / trend.bytes_per_second;
-  const Instant start = spans_.front().start;
-  const bool from_start = !startup_.steps_began_at() && latest_ - start < window * 5 / 4;
-  const auto top = std::ranges::find_if(
-      spans_, [&](const Span& span) { return span.high >= spans_.back().low.total(); });
-  if (!startup_.steps_began_at() && top->start - start < kShortestWindowFromStart)
-    return std::nullopt;
-  const double share = is_starting_up() ? kShareOfRoomBeforeSteps
-                       : from_start     ? kShareOfRoomFromStart
-                                        : kShareOfRoom;
+  if (floor_now + heights[1] < kShareOfLimit * Real(limit)) return std::nullopt;
   const double risen = floor_now - low(0);
   const double risen_steadily = risen - (3 * step - Real(growth.total()));
-  if (std::min(risen, risen_steadily / 0.9) < share * (ceiling - low(0))) return std::nullopt;
+  if (std::min(risen, risen_steadily / 0.9) < kShareOfRoom * (ceiling - low(0)))
+    return std::nullopt;
   return Leak{trend, FromSeconds(seconds_left), is_starting_up()};
 }
 
 std::optional<Leak> History::FindLeak(Bytes limit) const {
-  if (spans_.empty() || Real(peak_) < kShareOfRoom * Real(limit)) return std::nullopt;
+  if (spans_.empty() || Real(peak_) < kShareOfLimit * Real(limit)) return std::nullopt;
   // The longest window that fits leaves out the warm-up, and spans the most teeth.
   for (Duration window = latest_ - spans_.front().start; window >= kShortestWindow;
        window = window * 9 / 10) {
@@ -206,11 +198,8 @@ bool ForecastGate::Due(Instant now, Duration age) {
 }
 
 bool ForecastGate::Admits(const Leak& leak) {
-  const Usage& growth = leak.trend.growth;
-  const std::array parts = {growth.own, growth.helpers, growth.copied, growth.shared};
-  double& said_rate = said_rates_.at(std::ranges::max_element(parts) - parts.begin());
-  if (leak.trend.bytes_per_second < 2 * said_rate) return false;
-  said_rate = leak.trend.bytes_per_second;
+  if (leak.trend.bytes_per_second < 2 * said_rate_) return false;
+  said_rate_ = leak.trend.bytes_per_second;
   return true;
 }
 

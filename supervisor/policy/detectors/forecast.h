@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <vector>
 
@@ -39,8 +38,8 @@ class History {
   // What came before the steps began is start-up, and is forgotten.
   void Follow(const Startup& startup);
   bool is_starting_up() const { return startup_.uses_torch && !startup_.steps_began_at(); }
-  // A floor that has risen steadily through a third of the room that it had under `limit`, or
-  // through more where that may be start-up.
+  // A floor that has risen steadily through a third of the room that it had under `limit`, and
+  // is now close to it.
   std::optional<Leak> FindLeak(Bytes limit) const;
   std::optional<Trend> FindTrend(Duration over) const;
   // Of the latest growth that matters, or else of all there is. Nothing if the floor is flat.
@@ -72,8 +71,7 @@ class History {
   Startup startup_;
 };
 
-// Lets a forecast be said once, and again only if the leak has become much faster or is of another
-// kind.
+// Lets a forecast be said once, and again only if the leak has become much faster.
 class ForecastGate {
  public:
   // Whether it is time to look again, which is the less often the longer the attempt has run.
@@ -82,7 +80,7 @@ class ForecastGate {
 
  private:
   Instant looked_at_;
-  std::array<double, 4> said_rates_{};  // by the part that grew most
+  double said_rate_ = 0;
 };
 
 }  // namespace rankrun

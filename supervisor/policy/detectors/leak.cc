@@ -44,7 +44,9 @@ std::vector<LeakFound> LeakDetector::Observe(const RankMemories& ranks, const Po
   job_history_.Follow(startup);
   shared_history_.Follow(startup);
   job_history_.Add(now, job);
-  shared_history_.Add(now, {.shared = job.shared});
+  // Not all shared memory is in /dev/shm.
+  const Bytes in_shm = shm ? std::min(job.shared, shm->limit - shm->available) : 0;
+  shared_history_.Add(now, {.shared = in_shm});
   if (ranks.empty() || !gate_.Due(now, now - began_)) return {};
 
   std::vector<LeakFound> found;
@@ -58,9 +60,8 @@ std::vector<LeakFound> LeakDetector::Observe(const RankMemories& ranks, const Po
   if (const auto leak = job_history_.FindLeak(job.total() + tightest.available - floor))
     found.push_back({FastestGrower(ranks, leak->trend.over, false), *leak, Limit::kPool,
                      tightest.limit, tightest.name});
-  if (const auto leak = shm && job.shared > 0
-                            ? shared_history_.FindLeak(job.shared + shm->available)
-                            : std::nullopt)
+  if (const auto leak =
+          in_shm > 0 ? shared_history_.FindLeak(in_shm + shm->available) : std::nullopt)
     found.push_back({FastestGrower(ranks, leak->trend.over, true), *leak, Limit::kShm, shm->limit});
   std::erase_if(found, [&](const LeakFound& one) { return !gate_.Admits({*one.snapshot.trend}); });
   return found;

@@ -11,13 +11,15 @@ TEST(LeakDetector, NamesTheGrowingRankOnceWithTheLimitThatItWillMeet) {
   using Limit = LeakFound::Limit;
   const struct {
     Bytes budget, node, shm;
-    bool is_shared;
+    bool is_shared, is_in_shm;
     std::vector<Limit> wanted;
-  } kCases[] = {{1000, 99000, 99000, false, {Limit::kBudget}},
-                {0, 1200, 99000, false, {Limit::kPool}},
-                {0, 99000, 1000, true, {Limit::kShm}},
-                {0, 99000, 99000, false, {}}};
-  for (const auto& [budget, node, shm, is_shared, wanted] : kCases) {
+  } kCases[] = {{1000, 99000, 99000, false, false, {Limit::kBudget}},
+                {1100, 99000, 99000, false, false, {}},
+                {0, 1100, 99000, false, false, {Limit::kPool}},
+                {0, 99000, 900, true, true, {Limit::kShm}},
+                {0, 99000, 64, true, false, {}},
+                {0, 99000, 99000, false, false, {}}};
+  for (const auto& [budget, node, shm, is_shared, is_in_shm, wanted] : kCases) {
     LeakDetector detector;
     detector.BeginAttempt(kStart);
     RankMemories ranks = RanksOf({100, 100});
@@ -33,7 +35,9 @@ TEST(LeakDetector, NamesTheGrowingRankOnceWithTheLimitThatItWillMeet) {
       }
       const PoolSample pool{.available = (node - 200) * kMiB - leaked};
       for (const LeakFound& found : detector.Observe(
-               ranks, pool, 0, PoolSample{.available = shm * kMiB - leaked}, ranks[1].latest.at)) {
+               ranks, pool, 0,
+               PoolSample{.limit = shm * kMiB, .available = shm * kMiB - (is_in_shm ? leaked : 0)},
+               ranks[1].latest.at)) {
         limits.push_back(found.limit);
         EXPECT_EQ(found.snapshot.rank, 1);
         EXPECT_NEAR(found.leak.trend.bytes_per_second / kMiB, 1, 0.05);
