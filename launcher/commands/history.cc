@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <ctime>
+#include <set>
 
 #include "base/console.h"
 #include "base/json_fields.h"
 #include "base/text.h"
 #include "launcher/commands/past_runs.h"
 #include "launcher/commands/recorded_run.h"
+#include "supervisor/policy/traceback.h"
+#include "supervisor/report/closing_block.h"
 
 namespace rankrun {
 
@@ -16,6 +19,7 @@ namespace {
 constexpr int kHistoryListVersion = 1;
 constexpr int kExitNoSuchRun = 1;
 constexpr size_t kMostReadingsShown = 16;
+constexpr size_t kMostCrashesShown = 5;
 
 using LauncherState = PastLauncher::State;
 
@@ -106,15 +110,37 @@ std::string EndingOf(const PastLauncher& launcher) {
   return text.empty() ? "the job finished" : Join(lines, "\n");
 }
 
+// Those that were followed by a restart: the first at each line, but for the line of the ending's.
+std::string EarlierCrashes(const PastLauncher& launcher) {
+  const RecordedRun run = LoadRecordedRun({launcher.entry.path}).value_or({});
+  const auto traceback_of = [](const Json& cause) {
+    return Decoded<std::string>(cause["traceback"]);
+  };
+  std::set<std::string> places = {""};
+  for (const Json& report : run.reports) places.insert(PlaceIn(traceback_of(report["root_cause"])));
+  std::vector<std::string> blocks;
+  for (const Json& event : run.events) {
+    const Cause cause{.traceback = traceback_of(event["cause"])};
+    if (event["event"] != Json("interlude") || !places.insert(PlaceIn(cause.traceback)).second)
+      continue;
+    if (blocks.size() == kMostCrashesShown) blocks.erase(blocks.begin() + 1);
+    const std::string headline =
+        fmt::format("rankrun: in attempt {}, {}", Decoded<int>(event["attempt"]),
+                    Printable(Decoded<std::string>(event["cause"]["message"])));
+    blocks.push_back(ClosingBlock(headline, cause, {}) + "\n");
+  }
+  return Join(blocks, "");
+}
+
 std::string FormatRun(const PastRun& run) {
   const PastLauncher& main = run.main();
   std::string text =
-      fmt::format("job {}  {}\nstarted {} on {}, and ran for {}{}\nrankrun: {}\n", run.id,
+      fmt::format("job {}  {}\nstarted {} on {}, and ran for {}{}\n{}rankrun: {}\n", run.id,
                   HeaderText(main, "command"), LocalTime(run.started), HostsOf(run), Lasted(run),
                   main.state == LauncherState::kEnded
                       ? fmt::format("; exit status {}", Decoded<int>(main.ending["exit_code"]))
                       : "",
-                  EndingOf(main));
+                  EarlierCrashes(main), EndingOf(main));
   const auto killed =
       std::find_if(run.launchers.begin() + 1, run.launchers.end(), [](const PastLauncher& one) {
         return one.state == LauncherState::kKilled || one.state == LauncherState::kSilent;

@@ -19,7 +19,9 @@ namespace rankrun {
 namespace {
 
 constexpr Duration kRecordInterval = 400ms;
-constexpr Duration kPatienceWithHome = 300ms;
+constexpr Duration kPatienceWithDisk = 2s;
+// For a home that has never answered, and for pruning, which the next run goes on with.
+constexpr Duration kShortPatience = 300ms;
 constexpr size_t kMostWaiting = 256;
 constexpr size_t kMostEventBytes = 4 * kMiB;
 
@@ -34,7 +36,8 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
         gap_path_(folder + "/" + kGapFile) {}
 
   std::atomic<bool> has_lost_lines = false;
-  Instant row_due_at;  // the loop's
+  std::atomic<bool> has_answered = false;  // its disk
+  Instant row_due_at;                      // the loop's
 
   void Queue(std::function<void(Writer&)> task) {
     const std::lock_guard lock(mutex_);
@@ -66,6 +69,7 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
       const std::function<void(Writer&)> task = std::move(tasks_.front());
       lock.unlock();
       if (!is_unusable_) task(*this);
+      has_answered = true;
       if (has_lost_lines && !has_gap_file_ && !is_unusable_)
         has_gap_file_ = static_cast<bool>(Open(gap_path_, O_WRONLY | O_CREAT, mode_));
       lock.lock();
@@ -178,15 +182,26 @@ void Recorder::AddEnding(const Json& ending) {
       });
 }
 
+// On a thread of its own, so that this run's ending never waits behind it.
 void Recorder::PrunePastRuns() {
-  if (past_run_)
-    past_run_->Queue(
-        [folder = ParentOf(past_run_folder_)](Writer& /*writer*/) { PruneHistory(folder); });
+  if (!past_run_) return;
+  past_run_->Queue(
+      [folder = ParentOf(past_run_folder_), is_pruning = is_pruning_](Writer& /*writer*/) {
+        *is_pruning = true;
+        const auto prune = [folder, is_pruning] {
+          PruneHistory(folder);
+          *is_pruning = false;
+        };
+        if (!StartThread(prune)) *is_pruning = false;
+      });
 }
 
 bool Recorder::IsFlushed(Duration waited) const {
-  return (!logs_ || logs_->IsIdle() || waited > 2s) &&
-         (!past_run_ || past_run_->IsIdle() || waited > kPatienceWithHome);
+  const auto is_done = [&](const std::shared_ptr<Writer>& writer) {
+    const bool seems_dead = writer == past_run_ && !writer->has_answered;
+    return writer->IsIdle() || waited > (seems_dead ? kShortPatience : kPatienceWithDisk);
+  };
+  return std::ranges::all_of(writers_, is_done) && (!*is_pruning_ || waited > kShortPatience);
 }
 
 bool Recorder::has_lost_lines() const { return logs_ && logs_->has_lost_lines; }

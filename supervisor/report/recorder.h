@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -45,6 +46,7 @@ class Recorder {
   std::shared_ptr<Writer> logs_;
   std::shared_ptr<Writer> past_run_;
   std::string past_run_folder_;
+  std::shared_ptr<std::atomic<bool>> is_pruning_ = std::make_shared<std::atomic<bool>>();
   Instant began_ = Clock::now();
 };
 

@@ -12,9 +12,13 @@ from pathlib import Path
 import pytest
 from harness import ROOT, UID, kill_launcher_and_keepers, leftovers, run, run_folders, script, start
 
-each_release = pytest.mark.parametrize(
-    "release", sorted((ROOT / "tests/fixtures").glob("[0-9a-f]" * 7)), ids=lambda path: path.name
-)
+RELEASES = sorted((ROOT / "tests/fixtures").glob("[0-9a-f]" * 7))
+
+
+def each_release_with(name):
+    """A release has the files of those formats that began with it."""
+    releases = [release for release in RELEASES if (release / name).exists()]
+    return pytest.mark.parametrize("release", releases, ids=lambda path: path.name)
 
 
 def paths_in(value, prefix=""):
@@ -26,7 +30,7 @@ def paths_in(value, prefix=""):
     return set() if value is None else {f"{prefix} {type(value) is str}"}
 
 
-@each_release
+@each_release_with("help.txt")
 def test_its_flags_and_keys_are_all_still_there(release):
     def flags_in(text):
         return set(re.findall(r"^  (?:-\w, )?(--[a-z-]+)", text, re.M))
@@ -37,7 +41,7 @@ def test_its_flags_and_keys_are_all_still_there(release):
     assert old_keys.keys() <= json.loads(run("--print-schema").out)["properties"].keys()
 
 
-@each_release
+@each_release_with("leaky.yaml")
 def test_its_job_files_load(release):
     Path("train.py").touch()
     for name in ("leaky.yaml", "workstation.yaml"):
@@ -45,7 +49,16 @@ def test_its_job_files_load(release):
         assert "train.py" in run(f"--config={name}", "--nproc=1", "--dry-run=yaml").out
 
 
-@each_release
+@each_release_with("past-runs")
+def test_its_past_run_is_shown_whole(release):
+    shutil.copytree(release / "past-runs", "state/rankrun/history")
+    shown = run("history", "last", env={"XDG_STATE_HOME": Path("state").resolve()}).out
+    (ending,) = release.glob("past-runs/*/ending.json")
+    assert shown.endswith(json.loads(ending.read_text())["text"] + "\n")
+    assert "exit status 3" in shown and "line 2, in read_label" in shown
+
+
+@each_release_with("history")
 def test_its_history_makes_a_whole_page(release):
     page = run("report", release / "history", "-o", "-").out
     for text in ("KeyError: &#39;loss&#39;", "2 attempts", "2 ranks on node0", "in 4 segments"):
@@ -53,7 +66,7 @@ def test_its_history_makes_a_whole_page(release):
     assert "incomplete" not in page
 
 
-@each_release
+@each_release_with("report.json")
 def test_todays_report_has_every_field_of_its_report(release):
     job = script("""
         from ipclib import *
@@ -68,7 +81,7 @@ def test_todays_report_has_every_field_of_its_report(release):
     assert paths_in(old) <= paths_in(new)
 
 
-@each_release
+@each_release_with("run")
 def test_its_dead_run_is_cleaned(release):
     """The numbers that name this boot and these files are put in; the rest is as it was written."""
     job = start(script("ready(); idle()"))

@@ -32,6 +32,28 @@ def test_the_last_ending_is_printed_again_and_drawn():
         assert path.is_dir() or "hunter2" not in path.read_text()
 
 
+def test_crashes_that_were_followed_by_a_restart_keep_their_tracebacks():
+    source = """
+        import ctypes
+        def read_label(row): return row["label"]
+        if ATTEMPT < 2: read_label({})
+        if ATTEMPT == 2: ctypes.string_at(0)
+    """
+    job = run("--max-restarts=3", "--max-backoff=0", script(source, "job.py"))
+    assert job.err.endswith(": Segmentation fault at job.py:6\n")
+    shown = run("history", "last").out
+    assert shown.count("line 4, in read_label") == 1 and "line 6 in <module>" in shown
+    assert "Extension modules" not in shown
+
+
+def test_a_short_run_keeps_its_ending_while_many_old_ones_are_pruned():
+    run(*TRUE)
+    for number in range(20_000):
+        (HISTORY / f"{number + 1}-{number:08}-00000000").mkdir()
+    run(*TRUE, "marked")
+    assert "exit status 0" in run("history", "marked").out
+
+
 def test_a_killed_launcher_shows_as_that_with_its_last_readings():
     job = start("--max-rss=1G", script("held = hold(100); idle()"))
     job.until(runs)
