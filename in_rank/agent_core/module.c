@@ -1,10 +1,10 @@
 // The agent's native core, as Python sees it. sitecustomize.py loads it.
 
 #include <dlfcn.h>
-#include <signal.h>
 #include <sys/resource.h>
 #include <time.h>
 
+#include "in_rank/agent_core/crashes.h"
 #include "in_rank/agent_core/library_path.h"
 #include "in_rank/agent_core/link.h"
 #include "in_rank/agent_core/taps.h"
@@ -36,14 +36,6 @@ static PYTHON_FUNCTION(Send) {
   ssize_t length = 0;
   if (!PyArg_ParseTuple(args, "y#", &message, &length)) return NULL;
   SendOnLink(message, (size_t)length);
-  return NONE();
-}
-
-// faulthandler moves all handlers to a stack of 16 KiB. With AMX one signal's frame takes 11, and
-// the kernel kills a process whose next frame does not fit.
-static PYTHON_FUNCTION(EnlargeSignalStack) {
-  static char room[1 << 20];
-  sigaltstack(&(stack_t){.ss_sp = room, .ss_size = sizeof room}, NULL);
   return NONE();
 }
 
@@ -106,7 +98,7 @@ static PyMethodDef functions[] = {
     {"after_fork_in_child", AfterForkInChild},
     {"connect", Connect},
     {"send", Send},
-    {"enlarge_signal_stack", EnlargeSignalStack},
+    {"catch_crashes", CatchCrashes},
     {"listen", Listen},
     {"note_imports", NoteImports},
     {"tap", Tap},

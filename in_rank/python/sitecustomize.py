@@ -42,8 +42,6 @@ class Agent:
             "forked": int(self.pid != self.first_pid),
         }
         self.send("hello", slot=self.slot, fd=self.fd, inode=os.fstat(self.fd).st_ino, **family)
-        if not faulthandler.is_enabled():
-            faulthandler.enable(self.fd, all_threads=False)
         # Only a process that does not answer, and is about to be ended, is sent this signal.
         faulthandler.register(_SIGURG, self.fd, all_threads=False)
 
@@ -108,7 +106,7 @@ class Agent:
             return
         core.prepare(self)
         self.connect()
-        core.enlarge_signal_stack()
+        core.catch_crashes()
         signature = getattr(sys.exit, "__text_signature__", None)
         doc = f"exit{signature}\n--\n\n" * bool(signature) + (sys.exit.__doc__ or "")
         sys.exit = core.listen(self.awaited, sys, doc)

@@ -17,7 +17,7 @@ namespace {
 constexpr int kExitNoStacks = 1;
 constexpr int kMostSpied = 32;
 
-// It also reads a Python that cannot take a signal, or has no hook. --nonblocking never stops it.
+// It also reads a Python that keeps the GIL, or has no agent. --nonblocking never stops it.
 std::optional<std::vector<Frame>> AskPySpy(pid_t pid, const Environment& environment) {
   const Result<std::string> text = OutputOf(
       {"py-spy", "dump", "--json", "--nonblocking", "--pid", std::to_string(pid)}, environment, 5s);
@@ -36,7 +36,7 @@ std::optional<std::vector<Frame>> AskPySpy(pid_t pid, const Environment& environ
   return frames;
 }
 
-// For all ranks or none, so that equal stacks compare equal, and no rank is sent a signal in vain.
+// For all ranks or none, so that equal stacks compare equal.
 std::optional<std::vector<RankStack>> SpyOnAll(const RunningJob& job,
                                                const Environment& environment) {
   if (job.status.nodes > 1 || std::ssize(job.status.ranks) > kMostSpied) return std::nullopt;

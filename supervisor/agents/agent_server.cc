@@ -89,11 +89,8 @@ bool AgentServer::Read(int64_t number) {
   }
   const std::string& dumps = connection.stream.dumps();
   if (const size_t crash = dumps.rfind(kCrashMark);
-      crash != std::string::npos && processes_.contains(number)) {
-    const std::string_view dump = std::string_view(dumps).substr(crash);
-    processes_.at(number).crash =
-        ShortTraceback(dump.substr(0, dump.find("\nExtension modules: ")));
-  }
+      crash != std::string::npos && processes_.contains(number))
+    processes_.at(number).crash = ShortTraceback(std::string_view(dumps).substr(crash));
   return true;
 }
 

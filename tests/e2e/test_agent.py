@@ -69,6 +69,17 @@ def test_many_signals_at_once_have_room_on_the_signal_stack(environment):
     assert run(script(source), env={"PYTHON_EXEC": python}).out == "16\n"
 
 
+def test_a_crash_is_told_to_the_jobs_own_faulthandler_and_to_rankrun():
+    source = """
+        import ctypes, faulthandler
+        assert not faulthandler.is_enabled(); faulthandler.enable(open("own", "w"))
+        def native(): ctypes.string_at(0)
+        native()
+    """
+    assert "in native" in block_of(run(script(source), expect=139))
+    assert "in native" in (WORK / "own").read_text()
+
+
 def test_a_stack_overflow_shows_its_line():
     source = """
         sys.setrecursionlimit(10**9)
@@ -81,7 +92,7 @@ def test_a_stack_overflow_shows_its_line():
 
 @pytest.mark.parametrize("flags", [[], ["--no-journal"], ["--no-python-hook"]])
 def test_a_python_that_the_job_starts_has_it_too(flags):
-    probe = "import faulthandler; print(faulthandler.is_enabled())"
+    probe = "import os; print(len(os.listdir('/proc/self/task')) == 2)"
     source = f"subprocess.run([sys.executable, '-c', {probe!r}], env=dict(os.environ))"
     assert run(*flags, script(source)).out == f"{flags != ['--no-python-hook']}\n"
 
@@ -89,7 +100,7 @@ def test_a_python_that_the_job_starts_has_it_too(flags):
 def test_a_large_environment_does_not_lose_it():
     variables = {f"SERVICE_{number}_PORT": 80 for number in range(5000)}
     path = ":".join(f"/modules/{number}/lib" for number in range(3000))
-    probe = "import faulthandler, os; print(faulthandler.is_enabled(), os.environ['PYTHONPATH'])"
+    probe = "import os; print(len(os.listdir('/proc/self/task')) == 2, os.environ['PYTHONPATH'])"
     source = script(f"subprocess.run([sys.executable, '-c', {probe!r}])")
     assert run(source, env={**variables, "PYTHONPATH": path}).out == f"True {path}\n"
 

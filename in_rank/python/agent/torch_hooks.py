@@ -24,7 +24,7 @@ _C10D = "torch.distributed.distributed_c10d"
 _TAPS = {
     _BACKWARD: ("on_first_backward", None),
     _BATCHES: ("on_first_batch", None),
-    _WORKER: ("before_worker_handlers", "after_worker_handlers"),
+    _WORKER: (None, "on_worker"),
     (_C10D, "rendezvous"): (None, "on_dialling"),
     (_C10D, "_new_process_group_helper"): ("on_new_group", None),
     (_C10D, "_update_default_pg"): (None, "on_default_group"),
@@ -108,14 +108,7 @@ def on_spawned(agent: Agent, caller: FrameType, _: object) -> None:
     agent.send("spawned", index=agent.part("stacks").variables_of(agent, caller).get("i", ""))
 
 
-def before_worker_handlers(agent: Agent, *_: object) -> None:
-    """PyTorch's handlers would replace faulthandler's, which is to pass a crash on to them."""
-    if agent.pid != os.getpid():
-        agent.connect()
-    sys.modules["faulthandler"].disable()
-
-
-def after_worker_handlers(agent: Agent, loop: FrameType, _: object, renewal: Any = None) -> None:
+def on_worker(agent: Agent, loop: FrameType, _: object, renewal: Any = None) -> None:
     given = agent.part("stacks").variables_of(agent, loop)
     is_renewable = hasattr(renewal, "get")
     agent.send(
@@ -126,7 +119,7 @@ def after_worker_handlers(agent: Agent, loop: FrameType, _: object, renewal: Any
         is_iterable=int(given.get("dataset_kind") != 0),
         is_renewable=int(is_renewable),
     )
-    sys.modules["faulthandler"].enable(agent.fd, all_threads=False)
+    agent.core.catch_crashes()  # PyTorch has just put its own handlers in place of ours
     if _RENEWS and not is_renewable:
         why = renewal or "its workers could not be prepared for that"
         agent.send("left_alone", why=why, dataset=type(given.get("dataset")).__name__)
@@ -138,10 +131,9 @@ def _with_renewal(agent: Agent, real: Any) -> Any:
     def in_new_worker() -> None:
         loop = sys._getframe(1)
         agent.core.stop_thread()
-        agent.call("torch_hooks", "before_worker_handlers")
         real()
         renewal = agent.call("loader_shell", "start", loop)
-        agent.call("torch_hooks", "after_worker_handlers", loop, (), renewal)
+        agent.call("torch_hooks", "on_worker", loop, (), renewal)
         agent.core.start_thread()
 
     return in_new_worker

@@ -1,10 +1,12 @@
 import ctypes
+import faulthandler
 import os
 import signal
 
 from asking import while_asked
 
 print([signal.getsignal(number) for number in sorted(signal.valid_signals())])
+print(faulthandler.is_enabled())
 handled, cut_short = [], 0
 for number in (signal.SIGURG, signal.SIGUSR1):
     signal.signal(number, lambda got, _: handled.append(got))
