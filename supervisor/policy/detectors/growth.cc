@@ -52,6 +52,7 @@ std::optional<int> GrowthTracker::Observe(const Reading& reading) {
     recent_.clear();
     causes_ = {};
     first_round_ = last_number_ + 1;
+    first_reading_ = reading;
   }
   const Reading floor = FloorWith(reading);
   const std::array used = {floor.ram.total(), floor.vram};
@@ -97,9 +98,7 @@ void GrowthTracker::Add(int64_t process, bool is_worker, int workers, const Cens
   }
 }
 
-Bytes GrowthTracker::GrowthSince(int round, Resource resource) const {
-  if (!rounds_.contains(round)) return 0;
-  const Reading& then = rounds_.at(round).floor;
+Bytes GrowthTracker::GrowthSince(const Reading& then, Resource resource) const {
   const Reading& now = rounds_.at(last_number_).floor;
   return resource == Resource::kVram ? now.vram - then.vram : now.ram.total() - then.ram.total();
 }
@@ -112,7 +111,9 @@ std::vector<Grower> GrowthTracker::GrowersOf(Resource resource) const {
   std::map<std::pair<bool, std::string>, Grower> by_path;
   for (const auto& [process, answer] : round.answers) {
     for (const Holder& holder : answer.census.holders) {
-      const Bytes measured = holder.added > 0 ? GrowthSince(holder.since, resource) : 0;
+      if (holder.added <= 0 || !rounds_.contains(holder.since)) continue;
+      const Reading& then = rounds_.at(holder.since).floor;
+      const Bytes measured = GrowthSince(then, resource);
       if (measured < kLeastStep) continue;
       const double bytes =
           static_cast<double>(resource == Resource::kVram ? holder.device : holder.ram) *
@@ -120,8 +121,7 @@ std::vector<Grower> GrowthTracker::GrowersOf(Resource resource) const {
       Grower& grower =
           by_path.try_emplace({answer.is_worker, holder.path}, Grower{holder}).first->second;
       grower.workers = answer.is_worker ? round.workers : 0;
-      grower.bytes_per_second +=
-          bytes / ToSeconds(round.floor.at - rounds_.at(holder.since).floor.at);
+      grower.bytes_per_second += bytes / ToSeconds(round.floor.at - then.at);
       grower.share += bytes / static_cast<double>(measured);
     }
   }
@@ -136,12 +136,13 @@ std::vector<Grower> GrowthTracker::GrowersOf(Resource resource) const {
 std::optional<GrowthCause> GrowthTracker::Explain(Resource resource) const {
   const Round& round = rounds_.at(last_number_);
   const int since = std::max(last_number_ - 2, rounds_.begin()->first);
-  const Round& earlier = rounds_.at(since);
-  const Bytes measured = GrowthSince(since, resource);
+  // What start-up took would drown out what has grown since.
+  const Reading& then = since < first_round_ ? first_reading_ : rounds_.at(since).floor;
+  const Bytes measured = GrowthSince(then, resource);
   if (measured < kLeastStep) return std::nullopt;
-  GrowthCause cause{.growers = GrowersOf(resource),
-                    .bytes_per_second = static_cast<double>(measured) /
-                                        ToSeconds(round.floor.at - earlier.floor.at)};
+  GrowthCause cause{
+      .growers = GrowersOf(resource),
+      .bytes_per_second = static_cast<double>(measured) / ToSeconds(round.floor.at - then.at)};
   for (const auto& [process, answer] : round.answers) {
     if (answer.is_worker || resource != Resource::kVram) continue;
     cause.gpu_allocated = answer.census.gpu_allocated;
@@ -162,12 +163,12 @@ std::optional<GrowthCause> GrowthTracker::Explain(Resource resource) const {
     return named.growers.empty() ? std::nullopt : std::optional(named);
   }
 
-  const Bytes copied = Difference(round.floor.ram, earlier.floor.ram).copied;
+  const Bytes copied = Difference(round.floor.ram, then.ram).copied;
   if (resource == Resource::kRam && 2 * copied > measured)
     return ExplainCopying(std::move(cause), round.floor.ram.copied);
   // What follows rests on nothing having been found, which takes three censuses.
   return since == last_number_ - 2 && since >= first_round_
-             ? ExplainByAllocator(std::move(cause), resource, earlier)
+             ? ExplainByAllocator(std::move(cause), resource, rounds_.at(since))
              : std::nullopt;
 }
 
@@ -192,8 +193,7 @@ std::optional<GrowthCause> GrowthTracker::ExplainByAllocator(GrowthCause cause, 
   using enum GrowthCause::Kind;
   const Round& round = rounds_.at(last_number_);
   const bool of_gpu = resource == Resource::kVram;
-  const Bytes measured = of_gpu ? round.floor.vram - earlier.floor.vram
-                                : round.floor.ram.total() - earlier.floor.ram.total();
+  const Bytes measured = GrowthSince(earlier.floor, resource);
   Bytes freed = 0;
   Bytes searched = 0;  // the growth of processes whose containers have all been seen
   for (const auto& [process, answer] : round.answers) {

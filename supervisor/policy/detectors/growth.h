@@ -74,7 +74,7 @@ class GrowthTracker {
   };
 
   Reading FloorWith(const Reading& reading);
-  Bytes GrowthSince(int round, Resource resource) const;
+  Bytes GrowthSince(const Reading& then, Resource resource) const;
   std::vector<Grower> GrowersOf(Resource resource) const;
   std::optional<GrowthCause> Explain(Resource resource) const;
   std::optional<GrowthCause> ExplainCopying(GrowthCause cause, Bytes copied) const;
@@ -89,6 +89,7 @@ class GrowthTracker {
   std::array<Conclusion, 2> causes_;
   std::map<int, Round> rounds_;  // the latest, by number
   int first_round_ = 1;          // since the steps began
+  Reading first_reading_;        // likewise
   int last_number_ = 0;
 };
 

@@ -18,6 +18,26 @@ TEST(Growth, OnlyABoundThatComesBeforeTheLimitRulesOutALeak) {
   EXPECT_FALSE(levels_off(0, 0));
 }
 
+TEST(Growth, WhatStartUpTookDoesNotHideTheCopyingThatFollows) {
+  GrowthTracker tracker;
+  const auto observe = [&](Duration at, Bytes own, Bytes copied, std::optional<Instant> steps) {
+    return tracker.Observe({.at = Instant() + at,
+                            .ram = {.own = own, .copied = copied},
+                            .ram_room = kGiB - own - copied,
+                            .steps_began_at = steps});
+  };
+  observe(0s, 100 * kMiB, 0, {});
+  ASSERT_TRUE(observe(1s, 220 * kMiB, 0, {}));
+  observe(5s, 530 * kMiB, 0, Instant() + 5s);
+  const std::optional<int> census = observe(9s, 530 * kMiB, 200 * kMiB, Instant() + 5s);
+  ASSERT_TRUE(census);
+  tracker.Add(1, true, 4,
+              {.number = *census, .holders = {{.path = "dataset.boxes", .objects = 380 * kMiB}}});
+  ASSERT_TRUE(tracker.CauseOf(Resource::kRam));
+  EXPECT_EQ(tracker.CauseOf(Resource::kRam)->kind, GrowthCause::Kind::kCopiedAfterFork);
+  EXPECT_EQ(tracker.CauseOf(Resource::kRam)->bytes_per_second, 50 * kMiB);
+}
+
 std::map<std::string, std::string> LinesOf(const Event& event) {
   std::map<std::string, std::string> lines;
   for (const auto& [label, text] : std::get<event::Noticed>(event).cause.details)
