@@ -90,7 +90,7 @@ class Agent:
 
     def stand_in(self, real: "Any", tap: "Any", *settings: object) -> "Any":
         """Unlike a function, it is in no traceback and no profile."""
-        from _functools import partial
+        from _functools import partial  # type: ignore[import-not-found]
 
         stand_in = partial(tap, real, *settings)
         names = "__module__", "__name__", "__qualname__", "__doc__"

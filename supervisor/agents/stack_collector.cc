@@ -47,11 +47,11 @@ void StackCollector::Collect(const std::vector<int64_t>& processes, Fate fate,
     }
     const Stacks answers = std::move(collection->stacks);
     collections_.erase(collection);
-    Examine(std::move(requests), answers, std::move(then));
+    Examine(requests, answers, std::move(then));
   });
 }
 
-void StackCollector::Examine(Requests requests, const Stacks& answers,
+void StackCollector::Examine(const Requests& requests, const Stacks& answers,
                              std::function<void(Stacks)> then) {
   for (const StackRequest& request : requests) {
     if (request.is_signalled) agents_.TakeDump(request.process);  // of someone else's signal

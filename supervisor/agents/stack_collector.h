@@ -44,7 +44,7 @@ class StackCollector {
     Stacks stacks;
   };
 
-  void Examine(Requests requests, const Stacks& answers, std::function<void(Stacks)> then);
+  void Examine(const Requests& requests, const Stacks& answers, std::function<void(Stacks)> then);
   void ReadDumps(const Requests& requests, Stacks stacks, const std::function<void(Stacks)>& then);
 
   EventLoop& loop_;
