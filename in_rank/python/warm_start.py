@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import importlib.machinery
 import os
 import runpy
 import signal
@@ -175,6 +176,8 @@ def _pass_gate(gate: socket.socket) -> "list[str]":
     for name, _, value in (entry.partition("=") for entry in lists[2]):
         if name and _ENVIRONMENT_AT_START.get(name) != value:
             os.environ[name] = value
+    if hasattr(sys, "orig_argv"):  # by which a script executes itself again
+        sys.orig_argv = lists[1]
     return lists[1][2:]
 
 
@@ -203,7 +206,7 @@ def _execute(path: str, module: types.ModuleType) -> None:
 
 def _run_as_main(arguments: "list[str]") -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    main.__dict__["__builtins__"] = sys.modules["builtins"]
+    vars(main).update(__builtins__=sys.modules["builtins"], __annotations__={})
     if arguments[0] == "-m":
         sys.argv = ["-m", *arguments[2:]]
         runpy._run_module_as_main(arguments[1])  # type: ignore[attr-defined]
@@ -213,8 +216,10 @@ def _run_as_main(arguments: "list[str]") -> None:
     else:
         sys.argv = arguments
         sys.path[0] = _search_folder(arguments)
-        main.__file__ = os.path.abspath(arguments[0])
-        _execute(main.__file__, main)
+        path = os.path.abspath(arguments[0])
+        loader = importlib.machinery.SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __loader__=loader, __cached__=None)
+        _execute(path, main)
 
 
 def _search_folder(arguments: "list[str]") -> str:

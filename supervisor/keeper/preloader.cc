@@ -25,6 +25,7 @@ void Preloader::Start(const RankCommand& command, const std::vector<std::string>
     GoCold(spawned.error().message);
     return then(kOk);
   }
+  has_imports_ = modules != std::vector<std::string>{"auto"};
   AwaitImports([this, then = std::move(then)](const std::string& verdict, const std::string& why) {
     if (verdict == "missing")
       return then(Fail("--preload: {}; check its name, and which Python is used", why));
@@ -72,7 +73,9 @@ Status Preloader::Spawn(const RankCommand& command, const std::vector<std::strin
 
 void Preloader::Learn(const std::string& path) {
   const Result<Fd> file = Open(path, O_RDONLY);
-  if (!is_warm() || !file || !channel_->Send(KeeperMessage::kStart, {}, {file->get()})) return;
+  if (!channel_ || ready_ || !file || !channel_->Send(KeeperMessage::kStart, {}, {file->get()}))
+    return;
+  has_imports_ = true;
   AwaitImports([this](const std::string& verdict, const std::string& note) {
     if (verdict == "ready" && !note.empty()) console_.Say("--preload auto: " + note);
   });

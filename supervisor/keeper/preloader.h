@@ -29,7 +29,7 @@ class Preloader {
   // Has it import the safe ones of the modules in that file too. Ranks start cold meanwhile.
   void Learn(const std::string& path);
   void Stop();
-  bool is_warm() const { return channel_ && !ready_; }
+  bool is_warm() const { return channel_ && !ready_ && has_imports_; }
   void SayIfNotReady();
   pid_t pid() const { return id_.pid; }
 
@@ -47,6 +47,7 @@ class Preloader {
   Fd own_program_;
   std::optional<Channel> channel_;
   std::optional<FdWatcher> ready_;
+  bool has_imports_ = false;  // until then, a fork would only be a less faithful start
 };
 
 }  // namespace rankrun

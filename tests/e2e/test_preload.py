@@ -28,6 +28,7 @@ DESCRIBE = """
                  os.environ["WORLD_SIZE"], os.getsid(0) == os.getpid(),
                  resource.getrlimit(resource.RLIMIT_NOFILE), len(os.listdir("/proc/self/fd")),
                  list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
+                 sys.orig_argv, type(__loader__).__name__, sorted(globals()),
                  sys.modules["__main__"].__dict__ is globals()],
         "own": [random.random(), os.getppid()]}))
     print("out", RANK); print("err", RANK, file=sys.stderr)
@@ -174,6 +175,10 @@ def test_torch_trains_restarts_and_spawns_loaders():
 def test_the_flag_may_be_repeated():
     job = script("print('wave' in sys.modules, 'netrc' in sys.modules)")
     assert run("--preload=wave", "--preload=netrc", job).out == "True True\n"
+
+
+def test_with_auto_the_first_attempt_is_a_plain_python():
+    assert run("--preload=auto", script("print(sys._getframe().f_back)")).out == "None\n"
 
 
 def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
