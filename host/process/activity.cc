@@ -74,6 +74,8 @@ Bytes TransferredBy(pid_t pid) {
 
 Bytes WrittenOrFetchedBy(pid_t pid) { return SumOfCounters(pid, {"wchar:", "read_bytes:"}); }
 
+Bytes ReadBy(pid_t pid) { return SumOfCounters(pid, {"rchar:"}); }
+
 std::set<uint64_t> SocketsOf(pid_t pid) {
   constexpr std::string_view kStart = "socket:[";
   std::set<uint64_t> inodes;

@@ -17,8 +17,11 @@ Bytes WrittenByMainThread(pid_t pid);
 // Read and written by all of its threads, and the children that it has reaped.
 Bytes TransferredBy(pid_t pid);
 
-// The same, but of its reads only those that went to a disk. So polling /proc adds nothing.
+// The same, but of its reads only those that went to a disk.
 Bytes WrittenOrFetchedBy(pid_t pid);
+
+// From anywhere: a disk, the page cache, a pipe or /proc.
+Bytes ReadBy(pid_t pid);
 
 std::set<uint64_t> SocketsOf(pid_t pid);
 

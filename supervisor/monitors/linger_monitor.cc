@@ -24,7 +24,8 @@ struct LingerMonitor::Watch {
       Traffic& own = traffic[process.id] = std::move(before[process.id]);
       own.total += own.meter.Look({process}, connections, 0, 1min).moved;
       samples.push_back({process.id.pid, DescribeProcess(process),
-                         WrittenOrFetchedBy(process.id.pid) + own.total, process.state == 'D'});
+                         WrittenOrFetchedBy(process.id.pid) + own.total, process.state == 'D',
+                         ReadBy(process.id.pid)});
     }
     return work.Observe(samples, Clock::now());
   }

@@ -168,8 +168,8 @@ bool Attempt::WaitsForHelpers(Instant now, Actions& actions) {
   deadline_ = now + std::max<Duration>(rules_.linger, kQuietGrace);
   if (!std::exchange(said_helpers_work_, true)) {
     actions.emplace_back(
-        action::Say{fmt::format("all ranks have exited 0; waiting for {}, which {} still writing "
-                                "or sending; Ctrl-C ends {}",
+        action::Say{fmt::format("all ranks have exited 0; waiting for {}, which {} still reading, "
+                                "writing or sending; Ctrl-C ends {}",
                                 JoinSome(names, names.size()), names.size() == 1 ? "is" : "are",
                                 names.size() == 1 ? "it" : "them")});
   }

@@ -72,7 +72,9 @@ std::string LeftoverNotice(const Cleanup& cleanup, Duration linger) {
   return fmt::format("the job finished, but {} still ran {} later (--linger)",
                      Counted(cleanup.processes, "process"), FormatDuration(linger)) +
          DetailLine("ended", JoinSome(cleanup.lingering, cleanup.processes, 8)) +
-         DetailLine("hint", "to keep a daemon that others share, name it with --leave-running") +
+         DetailLine("hint",
+                    "if one had work left, raise --linger; name a daemon that others share with "
+                    "--leave-running") +
          LeftLines(cleanup);
 }
 

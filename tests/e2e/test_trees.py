@@ -80,7 +80,7 @@ def test_a_helper_that_still_writes_or_sends_is_waited_for_and_a_logger_is_not(s
         orphan(lambda: wait_until(lambda: mark("log") or time.sleep(0.1)))
     """
     job = start(script(source))
-    job.until(lambda: "which is still writing or sending" in job.err)
+    job.until(lambda: "which is still reading, writing or sending" in job.err)
     touch("go")
     assert job.code == 0 and lines_of("uploaded") and "1 process still ran" in job.err
 

@@ -18,6 +18,7 @@ struct HelperSample {
   std::string name;
   Bytes moved = 0;  // a running total of what it has written, read from a disk, or moved over TCP
   bool is_in_kernel = false;
+  Bytes read = 0;  // likewise from anywhere, as when it imports or makes a checksum
 };
 
 class HelperWork {
@@ -25,6 +26,8 @@ class HelperWork {
   // A logger writes less than this in such a time.
   static constexpr Bytes kLeast = 64 * kKiB;
   static constexpr Duration kWindow = 5s;
+  // Reads count for so much less, since a monitor keeps reading /proc.
+  static constexpr int kReadsPerMoved = 32;
   // A busy logger never ends, so a helper has this long, and another second for each MiB.
   static constexpr Duration kAllowance = 10min;
   // As when an upload waits for its server to join the parts.

@@ -30,6 +30,16 @@ TEST(HelperWork, ACopyIsWaitedForAndALoggerIsNot) {
   EXPECT_NEAR(LastSecondAtWork(rate(50 * kKiB, INT_MAX)), 630, 2);
 }
 
+TEST(HelperWork, AnImportOrChecksumIsWaitedForAndAMonitorIsNot) {
+  const auto is_at_work = [](Bytes read_in_4s) {
+    HelperWork work;
+    work.Observe({{.pid = 7}}, Instant());
+    return !work.Observe({{.pid = 7, .read = read_in_4s}}, Instant() + 4s).empty();
+  };
+  EXPECT_TRUE(is_at_work(4 * kMiB));
+  EXPECT_FALSE(is_at_work(kMiB));
+}
+
 TEST(HelperWork, FlushingCountsButNotForEver) {
   EXPECT_EQ(LastSecondAtWork([](int /*second*/) { return kGiB; }, true), 599);
   EXPECT_EQ(LastSecondAtWork([](int /*second*/) { return 0; }, true), -1);
