@@ -129,7 +129,8 @@ void ExplainLostPeer(Cause& cause) {
   if (IsCollectiveTimeout(cause.traceback))
     return cause.details.push_back(
         {"why", "it timed out waiting for a peer, so it is probably a victim"});
-  cause.lost_connection = true;
+  // That is a store's error, and the script may have stores that no peer serves.
+  cause.lost_connection = !Contains(ErrorLineOf(cause.traceback), "DistNetworkError");
   cause.details.push_back(
       {"why", "it lost a peer, so it is probably a victim: another rank closed its connections"});
 }

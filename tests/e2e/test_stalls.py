@@ -133,6 +133,14 @@ def test_a_rank_that_exits_0_early_is_the_cause(leaves):
     assert f"rank 0 then lost its connection to a peer at {line_of('group=None')}" in lines
 
 
+def test_a_rank_that_has_finished_is_not_blamed_for_a_store_of_anothers_own():
+    source = """
+    if rank: mark("finished"); sys.exit()
+    wait_for("finished"); both = [dist.TCPStore("localhost", 7000, 1, True) for _ in "12"]"""
+    cause, _ = verdict(source, 2)
+    assert cause["rank"] == 0 and "DistNetworkError" in cause["traceback"]
+
+
 def test_a_rank_that_exits_0_early_on_another_node_is_the_cause():
     nodes = make_nodes("a", "b")
     job = script(GLOO + "    sys.exit() if rank else dist.barrier()")
