@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <sys/resource.h>
-#include <time.h>
 
 #include "in_rank/agent_core/crashes.h"
 #include "in_rank/agent_core/library_path.h"
@@ -37,13 +36,6 @@ static PYTHON_FUNCTION(Send) {
   if (!PyArg_ParseTuple(args, "y#", &message, &length)) return NULL;
   SendOnLink(message, (size_t)length);
   return NONE();
-}
-
-// A job's tests may replace the functions of the time module.
-static PYTHON_FUNCTION(Now) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return Py_BuildValue("d", (double)now.tv_sec + (double)now.tv_nsec / 1e9);
 }
 
 static PYTHON_FUNCTION(MainThreadId) { return Py_BuildValue("k", (unsigned long)MainThread()); }
@@ -105,7 +97,6 @@ static PyMethodDef functions[] = {
     {"tap_steps", TapSteps},
     {"without_thread", WithoutThread},
     {"at_exit", AtExit},
-    {"now", Now},
     {"main_thread", MainThreadId},
     {"holds_main_thread", HoldsMainThread},
     {"is_users", IsUsers},

@@ -6,12 +6,23 @@ of agent_core/. This file may be compiled at every start, so it is kept short, a
 from agent/ when that is needed.
 """
 
+import builtins
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
+
+# Copies from the start, since the job's tests may replace open(), os.getpid() and the like.
+_SNAPSHOTS = {one.__name__: type(sys.implementation)(**vars(one)) for one in (os, time)}
+_BUILTINS = {
+    **vars(builtins),
+    "__import__": lambda name, *rest, real=__import__: _SNAPSHOTS.get(name) or real(name, *rest),
+}
+_real_os = os
+globals().update(_SNAPSHOTS, __builtins__=_BUILTINS)
 
 _HERE = os.path.dirname(__file__)
 _SIGURG = 23
@@ -30,7 +41,7 @@ class Agent:
         self.core, self.first_pid, self.pid, self.fd = core, os.getpid(), 0, -1
         self.parts: dict[str, Any] = {}
         self.awaited = [("torch", "__name__")]
-        self.timers: list[tuple[int, float, Callable[[], object]]] = []
+        self.timers: dict[tuple[int, str], tuple[float, Callable[[], object]]] = {}
 
     def connect(self) -> None:
         import faulthandler
@@ -56,6 +67,7 @@ class Agent:
     def part(self, name: str) -> "Any":
         if name not in self.parts:
             module = type(sys)(f"rankrun.{name}")
+            vars(module)["__builtins__"] = _BUILTINS
             with open(f"{_HERE}/agent/{name}.py", "rb") as file:
                 exec(compile(file.read(), f"<rankrun {name}>", "exec"), module.__dict__)
             self.parts[name] = module
@@ -67,26 +79,26 @@ class Agent:
         except Exception:
             return None
 
-    def after(self, seconds: float, function: "Callable[[], object]") -> None:
-        self.timers.append((self.pid, core.now() + seconds, function))
+    def after(self, seconds: float, name: str, function: "Callable[[], object]") -> None:
+        self.timers[os.getpid(), name] = time.monotonic() + seconds, function
 
     def answer(self, questions: bytes) -> float:
         """Each question is a line of words. Returns the seconds until a timer is due, or -1."""
         # Without the GIL, another thread's frames could change while they are read.
-        if getattr(sys, "_is_gil_enabled", lambda: True)():
-            latest = {
-                topic: rest for topic, *rest in map(str.split, questions.decode().splitlines())
-            }
-            for topic, words in latest.items():
-                self.call(_ANSWERED_BY[topic], topic, *words)
-        now, timers = core.now(), [timer for timer in self.timers if timer[0] == os.getpid()]
-        self.timers = [timer for timer in timers if timer[1] > now]
-        for _, due, function in timers:
-            try:
-                function() if due <= now else None
-            except Exception:
-                pass
-        return min((max(due - core.now(), 0) for _, due, _ in self.timers), default=-1.0)
+        if not getattr(sys, "_is_gil_enabled", lambda: True)():
+            return -1.0
+        latest = {topic: rest for topic, *rest in map(str.split, questions.decode().splitlines())}
+        for topic, words in latest.items():
+            self.call(_ANSWERED_BY[topic], topic, *words)
+        for (pid, name), (due, function) in list(self.timers.items()):
+            if pid != os.getpid() or due <= time.monotonic():
+                del self.timers[pid, name]
+                try:
+                    function() if pid == os.getpid() else None
+                except Exception:
+                    pass
+        left = [max(due - time.monotonic(), 0) for due, _ in self.timers.values()]
+        return min(left, default=-1.0)
 
     def stand_in(self, real: "Any", tap: "Any", *settings: object) -> "Any":
         """Unlike a function, it is in no traceback and no profile."""
@@ -111,7 +123,7 @@ class Agent:
         doc = f"exit{signature}\n--\n\n" * bool(signature) + (sys.exit.__doc__ or "")
         sys.exit = core.listen(self.awaited, sys, doc)
         for name in {"unshare", "setns"} & vars(os).keys():
-            setattr(os, name, self.stand_in(getattr(os, name), core.without_thread))
+            setattr(_real_os, name, self.stand_in(getattr(os, name), core.without_thread))
         atexit.register(core.at_exit)
         os.register_at_fork(
             before=core.before_fork,
@@ -130,7 +142,7 @@ def start(hides_another: bool) -> None:
     sys.path_importer_cache.pop(_HERE, None)
     if "RANKRUN_JOURNAL" in os.environ:  # its library puts the folder back for each new program
         rest = [entry for entry in os.environ.pop("PYTHONPATH", "").split(":") if entry != _HERE]
-        if any(rest):
+        if rest:
             os.environ["PYTHONPATH"] = ":".join(rest)
     setting = os.environ.get("RANKRUN_AGENT", "")
     this = sys.modules.pop(__name__, None)

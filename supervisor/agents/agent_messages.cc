@@ -98,6 +98,7 @@ void ApplyToCensus(const AgentMessage& message, PythonProcess& process) {
   census.number = message.Small("number").value_or(0);
   census.is_whole = message.Small("is_whole") == 1;
   census.resident = message.Large("resident");
+  census.writable = message.Large("writable");
   census.heap_used = known("heap_used");
   census.heap_free = known("heap_free");
   census.gpu_allocated = known("allocated");
@@ -149,6 +150,8 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     const bool passes_on = before && failure.traceback.empty() &&
                            failure.exit_code == before->exit_code && failure.at - before->at < 1min;
     if (!passes_on) process.failure = std::move(failure);
+  } else if (kind == "went_on") {  // it has caught its SystemExit
+    if (process.failure && !process.failure->is_uncaught) process.failure.reset();
   } else if (kind == "spawned") {
     process.spawn_index = message.Small("index");
   } else if (kind == "loader") {

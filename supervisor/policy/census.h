@@ -39,6 +39,7 @@ struct Census {
   bool is_whole = false;  // it has been through all of the user's own objects
   std::vector<Holder> holders;
   Bytes resident = 0;
+  Bytes writable = 0;              // all that it has mapped for itself, touched or not
   std::optional<Bytes> heap_used;  // by malloc's count
   std::optional<Bytes> heap_free;
   std::optional<Bytes> gpu_allocated;  // by PyTorch's

@@ -82,8 +82,7 @@ void LocalRanks::OnFinding(MemoryFinding finding) const {
                         [&](LeakFound& found) {
                           handlers_.annotate(found.snapshot);
                           const std::optional<GrowthCause>& grows = found.snapshot.grows;
-                          if (!grows || !LevelsOffWithin(*grows, found.leak.time_to_limit))
-                            handlers_.event(Describe(found));
+                          if (!grows || !LevelsOff(*grows)) handlers_.event(Describe(found));
                         },
                         [&](BudgetCrossed& crossed) {
                           handlers_.annotate(crossed.snapshot);

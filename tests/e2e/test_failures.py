@@ -93,6 +93,29 @@ def test_a_later_python_does_not_erase_the_traceback():
     assert "division" in closing_block(run("--no-python", "sh", "-c", wrapper, expect=1))
 
 
+def test_an_exit_that_was_caught_is_not_the_cause_of_a_later_one():
+    source = """
+        heard = set(); sys.addaudithook(lambda event, _: heard.add(event))
+        try:
+            try: import optional
+            except ImportError: sys.exit(1)
+        except SystemExit: pass
+        wait_until(lambda: "sys._current_exceptions" in heard)  # the agent has looked again
+        raise SystemExit(1)
+    """
+    assert "optional" not in closing_block(run(script(source), expect=1))
+
+
+def test_an_exit_keeps_its_exception_through_a_slow_cleanup():
+    source = """
+        try: {}["missing"]
+        except KeyError:
+            try: sys.exit(1)
+            finally: time.sleep(2.5)
+    """
+    assert closing_block(run(script(source), expect=1)).endswith("KeyError: 'missing'\n")
+
+
 def test_an_exception_that_ends_in_sys_exit_is_shown_and_ordered():
     source = """
         import atexit

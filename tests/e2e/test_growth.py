@@ -111,6 +111,15 @@ def test_a_small_grower_is_not_blamed_for_native_memory():
     assert grows_lines(job)[-1].startswith("memory outside") and "notes" not in job.err
 
 
+def test_filling_a_preallocated_array_is_not_put_down_to_native_code():
+    source = """
+        import numpy
+        replay = numpy.zeros((400, MIB), "u1")
+        for row in replay: row[:] = 1; time.sleep(0.03)
+    """
+    assert "native" not in run(*BUDGET, script(source), expect=137).err
+
+
 def test_an_inquiry_neither_keeps_variables_alive_nor_copies_a_forks_pages():
     source = """
         import weakref

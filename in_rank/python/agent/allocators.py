@@ -46,8 +46,9 @@ def pinned_ranges(agent: Agent) -> list[range]:
 
 def figures(agent: Agent) -> dict[str, int]:
     with open("/proc/self/statm", "rb") as file:
-        _, resident, of_files = map(int, file.read().split()[:3])
-    found = {"resident": (resident - of_files) * os.sysconf("SC_PAGESIZE")}
+        _, resident, of_files, _, _, writable = map(int, file.read().split()[:6])
+    page = os.sysconf("SC_PAGESIZE")
+    found = {"resident": (resident - of_files) * page, "writable": writable * page}
     for ask in (_free_in_heap, _on_gpus):
         try:
             found.update(ask(agent))

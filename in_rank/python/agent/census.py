@@ -245,7 +245,9 @@ def census(agent: Agent, number: str, tries: int = 0) -> None:
     if missing or (is_in_backward and tries < _MOST_TRIES):
         for part in missing[:1]:
             agent.part(part)
-        return agent.after(0.02 if missing else 0.003, lambda: census(agent, number, tries + 1))
+        return agent.after(
+            0.02 if missing else 0.003, "census", lambda: census(agent, number, tries + 1)
+        )
     figures = agent.call("allocators", "figures") or {}
     is_whole, holders = _take(agent, int(number), not is_in_backward)
     for facts in holders:

@@ -88,7 +88,7 @@ def _oldest_unfinished() -> dict[str, object]:
 class Watch:
     def __init__(self, agent: Agent) -> None:
         self.agent, self.stacks = agent, agent.part("stacks")
-        self.glanced_at = self.counted_at = self.told_at = agent.core.now()
+        self.glanced_at = self.counted_at = self.told_at = time.monotonic()
         self.changed_at = self.arrived_at = self.may_dump_at = self.told_at
         self.counts, self.queued = _counts(), _seconds_queued()
         self.last: Any = None
@@ -99,9 +99,9 @@ class Watch:
         self.gap = 0.0
 
     def look(self) -> None:
-        now = self.agent.core.now()
+        now = time.monotonic()
         # At a random moment of the next period, or it could keep meeting the same part of a step.
-        self.agent.after((1 + os.urandom(1)[0] / 256) * _PERIOD - now % _PERIOD, self.look)
+        self.agent.after((1 + os.urandom(1)[0] / 256) * _PERIOD - now % _PERIOD, "look", self.look)
         if now - self.counted_at > _STILL / 2:
             self._count(now)
         self._glance(now)

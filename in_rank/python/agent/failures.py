@@ -1,6 +1,7 @@
 """Tells of the exception or sys.exit by which a process leaves.
 
-As in stacks.py, nothing may be imported after a KeyboardInterrupt.
+A job may catch a SystemExit and go on, so that is told without an import or any code of the user's.
+So is a KeyboardInterrupt, for the reason in stacks.py.
 """
 
 from __future__ import annotations
@@ -9,10 +10,11 @@ import errno
 import io
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType, TracebackType
+    from types import FrameType
     from typing import Any
 
     from sitecustomize import Agent
@@ -23,13 +25,29 @@ _PATH_VARIABLES = ("f", "name", "filename", "file", "filepath", "path", "checkpo
 _FAILED_WRITES = ("unexpected pos", "file write failed", "No space left", "quota exceeded")
 _FORKSERVER_IS_GONE = 255  # what multiprocessing then gives as each child's status
 _STATUS_AFTER_SIGINT = 130
+_DURING_HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+_OUTERMOST_FUNCTIONS = {"<module>", "_run_module_as_main"}
+_FUNCTIONS_ON_THE_WAY_OUT = {"__del__", "_exit_function", "_shutdown"}
 _told_by_pid: set[int] = set()
 
 
 def on_exit_call(agent: Agent, status: object, error: BaseException | None) -> None:
     if os.getpid() not in _told_by_pid and not (type(status) is bool and not status):
         error = SystemExit(status) if error is None and type(status) is str else error
+        agent.after(1, "exit", lambda: _see_if_it_went_on(agent))
         _tell(agent, "exiting", int.__and__(status, 0xFF) if isinstance(status, int) else 1, error)
+
+
+def _see_if_it_went_on(agent: Agent) -> None:
+    functions = [frame.f_code.co_name for frame in agent.part("stacks").main_frames(agent, 10000)]
+    handled: Any = sys._current_exceptions()[agent.core.main_thread()]  # from 3.10 on
+    errors = _chain(handled[1] if type(handled) is tuple else handled)
+    if functions[-1] not in _OUTERMOST_FUNCTIONS or _FUNCTIONS_ON_THE_WAY_OUT & {*functions}:
+        return
+    if all(isinstance(error, Exception) for error in errors):
+        agent.send("went_on")
+    else:
+        agent.after(1, "exit", lambda: _see_if_it_went_on(agent))
 
 
 def on_uncaught(agent: Agent, error: BaseException) -> None:
@@ -43,32 +61,51 @@ def on_uncaught(agent: Agent, error: BaseException) -> None:
 
 
 def _tell(agent: Agent, how: str, status: int, error: BaseException | None) -> None:
-    facts: dict[str, object] = {"at": agent.core.now(), "status": status}
+    facts: dict[str, object] = {"at": time.monotonic(), "status": status}
     try:
         if error is not None:
-            _describe(agent, error, facts)
+            _describe(agent, error, how == "raised", facts)
     finally:
         agent.send(how, **facts)
 
 
-def _format(error: BaseException, trace: TracebackType | None) -> str:
-    if type(error) is not KeyboardInterrupt:
-        import traceback
+def _last_line(agent: Agent, error: BaseException) -> str:
+    kind = type(error)
+    file = getattr(getattr(kind.__str__, "__code__", None), "co_filename", None)
+    is_users = agent.part("stacks").is_users(agent, file)
+    message = BaseException.__str__(error) if is_users else str(error)
+    module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+    return f"{module}{kind.__qualname__}{message and ': '}{message}\n"
 
-        return "".join(traceback.format_exception(type(error), error, trace))
-    text = "Traceback (most recent call last):\n"
+
+def _plain_traceback(agent: Agent, error: BaseException) -> str:
+    stacks, text, trace = agent.part("stacks"), "", error.__traceback__
     while trace is not None:
-        code = trace.tb_frame.f_code
-        text += f'  File "{code.co_filename}", line {trace.tb_lineno}, in {code.co_name}\n'
+        code, line = trace.tb_frame.f_code, trace.tb_lineno or 0
+        if not stacks.is_warm_start(trace.tb_frame):
+            source = "".join(stacks.lines_up_to(code.co_filename, line)[:1]).strip()
+            text += f'  File "{code.co_filename}", line {line}, in {code.co_name}\n'
+            text += source and f"    {source}\n"
         trace = trace.tb_next
-    return text + "KeyboardInterrupt"
+    return (text and f"Traceback (most recent call last):\n{text}") + _last_line(agent, error)
 
 
-def _describe(agent: Agent, error: BaseException, facts: dict[str, object]) -> None:
+def _format(agent: Agent, error: BaseException, is_uncaught: bool) -> str:
+    if not is_uncaught or type(error) is KeyboardInterrupt:
+        tracebacks = [_plain_traceback(agent, one) for one in reversed(_chain(error))]
+        return _DURING_HANDLING.join(tracebacks)
+    import traceback
+
     trace = error.__traceback__
     while trace is not None and agent.part("stacks").is_warm_start(trace.tb_frame):
         trace = trace.tb_next
-    text = _format(error, trace)
+    return "".join(traceback.format_exception(type(error), error, trace))
+
+
+def _describe(
+    agent: Agent, error: BaseException, is_uncaught: bool, facts: dict[str, object]
+) -> None:
+    text = _format(agent, error, is_uncaught)
     half = _LONGEST_TRACEBACK // 2
     left_out = max(len(text) - _LONGEST_TRACEBACK, 0)
     facts.update(head=text[:half], left_out=left_out, tail=text[half + left_out :])

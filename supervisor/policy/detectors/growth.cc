@@ -21,15 +21,15 @@ double Ratio(Bytes part, Bytes whole) {
 
 }  // namespace
 
-bool LevelsOffWithin(const GrowthCause& cause, Duration time) {
-  return cause.kind == GrowthCause::Kind::kHolders &&
-         std::ranges::all_of(cause.growers, [&](const Grower& grower) {
-           const Holder& holder = grower.holder;
-           const double to_come = Ratio(holder.ram + holder.device, holder.added) *
-                                  static_cast<double>(holder.capacity - holder.count) *
-                                  std::max(grower.workers, 1);
-           return holder.capacity > 0 && to_come < grower.bytes_per_second * ToSeconds(time);
-         });
+bool LevelsOff(const GrowthCause& cause) {
+  double to_come = 0;
+  for (const Grower& grower : cause.growers) {
+    const Holder& holder = grower.holder;
+    if (holder.capacity == 0) return false;
+    to_come += Ratio(holder.ram + holder.device, holder.added) *
+               static_cast<double>(holder.capacity - holder.count) * std::max(grower.workers, 1);
+  }
+  return cause.kind == GrowthCause::Kind::kHolders && to_come < static_cast<double>(cause.room);
 }
 
 // The lowest of the last twentieth of the time, so that a step's own peaks do not count.
@@ -40,6 +40,8 @@ GrowthTracker::Reading GrowthTracker::FloorWith(const Reading& reading) {
   while (reading.at - recent_.front().at > window) recent_.pop_front();
   Reading floor = std::ranges::min(recent_, {}, [](const Reading& one) { return one.ram.total(); });
   floor.vram = std::ranges::min(recent_, {}, &Reading::vram).vram;
+  // Copies show only at an exact reading, and renewal may take them away right after it.
+  floor.ram.copied = reading.ram.copied;
   floor.at = reading.at;
   return floor;
 }
@@ -142,7 +144,8 @@ std::optional<GrowthCause> GrowthTracker::Explain(Resource resource) const {
   if (measured < kLeastStep) return std::nullopt;
   GrowthCause cause{
       .growers = GrowersOf(resource),
-      .bytes_per_second = static_cast<double>(measured) / ToSeconds(round.floor.at - then.at)};
+      .bytes_per_second = static_cast<double>(measured) / ToSeconds(round.floor.at - then.at),
+      .room = resource == Resource::kVram ? round.floor.vram_room : round.floor.ram_room};
   for (const auto& [process, answer] : round.answers) {
     if (answer.is_worker || resource != Resource::kVram) continue;
     cause.gpu_allocated = answer.census.gpu_allocated;
@@ -205,9 +208,10 @@ std::optional<GrowthCause> GrowthTracker::ExplainByAllocator(GrowthCause cause, 
                     : census.heap_free.value_or(0);
     };
     if (of_gpu || (now.heap_free && then.heap_free)) freed += unused(now) - unused(then);
+    // A preallocated array that is being filled grows in no container, and maps nothing new.
     if (now.is_whole && then.is_whole)
       searched += of_gpu ? now.gpu_reserved.value_or(0) - then.gpu_reserved.value_or(0)
-                         : now.resident - then.resident;
+                         : std::min(now.resident - then.resident, now.writable - then.writable);
   }
   const bool is_freed = 2 * freed > measured;
   std::erase_if(cause.growers, [&](const Grower& one) {

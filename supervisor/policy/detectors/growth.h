@@ -32,12 +32,13 @@ struct GrowthCause {
   Kind kind = Kind::kHolders;
   std::vector<Grower> growers;
   double bytes_per_second = 0;  // as measured
+  Bytes room = 0;               // at the census
   std::optional<Bytes> gpu_allocated;
   std::optional<Bytes> gpu_reserved;
 };
 
-// Whether all that grows has a bound, such as a cache's maxsize, which it reaches within that time.
-bool LevelsOffWithin(const GrowthCause& cause, Duration time);
+// Whether all that grows has a bound, such as a cache's maxsize, that fits into the room.
+bool LevelsOff(const GrowthCause& cause);
 
 class GrowthTracker {
  public:

@@ -10,7 +10,7 @@ namespace {
 TEST(Growth, OnlyABoundThatComesBeforeTheLimitRulesOutALeak) {
   const auto levels_off = [](int64_t capacity, int workers) {
     const Holder holder{.count = 100, .capacity = capacity, .added = 10, .ram = 10 * kMiB};
-    return LevelsOffWithin({.growers = {{holder, workers, kMiB}}}, 1min);
+    return LevelsOff({.growers = {{holder, workers}}, .room = 60 * kMiB});
   };
   EXPECT_TRUE(levels_off(150, 0));
   EXPECT_FALSE(levels_off(150, 2));
@@ -29,6 +29,7 @@ TEST(Growth, WhatStartUpTookDoesNotHideTheCopyingThatFollows) {
   observe(0s, 100 * kMiB, 0, {});
   ASSERT_TRUE(observe(1s, 220 * kMiB, 0, {}));
   observe(5s, 530 * kMiB, 0, Instant() + 5s);
+  ASSERT_FALSE(observe(8900ms, 530 * kMiB, 0, Instant() + 5s));
   const std::optional<int> census = observe(9s, 530 * kMiB, 200 * kMiB, Instant() + 5s);
   ASSERT_TRUE(census);
   tracker.Add(1, true, 4,
