@@ -67,7 +67,7 @@ WATCHED = """
 import glob, os, time, torch, torch.distributed as dist
 def others():
     threads = set(glob.glob("/proc/self/task/*")) - {f"/proc/self/task/{os.getpid()}"}
-    ours = [path for path in threads if open(path + "/comm").read().startswith("python")]
+    ours = [path for path in threads if open(path + "/comm").read() == "rr-agent\\n"]
     return sum(int(open(path + "/schedstat").read().split()[0]) for path in ours) / 1e9
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256))
