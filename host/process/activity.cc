@@ -53,13 +53,6 @@ void AddFamily(uint8_t family, std::map<uint64_t, TcpConnection>& connections) {
   }
 }
 
-Bytes SumOfCounters(pid_t pid, std::initializer_list<const char*> keys) {
-  const std::string text = ReadFile(ProcPath(pid, "io"), 512).value_or("");
-  Bytes total = 0;
-  for (const char* key : keys) total += FindAmount(text, key).value_or(0);
-  return total;
-}
-
 }  // namespace
 
 Bytes WrittenByMainThread(pid_t pid) {
@@ -68,13 +61,11 @@ Bytes WrittenByMainThread(pid_t pid) {
       .value_or(0);
 }
 
-Bytes TransferredBy(pid_t pid) {
-  return SumOfCounters(pid, {"rchar:", "wchar:", "read_bytes:", "write_bytes:"});
+Transfers TransfersOf(pid_t pid) {
+  const std::string text = ReadFile(ProcPath(pid, "io"), 512).value_or("");
+  const auto counter = [&](const char* key) { return FindAmount(text, key).value_or(0); };
+  return {counter("rchar:"), counter("wchar:"), counter("read_bytes:"), counter("write_bytes:")};
 }
-
-Bytes WrittenOrFetchedBy(pid_t pid) { return SumOfCounters(pid, {"wchar:", "read_bytes:"}); }
-
-Bytes ReadBy(pid_t pid) { return SumOfCounters(pid, {"rchar:"}); }
 
 std::set<uint64_t> SocketsOf(pid_t pid) {
   constexpr std::string_view kStart = "socket:[";

@@ -14,14 +14,17 @@ namespace rankrun {
 
 // By its main thread alone, to files, pipes and terminals. So a library's own threads add nothing.
 Bytes WrittenByMainThread(pid_t pid);
-// Read and written by all of its threads, and the children that it has reaped.
-Bytes TransferredBy(pid_t pid);
+// Of all of its threads, and the children that it has reaped.
+struct Transfers {
+  Bytes read = 0;  // from anywhere: a disk, the page cache, a pipe or /proc
+  Bytes written = 0;
+  Bytes from_disk = 0;
+  Bytes to_disk = 0;
 
-// The same, but of its reads only those that went to a disk.
-Bytes WrittenOrFetchedBy(pid_t pid);
+  Bytes total() const { return read + written + from_disk + to_disk; }
+};
 
-// From anywhere: a disk, the page cache, a pipe or /proc.
-Bytes ReadBy(pid_t pid);
+Transfers TransfersOf(pid_t pid);
 
 std::set<uint64_t> SocketsOf(pid_t pid);
 

@@ -25,7 +25,6 @@ void Py_DecRef(PyObject*);  // takes NULL too
 PyObject* Py_BuildValue(const char* format, ...);
 int _PyArg_ParseTuple_SizeT(PyObject*, const char* format, ...);
 PyObject* PyObject_Call(PyObject*, PyObject* arguments, PyObject* keywords);
-PyObject* PyObject_CallFunction(PyObject*, const char* format, ...);
 PyObject* PyObject_CallMethod(PyObject*, const char* name, const char* format, ...);
 PyObject* PyObject_GetAttrString(PyObject*, const char* name);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module_name);
@@ -44,7 +43,6 @@ PyObject* PyDict_New(void);
 PyObject* PyDict_GetItem(PyObject*, PyObject* key);
 int PyDict_SetItem(PyObject*, PyObject* key, PyObject* value);
 int PyDict_SetItemString(PyObject*, const char* key, PyObject* value);
-int PyDict_Next(PyObject*, ssize_t* position, PyObject** key, PyObject** value);
 PyObject* PyModule_GetDict(PyObject*);
 PyObject* PyImport_ImportModule(const char*);
 PyObject* PyImport_GetModuleDict(void);

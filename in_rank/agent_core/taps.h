@@ -5,7 +5,7 @@
 
 #include "in_rank/agent_core/python_api.h"
 
-// listen(awaited, doc): hears Python's audit events, and returns a builtin to stand in for
+// listen(awaited, sys, doc): hears Python's audit events, and returns a builtin to stand in for
 // sys.exit. `awaited` is a list of (module, name). torch_hooks.on_defined is called when one of
 // them exists.
 PYTHON_FUNCTION(Listen);

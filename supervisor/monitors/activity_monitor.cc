@@ -111,12 +111,6 @@ void ActivityMonitor::AddLoaders(std::vector<Stack> stacks, StackCollector::Fate
   collector_.Collect(loaders, fate, finish);
 }
 
-std::vector<RankStack> StacksOf(const std::vector<ActivityMonitor::Stack>& stacks) {
-  std::vector<RankStack> plain(stacks.size());
-  std::ranges::transform(stacks, plain.begin(), &ActivityMonitor::Stack::stack);
-  return plain;
-}
-
 std::optional<LoaderStack> LoaderStackOf(const StackCollector::Stack& stack) {
   if (stack.frames.empty() && (IsFrozen(stack.problem) || stack.problem == StackProblem::kNoAnswer))
     return LoaderStack{stack.pid, {}, Describe(stack.problem)};

@@ -63,7 +63,6 @@ class ActivityMonitor {
   std::map<int, Tree> inner_;
 };
 
-std::vector<RankStack> StacksOf(const std::vector<ActivityMonitor::Stack>& stacks);
 // Nothing for a worker that has no batch to make.
 std::optional<LoaderStack> LoaderStackOf(const StackCollector::Stack& stack);
 

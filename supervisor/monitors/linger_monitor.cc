@@ -23,9 +23,9 @@ struct LingerMonitor::Watch {
     for (const Process& process : processes) {
       Traffic& own = traffic[process.id] = std::move(before[process.id]);
       own.total += own.meter.Look({process}, connections, 0, 1min).moved;
+      const Transfers io = TransfersOf(process.id.pid);
       samples.push_back({process.id.pid, DescribeProcess(process),
-                         WrittenOrFetchedBy(process.id.pid) + own.total, process.state == 'D',
-                         ReadBy(process.id.pid)});
+                         io.written + io.from_disk + own.total, process.state == 'D', io.read});
     }
     return work.Observe(samples, Clock::now());
   }

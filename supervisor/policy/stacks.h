@@ -34,6 +34,14 @@ struct RankStack {
   std::vector<LoaderStack> loaders;  // those at work or frozen, while it waits for a batch
 };
 
+template <typename Sample>
+std::vector<RankStack> StacksOf(const std::vector<Sample>& samples) {
+  std::vector<RankStack> stacks;
+  stacks.reserve(samples.size());
+  for (const Sample& sample : samples) stacks.push_back(sample.stack);
+  return stacks;
+}
+
 // From faulthandler's dump of one thread or from a traceback, in the order of the text.
 std::vector<Frame> ParseFrames(std::string_view text);
 // "train.py:41"

@@ -280,15 +280,13 @@ void LocalRanks::OnKeeperEvent(Event event) {
   if (const auto* started = std::get_if<event::RankStarted>(&event))
     memory_->Follow(started->rank, keepers_->KeeperOf(started->rank),
                     leaders_[started->rank] = started->pid);
-  if (const auto* exited = std::get_if<event::RankExited>(&event);
-      exited != nullptr && spec_.ranks == 1) {
-    agents_.Drain();
-    agents_.NoteExit(leaders_[exited->rank], exited->status);
-  }
-  if (auto* exited = std::get_if<event::RankExited>(&event);
-      exited != nullptr && exited->status.ok()) {
-    if (const PythonProcess* python = agents_.MainOf(exited->rank))
-      exited->evidence.left_at = python->left_at;
+  if (auto* exited = std::get_if<event::RankExited>(&event)) {
+    if (spec_.ranks == 1) {
+      agents_.Drain();
+      agents_.NoteExit(leaders_[exited->rank], exited->status);
+    }
+    const PythonProcess* python = exited->status.ok() ? agents_.MainOf(exited->rank) : nullptr;
+    if (python != nullptr) exited->evidence.left_at = python->left_at;
   }
   evidence_.Add(std::move(event));
 }

@@ -135,7 +135,7 @@ RankSample TreeSampler::SampleActivity(int rank, bool with_transfers) const {
     sample.faults += static_cast<int64_t>(process.faults);
     if (process.id == main.id || process.id.pid == meter.leader())
       sample.written += WrittenByMainThread(process.id.pid);
-    if (with_transfers) sample.transferred += TransferredBy(process.id.pid);
+    if (with_transfers) sample.transferred += TransfersOf(process.id.pid).total();
   }
   return sample;
 }

@@ -25,11 +25,4 @@ struct HangSample {
   Fate fate = Fate::kRunning;                  // one that only lost a peer counts as running
 };
 
-inline std::vector<RankStack> StacksOf(const std::vector<HangSample>& samples) {
-  std::vector<RankStack> stacks;
-  stacks.reserve(samples.size());
-  for (const HangSample& sample : samples) stacks.push_back(sample.stack);
-  return stacks;
-}
-
 }  // namespace rankrun
