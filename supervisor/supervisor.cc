@@ -6,7 +6,6 @@
 
 #include "base/exit_codes.h"
 #include "host/process/spawn.h"
-#include "in_rank/journal/save_format.h"
 #include "signals/isolation.h"
 #include "signals/router.h"
 #include "signals/startup_guard.h"
@@ -69,7 +68,8 @@ class Supervisor {
     const StartupGuard guard(spec_.stop_signals);
     RANKRUN_TRY(store_.Reserve());
     RANKRUN_TRY(ranks_.Prepare(scope, std::move(fds_for_ranks), open_files));
-    recorder_.emplace(ranks_.logs().KeptRunFolder(), PastRunFolder(spec_), spec_.environment);
+    const std::string past_run = PastRunFolder(spec_);
+    recorder_.emplace(ranks_.logs().KeptRunFolder(), past_run, spec_.environment);
     reporter_.emplace(spec_, policy_, ranks_.logs(), console_, *recorder_,
                       [this] { return saves_->News(); });
     missing_ranks_.emplace(loop_, spec_, store_, ranks_.keepers(), query_, console_);
@@ -83,7 +83,7 @@ class Supervisor {
     lingerers_.emplace(loop_, spec_.rules.linger, ranks_.keepers(),
                        [this](Event event) { Handle(std::move(event)); });
     PrepareForHangs();
-    RANKRUN_TRY(PrepareForLeaks());
+    PrepareForLeaks(past_run);
     status_.emplace(spec_, policy_, *activity_, ranks_.gpus(), *growth_, *renewals_, *saves_,
                     *stragglers_);
     RANKRUN_TRY(
@@ -103,23 +103,24 @@ class Supervisor {
     stragglers_.emplace(*collectives_, *activity_, ranks_.gpus(), query_, *reporter_);
   }
 
-  Status PrepareForLeaks() {
+  void PrepareForLeaks(const std::string& past_run) {
     const auto on_event = [this](Event event) { Handle(std::move(event)); };
     renewals_.emplace(loop_, ranks_.agents(), *activity_, console_,
                       RenewalMonitor::Handlers{on_event, [this](int rank, Bytes freed) {
                                                  reporter_->LoaderRenewed(rank, freed);
                                                }});
-    recycles_.emplace(
-        loop_,
-        RecycleMonitor::Parts{spec_, policy_, ranks_.agents(), ranks_.keepers(), *activity_,
-                              ranks_.gpus(), *growth_, *renewals_, console_},
-        on_event);
-    saves_.emplace(loop_, spec_.checkpoint_folder, policy_, ranks_.agents(),
+    saves_.emplace(loop_, spec_, policy_, ranks_.agents(), console_,
                    SaveMonitor::Handlers{on_event, [this] {
                                            reporter_->JobHasSaved();
                                            recycles_->OnSave();
                                          }});
-    return saves_->Listen(ranks_.resources().PathOf(SAVES_FIFO_NAME));
+    const RunResources& resources = ranks_.resources();
+    saves_->Listen(resources.journal_library().empty() ? "" : resources.path(), past_run);
+    recycles_.emplace(
+        loop_,
+        RecycleMonitor::Parts{spec_, policy_, ranks_.agents(), ranks_.keepers(), *activity_,
+                              ranks_.gpus(), *growth_, *renewals_, *saves_, console_},
+        on_event);
   }
 
   void Annotate(MemorySnapshot& snapshot) {

@@ -1,8 +1,8 @@
 #include "in_rank/agent_core/taps.h"
 
+#include <dlfcn.h>
 #include <stdint.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "in_rank/agent_core/link.h"
@@ -142,15 +142,9 @@ PYTHON_FUNCTION(Tap) {
 }
 
 PYTHON_FUNCTION(TapSteps) {
-  static const char kMessage[] = "\1backward\2";
-  static int64_t told_at;
-  struct timespec clock;
-  clock_gettime(CLOCK_MONOTONIC, &clock);
-  const int64_t milliseconds = clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
-  if (milliseconds - told_at > 50) {
-    told_at = milliseconds;
-    SendOnLink(kMessage, sizeof kMessage - 1);
-  }
+  static void (*note_step)(void);
+  if (note_step == NULL) *(void**)&note_step = dlsym(RTLD_DEFAULT, "rankrun_note_step");
+  if (note_step != NULL) note_step();
   return CallReal(args, 1, keywords);
 }
 
@@ -163,7 +157,6 @@ PYTHON_FUNCTION(WithoutThread) {
 
 PYTHON_FUNCTION(AtExit) {
   if (IsLinkConnected()) {
-    if (asked_for != NULL) HandOver(Py_BuildValue("ss", "imports", "tell"));
     static const char kMessage[] = "\1bye\2";
     SendOnLink(kMessage, sizeof kMessage - 1);
   }

@@ -15,7 +15,7 @@ PYTHON_FUNCTION(NoteImports);
 // tap(real, before, after, *arguments, **keywords): calls `real`. The other two are None, or name
 // functions of torch_hooks, which get the caller's frame and the arguments.
 PYTHON_FUNCTION(Tap);
-// tap_steps(real, ...): tells of a backward pass, at most every 50 ms, without waiting for
+// tap_steps(real, ...): tells the journal library of a backward pass, without waiting for
 // anything.
 PYTHON_FUNCTION(TapSteps);
 // without_thread(real, ...): for calls that the kernel refuses to a process with threads.

@@ -157,21 +157,23 @@ static bool CreateInShm(const char* path, int flags, mode_t mode, int* fd) {
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define OPEN_BODY(name, ...)                                       \
+#define OPEN_BODY(name, base, ...)                                 \
   va_list rest;                                                    \
   va_start(rest, flags);                                           \
   const mode_t mode = TakesMode(flags) ? va_arg(rest, mode_t) : 0; \
   va_end(rest);                                                    \
+  struct Change change;                                            \
+  if (!MayOpen(&change, base, path, flags)) return -1;             \
   int fd = -1;                                                     \
-  return NoteOpened(                                               \
-      CreateInShm(path, flags, mode, &fd) ? fd : NEXT(name)(__VA_ARGS__, flags, mode), flags)
+  if (!CreateInShm(path, flags, mode, &fd)) fd = NEXT(name)(__VA_ARGS__, flags, mode); \
+  return NoteOpened(&change, fd, flags)
 // NOLINTEND(bugprone-macro-parentheses)
 
-EXPORT int open(const char* path, int flags, ...) { OPEN_BODY(open, path); }
-EXPORT int open64(const char* path, int flags, ...) { OPEN_BODY(open64, path); }
-EXPORT int openat(int folder, const char* path, int flags, ...) { OPEN_BODY(openat, folder, path); }
-EXPORT int openat64(int folder, const char* path, int flags, ...) {
-  OPEN_BODY(openat64, folder, path);
+EXPORT int open(const char* path, int flags, ...) { OPEN_BODY(open, AT_FDCWD, path); }
+EXPORT int open64(const char* path, int flags, ...) { OPEN_BODY(open64, AT_FDCWD, path); }
+EXPORT int openat(int base, const char* path, int flags, ...) { OPEN_BODY(openat, base, base, path); }
+EXPORT int openat64(int base, const char* path, int flags, ...) {
+  OPEN_BODY(openat64, base, base, path);
 }
 
 static int NoteTempFile(const char* path, int fd) {
@@ -181,24 +183,28 @@ static int NoteTempFile(const char* path, int fd) {
   } else if (*name != '\0') {
     RecordOwnFile(fd);
   }
-  return NoteOpened(fd, O_CREAT);
+  return fd;
 }
 
-EXPORT int mkstemp(char* path) { return NoteTempFile(path, NEXT(mkstemp)(path)); }
-EXPORT int mkstemp64(char* path) { return NoteTempFile(path, NEXT(mkstemp64)(path)); }
-EXPORT int mkostemp(char* path, int flags) {
-  return NoteTempFile(path, NEXT(mkostemp)(path, flags));
-}
-EXPORT int mkostemp64(char* path, int flags) {
-  return NoteTempFile(path, NEXT(mkostemp64)(path, flags));
-}
+#define TEMP_FILE_BODY(call)                                \
+  struct Change change;                                     \
+  return MayOpen(&change, AT_FDCWD, path, O_WRONLY)         \
+             ? NoteOpened(&change, NoteTempFile(path, call), O_WRONLY) \
+             : -1
+
+EXPORT int mkstemp(char* path) { TEMP_FILE_BODY(NEXT(mkstemp)(path)); }
+EXPORT int mkstemp64(char* path) { TEMP_FILE_BODY(NEXT(mkstemp64)(path)); }
+EXPORT int mkostemp(char* path, int flags) { TEMP_FILE_BODY(NEXT(mkostemp)(path, flags)); }
+EXPORT int mkostemp64(char* path, int flags) { TEMP_FILE_BODY(NEXT(mkostemp64)(path, flags)); }
 
 EXPORT int mkdir(const char* path, mode_t mode) {
+  struct Change change;
+  if (!MayRelink(&change, AT_FDCWD, NULL, AT_FDCWD, path)) return -1;
   struct Creation creation;
   const bool recorded = IsTempFolder(path) && BeginCreation(&creation, kIpcTempFolder, "", path);
   const int result = NEXT(mkdir)(path, mode);
   if (recorded) EndCreation(&creation, result == 0, -1);
-  return result;
+  return NoteRelinked(&change, result, AT_FDCWD, NULL, AT_FDCWD, path);
 }
 
 EXPORT char* mkdtemp(char* path) {

@@ -1,28 +1,49 @@
 #pragma once
 
-// What the preloaded library tells the launcher of files under --checkpoint-dir, through a FIFO.
+// What the preloaded library and the launcher say of files under --checkpoint-dir. Each call of the
+// job's gets a connection of its own. One that changes something asks first, and tells afterwards.
 
 #include <stdint.h>
 
 #define SAVES_FOLDER_VARIABLE "RANKRUN_SAVES_FOLDER"  // with no link in it, and a final slash
-#define SAVES_FIFO_VARIABLE "RANKRUN_SAVES_FIFO"
-#define SAVES_FIFO_NAME "saves"  // in the run's folder
+#define SAVES_SOCKET_VARIABLE "RANKRUN_SAVES_SOCKET"  // an abstract name
 
 enum SaveOp {
+  kSaveAsks = '?',  // to open, add, move or remove
+  kSaveFailed = 'f',
   kSaveOpened = 'w',
   kSaveClosed = 'c',
-  kSaveRead = 'r',
+  kSaveAdded = 'a',  // at one go: moved in or linked. A folder's path ends in a slash
   kSaveMoved = 'm',
-  kSaveMovedFolder = 'd'
+  kSaveRemoved = 'x',
+  kSaveRead = 'r',
+  kSaveStep = 's'
 };
 
-// It is small enough to be written in one piece.
+enum SaveAnswer {
+  kSaveGoOn = 'g',
+  kSaveHold = 'h',  // the job is being stopped, and another answer follows
+  kSaveRefused = 'n',
+  kSaveEnoughReads = 'e'
+};
+
+enum SaveFlag {
+  kSaveInBackground = 1,  // by a thread that does not train
+  kSaveReplaces = 2,      // the data that is at `path`
+  kSaveRemoves = 4,
+  kSaveOpens = 8
+};
+
 struct SaveRecord {
   int32_t op;
+  int32_t flags;
   int32_t pid;
+  int32_t thread;
+  int32_t owner;  // the same for all of one rank's writers
   int32_t fd;
-  int32_t unused;
   uint64_t inode;
   int64_t size;
-  char path[480];  // below the folder; a longer one is cut
+  // Below the folder. A longer path is cut.
+  char path[512];
+  char from[512];
 };

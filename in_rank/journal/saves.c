@@ -1,144 +1,300 @@
 #include "in_rank/journal/saves.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdbool.h>
-#include <stdio.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "in_rank/journal/interpose.h"
 #include "in_rank/journal/recorder.h"
 #include "in_rank/journal/save_format.h"
 
-#define FOR_EACH_HOOK(DO) DO(close) DO(fopen) DO(fopen64) DO(fclose) DO(rename) DO(renameat)
-DEFINE_NEXT(FOR_EACH_HOOK)
-
-enum { kMostDescriptors = 65536, kMostReadsTold = 256 };
+enum {
+  kMostDescriptors = 65536,
+  kDeepestFolder = 8,
+  kSecondsForAnswer = 5,  // a launcher that is frozen must not freeze the job
+  kMillisecondsBetweenSteps = 20,
+  kLongestName = sizeof((struct SaveRecord*)0)->path
+};
 
 static char folder[kLongestPath];
-static char fifo[kLongestPath];
+static struct sockaddr_un address = {AF_UNIX};
 // By descriptor. The pid tells a file from one that a child of fork or vfork has inherited.
 static pid_t writers[kMostDescriptors];
-static int reads_told;
+static bool has_told_enough_reads;
+static pid_t training_pid, training_thread;
+static int urgent_steps = 3;
 
 void ReadSavesSetting(void) {
   const char* given_folder = getenv(SAVES_FOLDER_VARIABLE);
-  const char* given_fifo = getenv(SAVES_FIFO_VARIABLE);
-  if (given_folder == NULL || strlen(given_folder) >= sizeof folder || given_fifo == NULL ||
-      strlen(given_fifo) >= sizeof fifo)
+  const char* name = getenv(SAVES_SOCKET_VARIABLE);
+  if (given_folder == NULL || strlen(given_folder) >= sizeof folder || name == NULL ||
+      strlen(name) >= sizeof address.sun_path - 1)
     return;
-  stpcpy(fifo, given_fifo);
+  stpcpy(address.sun_path + 1, name);
   stpcpy(folder, given_folder);
 }
 
-static void Send(const struct SaveRecord* record) {
-  // For reading too, so that a launcher that has gone causes no SIGPIPE.
-  const long fd = syscall(SYS_openat, AT_FDCWD, fifo, O_RDWR | O_NONBLOCK | O_CLOEXEC);
-  if (fd < 0) return;
-  syscall(SYS_write, fd, record, sizeof *record);
-  syscall(SYS_close, fd);
+static bool IsWatching(void) { return folder[0] != '\0' && IsRecording(); }
+
+static int Connect(void) {
+  const long link = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (link < 0 || syscall(SYS_connect, link, &address, sizeof address) == 0) return (int)link;
+  syscall(SYS_close, link);
+  return -1;
 }
 
-// The kernel's name for the file, whatever link or relative path the program took to it.
-__attribute__((noinline)) static bool Describe(enum SaveOp op, int fd, struct SaveRecord* record) {
+static void Send(int link, struct SaveRecord* record) {
+  const char* rank = getenv("RANK");
+  record->pid = getpid();
+  record->thread = (int32_t)syscall(SYS_gettid);
+  record->owner = training_pid != 0 ? training_pid : rank != NULL ? -1 - atoi(rank) : 0;  // NOLINT
+  if (record->thread != training_thread) record->flags |= kSaveInBackground;
+  if (record->op != kSaveStep) urgent_steps = 3;
+  struct pollfd room = {link, POLLOUT};
+  struct timespec patience = {kSecondsForAnswer};
+  while (syscall(SYS_sendto, link, record, sizeof *record, MSG_NOSIGNAL, NULL, 0) < 0 &&
+         errno == EAGAIN && syscall(SYS_ppoll, &room, 1, &patience, NULL, 0) != 0) {
+  }
+}
+
+static void SendAlone(struct SaveRecord* record) {
+  const int link = Connect();
+  if (link < 0) return;
+  Send(link, record);
+  syscall(SYS_close, link);
+}
+
+// Returns 0 if a handler has run for a signal that stops the job. That handler may be about to
+// raise, and then a checkpoint would be emptied and never written.
+static char Ask(int link, struct SaveRecord* record) {
+  sigset_t all, own;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &own);
+  Send(link, record);
+  struct timespec patience = {kSecondsForAnswer};
+  bool is_held = false, was_signalled = false;
+  char answer = kSaveHold;
+  while (answer == kSaveHold) {
+    struct pollfd wait = {link, POLLIN};
+    if (syscall(SYS_ppoll, &wait, 1, is_held ? NULL : &patience, &own, _NSIG / 8) < 0 &&
+        errno == EINTR) {
+      was_signalled = true;
+      continue;
+    }
+    if (syscall(SYS_recvfrom, link, &answer, 1, 0, NULL, NULL) != 1) answer = kSaveGoOn;
+    is_held |= answer == kSaveHold;
+  }
+  pthread_sigmask(SIG_SETMASK, &own, NULL);
+  return is_held && was_signalled && (record->flags & (kSaveReplaces | kSaveRemoves)) != 0
+             ? (char)0
+             : answer;
+}
+
+// The kernel's name for it, whatever link or relative path the program took there.
+static bool NameBelowFolder(long fd, const char* suffix, char* name) {
   char link[48] = "/proc/self/fd/";
   *PutNumber(link + strlen(link), (uint64_t)fd) = '\0';
-  char path[2 * kLongestPath];
-  const long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path - 1);
+  char path[2 * kLongestPath + NAME_MAX + 2];
+  const long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, 2 * kLongestPath);
   path[length > 0 ? length : 0] = '\0';
-  const bool is_inside = strncmp(path, folder, strlen(folder)) == 0;
-  struct stat file;
-  if ((!is_inside && op != kSaveClosed) || fstat(fd, &file) != 0) return false;
-  if (op == kSaveMoved && S_ISDIR(file.st_mode))
-    op = kSaveMovedFolder;
-  else if (!S_ISREG(file.st_mode))
-    return false;
-  *record = (struct SaveRecord){op, getpid(), fd, 0, file.st_ino, file.st_size, ""};
-  if (is_inside) strncat(record->path, path + strlen(folder), sizeof record->path - 1);
-  return true;
+  if (*suffix != '\0') strncat(strncat(path, "/", 2), suffix, NAME_MAX);
+  *name = '\0';
+  if (strncmp(path, folder, strlen(folder)) == 0)
+    strncat(name, path + strlen(folder), kLongestName - 2);
+  return *name != '\0';
 }
 
-static bool Tell(enum SaveOp op, int fd) {
-  struct SaveRecord record;
-  const bool is_news = Describe(op, fd, &record);
-  if (is_news) Send(&record);
-  return is_news;
-}
-
-int NoteOpened(int fd, int flags) {
-  if (folder[0] == '\0' || fd < 0 || fd >= kMostDescriptors || !IsRecording()) return fd;
-  const int saved_errno = errno;
-  const bool writes = (flags & O_ACCMODE) == O_WRONLY || (flags & (O_CREAT | O_TRUNC)) != 0;
-  if (writes && (flags & O_APPEND) == 0) {  // what is appended to is a log
-    if (Tell(kSaveOpened, fd)) writers[fd] = getpid();
-  } else if (!writes && (flags & O_PATH) == 0 && reads_told < kMostReadsTold) {
-    reads_told += Tell(kSaveRead, fd);
+// For a path that may not exist. `facts` are zero then.
+static bool Locate(int base, const char* volatile path, int flags, char* name, struct stat* facts) {
+  *facts = (struct stat){0};
+  *name = '\0';
+  if (path == NULL) return false;
+  char parent[2 * kLongestPath] = "./";
+  const char* last = "";
+  long fd = syscall(SYS_openat, base, path, O_PATH | O_CLOEXEC | flags);
+  if (fd < 0 && errno == ENOENT && strlen(path) < sizeof parent - 2) {
+    char* end = stpcpy(parent + (*path == '/' ? 0 : 2), path);
+    while (end > parent + 1 && end[-1] == '/') *--end = '\0';
+    char* slash = strrchr(parent, '/');
+    *slash = '\0';
+    last = slash + 1;
+    fd = syscall(SYS_openat, base, parent, O_PATH | O_CLOEXEC);
   }
+  if (fd < 0) return false;
+  const bool is_below = NameBelowFolder(fd, last, name);
+  if (is_below && *last == '\0') fstat((int)fd, facts);
+  syscall(SYS_close, fd);
+  return is_below;
+}
+
+static bool HasData(const struct stat* facts) {
+  return S_ISREG(facts->st_mode) && facts->st_size > 0;
+}
+
+static bool MayChange(struct Change* change, struct SaveRecord* question, int saved_errno) {
+  *change = (struct Change){Connect(), question->flags};
+  const char answer = change->link >= 0 ? Ask(change->link, question) : (char)kSaveGoOn;
+  if (answer != kSaveGoOn) syscall(SYS_close, change->link);
+  errno = answer == kSaveGoOn ? saved_errno : answer == kSaveRefused ? EROFS : EINTR;
+  return answer == kSaveGoOn;
+}
+
+// What is appended to is a log.
+static bool Writes(int flags) {
+  return ((flags & O_ACCMODE) == O_WRONLY || (flags & (O_CREAT | O_TRUNC)) != 0) &&
+         (flags & (O_APPEND | O_PATH | O_DIRECTORY)) == 0;
+}
+
+__attribute__((noinline)) static bool AskToOpen(struct Change* change, int base, const char* path,
+                                                int flags) {
+  const int saved_errno = errno;
+  struct SaveRecord question = {kSaveAsks, kSaveOpens};
+  struct stat facts;
+  const bool is_below = Locate(base, path, 0, question.path, &facts);
+  errno = saved_errno;
+  // Without O_TRUNC, a file that is opened for both is a database or a lock, or is being loaded.
+  const bool keeps = (flags & O_EXCL) != 0 || (flags & (O_ACCMODE | O_TRUNC)) == O_RDWR;
+  if (!is_below || (facts.st_mode != 0 && (keeps || !S_ISREG(facts.st_mode)))) return true;
+  if (HasData(&facts)) question.flags |= kSaveReplaces;
+  return MayChange(change, &question, saved_errno);
+}
+
+bool MayOpen(struct Change* change, int base, const char* path, int flags) {
+  change->link = -1;
+  return !Writes(flags) || !IsWatching() || AskToOpen(change, base, path, flags);
+}
+
+__attribute__((noinline)) static void TellOfOpening(const struct Change* change, int fd) {
+  struct SaveRecord record = {kSaveRead, .fd = fd};
+  struct stat facts;
+  const bool is_below = fd >= 0 && NameBelowFolder(fd, "", record.path) && fstat(fd, &facts) == 0;
+  if (change->link >= 0) {
+    record.op = is_below && fd < kMostDescriptors ? kSaveOpened : kSaveFailed;
+    record.flags = change->flags;
+    record.inode = is_below ? facts.st_ino : 0;
+    if (record.op == kSaveOpened) writers[fd] = getpid();
+    Send(change->link, &record);
+    syscall(SYS_close, change->link);
+  } else if (is_below && S_ISREG(facts.st_mode)) {
+    record.size = facts.st_size;
+    const int link = Connect();
+    if (link < 0) return;
+    has_told_enough_reads = Ask(link, &record) == kSaveEnoughReads;
+    syscall(SYS_close, link);
+  }
+}
+
+int NoteOpened(struct Change* change, int fd, int flags) {
+  const bool reads = (flags & O_ACCMODE) != O_WRONLY && (flags & (O_PATH | O_APPEND)) == 0;
+  if (change->link < 0 && (fd < 0 || !reads || has_told_enough_reads || !IsWatching())) return fd;
+  const int saved_errno = errno;
+  TellOfOpening(change, fd);
   errno = saved_errno;
   return fd;
 }
 
-static bool IsBeingWritten(int fd) {
+bool IsBeingWritten(int fd) {
   return folder[0] != '\0' && fd >= 0 && fd < kMostDescriptors && writers[fd] != 0 &&
-         writers[fd] == getpid();
+         __atomic_compare_exchange_n(&writers[fd], &(pid_t){getpid()}, 0, false, __ATOMIC_RELAXED,
+                                     __ATOMIC_RELAXED);
 }
 
-// It tells afterwards, since closing is when a network file system writes the most.
-__attribute__((noinline)) static int CloseAndTell(int fd, FILE* stream) {
-  int saved_errno = errno;
-  writers[fd] = 0;
-  struct SaveRecord record;
-  const bool is_news = Describe(kSaveClosed, fd, &record);
-  errno = saved_errno;
-  const int result = stream != NULL ? NEXT(fclose)(stream) : NEXT(close)(fd);
-  saved_errno = errno;
-  if (is_news) Send(&record);
-  errno = saved_errno;
-  return result;
-}
-
-EXPORT int close(int fd) { return IsBeingWritten(fd) ? CloseAndTell(fd, NULL) : NEXT(close)(fd); }
-
-EXPORT int fclose(FILE* stream) {
-  const int fd = stream->_fileno;  // fileno() sets errno for a stream that has none
-  return IsBeingWritten(fd) ? CloseAndTell(fd, stream) : NEXT(fclose)(stream);
-}
-
-static FILE* NoteStream(FILE* stream, const char* mode) {
-  if (stream != NULL && mode[0] != 'a')
-    NoteOpened(fileno(stream), mode[0] == 'w' ? O_WRONLY : O_RDONLY);
-  return stream;
-}
-
-EXPORT FILE* fopen(const char* path, const char* mode) {
-  return NoteStream(NEXT(fopen)(path, mode), mode);
-}
-
-EXPORT FILE* fopen64(const char* path, const char* mode) {
-  return NoteStream(NEXT(fopen64)(path, mode), mode);
-}
-
-// Lightning, for one, writes a checkpoint elsewhere and then moves it in.
-static int NoteMoved(int result, int base, const char* path) {
-  if (folder[0] == '\0' || result != 0 || !IsRecording()) return result;
+void NoteClosed(unsigned long inode, long size) {
   const int saved_errno = errno;
-  const long fd = syscall(SYS_openat, base, path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-  if (fd >= 0) {
-    Tell(kSaveMoved, (int)fd);
-    syscall(SYS_close, fd);
+  SendAlone(&(struct SaveRecord){kSaveClosed, .inode = inode, .size = size});
+  errno = saved_errno;
+}
+
+__attribute__((noinline)) static bool AskToRelink(struct Change* change, int from_base,
+                                                  const char* from, int to_base, const char* to) {
+  const int saved_errno = errno;
+  struct SaveRecord question = {kSaveAsks};
+  struct stat source, target;
+  const bool takes = Locate(from_base, from, O_NOFOLLOW, question.from, &source);
+  const bool makes = Locate(to_base, to, O_NOFOLLOW, question.path, &target);
+  errno = saved_errno;
+  if (takes ? source.st_mode == 0 : !makes || (from == NULL && target.st_mode != 0)) return true;
+  if (to == NULL) {
+    stpcpy(question.path, question.from);
+    question.flags = kSaveRemoves;
+  } else if (HasData(&target)) {
+    question.flags = kSaveReplaces;
   }
+  return MayChange(change, &question, saved_errno);
+}
+
+bool MayRelink(struct Change* change, int from_base, const char* from, int to_base,
+               const char* to) {
+  change->link = -1;
+  return !IsWatching() || AskToRelink(change, from_base, from, to_base, to);
+}
+
+// `record` has the path of `name` below the folder.
+// NOLINTNEXTLINE(misc-no-recursion)
+static void TellOfTree(int link, int base, const char* name, struct SaveRecord* record, int depth) {
+  struct stat facts;
+  if (fstatat(base, name, &facts, AT_SYMLINK_NOFOLLOW) != 0) return;
+  char* end = record->path + strlen(record->path);
+  if (S_ISDIR(facts.st_mode)) end = stpcpy(end, "/");
+  record->size = S_ISREG(facts.st_mode) ? facts.st_size : 0;
+  Send(link, record);
+  if (!S_ISDIR(facts.st_mode) || depth == kDeepestFolder) return;
+  const long fd = syscall(SYS_openat, base, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  struct dirent64 entries[2];
+  for (long size = 0; (size = syscall(SYS_getdents64, fd, entries, sizeof entries)) > 0;) {
+    for (long at = 0; at < size;) {
+      const struct dirent64* entry = (const struct dirent64*)((char*)entries + at);
+      at += entry->d_reclen;
+      if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
+          end + strlen(entry->d_name) + 2 >= record->path + kLongestName)
+        continue;
+      stpcpy(end, entry->d_name);
+      TellOfTree(link, (int)fd, entry->d_name, record, depth + 1);
+    }
+  }
+  syscall(SYS_close, fd);
+}
+
+int NoteRelinked(struct Change* change, int result, int from_base, const char* from, int to_base,
+                 const char* to) {
+  if (change->link < 0) return result;
+  const int saved_errno = errno;
+  struct SaveRecord record = {kSaveFailed, change->flags};
+  struct stat facts;
+  if (result == 0) {
+    const bool took = Locate(from_base, from, O_NOFOLLOW, record.from, &facts);
+    const bool made = Locate(to_base, to, O_NOFOLLOW, record.path, &facts);
+    record.op = took && made ? kSaveMoved : made ? kSaveAdded : kSaveRemoved;
+    if (!made) stpcpy(record.path, record.from);
+  }
+  record.op == kSaveAdded ? TellOfTree(change->link, to_base, to, &record, 0)
+                          : Send(change->link, &record);
+  syscall(SYS_close, change->link);
   errno = saved_errno;
   return result;
 }
 
-EXPORT int rename(const char* from, const char* to) {
-  return NoteMoved(NEXT(rename)(from, to), AT_FDCWD, to);
-}
-
-EXPORT int renameat(int from_base, const char* from, int to_base, const char* to) {
-  return NoteMoved(NEXT(renameat)(from_base, from, to_base, to), to_base, to);
+// The agent calls this at each backward pass. Those that follow a write show where a save ends.
+EXPORT void rankrun_note_step(void) {
+  static int64_t told_at;
+  struct timespec clock;
+  clock_gettime(CLOCK_MONOTONIC, &clock);
+  const int64_t now = clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
+  if ((urgent_steps == 0 && now - told_at < kMillisecondsBetweenSteps) || !IsWatching()) return;
+  if (urgent_steps > 0) --urgent_steps;
+  told_at = now;
+  training_pid = getpid();
+  training_thread = (pid_t)syscall(SYS_gettid);
+  SendAlone(&(struct SaveRecord){kSaveStep});
 }

@@ -1,7 +1,29 @@
 #pragma once
 
 // Tells the launcher what the job does under --checkpoint-dir. Without that flag it does nothing.
+// Like the recorder, it keeps no descriptor between calls, and keeps errno.
+
+#include <stdbool.h>
 
 void ReadSavesSetting(void);
-// Returns `fd`, and keeps errno.
-int NoteOpened(int fd, int flags);
+
+// One call that may change something under the folder.
+struct Change {
+  int link;  // to the launcher, or -1 if it is none of its business
+  int flags;
+};
+
+// These wait for the launcher. If they return false, the call must fail with the errno they set.
+bool MayOpen(struct Change* change, int base, const char* path, int flags);
+// `from` is the name that the call takes away, and `to` the one that it makes. One may be NULL.
+bool MayRelink(struct Change* change, int from_base, const char* from, int to_base, const char* to);
+
+// These return `fd` or `result`.
+int NoteOpened(struct Change* change, int fd, int flags);
+int NoteRelinked(struct Change* change, int result, int from_base, const char* from, int to_base,
+                 const char* to);
+
+// True once for each file that this process has opened to write there.
+bool IsBeingWritten(int fd);
+// `size` is -1 if not all could be written.
+void NoteClosed(unsigned long inode, long size);

@@ -7,7 +7,7 @@
 #include "base/console.h"
 #include "base/json_fields.h"
 #include "base/text.h"
-#include "launcher/commands/past_runs.h"
+#include "supervisor/report/past_runs.h"
 #include "launcher/commands/recorded_run.h"
 #include "supervisor/policy/traceback.h"
 #include "supervisor/report/closing_block.h"

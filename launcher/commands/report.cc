@@ -3,7 +3,7 @@
 #include "base/console.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "launcher/commands/past_runs.h"
+#include "supervisor/report/past_runs.h"
 #include "launcher/commands/report_page.h"
 
 namespace rankrun {

@@ -67,6 +67,7 @@ Status SetCheckpointFolder(Settings& settings, Text text) {
   if (error) return Fail("{} cannot be reached: {}", Quoted(text), error.message());
   if (real.size() > 900) return Fail("its path is longer than 900 bytes; use a shorter one");
   settings.spec.real_checkpoint_folder = real;
+  settings.spec.rules.waits_for_saves = true;
   return kOk;
 }
 

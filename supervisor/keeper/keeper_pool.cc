@@ -130,7 +130,7 @@ Status KeeperPool::SendStart(int rank, const RankCommand& command, const PerStre
 
 void KeeperPool::StartRank(int rank, const RankCommand& command, PerStream<Fd> streams,
                            bool may_be_warm) {
-  if (may_be_warm && rank == 0) preloader_.SayIfNotReady();
+  if (may_be_warm && rank == 0) preloader_.BeginAttempt();
   if (may_be_warm && preloader_.is_warm()) ReplaceWithWarmKeeper(rank);
   if (const Status sent = SendStart(rank, command, streams); !sent) {
     FailToStart(

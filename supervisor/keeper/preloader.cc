@@ -41,7 +41,7 @@ void Preloader::AwaitImports(std::function<void(const std::string&, const std::s
     const std::string verdict = answer.substr(0, answer.find(' '));
     const std::string note = Printable(Trim(std::string_view(answer).substr(verdict.size())));
     ready_.reset();
-    if (verdict != "ready" && verdict != "missing")
+    if (verdict != "ready" && verdict != "missing" && verdict != "unchanged")
       GoCold(answer.empty() ? "its Python died while importing" : note);
     then(verdict, note);
   });
@@ -73,15 +73,17 @@ Status Preloader::Spawn(const RankCommand& command, const std::vector<std::strin
 
 void Preloader::Learn(const std::string& path) {
   const Result<Fd> file = Open(path, O_RDONLY);
-  if (!channel_ || ready_ || !file || !channel_->Send(KeeperMessage::kStart, {}, {file->get()}))
+  if (!channel_ || !file || std::exchange(was_taught_, true) ||
+      !channel_->Send(KeeperMessage::kStart, {}, {file->get()}))
     return;
-  has_imports_ = true;
   AwaitImports([this](const std::string& verdict, const std::string& note) {
-    if (verdict == "ready" && !note.empty()) console_.Say("--preload auto: " + note);
+    has_imports_ |= has_learnt_ = verdict == "ready";
+    if (channel_ && !note.empty()) console_.Say("--preload auto: " + note);
   });
 }
 
-void Preloader::SayIfNotReady() {
+void Preloader::BeginAttempt() {
+  has_forked_learnt_ranks_ = is_warm() && has_learnt_;
   if (ready_)
     console_.Say("--preload auto: the imports are not ready yet, so this attempt starts cold");
 }

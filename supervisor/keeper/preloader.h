@@ -26,17 +26,19 @@ class Preloader {
   // A new keeper on this socket, which has a rank waiting for its command. Nothing if that has
   // failed, and ranks start cold from now on.
   std::optional<ProcessId> ForkKeeper(int socket_fd);
-  // Has it import the safe ones of the modules in that file too. Ranks start cold meanwhile.
+  // Has it import the safe ones of the modules in that file too, once. Ranks start cold meanwhile.
   void Learn(const std::string& path);
   void Stop();
   bool is_warm() const { return channel_ && !ready_ && has_imports_; }
-  void SayIfNotReady();
+  void BeginAttempt();
+  // In this attempt.
+  bool has_forked_learnt_ranks() const { return has_forked_learnt_ranks_; }
   pid_t pid() const { return id_.pid; }
 
  private:
   Status Spawn(const RankCommand& command, const std::vector<std::string>& modules,
                std::optional<ProcessTag> tag);
-  // `then` gets "ready", "missing" or "cold", and the words after it.
+  // `then` gets "ready", "unchanged", "missing" or "cold", and the words after it.
   void AwaitImports(std::function<void(const std::string&, const std::string&)> then);
   std::string Hear();
   void GoCold(const std::string& why);
@@ -47,6 +49,9 @@ class Preloader {
   Fd own_program_;
   std::optional<Channel> channel_;
   std::optional<FdWatcher> ready_;
+  bool was_taught_ = false;
+  bool has_learnt_ = false;
+  bool has_forked_learnt_ranks_ = false;
   bool has_imports_ = false;  // until then, a fork would only be a less faithful start
 };
 

@@ -12,8 +12,6 @@ namespace rankrun {
 
 namespace {
 
-// A script may take a step to warm up before it loads its checkpoint.
-constexpr Duration kTimeToResume = 20s;
 constexpr Duration kTimeToInstallHandler = 10s;
 
 bool MayCatch(const Process& process, int signal) {
@@ -25,8 +23,6 @@ bool MayCatch(const Process& process, int signal) {
 }  // namespace
 
 void RecycleMonitor::BeginAttempt() {
-  const std::optional<Restart>& restart = parts_.policy.plan().restart;
-  must_resume_ = watches_saves() && restart && restart->kind == Restart::Kind::kRecycle;
   forecast_.BeginAttempt(Clock::now());
   forecast_without_helpers_.BeginAttempt(Clock::now());
   overdue_.reset();
@@ -89,16 +85,6 @@ void RecycleMonitor::Look() {
     forecast_.Observe(one.key, one.outlook.used);
     forecast_without_helpers_.Observe(one.key, one.without_helpers);
   }
-  if (steps_began_at && now - *steps_began_at > kTimeToResume) CheckResumed();
-}
-
-void RecycleMonitor::CheckResumed() {
-  const bool was_read = parts_.policy.plan().saves.was_read;
-  if (was_read) has_given_up_ = false;
-  if (!std::exchange(must_resume_, false) || was_read) return;
-  has_given_up_ = true;
-  if (parts_.policy.placement().node_rank == 0)
-    parts_.console.Say(DescribeNoResume(parts_.spec.checkpoint_folder));
 }
 
 void RecycleMonitor::CheckHandlers() {
@@ -147,7 +133,6 @@ bool RecycleMonitor::RenewalsHoldHelpers() const {
 
 void RecycleMonitor::OnSave() {
   if (!IsActive()) return;
-  CheckResumed();
   forecast_.NoteSave(Clock::now());
   forecast_without_helpers_.NoteSave(Clock::now());
   std::optional<Cause> cause = overdue_;
@@ -163,7 +148,7 @@ void RecycleMonitor::OnSave() {
     const bool is_held = renews && one.resource == Resource::kRam && !own_passes;
     if (all_passes && !is_held && !cause) cause = CauseFor(one);
   }
-  if (!cause || has_given_up_) return;
+  if (!cause || !parts_.saves.gets_further()) return;
   const SaveNews news{parts_.spec.checkpoint_folder};
   cause->details.push_back({"recycle", fmt::format("the job has just saved {}, and restarts now",
                                                    news.PathOf(parts_.policy.plan().saves.name))});
@@ -179,8 +164,8 @@ Event RecycleMonitor::Amend(Event event) {
     return event;
   }
   const Detail wait =
-      has_given_up_
-          ? Detail{"recycle", "none, since the job did not resume after the last one"}
+      !parts_.saves.gets_further()
+          ? Detail{"recycle", "none, since the job has not gone on from its last save"}
           : DescribeWaitForSave(
                 parts_.spec.checkpoint_folder, forecast_.TimeToNextSave(Clock::now()),
                 notice != nullptr ? std::optional(notice->forecast->time_to_limit) : std::nullopt);

@@ -6,13 +6,14 @@
 #include "supervisor/job_spec.h"
 #include "supervisor/monitors/growth_monitor.h"
 #include "supervisor/monitors/renewal_monitor.h"
+#include "supervisor/monitors/save_monitor.h"
 #include "supervisor/policy/detectors/recycle.h"
 #include "supervisor/policy/node_policy.h"
 
 namespace rankrun {
 
-// Sees that a recycle loses no work. With --checkpoint-dir it chooses the save to recycle after,
-// and checks that the job resumes. Without, it checks that the ranks handle the checkpoint signal.
+// Sees that a recycle loses no work. With --checkpoint-dir it chooses the save to recycle after.
+// Without, it checks that the ranks handle the checkpoint signal.
 class RecycleMonitor {
  public:
   struct Parts {
@@ -24,6 +25,7 @@ class RecycleMonitor {
     const GpuMonitor& gpus;
     GrowthMonitor& growth;
     const RenewalMonitor& renewals;
+    const SaveMonitor& saves;
     Console& console;
   };
 
@@ -55,7 +57,6 @@ class RecycleMonitor {
   bool RenewalsHoldHelpers() const;
   std::optional<GrowthCause> GrowthOf(const Budgeted& budgeted) const;
   Cause CauseFor(const Budgeted& budgeted) const;
-  void CheckResumed();
   void CheckHandlers();
   void GetStacks();
 
@@ -64,8 +65,6 @@ class RecycleMonitor {
   SaveForecast forecast_;
   SaveForecast forecast_without_helpers_;
   std::optional<Cause> overdue_;
-  bool must_resume_ = false;
-  bool has_given_up_ = false;
   bool has_checked_handlers_ = false;
   Timer get_stacks_;
   std::string stacks_;  // from just before --checkpoint-timeout runs out

@@ -47,9 +47,11 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
             Checkpoint({Placed(request.cause, now), request.climbed_steeply, request.follows_save},
                        now, actions);
           },
-          [&](const event::SavesChanged& changed) {
-            is_saving_ = changed.holds_stop;
-            if (!is_saving_) ReleaseStop(now, actions);
+          [&](const event::SavesChanged& changed) { OnSavesChanged(changed, now, actions); },
+          [&](const event::Forbidden& forbidden) {
+            if (is_stopping()) return;
+            stop_cause_ = Placed(forbidden.cause, now);
+            Stop(SIGTERM, now, actions);
           },
           [&](const event::HelpersAtWork& helpers) { helpers_at_work_ = helpers.names; },
           [&](const event::Noticed& noticed) {
@@ -62,8 +64,7 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
                 hung.explains_victims && failure().value_or(Cause()).blames_peer;
             if (phase_ != Phase::kRunning && phase_ != Phase::kAwaitingCulprit && !follows_victims)
               return;
-            (hang_ = hung.cause)->after = hung.began_at.value_or(now) - started_at_;
-            is_saving_ = false;
+            (stop_cause_ = hung.cause)->after = hung.began_at.value_or(now) - started_at_;
             Stop(SIGTERM, now, actions);
           },
           [](const auto&) {},
@@ -75,7 +76,7 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
 void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions& actions) {
   ranks_.at(exited.rank).end = exited;
   --ranks_running_;
-  if (phase_ == Phase::kStopping && rules_.stop_scope == StopScope::kRank) {
+  if (phase_ == Phase::kStopping && !held_until_ && rules_.stop_scope == StopScope::kRank) {
     for (const int signal : stop_signals_)
       Send(exited.rank, signal, Recipients::kTree, now, actions);
   }
@@ -139,7 +140,7 @@ void Attempt::Checkpoint(Recycle recycle, Instant now, Actions& actions) {
 }
 
 std::optional<Cause> Attempt::failure() const {
-  if (hang_) return hang_;
+  if (stop_cause_) return stop_cause_;
   if (!recycle_) {
     const std::optional<Cause> cause = FindRootCause(ranks_, started_at_);
     return cause ? std::optional(Located(*cause)) : std::nullopt;
@@ -162,6 +163,15 @@ std::optional<Cause> Attempt::first_finished() const {
   return cause ? std::optional(Located(*cause)) : std::nullopt;
 }
 
+bool Attempt::died_warm() const {
+  const std::optional<Cause> cause = failure();
+  const auto was_untrained = [](const RankHistory& rank) {
+    return rank.end && rank.end->evidence.died_warm;
+  };
+  return cause && (cause->local_rank ? was_untrained(ranks_.at(*cause->local_rank))
+                                     : std::ranges::all_of(ranks_, was_untrained));
+}
+
 bool Attempt::WaitsForHelpers(Instant now, Actions& actions) {
   const std::vector<std::string> names = std::exchange(helpers_at_work_, {});
   if (!is_lingering() || names.empty()) return false;
@@ -176,8 +186,34 @@ bool Attempt::WaitsForHelpers(Instant now, Actions& actions) {
   return true;
 }
 
+void Attempt::OnSavesChanged(const event::SavesChanged& changed, Instant now, Actions& actions) {
+  is_replacing_save_ = changed.is_replacing;
+  if (changed.may_stop) ReleaseStop(now, actions);
+  if (!held_until_ || !changed.waits_for_save || std::exchange(said_save_holds_stop_, true)) return;
+  actions.emplace_back(action::Say{
+      fmt::format("a save is in progress, and gets up to {} to finish (--shutdown-timeout)",
+                  FormatDuration(*held_until_ - stop_began_at_))});
+}
+
+// To cut such a save off would leave the job with neither the old one nor the new.
+bool Attempt::WaitsForReplacement(Instant now, Actions& actions) {
+  if (phase_ != Phase::kStopping || !is_replacing_save_ || now < held_until_.value_or(*deadline_) ||
+      now - stop_began_at_ >= rules_.checkpoint_timeout)
+    return false;
+  const Duration more = now + 1s - held_until_.value_or(*deadline_);
+  if (held_until_) *held_until_ += more;
+  *deadline_ += more;
+  if (!std::exchange(said_save_outlasts_grace_, true)) {
+    actions.emplace_back(action::Say{fmt::format(
+        "that save is writing over the last one, so it gets up to {} (--checkpoint-timeout); "
+        "Ctrl-C twice kills it now",
+        FormatDuration(rules_.checkpoint_timeout))});
+  }
+  return true;
+}
+
 void Attempt::OnDeadline(Instant now, Actions& actions) {
-  if (held_until_ && now < *held_until_) return;
+  if (WaitsForReplacement(now, actions) || (held_until_ && now < *held_until_)) return;
   ReleaseStop(now, actions);
   if (explain_wait_at_ && now >= *explain_wait_at_) {
     explain_wait_at_.reset();
@@ -207,22 +243,17 @@ void Attempt::Stop(int signal, Instant now, Actions& actions) {
   stop_signals_.push_back(signal);
   if (phase_ != Phase::kStopping) {
     Enter(Phase::kStopping, now + rules_.shutdown_timeout);
-    if (is_saving_) {
-      // The rest of the grace is for the stop signal.
-      const Duration hold = rules_.shutdown_timeout * 9 / 10;
-      held_until_ = now + hold;
-      actions.emplace_back(action::Say{
-          fmt::format("a save is in progress, and gets up to {} to finish (--shutdown-timeout)",
-                      FormatDuration(hold))});
-    } else if (rules_.shutdown_timeout > 2 * kQuietGrace) {
-      explain_wait_at_ = now + kQuietGrace;
-    }
+    stop_began_at_ = now;
+    // The rest of the grace is for the stop signal.
+    if (rules_.waits_for_saves) held_until_ = now + rules_.shutdown_timeout * 9 / 10;
+    if (rules_.shutdown_timeout > 2 * kQuietGrace) explain_wait_at_ = now + kQuietGrace;
   }
   if (!held_until_) SendStop(signal, now, actions);
 }
 
 void Attempt::ReleaseStop(Instant now, Actions& actions) {
   if (!std::exchange(held_until_, std::nullopt)) return;
+  if (said_save_holds_stop_) explain_wait_at_.reset();
   for (const int signal : stop_signals_) SendStop(signal, now, actions);
 }
 

@@ -36,6 +36,7 @@ class Attempt {
   bool over() const { return phase_ == Phase::kOver; }
   bool is_undisturbed() const { return !is_stopping() && !recycle_; }
   bool is_stopping() const { return phase_ >= Phase::kStopping; }
+  bool is_stop_held() const { return held_until_.has_value(); }
   bool is_lingering() const { return phase_ == Phase::kLingering; }
   bool is_forced() const { return phase_ >= Phase::kKilling; }
   // Whether every rank exited 0 without being asked to.
@@ -44,6 +45,8 @@ class Attempt {
   std::optional<Cause> failure() const;
   // The first rank that exited 0 by itself, as a cause.
   std::optional<Cause> first_finished() const;
+  // Whether the rank that failed was a warm one, and had not trained.
+  bool died_warm() const;
   const std::optional<Recycle>& recycle() const { return recycle_; }
   const std::vector<RankHistory>& ranks() const { return ranks_; }
   Instant started_at() const { return started_at_; }
@@ -69,6 +72,8 @@ class Attempt {
   Cause Placed(Cause cause, Instant now) const;
   void OnDeadline(Instant now, Actions& actions);
   bool WaitsForHelpers(Instant now, Actions& actions);
+  void OnSavesChanged(const event::SavesChanged& changed, Instant now, Actions& actions);
+  bool WaitsForReplacement(Instant now, Actions& actions);
   void ReleaseStop(Instant now, Actions& actions);
   void SendStop(int signal, Instant now, Actions& actions);
   void Send(int rank, int signal, Recipients recipients, Instant now, Actions& actions);
@@ -84,10 +89,13 @@ class Attempt {
   std::optional<Instant> deadline_;
   std::optional<Instant> explain_wait_at_;
   std::optional<Instant> held_until_;  // the stop signals wait for a save
-  bool is_saving_ = false;
+  Instant stop_began_at_;
+  bool is_replacing_save_ = false;
+  bool said_save_holds_stop_ = false;
+  bool said_save_outlasts_grace_ = false;
   std::vector<int> stop_signals_;
   std::optional<Recycle> recycle_;
-  std::optional<Cause> hang_;
+  std::optional<Cause> stop_cause_;  // a hang, or what else no rank's end would show
   std::vector<std::string> helpers_at_work_;  // since the last deadline
   bool said_helpers_work_ = false;
   bool succeeded_ = false;

@@ -27,6 +27,8 @@ std::string_view NameOf(CauseKind kind) {
       return "hang";
     case CauseKind::kStraggler:
       return "straggler";
+    case CauseKind::kNotResumed:
+      return "not_resumed";
   }
   return {};
 }

@@ -22,7 +22,8 @@ enum class CauseKind {
   kInterrupted,
   kNodeLost,
   kHang,
-  kStraggler
+  kStraggler,
+  kNotResumed
 };
 
 // The name in reports.

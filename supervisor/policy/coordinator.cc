@@ -70,7 +70,7 @@ void Coordinator::Decide(Instant now) {
   NoteLosses(now);
   if (in_round()) {
     NoteReports(now);
-    NoteSaves();
+    NoteSaves(now);
     NoteNewcomers();
     Steer(now);
   }
@@ -162,34 +162,19 @@ void Coordinator::NoteReports(Instant now) {
   if (!culprit_known_at_ && !findings.failure->blames_peer) culprit_known_at_ = now;
 }
 
-// The job has saved when some node has, and none is still at it.
-void Coordinator::NoteSaves() {
-  constexpr size_t kMostTorn = 8;
-  Saves& job = plan_.saves;
-  Saves all;
+void Coordinator::NoteSaves(Instant now) {
+  if (!rules_.waits_for_saves) return;
+  SaveTally::Nodes nodes;
+  bool has_lost_node = false;
   for (const auto& [id, entry] : roster_.entries()) {
-    if (!entry.status.placement || !entry.state || entry.state->round != plan_.counters.rounds)
-      continue;
-    const Saves& node = entry.state->saves;
-    all.count += node.count;
-    all.is_saving |= node.is_saving;
-    all.was_read |= node.was_read;
-    all.is_short |= node.is_short;
-    all.has_overwritten |= node.has_overwritten;
-    all.torn.insert(all.torn.end(), node.torn.begin(), node.torn.end());
-    if (node.count == 0 || node.bytes < all.bytes) continue;
-    std::tie(all.name, all.bytes, all.known_after) =
-        std::tie(node.name, node.bytes, node.known_after);
+    if (!entry.status.placement) continue;
+    if (!entry.state) {
+      has_lost_node |= plan_.findings.departure.has_value();
+    } else if (entry.state->round == plan_.counters.rounds) {
+      nodes[id] = &*entry.state;
+    }
   }
-  job.was_read = all.was_read;
-  if (!all.torn.empty()) {
-    all.torn.resize(std::min(all.torn.size(), kMostTorn));
-    std::tie(job.torn, job.is_short, job.has_overwritten) =
-        std::tie(all.torn, all.is_short, all.has_overwritten);
-  } else if (all.count > plan_.saves_of_nodes && !all.is_saving && !plan_.findings.departure) {
-    plan_.saves_of_nodes = std::exchange(all.count, job.count + 1);
-    job = std::move(all);
-  }
+  if (const auto again_at = saves_.Update(nodes, has_lost_node, plan_, now)) Reached(*again_at, now);
 }
 
 void Coordinator::NoteNewcomers() {
@@ -249,6 +234,7 @@ std::optional<AttemptSummary> Coordinator::SummaryIfDone() const {
     summary.lasted = std::max(summary.lasted, state.lasted);
     summary.succeeded &= state.succeeded;
     summary.none_saved &= state.none_saved;
+    summary.died_warm |= state.died_warm && state.failure == plan_.findings.failure;
     if (state.first_finished &&
         (!summary.first_finished || state.first_finished->after < summary.first_finished->after))
       summary.first_finished = state.first_finished;
@@ -288,6 +274,9 @@ NextStep Coordinator::Judge(const AttemptSummary& summary) {
   if (plan_.is_preflight && (findings.failure || summary.succeeded))
     return AfterPreflight(counters, findings.failure, summary);
   if (findings.failure) {
+    if (summary.died_warm && summary.obstacle.empty() && !findings.failure->retry_is_futile &&
+        !std::exchange(counters.starts_cold, true))
+      return AfterWarmDeath(counters, *findings.failure);
     // Only now, when no rank can still turn out to have failed first.
     if (summary.first_finished)
       plan_.findings.failure = BlameEarlyExit(*findings.failure, *summary.first_finished);
@@ -331,7 +320,7 @@ void Coordinator::Conclude(const NextStep& next_step, Instant now) {
            .restart = std::get<Restart>(next_step.next),
            .expected_nodes = available >= quorum_.min ? available : kMostNodes,
            .saves = plan_.saves};
-  plan_.saves.was_read = false;
+  saves_.BeginRound();
   start_not_before_ = std::max(start_not_before_, now + next_step.delay);
   gathering_since_ = told_missing_at_ = now;
   started_at_ = first_failure_at_ = culprit_known_at_ = last_call_ends_at_ = std::nullopt;

@@ -5,6 +5,7 @@
 
 #include "supervisor/policy/next_step.h"
 #include "supervisor/policy/roster.h"
+#include "supervisor/policy/saves/tally.h"
 
 namespace rankrun {
 
@@ -35,7 +36,7 @@ class Coordinator {
   void NoteLeavers(Instant now);
   void NoteLosses(Instant now);
   void NoteReports(Instant now);
-  void NoteSaves();
+  void NoteSaves(Instant now);
   void NoteNewcomers();
   void Steer(Instant now);
   std::optional<AttemptSummary> SummaryIfDone() const;
@@ -59,6 +60,7 @@ class Coordinator {
   Quorum quorum_;
   Plan plan_;
   Roster roster_;
+  SaveTally saves_;
   std::optional<Instant> deadline_;
   Instant start_not_before_;
   Instant gathering_since_;

@@ -46,6 +46,7 @@ struct Evidence {
   std::optional<DeadLoader> dead_loader;
   std::optional<CrashedLoader> crashed_loader;
   std::optional<Instant> left_at;  // its process group, if it exited 0
+  bool died_warm = false;  // it was forked with the imports of --preload auto, and had not trained
 };
 
 struct LeakForecast {
@@ -111,7 +112,16 @@ struct HelpersAtWork {
 
 struct SavesChanged {
   Saves saves;
-  bool holds_stop = false;  // a stop signal now would cut a save off
+  SaveProgress progress;
+  // While the attempt is being stopped.
+  bool waits_for_save = false;  // on any node
+  bool may_stop = false;        // no node saves, and none can begin to
+  bool is_replacing = false;    // a save that has taken the last one's place is getting further
+  bool operator==(const SavesChanged&) const = default;
+};
+// The attempt is about to do harm, and waits to be stopped.
+struct Forbidden {
+  Cause cause;
 };
 
 // This node has reached the rendezvous, and nothing that it posted before was heard.
@@ -141,7 +151,7 @@ using Event =
     std::variant<event::RankStarted, event::StartFailed, event::RankExited, event::TreeEmptied,
                  event::StopRequested, event::Resumed, event::CleanupFinished,
                  event::DeadlineReached, event::KillRequested, event::RecycleRequested,
-                 event::Noticed, event::Hung, event::HelpersAtWork, event::SavesChanged,
+                 event::Noticed, event::Hung, event::HelpersAtWork, event::SavesChanged, event::Forbidden,
                  event::Joined, event::PlanUpdated, event::Disconnected, event::RendezvousFailed,
                  event::StoreReady>;
 
@@ -168,6 +178,7 @@ struct StartAttempt {
   std::string master_address;
   int master_port;
   bool is_preflight;
+  bool starts_cold;
 };
 struct Signal {
   int rank;

@@ -61,6 +61,12 @@ NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
   return {VerdictOn(std::move(cause))};
 }
 
+NextStep AfterWarmDeath(const Counters& counters, Cause cause) {
+  return {Restart{counters.rounds, Restart::Kind::kColdRetry, std::move(cause),
+                  "cold from now on, as this attempt was warm (--preload auto) and died before it "
+                  "trained; that spends no restart"}};
+}
+
 NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,
                         const AttemptSummary& summary) {
   if (!failure) {

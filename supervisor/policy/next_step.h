@@ -30,6 +30,7 @@ struct AttemptSummary {
   Duration lasted{};
   bool succeeded = true;
   bool none_saved = true;
+  bool died_warm = false;
   std::string obstacle;
   std::vector<std::string> xids;
   std::optional<Cause> first_finished;
@@ -40,6 +41,7 @@ NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
                       const AttemptSummary& summary);
 NextStep AfterRecycle(const Rules& rules, Counters& counters, const Recycle& recycle,
                       const AttemptSummary& summary);
+NextStep AfterWarmDeath(const Counters& counters, Cause cause);
 NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,
                         const AttemptSummary& summary);
 // A failure that had already ended the job stays its cause.

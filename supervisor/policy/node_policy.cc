@@ -39,6 +39,7 @@ Actions NodePolicy::Step(const Event& event, Instant now) {
           [&](const event::CleanupFinished& cleaned) { OnCleanupFinished(cleaned, now); },
           [&](const event::SavesChanged& changed) {
             state_.saves = changed.saves;
+            state_.save_progress = changed.progress;
             if (phase_ == Phase::kAttempt) attempt_->Step(event, now, actions);
           },
           [&](const auto& /*of_the_attempt*/) {
@@ -110,6 +111,7 @@ void NodePolicy::Observe(const Event& event, Actions& actions) {
   if (std::holds_alternative<event::RankExited>(event) ||
       std::holds_alternative<event::StartFailed>(event) ||
       std::holds_alternative<event::KillRequested>(event) ||
+      std::holds_alternative<event::Forbidden>(event) ||
       std::holds_alternative<event::Hung>(event)) {
     state_.failure = attempt_->failure();
     state_.succeeded = attempt_->succeeded();
@@ -118,6 +120,7 @@ void NodePolicy::Observe(const Event& event, Actions& actions) {
   if (!attempt_->over()) return;
   state_.failure = attempt_->failure();
   state_.first_finished = attempt_->first_finished();
+  state_.died_warm = attempt_->died_warm();
   phase_ = Phase::kCleaning;
   actions.emplace_back(action::CleanUp{});
 }
@@ -218,7 +221,8 @@ void NodePolicy::TakePlacement(Instant now, Actions& actions) {
                                             .placement = placement_,
                                             .master_address = plan_.master_address,
                                             .master_port = plan_.master_port,
-                                            .is_preflight = is_preflight_});
+                                            .is_preflight = is_preflight_,
+.starts_cold = plan_.counters.starts_cold});
 }
 
 // For when the coordinator's will not come: the best that this node knows.
@@ -254,7 +258,7 @@ bool NodePolicy::expects_restart() const {
   if (is_preflight_) return state_.succeeded;
   const std::optional<Cause>& failure =
       plan_.findings.failure ? plan_.findings.failure : state_.failure;
-  if (plan_.findings.departure || !plan_.findings.newcomer.empty()) return true;
+  if (plan_.findings.departure || !plan_.findings.newcomer.empty() || state_.died_warm) return true;
   return failure ? WouldRetry(rules_, plan_.counters, *failure) : state_.recycle.has_value();
 }
 

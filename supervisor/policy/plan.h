@@ -24,6 +24,7 @@ struct Counters {
   int quick_failures = 0;
   int early_recycles = 0;
   int futile_recycles = 0;
+  bool starts_cold = false;  // since a warm attempt died before it trained
 
   bool operator==(const Counters&) const = default;
 };
@@ -39,18 +40,33 @@ struct Recycle {
 // What has happened under --checkpoint-dir: on one node in one round, or in the whole job.
 struct Saves {
   int count = 0;
-  bool is_saving = false;
-  bool was_read = false;  // in this round
   // Of the last whole save.
   std::string name;
+  std::string main_file;
   Bytes bytes = 0;
   Duration known_after{};  // its last write
   // Of a later one that was cut off.
   std::vector<std::string> torn;
   bool is_short = false;  // its files were closed, but are fewer or smaller than before
+  std::string unsure;     // nothing shows that it is whole, or that it is not
   bool has_overwritten = false;
 
   bool operator==(const Saves&) const = default;
+};
+
+// Which of the run's saves an attempt has read. The job's is the greatest of its nodes'.
+enum class Resumption { kNone, kFromLast, kFromOtherKind, kBehind };
+
+// How saving stands in this round: on one node, or in the whole job.
+struct SaveProgress {
+  std::string saving;  // a file of a save that is not whole yet
+  bool holds_stop = false;
+  bool is_gate_closed = false;  // a stop is under way, and no new save begins
+  // The job's is the sum of its nodes' counts. A node's is the last such that it has trained after.
+  int parts = 0;
+  Resumption resumption = Resumption::kNone;
+
+  bool operator==(const SaveProgress&) const = default;
 };
 
 // A launcher's being told to stop.
@@ -80,6 +96,8 @@ struct NodeState {
   std::string obstacle;  // why it must not start another attempt
   std::vector<std::string> xids;
   Saves saves;
+  SaveProgress save_progress;
+  bool died_warm = false;  // its failure came before training, in a rank of --preload auto
 
   // From node 0.
   int store_round = 0;
@@ -103,7 +121,7 @@ struct Findings {
 
 // Why a round is followed by another.
 struct Restart {
-  enum class Kind { kRestart, kRecycle, kReform, kPreflightPassed };
+  enum class Kind { kRestart, kRecycle, kReform, kPreflightPassed, kColdRetry };
 
   int round = 0;
   Kind kind = Kind::kRestart;
@@ -139,7 +157,7 @@ struct Plan {
   std::string waiting;              // who is missing, once that is worth saying
   Verdict verdict;
   Saves saves;
-  int saves_of_nodes = 0;  // in this round, as far as they are counted in `saves`
+  SaveProgress save_progress;
 
   bool operator==(const Plan&) const = default;
 };

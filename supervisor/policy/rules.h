@@ -20,6 +20,7 @@ struct Rules {
   // How long a process may outlast SIGKILL. Freeing memory and GPU contexts takes many seconds.
   Duration kill_timeout = 30s;
   StopScope stop_scope = StopScope::kTree;
+  bool waits_for_saves = false;  // before it sends a stop signal
   int checkpoint_signal = SIGUSR1;
   Duration checkpoint_timeout = 5min;
   // An attempt that must be recycled sooner may have got nowhere.

@@ -132,6 +132,7 @@ void LocalRanks::Start(const Attempt& attempt, const action::StartAttempt& start
   expired_timers_.clear();
   was_warned_ = false;
   startups_.clear();
+  if (start.starts_cold) preloader_.Stop();
   preflight_timer_.reset();
   evidence_.BeginAttempt();
   agents_.BeginAttempt([this, first_rank = start.placement.first_rank](int slot) {
@@ -293,6 +294,11 @@ void LocalRanks::OnKeeperEvent(Event event) {
 
 void LocalRanks::OnEvidenceRead(Event event, bool has_error_file) {
   auto* exited = std::get_if<event::RankExited>(&event);
+  if (exited != nullptr && preloader_.has_forked_learnt_ranks()) {
+    const auto startup = agents_.startups().find(exited->rank);
+    exited->evidence.died_warm =
+        startup == agents_.startups().end() || !startup->second.first_backward_at;
+  }
   if (exited != nullptr && !exited->status.ok()) {
     handlers_.poll_signals();  // a stop that was sent to the whole job is the cause, not this rank
     const int rank = exited->rank;

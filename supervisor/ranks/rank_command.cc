@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/exit_codes.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "host/process/spawn.h"
 #include "in_rank/journal/journal_format.h"
@@ -67,10 +68,14 @@ void AddJournal(const RankSetting& setting, Environment& environment) {
 
 void AddSaves(const JobSpec& spec, const RankSetting& setting, Environment& environment) {
   environment[SAVES_FOLDER_VARIABLE] = spec.real_checkpoint_folder;
-  environment[SAVES_FIFO_VARIABLE] = setting.run_folder + "/" SAVES_FIFO_NAME;
+  environment[SAVES_SOCKET_VARIABLE] = SavesSocketOf(setting.run_folder);
 }
 
 }  // namespace
+
+std::string SavesSocketOf(const std::string& run_folder) {
+  return fmt::format("rankrun-saves-{}", BaseName(run_folder));
+}
 
 std::string ExpandMacros(std::string_view text, const std::map<std::string, std::string>& values) {
   std::string expanded;
@@ -118,7 +123,7 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     command.environment["RANKRUN_NOTE_IMPORTS"] = "1";
   command.environment.erase("RANKRUN_RENEW_LOADERS");
   if (spec.memory.renew_share > 0) command.environment["RANKRUN_RENEW_LOADERS"] = "1";
-  if (!spec.checkpoint_folder.empty() && !setting.is_preloader)
+  if (!spec.checkpoint_folder.empty() && !setting.is_preloader && !setting.run_folder.empty())
     AddSaves(spec, setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);
   command.environment.erase(LEAVE_RUNNING_VARIABLE);

@@ -39,6 +39,8 @@ struct RankSetting {
 
 // Fails if the program cannot be run.
 Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& setting);
+// An abstract name, which no cleaner of /tmp removes in a long run.
+std::string SavesSocketOf(const std::string& run_folder);
 int ExitCodeForUnrunnable(const Error& error);
 
 // Replaces $name and ${name} for the given names, and leaves every other $ alone. One more $ in

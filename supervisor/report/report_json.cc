@@ -40,7 +40,9 @@ Json SavesJson(const SaveNews& news) {
   return Json::Object{{"count", news.saves.count},
                       {"last", news.age ? Json(news.PathOf(news.saves.name)) : Json()},
                       {"seconds_ago", news.age ? Json(ToSeconds(*news.age)) : Json()},
-                      {"torn", std::move(torn)}};
+                      {"torn", std::move(torn)},
+{"unsure", news.saves.unsure.empty() ? Json() : Json(news.PathOf(news.saves.unsure))},
+{"last_is_damaged", news.saves.has_overwritten}};
 }
 
 }  // namespace

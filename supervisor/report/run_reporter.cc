@@ -36,6 +36,7 @@ RunReporter::RunReporter(const JobSpec& spec, const NodePolicy& policy, const Ra
       {"pid", getpid()},
       {"pid_started", static_cast<int64_t>(ReadProcess(getpid()).value_or(Process()).id.started)},
       {"pid_scope", PidScope()},
+      {"checkpoint_dir", spec.real_checkpoint_folder},
       {"command", spec.title.substr(0, 2000)}});
 }
 
@@ -152,9 +153,9 @@ void RunReporter::StallEnded(Duration lasted) {
 void RunReporter::Announce(const Restart& restart) {
   using Kind = Restart::Kind;
   if (restart.kind == Kind::kPreflightPassed) return;
-  const char* next = restart.kind == Kind::kRestart   ? "restart"
+  const char* next = restart.kind == Kind::kReform    ? "re-form"
                      : restart.kind == Kind::kRecycle ? "recycle"
-                                                      : "re-form";
+                                                      : "restart";
   Record("interlude", {{"cause", CauseJson(restart.cause, spec_.has_ranks)},
                        {"next", next},
                        {"note", restart.note}});

@@ -48,9 +48,51 @@ LEAK = """
 
 
 def test_a_job_that_does_not_resume_is_not_recycled_again():
-    source = LEAK.format(resumes=False, leaks=1)
+    source = LEAK.format(resumes=False, leaks=1).replace('"out/step", "w"', 'f"out/{os.getpid()}", "w"')
     job = run(*WATCH, "--max-rss=200M", "--recycle-at=90%", script(source), expect=137)
     assert "has not resumed" in job.err and report()["recycles"] == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "torch.save(step, 'out/last.pt')",
+        "torch.save(step, 'out/tmp'); os.replace('out/tmp', 'out/last.pt')",
+        "os.path.exists('out/last.pt') and os.remove('out/last.pt'); torch.save(step, 'out/last.pt')",
+    ],
+)
+def test_a_restart_that_has_not_resumed_is_stopped_before_it_changes_the_save(change):
+    source = f"""
+        import torch
+        os.makedirs("out", exist_ok=True)
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        with open("out/config.json", "w+") as file: file.write("{{}}")
+        open("out/config.json").read()
+        for step in range(1, 36):
+            torch.ones(1, requires_grad=True).sum().backward()
+            if step % 10 == 0: {change}
+        sys.exit(1)
+    """
+    job = run(*WATCH, "--max-restarts=3", script(source), expect=125)
+    assert "stopped before it changed out/last.pt" in job.err and report()["restarts"] == 1
+    assert report()["root_cause"]["kind"] == "not_resumed"
+    assert outsider("import torch; assert torch.load('out/last.pt') == 30").code == 0
+
+
+def test_a_second_job_with_the_same_folder_is_told_of_the_first():
+    first = start(*WATCH, script("ready(); wait_for('go')", "first.py"))
+    first.marked("ready.0")
+    first.until(lambda: "first.py" in run("history").out)
+    second = start("--checkpoint-dir=./out/", script("wait_for('go')"))
+    second.until(lambda: "another running job saves in ./out/ too" in second.err)
+    touch("go")
+    assert (first.code, second.code) == (0, 0) and f"pid {first.pid} " in second.err
+    assert "another" not in run(*WATCH, script("")).err
+
+
+def test_without_a_state_folder_the_job_runs_and_is_told_what_is_off():
+    job = run(*WATCH, job_of("save('one')"), env={"RANKRUN_STATE_DIR": "/proc/none"})
+    assert "--checkpoint-dir is off" in job.err and lines_of("saved") == ["one"]
 
 
 def test_one_nodes_save_serves_the_node_that_leaks():
@@ -108,6 +150,22 @@ def test_a_save_that_outlasts_the_grace_is_torn_and_may_have_replaced_the_last()
     assert "has written over it" in job.err
 
 
+def test_a_save_that_replaces_the_last_outlasts_the_grace_while_it_gets_further():
+    source = """
+        save('last'); wait_for('go')
+        with open("out/last/model.bin", "wb", 0) as file: ready(); wait_until(lambda: file.write(b"x" * 99) and os.path.exists("enough"))
+        mark("closed"); idle()
+    """
+    job = start(*WATCH, "--shutdown-timeout=2", job_of(source))
+    job.until(lambda: status().get("saves"))
+    touch("go")
+    job.marked("ready.0")
+    job.signal(signal.SIGTERM)
+    job.until(lambda: "is writing over the last one" in job.err)
+    touch("enough")
+    assert job.code == 143 and lines_of("closed")
+
+
 def test_logs_and_a_strangers_files_are_not_saves():
     source = """
         os.makedirs("out"); log = open("out/notes.txt", "a"); log.write("x"); log.flush()
@@ -132,6 +190,9 @@ def test_logs_and_a_strangers_files_are_not_saves():
         ("import torch.distributed.checkpoint as d; d.save(state, checkpoint_id='link/5')", "5"),
         ("save('tmp-5'); os.rename('out/tmp-5', 'out/5')", "5"),
         ("os.system('cp /bin/sh link/copy')", "copy"),
+        ("torch.save(state, 'a.pt'); os.system('mv a.pt link')", "a.pt"),
+        ("torch.save(state, 'a.pt'); os.link('a.pt', 'link/a.pt')", "a.pt"),
+        ("os.makedirs('5/a'); os.system('cp /bin/sh 5/a'); os.rename('5', 'out/5')", "5/a/sh"),
     ],
 )
 def test_a_save_is_seen_whatever_writes_it(how, name):

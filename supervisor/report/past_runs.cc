@@ -1,4 +1,4 @@
-#include "launcher/commands/past_runs.h"
+#include "supervisor/report/past_runs.h"
 
 #include <algorithm>
 #include <functional>
@@ -74,6 +74,17 @@ Result<std::vector<PastRun>> LoadPastRuns() {
   }
   std::ranges::stable_sort(runs, std::greater(), &PastRun::last_heard);
   return runs;
+}
+
+std::optional<PastLauncher> FindOtherJobSavingIn(const std::string& folder, const std::string& own) {
+  for (const HistoryEntry& entry : ListHistory(HistoryFolder(CurrentEnvironment()).value_or(""))) {
+    if (Contains(own, "-" + entry.key + "-") || Exists(entry.path + "/" + kEndingFile)) continue;
+    PastLauncher launcher = LoadLauncher(entry);
+    if (launcher.state == PastLauncher::State::kRunning &&
+        launcher.header["checkpoint_dir"] == Json(folder))
+      return launcher;
+  }
+  return std::nullopt;
 }
 
 Result<PastRun> FindPastRun(const std::string& wanted) {

@@ -33,6 +33,8 @@ struct PastRun {
 
 // The one that was last heard of comes first.
 Result<std::vector<PastRun>> LoadPastRuns();
+// A running launcher of another job than that of the entry `own`, with this --checkpoint-dir.
+std::optional<PastLauncher> FindOtherJobSavingIn(const std::string& folder, const std::string& own);
 // "last", an id, a launcher's pid, the start of a run id, or a part of the command.
 Result<PastRun> FindPastRun(const std::string& wanted);
 

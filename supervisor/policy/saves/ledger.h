@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "supervisor/policy/plan.h"
+
+namespace rankrun {
+
+// Files that were written together.
+struct Save {
+  std::string name;
+  std::string main_file;  // the largest
+  Bytes bytes = 0;
+  std::map<std::string, bool> files;  // with whether each is large enough to hold weights
+};
+
+// Knows which files of this run's saves are still on disk, and which of them an attempt has read.
+// From that it tells a checkpoint from the job's other output, and whether the job has resumed.
+class SaveLedger {
+ public:
+  void BeginAttempt();
+  // Returns whether it is a checkpoint.
+  bool AddWhole(const Save& save);
+  void AddUnsure(const Save& save) { Enter(save, false); }
+  // The job's last whole save, which another node may have written.
+  void NoteJobSave(const std::string& main_file);
+  // One that the job reads or writes before it trains.
+  void NoteEarlyFile(const std::string& path, Bytes size);
+  void NoteRead(const std::string& path);
+  void NoteMoved(const std::string& from, const std::string& to);
+  // Returns whether the last checkpoint has lost weights by this.
+  bool NoteGone(const std::string& path);
+
+  bool IsCheckpoint(const std::string& main_file, Bytes bytes) const;
+  Resumption resumption() const;
+  // Whether that change would cost a checkpoint of an earlier attempt. Small files count only once
+  // the job trains, since it may write its settings at each start.
+  bool Guards(const std::string& path, bool removes, bool has_stepped) const;
+  int checkpoints() const { return checkpoints_; }
+
+ private:
+  struct Entry {
+    int number = 0;  // of its save
+    int attempt = 0;
+    std::string kind;  // the role of that save's main file
+    Bytes bytes = 0;   // of that save
+    bool has_weights = false;
+    bool is_checkpoint = false;
+  };
+
+  void Enter(const Save& save, bool is_checkpoint);
+  void LearnFromReads();
+  void NoteFirstCheckpoint(const std::string& main_file);
+
+  std::map<std::string, Entry> entries_;
+  std::map<int, int> last_checkpoints_;  // their numbers, by attempt
+  int saves_ = 0;
+  int checkpoints_ = 0;
+  int attempt_ = 0;
+  std::string job_main_file_;
+  std::string first_name_;  // of the checkpoints of the last attempt that made any
+  std::string last_name_;
+  Bytes checkpoint_bytes_ = 0;
+  std::set<std::string> loaded_kinds_;
+  std::set<std::string> passed_over_kinds_;
+  // In this attempt.
+  std::map<int, Entry> read_;
+  std::optional<Resumption> settled_;  // by its first save
+};
+
+}  // namespace rankrun
