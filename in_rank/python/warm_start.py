@@ -8,6 +8,7 @@ streams. So a warm rank is contained exactly as a cold one is.
 import array
 import contextlib
 import ctypes
+import fcntl
 import gc
 import importlib
 import importlib.machinery
@@ -36,6 +37,16 @@ def _receive(channel: socket.socket) -> "list[int]":
     return list(fds)
 
 
+def _open_files() -> "dict[str, str]":
+    return {fd: os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")}
+
+
+def _is_cuda_lost() -> bool:
+    """In a child. Merely counting the GPUs before a fork is enough for that."""
+    is_lost = getattr(sys.modules.get("torch._C"), "_cuda_isInBadFork", None)
+    return bool(is_lost and is_lost())
+
+
 def _holdings() -> "dict[str, str]":
     """All that a fork could not take along, each with how it came about."""
     # Pools that can be forked, such as OpenBLAS's, end their threads when it happens.
@@ -43,36 +54,27 @@ def _holdings() -> "dict[str, str]":
         warnings.simplefilter("ignore", DeprecationWarning)  # of threads, which is the question
         pid = os.fork()
         if pid == 0:
-            os._exit(0)
-    os.waitpid(pid, 0)
-    held = {}
+            os._exit(_is_cuda_lost())
+    held = {"cuda": "initialised CUDA"} if os.waitpid(pid, 0)[1] else {}
     threads = sys.modules["threading"].enumerate() if "threading" in sys.modules else []
     names = {str(thread.native_id): thread.name for thread in threads}
     for thread in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
         with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/comm") as name:
             held[thread] = f"started a thread ({names.get(thread) or name.read().strip()})"
-    for fd in os.listdir("/proc/self/fd"):
-        if os.path.realpath(f"/proc/self/fd/{fd}").startswith(
-            ("/dev/nvidia", "/dev/kfd", "/dev/dxg")
-        ):
+    for fd, path in _open_files().items():
+        if path.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")):
             held[f"fd {fd}"] = "initialised CUDA"
+        elif path not in _OWN_FILES and os.path.isfile(path):
+            if not fcntl.fcntl(int(fd), fcntl.F_GETFL) & os.O_APPEND:
+                held[f"fd {fd}"] = f"left {path} open, whose position all ranks would share"
     with contextlib.suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
         held["child"] = "started a process"
     return held
 
 
-def _new_checker() -> "Callable[[], str]":
-    """It tells what has made this process unfit for forking since it was last called."""
-    known: set[str] = set()
-
-    def why_not_forkable() -> str:
-        held = _holdings()
-        reasons = [reason for what, reason in held.items() if what not in known]
-        known.update(held)
-        return reasons[0] if reasons else ""
-
-    return why_not_forkable
+def _why_not_forkable() -> str:
+    return next(iter(_holdings().values()), "")
 
 
 def _import_all(names: "list[str]") -> str:
@@ -83,7 +85,7 @@ def _import_all(names: "list[str]") -> str:
             is_missing = isinstance(error, ImportError) and f"{name}.".startswith(f"{error.name}.")
             verdict = "missing" if is_missing else "cold"
             return f"{verdict} importing {name} failed ({type(error).__name__}: {error})"
-        reason = _new_checker()()
+        reason = _why_not_forkable()
         if reason:
             return f"cold importing {name} {reason}"
     gc.freeze()  # or each rank's first full collection would copy most of the image
@@ -105,15 +107,23 @@ def _silenced() -> "Iterator[None]":
 
 
 def _learn(fd: int) -> str:
-    if not hasattr(_AUTO_PRELOAD, "learn"):
-        _execute(f"{_HERE}/auto_preload.py", _AUTO_PRELOAD)
-    names, note = _AUTO_PRELOAD.learn(fd, _new_checker)
+    _OWN_FILES.update(_open_files().values())
+    _execute(f"{_HERE}/auto_preload.py", _AUTO_PRELOAD)
     with _silenced():  # the first attempt has printed it, if its script let it
-        for name in names:
-            importlib.import_module(name)
-    reason = _new_checker()()
+        has_imported, note = _AUTO_PRELOAD.learn(fd, _why_not_forkable)
+    reason = _why_not_forkable()
     gc.freeze()
-    return f"cold importing the job's modules {reason}" if reason else f"ready {note}"
+    if reason:
+        return f"cold importing the job's modules {reason}"
+    return f"{'ready' if has_imported else 'unchanged'} {note}"
+
+
+def _start_cold_if_outdated(command: "list[str]", environment: "list[str]") -> None:
+    file = _AUTO_PRELOAD.changed_file() if hasattr(_AUTO_PRELOAD, "learn") else ""
+    if file and os.environ.get("LOCAL_RANK") == "0":
+        print(f"rankrun: --preload auto: {file!r} has changed, so ranks start cold", file=sys.stderr)
+    if file:
+        os.execve(sys.executable, command, dict(entry.split("=", 1) for entry in environment))
 
 
 def _fork_rank(clone_call: int, keeper_fds: "list[int]") -> "int | socket.socket":
@@ -176,6 +186,7 @@ def _pass_gate(gate: socket.socket) -> "list[str]":
     for name, _, value in (entry.partition("=") for entry in lists[2]):
         if name and _ENVIRONMENT_AT_START.get(name) != value:
             os.environ[name] = value
+    _start_cold_if_outdated(lists[1], lists[2])
     if hasattr(sys, "orig_argv"):  # by which a script executes itself again
         sys.orig_argv = lists[1]
     return lists[1][2:]
@@ -269,6 +280,7 @@ def _main() -> None:
 
 # What a module has changed since stays changed, as it would in a cold rank.
 _ENVIRONMENT_AT_START = dict(os.environ)
+_OWN_FILES = set(_open_files().values())
 _AUTO_PRELOAD = types.ModuleType("auto_preload")
 _THIS_MODULE = sys.modules[__name__]  # which the script is about to replace there
 _main()

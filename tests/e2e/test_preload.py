@@ -12,11 +12,13 @@ from harness import (
     leftovers,
     lines_of,
     parent_of,
+    processes,
     report,
     run,
     script,
     start,
     survivors,
+    touch,
     until,
 )
 
@@ -181,49 +183,79 @@ def test_with_auto_the_first_attempt_is_a_plain_python():
     assert run("--preload=auto", script("print(sys._getframe().f_back)")).out == "None\n"
 
 
-def test_auto_has_the_safe_installed_modules_ready_for_a_restart():
+# With auto, "accelerate" is a small stand-in in a site-packages of its own.
+AUTO = """
+    warm = [name for name in ("torch", "accelerate", "other") if name in sys.modules]
+    import torch
+    {before}
+    import accelerate, other
+    mark("warm", warm); mark("got", repr(accelerate.VALUE))
+    if ATTEMPT and warm: {when_warm}
+    torch.ones(1, requires_grad=True).sum().backward()
+    ATTEMPT or (wait_for("go"), sys.exit(1))
+"""
+
+
+def restarted(library="VALUE = 1", before="", when_warm="pass", between=lambda: None):
     packages = WORK / "site-packages"
     packages.mkdir()
-    sources = {
-        "safe": "[name for name in os.environ if name.startswith('SAFE_')]",
-        "threaded": "threading.Thread(None, time.sleep, 'pump', [999], daemon=True).start()",
-        "needs_threaded": "try: import threaded\nexcept ImportError: pass",
-        "ranked": "os.environ.get('LOCAL_RANK')",
-        "beats": "os.environ.get('RANKRUN_HEARTBEAT')",
-        "configured": "os.getenv('CACHE')",
-        "daemon": "if not os.fork(): os.setsid(); os.fork() or time.sleep(999); os._exit(0)\n"
-        "os.wait()",
-        "scanning": "[name for name, _ in os.environ.items() if name.startswith('CA')]",
-        "logs": "import logging; logging.basicConfig()",
-        "draws": "import random; random.random()",
-        "keeps_stream": "import sys; stream = sys.stderr",
-        "has_folder": "import tempfile; folder = tempfile.TemporaryDirectory()",
-        "needs_own": "import own",
-    }
-    for name, source in sources.items():
-        (packages / f"{name}.py").write_text(f"import os, threading, time\n{source}\n")
-    (WORK / "own.py").write_text("")
-    source = f"""
-        names = {[*sources, "own"]}
-        attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
-        mark("warm." + attempt, str(list(filter(sys.modules.get, names))))
-        os.environ["CACHE"], sys.stderr = "here", sys.stdout
-        for name in names: __import__(name)
-        import torch; torch.ones(1, requires_grad=True).sum().backward()
-        wait_for("go"); sys.exit(attempt == "0")
-    """
-    job = start(
-        "--preload=auto",
-        "--max-restarts=1",
-        "--linger=0",
-        script(source),
-        env={"PYTHONPATH": packages},
+    (packages / "other.py").write_text("")
+    # The preloading Python imports it twice: to try it, and to keep it.
+    (packages / "accelerate.py").write_text(
+        f"import os, threading, time, torch\nopen('imported', 'a').write('x\\n')\n{library}\n"
     )
-    job.until(lambda: "stay cold" in job.err)
-    (WORK / "go").write_text("now")
-    assert job.code == 0 and lines_of("warm.1") == ["['safe']"] and not survivors()
-    assert (
-        "so threaded, needs_threaded, ranked" in job.err and "daemon started a process" in job.err
-    )
-    for reason in ("threaded started a thread (pump)", "ranked reads LOCAL_RANK", "reads CACHE"):
-        assert reason in job.err
+    source = script(AUTO.format(before=before, when_warm=when_warm), "job.py")
+    flags = ["--preload=auto", "--max-restarts=1", "--report=report.json"]
+    job = start(*flags, source, env={"PYTHONPATH": packages})
+    job.until(lambda: "--preload auto: " in job.err or len(lines_of("imported")) == 3)
+    job.until(lambda: all(state != "R" for state in processes().values()))
+    between()
+    touch("go")
+    assert job.code == 0 and not survivors()
+    return job
+
+
+def test_auto_has_the_listed_libraries_ready_and_no_others():
+    job = restarted(before="os.environ['MY_SEED'] = '1'")
+    assert lines_of("warm")[1] == "['torch', 'accelerate']" and "cold" not in job.err
+
+
+@pytest.mark.parametrize(
+    "library, before, why",
+    [
+        ("VALUE = os.getenv('RANK')", "", "reads RANK"),
+        ("VALUE = os.getenv('CACHE')", "os.environ['CACHE'] = 'here'", "script sets CACHE"),
+        ("VALUE = 1", "os.environ['OMP_PROC_BIND'] = 'true'", "script sets OMP_PROC_BIND"),
+        ("VALUE = torch.ones(1).dtype", "torch.set_default_dtype(torch.float64)", "default dtype"),
+        ("VALUE = torch.rand(1).item()", "torch.manual_seed(1)", "global random generator"),
+        ("VALUE = torch.nn.ReLU.__name__", "torch.nn.ReLU = type('Mine', (), {})", "patched torch.nn"),
+        ("file = open('job.py', 'rb'); VALUE = file.read(3)", "", "whose position"),
+        ("VALUE = threading.Thread(None, time.sleep, 'pump', [999], daemon=True).start()", "", "pump"),
+        (
+            "VALUE = 1",
+            "os.makedirs('v', exist_ok=True); open('v/accelerate.py', 'w').write('VALUE = 2')"
+            "; sys.path.insert(0, 'v')",
+            "from another file",
+        ),
+        (
+            "try: from ranklib import MIB as VALUE\nexcept ImportError: VALUE = 0",
+            "",
+            "would not find ranklib",
+        ),
+    ],
+)
+def test_auto_leaves_cold_what_would_come_out_differently(library, before, why):
+    job = restarted(library, before)
+    assert why in job.err and "accelerate" not in lines_of("warm")[1]
+    assert lines_of("got")[0] == lines_of("got")[1]
+
+
+def test_after_an_upgrade_ranks_start_cold():
+    job = restarted(between=lambda: (WORK / "site-packages/accelerate.py").write_text("VALUE = 2"))
+    assert lines_of("got") == ["1", "2"] and "accelerate.py' has changed" in job.err
+
+
+def test_a_warm_attempt_that_dies_before_it_trains_is_tried_cold_and_spends_no_restart():
+    job = restarted(when_warm="sys.exit(7)")
+    assert lines_of("warm") == ["[]", "['torch', 'accelerate']", "[]"]
+    assert "spends no restart" in job.err and report()["restarts"] == 1

@@ -1,4 +1,4 @@
-"""For --preload auto: notes which modules a rank imports, and which variables it changes first."""
+"""For --preload auto: notes which files a rank imports, and what it changes around them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from sitecustomize import Agent
 
 
@@ -21,7 +23,6 @@ def _settings() -> dict[bytes, bytes]:
 
 # Names of modules, or their files.
 _asked_for: dict[str, None] = {}
-_loaded_before = set(sys.modules)
 _last_seen = _settings()
 # Each value's place in _asked_for; -1 for those that the rank was started with.
 _changes: dict[bytes, tuple[int, bytes | None]] = {
@@ -45,6 +46,23 @@ def note_settings(agent: Agent) -> None:
         _last_seen.update(variables)
 
 
+def _patchers(names: dict[str, Any]) -> set[str]:
+    """The modules that the functions and classes among these were defined in."""
+    found = set()
+    for value in list(names.values()):
+        if type(value) is type(_patchers):
+            found.add(value.__globals__.get("__name__"))
+        elif issubclass(type(value), type):
+            found.add(type.__dict__["__dict__"].__get__(value).get("__module__"))
+    return {name for name in found if type(name) is str}
+
+
+def _has_set_defaults() -> bool:
+    torch = sys.modules["torch"]
+    device = getattr(sys.modules.get("torch.utils._device"), "CURRENT_DEVICE", None)
+    return torch.get_default_dtype() != torch.float32 or device is not None
+
+
 def tell(agent: Agent) -> None:
     """auto_preload.py reads the file. It has checksums, since values may be secrets."""
     if os.getpid() != _pid:
@@ -53,23 +71,27 @@ def tell(agent: Agent) -> None:
     import zlib
 
     # A lazy module would load itself at any ordinary look.
-    specs = {
-        name: object.__getattribute__(module, "__dict__").get("__spec__")
+    loaded = {
+        name: object.__getattribute__(module, "__dict__")
         for name, module in list(sys.modules.items())
-        if issubclass(type(module), type(sys)) and name not in _loaded_before
+        if issubclass(type(module), type(sys))
     }
-    by_file = {spec.origin: name for name, spec in specs.items() if spec and spec.name == name}
-    modules, own = [], set()
-    for name in [by_file.get(asked, asked) for asked in list(_asked_for)]:
-        spec = specs.get(name)
-        if spec and spec.has_location and agent.part("stacks").is_users(agent, spec.origin):
-            own.add(name)
-        modules.append(name if spec and name not in own else "")
-    changes = {
-        os.fsdecode(key): (place, value and zlib.crc32(value))
-        for key, (place, value) in _changes.items()
+    files = {name: names.get("__file__") for name, names in loaded.items()}
+    files = {name: file if type(file) is str else None for name, file in files.items()}
+    by_file = {file: name for name, file in files.items() if loaded[name].get("__name__") == name}
+    is_users = agent.part("stacks").is_users
+    facts = {
+        "order": [by_file.get(asked, asked) for asked in list(_asked_for)],
+        "files": files,
+        "own": {name for name, file in files.items() if is_users(agent, file)},
+        "patchers": {name: _patchers(names) for name, names in loaded.items()},
+        "has_set_defaults": _has_set_defaults(),
+        "changes": {
+            os.fsdecode(key): (place, value and zlib.crc32(value))
+            for key, (place, value) in _changes.items()
+        },
     }
     with open(f"{agent.folder}/imports.{_pid}", "wb") as file:
-        marshal.dump((modules, own, changes), file)
+        marshal.dump(facts, file)
     os.replace(file.name, f"{agent.folder}/imports")
     agent.send("imports")
