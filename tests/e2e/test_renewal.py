@@ -29,7 +29,7 @@ LOADER = """
         def __iter__(self): return map(self.__getitem__, range(10**6))
         def __getitem__(self, index):
             self.cache.append(hold({mib})); {fetch}
-            return {kind}([index, os.getpid()])
+            return {kind}([index, worker_pid()])
     def loader(**options):
         return torch.utils.data.DataLoader(Clips(), None, num_workers=1, **options)
     def until_renewed(batches):
@@ -125,6 +125,8 @@ def test_a_successors_failure_looks_as_any_workers_does(fault, seen):
             "a random generator is in something that a new worker lacks",
         ),
         ({"init": "os.mkdir(f'lock')"}, "worker_init_fn failed"),
+        ({"fetch": "self.calls = vars(self).get('calls', 0) + 1"}, "kept in dataset.calls"),
+        ({"fetch": "next(vars(self).setdefault('at', iter(range(10**6))))"}, "dataset.at has state"),
     ],
 )
 def test_what_cannot_be_renewed_is_left_alone_and_goes_on(options, why):
@@ -137,6 +139,33 @@ def test_what_cannot_be_renewed_is_left_alone_and_goes_on(options, why):
     job.until(lambda: "leaves the loader of Clips alone" in job.err)
     touch("go")
     assert job.code == 0 and why in job.err and report()["loader_renewals"] == 0
+
+
+@pytest.mark.parametrize(
+    "value, options",
+    [
+        ("RNG.spawn(1)[0].random()", ""),
+        ("len(self.cache)", ""),
+        ("once('file', lambda: open(torch.__file__, 'rb', 0)).read(1)[0]", ""),
+        ("once(str(os.getpid()), lambda: bool(torch.manual_seed(1))) and torch.rand(1).item()", ""),
+        ("once(f'sample {index}', lambda: torch.rand(1).item())", "sampler=[*range(9)] * 10**5"),
+    ],
+)
+def test_a_dataset_with_state_that_is_not_carried_keeps_its_batches(value, options):
+    fetch = "known = vars(self); "
+    fetch += "once = lambda key, make: known[key] if key in known else known.setdefault(key, make())"
+    main = f"""import numpy; RNG = numpy.random.default_rng(5); torch.manual_seed(0)
+    for count, (value, _) in enumerate(loader({options}), 1):
+        mark(sys.argv[1], value); time.sleep(0.02)
+        if count == int(sys.argv[2]) or os.path.exists(sys.argv[1] + ".enough"): break"""
+    source = job_of(main, f"{fetch}; index = {value}", kind="tuple")
+    job = start(*ALWAYS, source, "watched", 0)
+    job.until(lambda: "would make other batches" in job.err)
+    made = len(lines_of("watched"))
+    job.until(lambda: len(lines_of("watched")) > made + 10)
+    touch("watched.enough")
+    assert job.code == 0 == Process(PYTHON, source, "plain", len(lines_of("watched"))).code
+    assert lines_of("watched") == lines_of("plain")
 
 
 def test_it_says_when_renewing_would_free_too_little():

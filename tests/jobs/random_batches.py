@@ -8,13 +8,13 @@ import functools
 import hashlib
 import itertools
 import json
-import os
 import random
 import sys
 import time
 
 import numpy as np
 import torch
+from ranklib import worker_pid
 from torch.utils.data import DataLoader, get_worker_info
 
 IN_MODULE = random.Random(1)
@@ -51,7 +51,7 @@ class Samples:
             self.lazy = torch.Generator().manual_seed(get_worker_info().seed)
         numbers = [index, random.random(), np.random.randn(), self.transforms[0]["jitter"]()]
         numbers += [torch.rand(1).item(), torch.rand(1, generator=self.lazy).item()]
-        return torch.tensor([*numbers, self.from_init.random()]), os.getpid()
+        return torch.tensor([*numbers, self.from_init.random()]), worker_pid()
 
 
 def prepare(strategy, worker):

@@ -91,6 +91,11 @@ def use_gpu(mib, gpu=0, listed_as=None, listed_while=None, kind="compute", opens
     os.replace(f"use.{pid}", f"{os.environ['FAKE_NVML']}/use.{pid}.{gpu}.{kind}")
 
 
+def worker_pid():
+    """0 in the twins that check a loader worker's renewal, whose batches must be equal."""
+    return os.getpid() if os.readlink("/proc/self") == str(os.getpid()) else 0
+
+
 def hold(mib):
     return bytearray(b"x") * (mib * MIB)
 

@@ -17,7 +17,7 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Iterator
 
     from sitecustomize import Agent
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     Way = tuple[Step, ...]
 
 _ALWAYS_ENTERED, _MOST_OBJECTS_ENTERED, _MOST_VISITED = 64, 2000, 100_000
+_SPAWNED = "n_children_spawned"
 _FIELDS = {
     MethodType: ("__self__", "__func__"),
     BuiltinMethodType: ("__self__",),
@@ -142,21 +143,53 @@ class Generators:
         inside = attributes(first).values() if attributes else ()
         return any(map(self._is_generator, [first, *inside]))
 
+    def _reachable(self) -> Iterator[tuple[Way, Any, bool]]:
+        """Each thing, by each way to it, and whether the dataset or the user's code holds it."""
+        seen: dict[int, object] = {}
+        waiting: deque[tuple[Any, Way, bool]] = deque([(self.roots, (), True)])
+        while waiting and len(seen) < _MOST_VISITED:
+            holder, way, is_own = waiting.popleft()
+            for step, thing in self._parts(holder, False).items():
+                yield (*way, step), thing, is_own
+                shape = self.shapes.of(thing)
+                is_leaf = shape.kind in ("plain", "buffer", "tensor", "ndarray")
+                if id(thing) in seen or self._is_generator(thing):
+                    continue
+                if not is_leaf or type(thing) in _FIELDS:
+                    seen[id(thing)] = thing
+                    is_foreign = shape.kind in ("instance", "cache") and not shape.is_users
+                    waiting.append((thing, (*way, step), not way or shape.is_users or (is_own and not is_foreign)))
+
+    def find_opaque(self) -> Way:
+        """The way to a position that cannot be read, or to a number that other processes share."""
+        for way, thing, is_own in self._reachable():
+            cls = type(thing)
+            is_iterator = hasattr(cls, "__next__") and not hasattr(cls, "seek")
+            if (is_own and is_iterator) or cls.__module__ == "multiprocessing.sharedctypes":
+                return way
+        return ()
+
+    def marks(self) -> dict[Way, object]:
+        """What must be the same in two workers that have made the same batches."""
+        marks: dict[Way, object] = {}
+        for way, thing, is_own in self._reachable():
+            shape = self.shapes.of(thing)
+            if self._is_generator(thing):
+                seeds = getattr(getattr(thing, "bit_generator", None), "_seed_seq", None)
+                marks[way] = repr(_state_of(thing)), getattr(seeds, _SPAWNED, 0)
+            elif type(thing).__name__ == "SeedSequence":
+                marks[way] = getattr(thing, _SPAWNED)
+            elif shape.kind == "container":
+                marks[(*way, ("length", ""))] = shape.base.__len__(thing)
+            elif is_own and type(thing) in (int, float, bool) and thing != sys.modules["os"].getpid():
+                marks[way] = repr(thing)
+        return marks
+
     def save(self) -> list[tuple[list[Way], str, Any, bytes]]:
         found: dict[int, tuple[Any, list[Way]]] = {}
-        seen: dict[int, object] = {}
-        waiting: deque[tuple[Any, Way]] = deque([(self.roots, ())])
-        while waiting and len(seen) < _MOST_VISITED:
-            holder, way = waiting.popleft()
-            for step, thing in self._parts(holder, False).items():
-                kind = self.shapes.of(thing).kind
-                if self._is_generator(thing):
-                    found.setdefault(id(thing), (thing, []))[1].append((*way, step))
-                elif id(thing) not in seen and (
-                    kind not in ("plain", "buffer", "tensor", "ndarray") or type(thing) in _FIELDS
-                ):
-                    seen[id(thing)] = thing
-                    waiting.append((thing, (*way, step)))
+        for way, thing, _ in self._reachable():
+            if self._is_generator(thing):
+                found.setdefault(id(thing), (thing, []))[1].append(way)
         of_torch = sys.modules["torch"].Generator  # which older versions cannot pickle
         return [
             (

@@ -15,6 +15,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any, NoReturn
 
     from sitecustomize import Agent
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _BATCHES_TO_SETTLE = 2
 # A successor may never be ready, as when worker_init_fn wants a lock that the old one holds.
 _LONGEST_WAIT = 60
+_LEAST_PATIENCE = 10.0  # with a twin
 _READY = "ready"
 current: Worker | None = None
 
@@ -40,11 +42,15 @@ def _private_memory() -> int:
 
 
 class Worker:
-    def __init__(self, agent: Agent, shell: Any, given: dict[str, Any]) -> None:
+    def __init__(self, agent: Agent, shell: Any, loop: FrameType, given: dict[str, Any]) -> None:
         self.agent, self.shell = agent, shell
         self.real_get, self.results = given["index_queue"].get, given["data_queue"]
         self.is_done = given["done_event"].is_set
         self.roots = {name: given[name] for name in ("dataset", "collate_fn", "init_fn")}
+        self.check = agent.part("renewal_check")
+        self.tasks = self.check.Tasks(agent, loop, given["dataset"])
+        self.fetch: Any = None
+        self.patience, self.began_batch_at = _LEAST_PATIENCE, float("inf")
         self.batches, self.settled_size, self.growth = 0, 0, 0
         self.least_growth: int | None = None
         self.awaits_successor = self.has_failed = False
@@ -52,29 +58,40 @@ class Worker:
 
     def get(self, timeout: float) -> object:
         """In place of the index queue's."""
+        self.patience = max(self.patience, 20 * (time.monotonic() - self.began_batch_at))
+        self.began_batch_at = float("inf")
         if self.shell.active[0] != os.getpid():
-            self._take_over(sys._getframe(1).f_locals.get("init_exception"))
+            self._take_over(self._variables_of(sys._getframe(1)))
         try:
-            self._between_batches()
+            self._between_batches(sys._getframe(1))
         except Exception as error:
             self._give_up(f"renewing one failed with {type(error).__name__}")
         if self._is_out_of_room():
             self.shell.to_successor.poll(min(timeout, 1))
             raise queue.Empty
         task = self.real_get(timeout=min(timeout, 0.01 if self.awaits_successor else 1))
-        self.batches += type(task) is tuple
+        if type(task) is tuple:
+            self.batches += 1
+            self.began_batch_at = time.monotonic()
+            self.tasks.note(task[1])
         return task
+
+    def _variables_of(self, loop: FrameType) -> dict[str, Any]:
+        variables: dict[str, Any] = self.agent.part("stacks").variables_of(self.agent, loop)
+        self.fetch = getattr(variables.get("fetcher"), "fetch", None)
+        return variables
 
     def _is_out_of_room(self) -> bool:
         """The rank takes batches in order, so the other workers soon wait too."""
         is_waiting = self.awaits_successor and time.monotonic() < self.waits_until
         return is_waiting and self.batches >= self.last_batch
 
-    def _between_batches(self) -> None:
+    def _between_batches(self, loop: FrameType) -> None:
         if self.settled_size < 0 and self.batches >= _BATCHES_TO_SETTLE:
             self.settled_size = _private_memory()
         if self.awaits_successor:
             if self.shell.to_successor.poll():
+                self._variables_of(loop)
                 self._hand_over()
         elif self.least_growth is not None and not self.has_failed:
             least, self.least_growth = self.least_growth, None
@@ -113,22 +130,34 @@ class Worker:
         token = torch.UntypedStorage(1)
         has_manager = torch.multiprocessing.get_sharing_strategy() == "file_system"
         generators = self.agent.part("generators").Generators(self.agent, self.roots)
-        successor.send((generators.save(), token._share_filename_cpu_() if has_manager else None))
+        opaque, tasks = generators.find_opaque(), self.tasks.choose()
+        if opaque:
+            return self._give_up(f"{self.check.name_of(opaque)} has state that cannot be carried")
+        own = self.check.try_twin(self, tasks, lambda: _private_memory() < self.room)
+        if type(own) is str:
+            return self._give_up(own)
+        shared = token._share_filename_cpu_() if has_manager else None
+        successor.send((generators.save(), shared, tasks[: len(own[0])], own, self.patience))
         problem = successor.recv()
         del token
         self._give_up(problem) if problem else self._leave()
 
-    def _take_over(self, init_exception: object) -> None:
+    def _take_over(self, variables: dict[str, Any]) -> None:
         predecessor = self.shell.to_predecessor
         try:
-            if init_exception is not None:
+            if variables.get("init_exception") is not None:
                 predecessor.send("worker_init_fn failed in a new worker")
                 os._exit(1)
             generators = self.agent.part("generators").Generators(self.agent, self.roots)
             predecessor.send(_READY)
-            saved, token = predecessor.recv()
+            saved, token, tasks, old, self.patience = predecessor.recv()
             if not generators.restore(saved):
                 predecessor.send("a random generator is in something that a new worker lacks")
+                os._exit(1)
+            new = self.check.try_twin(self, tasks)
+            problem = new if type(new) is str else self.check.difference(old, new)
+            if problem:
+                predecessor.send(problem)
                 os._exit(1)
             if token:
                 sys.modules["torch"].UntypedStorage._new_shared_filename_cpu(*token)

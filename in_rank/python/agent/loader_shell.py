@@ -52,7 +52,7 @@ class Shell:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _fork(self) -> int:
-        pid = _fork_quietly()
+        pid = fork_quietly()
         if not self.workers and not pid:
             self.active[0] = os.getpid()
         self.workers.append(pid or os.getpid())
@@ -102,7 +102,7 @@ class Shell:
         os._exit(1)
 
 
-def _fork_quietly() -> int:
+def fork_quietly() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return os.fork()
@@ -112,7 +112,7 @@ def _has_threads() -> bool:
     """But for those of libraries that are ready for a fork: some end theirs then."""
     if len(os.listdir("/proc/self/task")) == 1:
         return False
-    os.waitpid(_fork_quietly() or os._exit(0), 0)
+    os.waitpid(fork_quietly() or os._exit(0), 0)
     names = []
     for thread in os.listdir("/proc/self/task"):
         with open(f"/proc/self/task/{thread}/comm") as file:
@@ -142,7 +142,7 @@ def start(agent: Agent, loop: FrameType) -> Any:
     if obstacle:
         return obstacle
     shell = Shell()
-    worker = agent.part("loader_renewal").Worker(agent, shell, given)
+    worker = agent.part("loader_renewal").Worker(agent, shell, loop, given)
     agent.send("loader_shell")
     shell.run()
     given["index_queue"].get = worker.get

@@ -58,7 +58,7 @@ def _untap(agent: Agent, function: tuple[str, str], next_tap: Any = None) -> Non
 
 
 def on_first_backward(agent: Agent, *_: object) -> None:
-    # That training goes on shows that a save is over.
+    # That training goes on shows where a save ends.
     _untap(agent, _BACKWARD, agent.core.tap_steps if "RANKRUN_SAVES_FOLDER" in os.environ else None)
     agent.send("backward")
     if "imports" in agent.parts:
@@ -70,7 +70,7 @@ def on_first_batch(agent: Agent, *_: object) -> None:
     agent.send("batches")
     agent.part("stacks")  # once here, rather than in every worker
     if _RENEWS:
-        agent.part("loader_shell"), agent.part("loader_renewal")
+        agent.part("loader_shell"), agent.part("loader_renewal"), agent.part("renewal_check")
 
 
 def on_dialling(agent: Agent, caller: object, arguments: tuple[Any, ...]) -> None:

@@ -1,0 +1,165 @@
+"""Checks that a new loader worker would make the same batches as the old one.
+
+Each forks a twin, which makes the same few batches and is thrown away. So the check changes nothing
+in either worker.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import hashlib
+import io
+import multiprocessing.connection
+import os
+import pickle
+import random
+import signal
+import stat
+import sys
+import time
+from collections import deque
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any, Callable
+
+    from sitecustomize import Agent
+
+_SAMPLES, _FEWEST_BATCHES, _SECONDS = 64, 2, 2
+_ONE_PASS_SAMPLERS = ("SequentialSampler", "RandomSampler", "DistributedSampler")
+
+
+def _passes_once(loop: FrameType | None, agent: Agent) -> bool:
+    """Whether no index will come twice. Only a forked worker has its loader's frame to tell by."""
+    while loop is not None and "loader" not in loop.f_code.co_varnames[:2]:
+        loop = loop.f_back
+    loader = loop and agent.part("stacks").variables_of(agent, loop).get("loader")
+    if loader is None or loader.persistent_workers:
+        return False
+    batches, data = loader.batch_sampler, sys.modules["torch.utils.data"]
+    is_plain = type(batches) is data.BatchSampler
+    sampler = batches.sampler if is_plain else loader.sampler if batches is None else None
+    return type(sampler) in [getattr(data, name) for name in _ONE_PASS_SAMPLERS] and not (
+        vars(sampler).get("replacement") or vars(sampler).get("_num_samples")
+    )
+
+
+class Tasks:
+    """Chooses the batches. If indices come again, past ones show whether a cache changes them."""
+
+    def __init__(self, agent: Agent, loop: FrameType, dataset: Any) -> None:
+        self.past: deque[Any] = deque(maxlen=_SAMPLES)
+        self.is_seen = bytearray(len(dataset)) if _passes_once(loop, agent) else None
+
+    def note(self, task: Any) -> None:
+        self.past.append(task)
+        if self.is_seen is not None:
+            for index in task if type(task) is list else [task]:
+                self.is_seen[index] = 1
+
+    def choose(self) -> list[Any]:
+        size = len(self.past[-1]) if type(self.past[-1]) is list else 0
+        count = max(_SAMPLES // (size or 1), _FEWEST_BATCHES)
+        indices = range(len(self.is_seen or ()))
+        drawn = random.Random(0).sample(indices, min(len(indices), 100 * count * (size or 1)))
+        new = [index for index in drawn if self.is_seen and not self.is_seen[index]]
+        tasks = [new[at : at + size] if size else new[at] for at in range(0, len(new), size or 1)]
+        return tasks[:count] or list(self.past)[-count:]
+
+
+class _Digest(pickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        if not isinstance(thing, sys.modules["torch"].Tensor):
+            return NotImplemented
+        dense = thing.detach().to_dense().contiguous()
+        data = ctypes.string_at(dense.data_ptr(), dense.numel() * dense.element_size())
+        return tuple, ([str(dense.dtype), list(dense.shape), data],)
+
+
+def _digest(thing: object) -> bytes:
+    file = io.BytesIO()
+    pickler = _Digest(file, 4)
+    pickler.fast = True  # whether two equal parts are one object does not count
+    pickler.dump(thing)
+    return hashlib.sha256(file.getbuffer()).digest()
+
+
+def _part_from_worker(kept: int) -> None:
+    """A twin must not move the worker's positions in files, or speak on its connections."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd == kept or not os.path.exists(f"/proc/self/fd/{fd}"):
+            continue
+        mode, flags = os.fstat(fd).st_mode, fcntl.fcntl(fd, fcntl.F_GETFL)
+        if stat.S_ISREG(mode) and fd > 2 and not flags & (os.O_WRONLY | os.O_APPEND):
+            own = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
+            os.lseek(own, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_SET)
+        elif fd <= 2 or not (stat.S_ISCHR(mode) or stat.S_ISDIR(mode)):
+            own = os.open(os.devnull, os.O_RDWR)
+        else:
+            continue
+        os.dup2(own, fd)
+        os.close(own)
+    sys.modules["torch"].multiprocessing.set_sharing_strategy("file_descriptor")
+
+
+def _make(worker: Any, tasks: list[Any], has_room: Callable[[], bool] | None) -> object:
+    digests, until = [], time.monotonic() + _SECONDS
+    for task in tasks:
+        digests.append(_digest(worker.fetch(task)))
+        is_enough = len(digests) >= _FEWEST_BATCHES
+        if has_room and is_enough and (time.monotonic() > until or not has_room()):
+            break
+    generators = worker.agent.part("generators").Generators(worker.agent, worker.roots)
+    return digests, generators.marks()
+
+
+def try_twin(worker: Any, tasks: list[Any], has_room: Callable[[], bool] | None = None) -> Any:
+    """Returns the batches' digests and the dataset's state after them, or why there are none.
+
+    With `has_room`, it may stop before the last of the tasks.
+    """
+    answers, to_worker = multiprocessing.connection.Pipe(duplex=False)
+    state, own_pid = random.getstate(), os.getpid()
+    pid = worker.agent.part("loader_shell").fork_quietly()
+    if pid == 0:
+        try:
+            sys.modules["torch"].multiprocessing._prctl_pr_set_pdeathsig(signal.SIGKILL)
+            _part_from_worker(to_worker.fileno())
+            random.setstate(state)  # which a fork reseeds
+            vars(sys.modules["os"])["getpid"] = lambda: own_pid  # or a dataset may start afresh
+            to_worker.send(_make(worker, tasks, has_room))
+        except BaseException as error:
+            to_worker.send(f"a batch that was to check it failed with {type(error).__name__}")
+        finally:
+            os._exit(0)
+    to_worker.close()
+    try:
+        with answers:
+            if answers.poll(worker.patience):
+                return answers.recv()
+        return "a batch that was to check it took too long"
+    except EOFError:
+        return "a batch that was to check it crashed"
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
+def difference(old: Any, new: Any) -> str:
+    (old_digests, old_marks), (new_digests, new_marks) = old, new
+    if old_digests != new_digests:
+        return "a new worker would make other batches, so the dataset keeps some state of its own"
+    differing = [way for way, mark in old_marks.items() if new_marks.get(way, mark) != mark]
+    # A cache differs in its length, and so in all that it holds.
+    caches = {way[:-1] for way in differing if way[-1][0] == "length"}
+    for way in differing:
+        if not any(way[:depth] in caches for depth in range(len(way))):
+            return f"a new worker would lose what is kept in {name_of(way)}"
+    return ""
+
+
+def name_of(way: tuple[tuple[str, Any], ...]) -> str:
+    names = [str(key) for kind, key in way if kind in ("attribute", "global", "item")]
+    return ".".join(names[:1] + names[1:][-3:])
