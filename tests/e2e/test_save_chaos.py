@@ -1,4 +1,4 @@
-"""Jobs that are stopped, killed and recycled at seeded moments. scripts/chaos runs many more."""
+"""Jobs that are stopped, killed and recycled at seeded moments. `scripts/chaos saves` runs more."""
 
 import collections
 import json

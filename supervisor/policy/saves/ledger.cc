@@ -75,10 +75,10 @@ bool SaveLedger::IsCheckpoint(const std::string& main_file, Bytes bytes) const {
 }
 
 void SaveLedger::NoteJobSave(const std::string& main_file) {
-  job_main_file_ = main_file;
   const auto [entry, is_new] = entries_.try_emplace(main_file);
   if (is_new || entry->second.kind.empty())
     entry->second = {saves_, attempt_, "", checkpoint_bytes_, true, true};
+  job_last_ = entry->second;
 }
 
 void SaveLedger::NoteEarlyFile(const std::string& path, Bytes size) {
@@ -122,9 +122,8 @@ bool SaveLedger::NoteGone(const std::string& path) {
 Resumption SaveLedger::resumption() const {
   if (settled_ || read_.empty()) return settled_.value_or(Resumption::kNone);
   const auto& [number, read] = *read_.rbegin();
-  const auto last = entries_.find(job_main_file_);
-  if (last == entries_.end() || last->second.number <= number) return Resumption::kFromLast;
-  return last->second.kind == read.kind ? Resumption::kBehind : Resumption::kFromOtherKind;
+  if (job_last_.number <= number) return Resumption::kFromLast;
+  return job_last_.kind == read.kind ? Resumption::kBehind : Resumption::kFromOtherKind;
 }
 
 bool SaveLedger::Guards(const std::string& path, bool removes, bool has_stepped) const {

@@ -59,7 +59,7 @@ class SaveLedger {
   int saves_ = 0;
   int checkpoints_ = 0;
   int attempt_ = 0;
-  std::string job_main_file_;
+  Entry job_last_;
   std::string first_name_;  // of the checkpoints of the last attempt that made any
   std::string last_name_;
   Bytes checkpoint_bytes_ = 0;
