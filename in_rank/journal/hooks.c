@@ -157,21 +157,23 @@ static bool CreateInShm(const char* path, int flags, mode_t mode, int* fd) {
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define OPEN_BODY(name, base, ...)                                 \
-  va_list rest;                                                    \
-  va_start(rest, flags);                                           \
-  const mode_t mode = TakesMode(flags) ? va_arg(rest, mode_t) : 0; \
-  va_end(rest);                                                    \
-  struct Change change;                                            \
-  if (!MayOpen(&change, base, path, flags)) return -1;             \
-  int fd = -1;                                                     \
+#define OPEN_BODY(name, base, ...)                                                     \
+  va_list rest;                                                                        \
+  va_start(rest, flags);                                                               \
+  const mode_t mode = TakesMode(flags) ? va_arg(rest, mode_t) : 0;                     \
+  va_end(rest);                                                                        \
+  struct Change change;                                                                \
+  if (!MayOpen(&change, base, path, flags)) return -1;                                 \
+  int fd = -1;                                                                         \
   if (!CreateInShm(path, flags, mode, &fd)) fd = NEXT(name)(__VA_ARGS__, flags, mode); \
   return NoteOpened(&change, fd, flags)
 // NOLINTEND(bugprone-macro-parentheses)
 
 EXPORT int open(const char* path, int flags, ...) { OPEN_BODY(open, AT_FDCWD, path); }
 EXPORT int open64(const char* path, int flags, ...) { OPEN_BODY(open64, AT_FDCWD, path); }
-EXPORT int openat(int base, const char* path, int flags, ...) { OPEN_BODY(openat, base, base, path); }
+EXPORT int openat(int base, const char* path, int flags, ...) {
+  OPEN_BODY(openat, base, base, path);
+}
 EXPORT int openat64(int base, const char* path, int flags, ...) {
   OPEN_BODY(openat64, base, base, path);
 }
@@ -186,9 +188,9 @@ static int NoteTempFile(const char* path, int fd) {
   return fd;
 }
 
-#define TEMP_FILE_BODY(call)                                \
-  struct Change change;                                     \
-  return MayOpen(&change, AT_FDCWD, path, O_WRONLY)         \
+#define TEMP_FILE_BODY(call)                                           \
+  struct Change change;                                                \
+  return MayOpen(&change, AT_FDCWD, path, O_WRONLY)                    \
              ? NoteOpened(&change, NoteTempFile(path, call), O_WRONLY) \
              : -1
 

@@ -26,9 +26,10 @@ int __openat64_2(int base, const char* path, int flags);
 // clang-format on
 DEFINE_NEXT(FOR_EACH_HOOK)
 
-#define OPEN_BODY(name, base, ...) \
-  struct Change change;            \
-  return MayOpen(&change, base, path, flags) ? NoteOpened(&change, NEXT(name)(__VA_ARGS__), flags) : -1
+#define OPEN_BODY(name, base, ...)                                                                 \
+  struct Change change;                                                                            \
+  return MayOpen(&change, base, path, flags) ? NoteOpened(&change, NEXT(name)(__VA_ARGS__), flags) \
+                                             : -1
 
 EXPORT int __open_2(const char* path, int flags) { OPEN_BODY(__open_2, AT_FDCWD, path, flags); }
 EXPORT int __open64_2(const char* path, int flags) { OPEN_BODY(__open64_2, AT_FDCWD, path, flags); }

@@ -96,9 +96,8 @@ static char Ask(int link, struct SaveRecord* record) {
     is_held |= answer == kSaveHold;
   }
   pthread_sigmask(SIG_SETMASK, &own, NULL);
-  return is_held && was_signalled && (record->flags & (kSaveReplaces | kSaveRemoves)) != 0
-             ? (char)0
-             : answer;
+  return is_held && was_signalled && (record->flags & (kSaveReplaces | kSaveRemoves)) != 0 ? (char)0
+                                                                                           : answer;
 }
 
 // The kernel's name for it, whatever link or relative path the program took there.

@@ -35,17 +35,19 @@ _stamps: dict[str, object] = {}
 
 
 def _generator_states() -> dict[str, object]:
-    return {name: get(sys.modules[name]) for name, get in _GENERATORS.items() if name in sys.modules}
+    return {
+        name: get(sys.modules[name]) for name, get in _GENERATORS.items() if name in sys.modules
+    }
 
 
 def _loaded_files() -> dict[str, str]:
     """A lazy module would load itself at any ordinary look."""
-    return {
-        name: file
+    files = {
+        name: object.__getattribute__(module, "__dict__").get("__file__")
         for name, module in list(sys.modules.items())
         if issubclass(type(module), type(sys)) and name not in _MAIN
-        and type(file := object.__getattribute__(module, "__dict__").get("__file__")) is str
     }
+    return {name: file for name, file in files.items() if type(file) is str}
 
 
 class _Trial:
@@ -76,7 +78,9 @@ class _Trial:
     def _differences(self, place: int, new: dict[str, str]) -> list[str]:
         """From the rank's own import, or between one rank and the next."""
         files, own = self.job["files"], self.job["own"]
-        found = [f"would take {name} from another file" for name in new if files.get(name) != new[name]]
+        found = [
+            f"would take {name} from another file" for name in new if files.get(name) != new[name]
+        ]
         found += [f"would not find {name}" for name in self.missing if files.get(name)]
         found += [f"imports your own {name}" for name in own.intersection(new)]
         for name, (set_at, checksum) in self.job["changes"].items():
@@ -127,6 +131,8 @@ class _Trial:
             loaded_by.update(dict.fromkeys(new, len(names) - 1))
             if not generators.items() <= _generator_states().items():
                 why = "uses a global random generator"
+            if "logging" in sys.modules and sys.modules["logging"].root.handlers:
+                why = "configures logging"
             why = next(iter(self._differences(place, new)), why or self.why_not_forkable())
             if why:
                 break

@@ -19,7 +19,7 @@ import socket
 import sys
 import types
 import warnings
-from typing import Callable, Iterator, NoReturn
+from typing import Iterator, NoReturn
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _CLONE_PARENT = 0x8000
@@ -121,7 +121,9 @@ def _learn(fd: int) -> str:
 def _start_cold_if_outdated(command: "list[str]", environment: "list[str]") -> None:
     file = _AUTO_PRELOAD.changed_file() if hasattr(_AUTO_PRELOAD, "learn") else ""
     if file and os.environ.get("LOCAL_RANK") == "0":
-        print(f"rankrun: --preload auto: {file!r} has changed, so ranks start cold", file=sys.stderr)
+        print(
+            f"rankrun: --preload auto: {file!r} has changed, so ranks start cold", file=sys.stderr
+        )
     if file:
         os.execve(sys.executable, command, dict(entry.split("=", 1) for entry in environment))
 

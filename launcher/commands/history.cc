@@ -7,10 +7,10 @@
 #include "base/console.h"
 #include "base/json_fields.h"
 #include "base/text.h"
-#include "supervisor/report/past_runs.h"
 #include "launcher/commands/recorded_run.h"
 #include "supervisor/policy/traceback.h"
 #include "supervisor/report/closing_block.h"
+#include "supervisor/report/past_runs.h"
 
 namespace rankrun {
 

@@ -3,8 +3,8 @@
 #include "base/console.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "supervisor/report/past_runs.h"
 #include "launcher/commands/report_page.h"
+#include "supervisor/report/past_runs.h"
 
 namespace rankrun {
 namespace {

@@ -99,7 +99,7 @@ SaveGate::Answer SaveMonitor::Answer(const FileEvent& change, Duration waited) {
     return is_settled && (tracker_.has_stepped() || ++attempt_.reads > kMostReads) ? kEnoughReads
                                                                                    : kGoOn;
   }
-  if (attempt_.follows_saves && !has_resumed && tracker_.Forbids(change)) {
+  if (attempt_.follows_saves && !has_resumed && tracker_.Forbids(change, !attempt_.to_resume)) {
     if (waited < kWaitForReader) return kWait;
     if (attempt_.forbidden.empty()) attempt_.forbidden = change.path;
     return HasSignalArrived() ? kRefuse : kHold;
@@ -159,6 +159,8 @@ void SaveMonitor::Tell() {
                              .is_gate_closed = is_stopping,
                              .parts = attempt_.confirmed_parts,
                              .resumption = tracker_.ledger().resumption()}};
+  if (!is_watching_ && tracker_.ledger().has_lost_job_last())
+    state.progress.lost_save = of_job_.count;
   // One name will do for a whole save, and spares the other nodes the news of each file.
   if (!state.progress.saving.empty() && !attempt_.told.progress.saving.empty())
     state.progress.saving = attempt_.told.progress.saving;
@@ -177,8 +179,9 @@ bool SaveMonitor::gets_further() const {
 }
 
 void SaveMonitor::SayIfNotFurther() {
-  const bool is_due = attempt_.has_saved || (attempt_.steps_began_at &&
-                                             Clock::now() - *attempt_.steps_began_at > kTimeToResume);
+  const bool is_due =
+      attempt_.has_saved ||
+      (attempt_.steps_began_at && Clock::now() - *attempt_.steps_began_at > kTimeToResume);
   if (!is_due || gets_further() || attempt_.has_said_forbidden ||
       std::exchange(attempt_.has_said_not_further, true) || policy_.placement().node_rank != 0)
     return;

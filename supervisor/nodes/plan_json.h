@@ -21,7 +21,7 @@ constexpr auto CodesOf(CauseKind /*unused*/) {
                                                    {kNodeLost, 7},
                                                    {kHang, 8},
                                                    {kStraggler, 9},
- {kNotResumed, 10}});
+                                                   {kNotResumed, 10}});
 }
 
 constexpr auto CodesOf(Restart::Kind /*unused*/) {
@@ -56,8 +56,9 @@ RANKRUN_FIELDS(Placement, node_rank, nodes, first_rank, world_size, first_role_r
 RANKRUN_FIELDS(Counters, rounds, attempts, restarts, recycles, reforms, quick_failures,
                early_recycles, futile_recycles, starts_cold)
 RANKRUN_FIELDS(Recycle, cause, climbed_steeply, follows_save)
-RANKRUN_FIELDS(Saves, count, name, main_file, bytes, known_after, torn, is_short, unsure, has_overwritten)
-RANKRUN_FIELDS(SaveProgress, saving, holds_stop, is_gate_closed, parts, resumption)
+RANKRUN_FIELDS(Saves, count, name, main_file, bytes, known_after, torn, is_short, unsure,
+               has_overwritten)
+RANKRUN_FIELDS(SaveProgress, saving, holds_stop, is_gate_closed, parts, resumption, lost_save)
 RANKRUN_FIELDS(Interruption, signal, cause, into_attempt)
 RANKRUN_FIELDS(NodeState, info, (counters, "ledger"), leaving, passed_preflight, xids, round, done,
                succeeded, none_saved, lasted, failure, first_finished, recycle, obstacle,

@@ -95,7 +95,7 @@ class Attempt {
   bool said_save_outlasts_grace_ = false;
   std::vector<int> stop_signals_;
   std::optional<Recycle> recycle_;
-  std::optional<Cause> stop_cause_;  // a hang, or what else no rank's end would show
+  std::optional<Cause> stop_cause_;           // a hang, or what else no rank's end would show
   std::vector<std::string> helpers_at_work_;  // since the last deadline
   bool said_helpers_work_ = false;
   bool succeeded_ = false;

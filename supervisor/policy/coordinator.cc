@@ -174,7 +174,8 @@ void Coordinator::NoteSaves(Instant now) {
       nodes[id] = &*entry.state;
     }
   }
-  if (const auto again_at = saves_.Update(nodes, has_lost_node, plan_, now)) Reached(*again_at, now);
+  if (const auto again_at = saves_.Update(nodes, has_lost_node, plan_, now))
+    Reached(*again_at, now);
 }
 
 void Coordinator::NoteNewcomers() {

@@ -151,9 +151,9 @@ using Event =
     std::variant<event::RankStarted, event::StartFailed, event::RankExited, event::TreeEmptied,
                  event::StopRequested, event::Resumed, event::CleanupFinished,
                  event::DeadlineReached, event::KillRequested, event::RecycleRequested,
-                 event::Noticed, event::Hung, event::HelpersAtWork, event::SavesChanged, event::Forbidden,
-                 event::Joined, event::PlanUpdated, event::Disconnected, event::RendezvousFailed,
-                 event::StoreReady>;
+                 event::Noticed, event::Hung, event::HelpersAtWork, event::SavesChanged,
+                 event::Forbidden, event::Joined, event::PlanUpdated, event::Disconnected,
+                 event::RendezvousFailed, event::StoreReady>;
 
 enum class Recipients { kTree, kLeader, kHandlers };
 

@@ -222,7 +222,7 @@ void NodePolicy::TakePlacement(Instant now, Actions& actions) {
                                             .master_address = plan_.master_address,
                                             .master_port = plan_.master_port,
                                             .is_preflight = is_preflight_,
-.starts_cold = plan_.counters.starts_cold});
+                                            .starts_cold = plan_.counters.starts_cold});
 }
 
 // For when the coordinator's will not come: the best that this node knows.

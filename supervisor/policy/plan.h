@@ -65,6 +65,7 @@ struct SaveProgress {
   // The job's is the sum of its nodes' counts. A node's is the last such that it has trained after.
   int parts = 0;
   Resumption resumption = Resumption::kNone;
+  int lost_save = 0;  // at the end: the job's count at a save that the node has since removed
 
   bool operator==(const SaveProgress&) const = default;
 };

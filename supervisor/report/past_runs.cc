@@ -76,7 +76,8 @@ Result<std::vector<PastRun>> LoadPastRuns() {
   return runs;
 }
 
-std::optional<PastLauncher> FindOtherJobSavingIn(const std::string& folder, const std::string& own) {
+std::optional<PastLauncher> FindOtherJobSavingIn(const std::string& folder,
+                                                 const std::string& own) {
   for (const HistoryEntry& entry : ListHistory(HistoryFolder(CurrentEnvironment()).value_or(""))) {
     if (Contains(own, "-" + entry.key + "-") || Exists(entry.path + "/" + kEndingFile)) continue;
     PastLauncher launcher = LoadLauncher(entry);

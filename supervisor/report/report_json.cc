@@ -37,12 +37,13 @@ Json RankJson(const RankHistory& history, const Placement& placement, int rank,
 Json SavesJson(const SaveNews& news) {
   Json::Array torn;
   for (const std::string& name : news.saves.torn) torn.emplace_back(news.PathOf(name));
-  return Json::Object{{"count", news.saves.count},
-                      {"last", news.age ? Json(news.PathOf(news.saves.name)) : Json()},
-                      {"seconds_ago", news.age ? Json(ToSeconds(*news.age)) : Json()},
-                      {"torn", std::move(torn)},
-{"unsure", news.saves.unsure.empty() ? Json() : Json(news.PathOf(news.saves.unsure))},
-{"last_is_damaged", news.saves.has_overwritten}};
+  return Json::Object{
+      {"count", news.saves.count},
+      {"last", news.age ? Json(news.PathOf(news.saves.name)) : Json()},
+      {"seconds_ago", news.age ? Json(ToSeconds(*news.age)) : Json()},
+      {"torn", std::move(torn)},
+      {"unsure", news.saves.unsure.empty() ? Json() : Json(news.PathOf(news.saves.unsure))},
+      {"last_is_damaged", news.saves.has_overwritten}};
 }
 
 }  // namespace

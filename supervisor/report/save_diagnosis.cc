@@ -10,7 +10,8 @@ namespace rankrun {
 namespace {
 
 constexpr const char* kHowToResume =
-    "have the script load its last checkpoint when there is one (resume_from_checkpoint in Trainer, "
+    "have the script load its last checkpoint when there is one (resume_from_checkpoint in "
+    "Trainer, "
     "ckpt_path in Lightning)";
 
 }  // namespace
@@ -44,11 +45,10 @@ std::vector<Detail> Describe(const SaveNews& news) {
                        : torn.empty()         ? ", but the unsure one has written over it"
                                               : ", but the torn one has written over it";
   details.push_back(
-      {"saved",
-       news.age ? fmt::format("the last {}save was {} ago: {}{}", which, FormatDuration(*news.age),
-                              news.PathOf(saves.name),
-                              damage)
-                : fmt::format("this run has made no {}save under {}", which, news.folder)});
+      {"saved", news.age
+                    ? fmt::format("the last {}save was {} ago: {}{}", which,
+                                  FormatDuration(*news.age), news.PathOf(saves.name), damage)
+                    : fmt::format("this run has made no {}save under {}", which, news.folder)});
   if (news.was_torn_read)
     details.push_back({"try", "move the torn save out of that folder, and start the job again"});
   return details;

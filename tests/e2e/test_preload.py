@@ -228,9 +228,17 @@ def test_auto_has_the_listed_libraries_ready_and_no_others():
         ("VALUE = 1", "os.environ['OMP_PROC_BIND'] = 'true'", "script sets OMP_PROC_BIND"),
         ("VALUE = torch.ones(1).dtype", "torch.set_default_dtype(torch.float64)", "default dtype"),
         ("VALUE = torch.rand(1).item()", "torch.manual_seed(1)", "global random generator"),
-        ("VALUE = torch.nn.ReLU.__name__", "torch.nn.ReLU = type('Mine', (), {})", "patched torch.nn"),
+        (
+            "VALUE = torch.nn.ReLU.__name__",
+            "torch.nn.ReLU = type('Mine', (), {})",
+            "patched torch.nn",
+        ),
         ("file = open('job.py', 'rb'); VALUE = file.read(3)", "", "whose position"),
-        ("VALUE = threading.Thread(None, time.sleep, 'pump', [999], daemon=True).start()", "", "pump"),
+        (
+            "VALUE = threading.Thread(None, time.sleep, 'pump', [999], daemon=True).start()",
+            "",
+            "pump",
+        ),
         (
             "VALUE = 1",
             "os.makedirs('v', exist_ok=True); open('v/accelerate.py', 'w').write('VALUE = 2')"

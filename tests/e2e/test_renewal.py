@@ -126,7 +126,10 @@ def test_a_successors_failure_looks_as_any_workers_does(fault, seen):
         ),
         ({"init": "os.mkdir(f'lock')"}, "worker_init_fn failed"),
         ({"fetch": "self.calls = vars(self).get('calls', 0) + 1"}, "kept in dataset.calls"),
-        ({"fetch": "next(vars(self).setdefault('at', iter(range(10**6))))"}, "dataset.at has state"),
+        (
+            {"fetch": "next(vars(self).setdefault('at', iter(range(10**6))))"},
+            "dataset.at has state",
+        ),
     ],
 )
 def test_what_cannot_be_renewed_is_left_alone_and_goes_on(options, why):
@@ -153,7 +156,9 @@ def test_what_cannot_be_renewed_is_left_alone_and_goes_on(options, why):
 )
 def test_a_dataset_with_state_that_is_not_carried_keeps_its_batches(value, options):
     fetch = "known = vars(self); "
-    fetch += "once = lambda key, make: known[key] if key in known else known.setdefault(key, make())"
+    fetch += (
+        "once = lambda key, make: known[key] if key in known else known.setdefault(key, make())"
+    )
     main = f"""import numpy; RNG = numpy.random.default_rng(5); torch.manual_seed(0)
     for count, (value, _) in enumerate(loader({options}), 1):
         mark(sys.argv[1], value); time.sleep(0.02)

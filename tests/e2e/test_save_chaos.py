@@ -42,11 +42,21 @@ class Trial:
         flags = [f"--nproc={self.per_node}", "--max-restarts=9", "--checkpoint-dir=out"]
         flags += [f"--max-rss={budget}M", "--recycle-at=50%", "--recycle-min-uptime=0"]
         flags += ["--preload=torch"] * (self.engine == "torch")
-        nodes = [[f"--nnodes={self.nodes}", "--master-port=29600", f"--node-rank={n}"] for n in (0, 1)]
+        nodes = [
+            [f"--nnodes={self.nodes}", "--master-port=29600", f"--node-rank={n}"] for n in (0, 1)
+        ]
         environment = {"LAUNCH": self.launches, "GROWTH": growth << 20}
         self.starts_another_attempt(
             lambda: self.launchers.extend(
-                start(*flags, *node, f"--report=report{n}.json", JOB, self.way, self.engine, env=environment)
+                start(
+                    *flags,
+                    *node,
+                    f"--report=report{n}.json",
+                    JOB,
+                    self.way,
+                    self.engine,
+                    env=environment,
+                )
                 for n, node in enumerate(nodes if self.nodes > 1 else [[]])
             )
         )

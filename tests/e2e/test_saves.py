@@ -48,7 +48,9 @@ LEAK = """
 
 
 def test_a_job_that_does_not_resume_is_not_recycled_again():
-    source = LEAK.format(resumes=False, leaks=1).replace('"out/step", "w"', 'f"out/{os.getpid()}", "w"')
+    source = LEAK.format(resumes=False, leaks=1).replace(
+        '"out/step", "w"', 'f"out/{os.getpid()}", "w"'
+    )
     job = run(*WATCH, "--max-rss=200M", "--recycle-at=90%", script(source), expect=137)
     assert "has not resumed" in job.err and report()["recycles"] == 1
 
@@ -58,7 +60,7 @@ def test_a_job_that_does_not_resume_is_not_recycled_again():
     [
         "torch.save(step, 'out/last.pt')",
         "torch.save(step, 'out/tmp'); os.replace('out/tmp', 'out/last.pt')",
-        "os.path.exists('out/last.pt') and os.remove('out/last.pt'); torch.save(step, 'out/last.pt')",
+        "os.system('rm -f out/last.pt'); torch.save(step, 'out/last.pt')",
     ],
 )
 def test_a_restart_that_has_not_resumed_is_stopped_before_it_changes_the_save(change):
@@ -153,8 +155,9 @@ def test_a_save_that_outlasts_the_grace_is_torn_and_may_have_replaced_the_last()
 def test_a_save_that_replaces_the_last_outlasts_the_grace_while_it_gets_further():
     source = """
         save('last'); wait_for('go')
-        with open("out/last/model.bin", "wb", 0) as file: ready(); wait_until(lambda: file.write(b"x" * 99) and os.path.exists("enough"))
-        mark("closed"); idle()
+        file = open("out/last/model.bin", "wb", 0); ready()
+        wait_until(lambda: file.write(b"x" * 99) and os.path.exists("enough"))
+        file.close(); mark("closed"); idle()
     """
     job = start(*WATCH, "--shutdown-timeout=2", job_of(source))
     job.until(lambda: status().get("saves"))

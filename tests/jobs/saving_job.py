@@ -117,7 +117,9 @@ def save(way, state):
 
 
 def main(way, engine):
-    fd = os.open(f"sync.{os.getenv('LAUNCH')}.{os.getenv('RANKRUN_ATTEMPT')}", os.O_CREAT | os.O_RDWR)
+    fd = os.open(
+        f"sync.{os.getenv('LAUNCH')}.{os.getenv('RANKRUN_ATTEMPT')}", os.O_CREAT | os.O_RDWR
+    )
     os.ftruncate(fd, 64)
     shared = memoryview(mmap.mmap(fd, 64)).cast("i")
 
@@ -142,11 +144,11 @@ def main(way, engine):
         if RANK == RANKS - 1 and os.path.exists("grow"):
             os.remove("grow")
             held = held or bytearray(b"x") * int(os.environ["GROWTH"])
+        while step % SAVE_EVERY == 0 and is_busy():
+            time.sleep(0.001)
         meet(step + 1)
         if step % SAVE_EVERY or (RANK and way in BY_RANK_0):
             continue
-        while is_busy():
-            time.sleep(0.001)
         if way == "committed by a thread":
             thread = threading.Thread(target=save, args=(way, (step, weights)))
             thread.start()

@@ -158,7 +158,13 @@ class Generators:
                 if not is_leaf or type(thing) in _FIELDS:
                     seen[id(thing)] = thing
                     is_foreign = shape.kind in ("instance", "cache") and not shape.is_users
-                    waiting.append((thing, (*way, step), not way or shape.is_users or (is_own and not is_foreign)))
+                    waiting.append(
+                        (
+                            thing,
+                            (*way, step),
+                            not way or shape.is_users or (is_own and not is_foreign),
+                        )
+                    )
 
     def find_opaque(self) -> Way:
         """The way to a position that cannot be read, or to a number that other processes share."""
@@ -181,7 +187,9 @@ class Generators:
                 marks[way] = getattr(thing, _SPAWNED)
             elif shape.kind == "container":
                 marks[(*way, ("length", ""))] = shape.base.__len__(thing)
-            elif is_own and type(thing) in (int, float, bool) and thing != sys.modules["os"].getpid():
+            elif (
+                is_own and type(thing) in (int, float, bool) and thing != sys.modules["os"].getpid()
+            ):
                 marks[way] = repr(thing)
         return marks
 

@@ -25,8 +25,8 @@ void SaveLedger::Enter(const Save& save, bool is_checkpoint) {
     std::erase_if(entries_, [&](const auto& one) { return one.second.number != kept; });
   }
   for (const auto& [path, has_weights] : save.files)
-    entries_[path] = {saves_, attempt_, RoleOf(save.main_file), save.bytes, has_weights,
-                      is_checkpoint};
+    entries_[path] = {saves_,     attempt_,    RoleOf(save.main_file),
+                      save.bytes, has_weights, is_checkpoint};
 }
 
 bool SaveLedger::AddWhole(const Save& save) {
@@ -37,7 +37,7 @@ bool SaveLedger::AddWhole(const Save& save) {
   if (!is_checkpoint) return false;
   if (loaded_kinds_.empty()) checkpoint_bytes_ = std::max(checkpoint_bytes_, save.bytes);
   last_checkpoints_[attempt_] = saves_;
-  last_name_ = save.main_file;
+  own_last_ = entries_[last_name_ = save.main_file];
   ++checkpoints_;
   return true;
 }
@@ -75,6 +75,8 @@ bool SaveLedger::IsCheckpoint(const std::string& main_file, Bytes bytes) const {
 }
 
 void SaveLedger::NoteJobSave(const std::string& main_file) {
+  has_lost_job_last_ = false;
+  if (main_file == last_name_) return (void)(job_last_ = own_last_);
   const auto [entry, is_new] = entries_.try_emplace(main_file);
   if (is_new || entry->second.kind.empty())
     entry->second = {saves_, attempt_, "", checkpoint_bytes_, true, true};
@@ -114,6 +116,8 @@ bool SaveLedger::NoteGone(const std::string& path) {
     const Entry& entry = gone->second;
     was_last |= entry.is_checkpoint && entry.has_weights && !last_checkpoints_.empty() &&
                 entry.number == last_checkpoints_.rbegin()->second;
+    has_lost_job_last_ |=
+        entry.is_checkpoint && entry.has_weights && entry.number == job_last_.number;
     entries_.erase(gone);
   }
   return was_last;
@@ -124,6 +128,11 @@ Resumption SaveLedger::resumption() const {
   const auto& [number, read] = *read_.rbegin();
   if (job_last_.number <= number) return Resumption::kFromLast;
   return job_last_.kind == read.kind ? Resumption::kBehind : Resumption::kFromOtherKind;
+}
+
+bool SaveLedger::IsOfLast(const std::string& path) const {
+  const auto found = entries_.find(path);
+  return found != entries_.end() && found->second.number >= job_last_.number;
 }
 
 bool SaveLedger::Guards(const std::string& path, bool removes, bool has_stepped) const {

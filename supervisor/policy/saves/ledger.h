@@ -38,6 +38,8 @@ class SaveLedger {
   // Whether that change would cost a checkpoint of an earlier attempt. Small files count only once
   // the job trains, since it may write its settings at each start.
   bool Guards(const std::string& path, bool removes, bool has_stepped) const;
+  bool IsOfLast(const std::string& path) const;
+  bool has_lost_job_last() const { return has_lost_job_last_; }
   int checkpoints() const { return checkpoints_; }
 
  private:
@@ -59,7 +61,9 @@ class SaveLedger {
   int saves_ = 0;
   int checkpoints_ = 0;
   int attempt_ = 0;
-  Entry job_last_;
+  Entry own_last_;
+  Entry job_last_;  // older, while other nodes are not done
+  bool has_lost_job_last_ = false;
   std::string first_name_;  // of the checkpoints of the last attempt that made any
   std::string last_name_;
   Bytes checkpoint_bytes_ = 0;

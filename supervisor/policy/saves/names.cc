@@ -58,9 +58,9 @@ bool IsNextShard(const std::string& path, const std::string& other) {
 
 bool IsLog(const std::string& path) {
   return ContainsAny(path, {"tfevents", "/__pycache__/", "/wandb/"}) ||
-         EndsWithAny(path, {".log", ".out", ".err",  ".csv", ".tsv", ".jsonl", ".yaml", ".yml",
-                            ".lock", ".wandb", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf",
-                            ".wav", ".mp4", ".html", ".py", ".pyc"});
+         EndsWithAny(path, {".log", ".out",  ".err",   ".csv", ".tsv",  ".jsonl", ".yaml",
+                            ".yml", ".lock", ".wandb", ".png", ".jpg",  ".jpeg",  ".gif",
+                            ".svg", ".pdf",  ".wav",   ".mp4", ".html", ".py",    ".pyc"});
 }
 
 bool IsTextOrTable(const std::string& path) {

@@ -31,7 +31,8 @@ void AddDamage(const SaveTally::Nodes& nodes, Saves& job) {
     const Saves& own = node->saves;
     torn.insert(torn.end(), own.torn.begin(), own.torn.end());
     is_short &= own.torn.empty() || own.is_short;
-    job.has_overwritten |= own.has_overwritten;
+    job.has_overwritten |=
+        job.count > 0 && (own.has_overwritten || node->save_progress.lost_save == job.count);
     if (!own.unsure.empty()) job.unsure = own.unsure;
   }
   torn.resize(std::min(torn.size(), kMostTorn));
@@ -48,6 +49,25 @@ void SaveTally::BeginRound() {
   saving_.clear();
 }
 
+SaveTally::Parts SaveTally::NewParts(const Nodes& nodes) {
+  Parts parts;
+  for (const auto& [id, node] : nodes) {
+    const Saves& saves = node->saves;
+    if (saves.count > counted_[id].count && (!parts.largest || saves.bytes > parts.largest->bytes))
+      parts.largest = &saves;
+  }
+  for (const auto& [id, node] : nodes) {
+    const int added = node->saves.count - counted_[id].count;
+    // Not a node that keeps only its generators' states, or some other output.
+    if (added <= 0 || 4 * node->saves.bytes < std::max(largest_part_, parts.largest->bytes))
+      continue;
+    parts.are_level &= parts.writers++ == 0 || added == parts.saves;
+    parts.saves = std::max(parts.saves, added);
+    parts.has_overwritten |= node->saves.name == counted_[id].name;
+  }
+  return parts;
+}
+
 std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node, Plan& plan,
                                          Instant now) {
   Saves& job = plan.saves;
@@ -56,35 +76,22 @@ std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node,
     return std::ranges::all_of(nodes, [&](const auto& one) { return holds(*one.second); });
   };
   if (progress.resumption == Resumption::kFromOtherKind) largest_part_ = 0;
-  const Saves* largest = nullptr;
-  int added = 0;
-  bool has_overwritten = false;
-  for (const auto& [id, node] : nodes) {
-    if (node->saves.count <= counted_[id].count) continue;
-    added = std::max(added, node->saves.count - counted_[id].count);
-    has_overwritten |= node->saves.name == counted_[id].name;
-    if (largest == nullptr || node->saves.bytes > largest->bytes) largest = &node->saves;
-  }
-  // Not a node that keeps only its generators' states, or some other output.
-  const auto writers = static_cast<int>(std::ranges::count_if(nodes, [&](const auto& one) {
-    const Saves& saves = one.second->saves;
-    return saves.count > counted_[one.first].count &&
-           4 * saves.bytes >= std::max(largest_part_, largest->bytes);
-  }));
+  const auto [largest, added, writers, are_level, has_overwritten] = NewParts(nodes);
   const int count = static_cast<int>(nodes.size());
   const bool has_all_parts = writers >= std::min(writers_ > 0 ? writers_ : count, count);
   const bool is_over = all([](const NodeState& node) { return node.done; });
   const bool is_confirmed =
       all([&](const NodeState& node) { return node.save_progress.parts == progress.parts; });
-  const bool is_intact = progress.saving.empty() && all([](const NodeState& node) {
-                           return node.saves.torn.empty() && node.saves.unsure.empty();
-                         });
+  // If the usual writers are level, what any of them is still writing is the next save.
+  const bool is_intact =
+      (writers_ > 0 && are_level) || (progress.saving.empty() && all([](const NodeState& node) {
+                                        return node.saves.torn.empty() && node.saves.unsure.empty();
+                                      }));
   const bool is_whole =
       count == 1 || all([](const NodeState& node) { return node.succeeded; }) ||
-      (writers > 0 && is_intact &&
-       (is_confirmed ? has_all_parts || writers_ == 0 : is_over && has_all_parts));
+      (is_intact && (is_confirmed ? has_all_parts || writers_ == 0 : is_over && has_all_parts));
   if (!has_lost_node) saving_ = progress.saving;
-  if (largest != nullptr && is_whole && !has_lost_node) {
+  if (writers > 0 && is_whole && !has_lost_node) {
     job = {job.count + added, largest->name, largest->main_file, largest->bytes,
            largest->known_after};
     std::tie(writers_, largest_part_) = std::pair(writers, count > 1 ? largest->bytes : 0);
@@ -94,7 +101,8 @@ std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node,
     job.unsure = writers > 0 ? largest->name : saving_;
     job.has_overwritten |= has_overwritten || (job.count > 0 && IsWithin(job.unsure, job.name));
   } else if (writers > 0 && !has_all_parts && !has_lost_node) {
-    const Instant until = (partial_since_ = partial_since_.value_or(now)).value() + kWaitForOtherNodes;
+    const Instant until =
+        (partial_since_ = partial_since_.value_or(now)).value() + kWaitForOtherNodes;
     progress.holds_stop |= progress.is_gate_closed && now < until;
   }
   AddDamage(nodes, job);

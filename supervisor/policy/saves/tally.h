@@ -18,6 +18,17 @@ class SaveTally {
   std::optional<Instant> Update(const Nodes& nodes, bool has_lost_node, Plan& plan, Instant now);
 
  private:
+  // Those that no save of the job has yet.
+  struct Parts {
+    const Saves* largest = nullptr;
+    int saves = 0;
+    int writers = 0;
+    bool are_level = true;  // each writer has as many
+    bool has_overwritten = false;
+  };
+
+  Parts NewParts(const Nodes& nodes);
+
   std::map<NodeId, Saves> counted_;
   int writers_ = 0;  // of the last save
   Bytes largest_part_ = 0;

@@ -55,8 +55,8 @@ struct SavingJob {
     Train();
   }
   void End() { tracker.EndAttempt(false, now); }
-  bool Forbids(const std::string& path) const {
-    return tracker.Forbids({.kind = kOpened, .path = path, .replaces = true});
+  bool Forbids(const std::string& path, bool is_damaged = false) const {
+    return tracker.Forbids({.kind = kOpened, .path = path, .replaces = true}, is_damaged);
   }
   const Saves& saves() const { return tracker.saves(); }
 
@@ -150,6 +150,17 @@ TEST(Saves, MicrobatchesOfOneRankSayNothingOfAnother) {
   EXPECT_EQ(std::pair(job.saves().count, job.saves().name), std::pair(1, std::string("100")));
 }
 
+TEST(Saves, APeerThatRunsAheadDoesNotSplitOne) {
+  SavingJob job;
+  job.Train();
+  job.Write("model.pt");
+  job.Send({kStep}, kRank1);
+  job.Write("optimizer.pt");
+  EXPECT_EQ(job.saves().count, 0);
+  job.Train();
+  EXPECT_EQ(std::pair(job.saves().count, job.saves().bytes), std::pair(1, 2 * kMiB));
+}
+
 TEST(Saves, BestAndStatusFilesDoNotHoldTheNextOneUp) {
   SavingJob job;
   job.Train();
@@ -162,6 +173,25 @@ TEST(Saves, BestAndStatusFilesDoNotHoldTheNextOneUp) {
       EXPECT_TRUE(number == 1 || job.saves().count == number);
     }
   }
+}
+
+TEST(Saves, AStopWaitsAfterAnEarlierRunsCheckpointIsRemoved) {
+  SavingJob job;
+  job.Train();
+  job.Send({kRemoved, "last.pt"});
+  EXPECT_TRUE(job.tracker.HoldsStop(job.now + 1s));
+  job.Train(1, 1ms);
+  EXPECT_FALSE(job.tracker.HoldsStop(job.now));
+}
+
+TEST(Saves, AreCountedThoughStepsAreNoLongerSeen) {
+  SavingJob job;
+  job.Train(3);
+  for (const char* name : {"step_100.pt", "step_200.pt", "step_300.pt"}) {
+    job.Wait(1min);
+    job.Write(name);
+  }
+  EXPECT_EQ(job.saves().name, "step_200.pt");
 }
 
 TEST(Saves, ATemporaryNameIsNeverWhole) {
@@ -210,6 +240,17 @@ TEST(Resuming, OnlyASaveOfThisRunCounts) {
     EXPECT_EQ(job.Forbids("model.pt"), read != "model.pt");
     EXPECT_FALSE(job.Forbids("config.json") || job.Forbids("other.pt"));
   }
+}
+
+TEST(Resuming, TheRestOfADamagedSaveMayGoButNotTheBestModel) {
+  SavingJob job;
+  job.Train();
+  for (const char* part : {"model.pt", "optimizer.pt", "best.pt"}) job.Write(part);
+  job.Train();
+  job.Open("model.pt");
+  job.Restart();
+  EXPECT_FALSE(job.Forbids("model.pt", true) || job.Forbids("optimizer.pt", true));
+  EXPECT_TRUE(job.Forbids("best.pt", true));
 }
 
 TEST(Resuming, AJobThatGoesBackIsNoticedAtOnce) {
