@@ -34,6 +34,7 @@ static pid_t writers[kMostDescriptors];
 static bool has_told_enough_reads;
 static pid_t training_pid, training_thread;
 static int urgent_steps = 3;
+static int status_at_write;
 
 void ReadSavesSetting(void) {
   const char* given_folder = getenv(SAVES_FOLDER_VARIABLE);
@@ -169,7 +170,13 @@ __attribute__((noinline)) static bool AskToOpen(struct Change* change, int base,
   return MayChange(change, &question, saved_errno);
 }
 
+// The agent calls this in a process that makes batches only to check them.
+EXPORT void rankrun_exit_at_write(int status) { status_at_write = status; }
+
 bool MayOpen(struct Change* change, int base, const char* path, int flags) {
+  if (status_at_write != 0 && (flags & (O_WRONLY | O_RDWR | O_CREAT)) != 0 &&
+      strcmp(path, "/dev/null") != 0)
+    _exit(status_at_write);
   change->link = -1;
   return !Writes(flags) || !IsWatching() || AskToOpen(change, base, path, flags);
 }
@@ -235,6 +242,8 @@ __attribute__((noinline)) static bool AskToRelink(struct Change* change, int fro
 
 bool MayRelink(struct Change* change, int from_base, const char* from, int to_base,
                const char* to) {
+  if (status_at_write != 0 && (from != NULL || faccessat(to_base, to, F_OK, 0) != 0))
+    _exit(status_at_write);
   change->link = -1;
   return !IsWatching() || AskToRelink(change, from_base, from, to_base, to);
 }

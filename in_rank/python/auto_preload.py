@@ -53,6 +53,7 @@ def _loaded_files() -> dict[str, str]:
 class _Trial:
     def __init__(self, job: dict[str, Any], why_not_forkable: Callable[[], str]) -> None:
         self.job, self.why_not_forkable = job, why_not_forkable
+        self.cpus, self.variables = os.sched_getaffinity(0), set(os.environ)
         self.read: set[str] = set()
         self.missing: set[str] = set()
         self.folders: list[str] = []
@@ -91,6 +92,8 @@ class _Trial:
                 found.append(f"reads {name}, which differs by rank or attempt")
             elif set_at >= 0 and (name in self.read or _READ_NATIVELY.match(name)):
                 found.append(f"comes after the script sets {name}")
+        if self.job["cpus"] != self.cpus and "OMP_NUM_THREADS" not in self.variables:
+            found.append("would size its threads for other CPUs than the rank's")
         for folder in filter(os.path.exists, self.folders):  # the first rank to exit may remove it
             found.append("makes a temporary folder")
             with suppress(OSError):

@@ -86,7 +86,10 @@ bool SaveMonitor::HasSignalArrived() const {
 }
 
 bool SaveMonitor::HoldsStop() const {
-  return gate_.is_changing() || tracker_.HoldsStop(Clock::now());
+  const bool has_had_its_turn = attempt_.stopping_since && !tracker_.has_files() &&
+                                tracker_.finished() > attempt_.finished_at_stop;
+  return gate_.is_changing() ||
+         (attempt_.forbidden.empty() && !has_had_its_turn && tracker_.HoldsStop(Clock::now()));
 }
 
 SaveGate::Answer SaveMonitor::Answer(const FileEvent& change, Duration waited) {
@@ -202,7 +205,10 @@ void SaveMonitor::FollowPlan() {
   if (is_watching_) {
     const Attempt& attempt = *policy_.attempt();
     const bool was_stopping = attempt_.stopping_since.has_value();
-    if (attempt.is_stopping() && !was_stopping) attempt_.stopping_since = Clock::now();
+    if (attempt.is_stopping() && !was_stopping) {
+      attempt_.stopping_since = Clock::now();
+      attempt_.finished_at_stop = tracker_.finished();
+    }
     if (attempt.is_stopping() && !attempt.is_stop_held() && !attempt_.signalled_at)
       attempt_.signalled_at = Clock::now();
     if (plan.save_progress.parts != attempt_.of_job.parts && policy_.placement().nodes > 1)

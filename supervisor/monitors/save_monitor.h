@@ -73,6 +73,7 @@ class SaveMonitor {
     std::optional<Instant> signalled_at;
     std::string forbidden;
     int reads = 0;
+    int finished_at_stop = 0;
     int confirmed_parts = 0;
     int counted = 0;  // of this node's saves, when the job's last one was whole
     bool follows_saves = false;

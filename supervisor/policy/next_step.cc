@@ -54,7 +54,8 @@ NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
   } else if (counters.restarts < rules.max_restarts && !cause.retry_is_futile) {
     cause.details.push_back(
         {"restart", fmt::format("not tried, because {} is in --no-retry-codes", cause.exit_code)});
-  } else if (counters.restarts > 0 && counters.restarts == rules.max_restarts) {
+  } else if (counters.restarts > 0 && counters.restarts == rules.max_restarts &&
+             cause.kind != CauseKind::kNotResumed) {
     cause.details.push_back(
         {"restart", fmt::format("none left of {} (--max-restarts)", counters.restarts)});
   }

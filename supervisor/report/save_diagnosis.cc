@@ -73,8 +73,8 @@ std::string DescribeNotFurther(const SaveNews& news, Resumption resumption, bool
   const char* effect = recycles ? ", and will not be recycled again" : "";
   if (resumption == Resumption::kBehind) {
     return fmt::format(
-        "the job has loaded a save, but has not gone on from where {} was made; so it gets no "
-        "further{}; have the script pick its newest save, and restore the step too",
+        "the job has loaded a save, but has gone back behind {}, so it gets no further{}; have the "
+        "script load its newest save, with its step",
         last, effect);
   }
   return fmt::format("the job has not read {} since it was restarted, so it has not resumed{}; {}",

@@ -258,6 +258,12 @@ def test_auto_leaves_cold_what_would_come_out_differently(library, before, why):
     assert lines_of("got")[0] == lines_of("got")[1]
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a rank needs CPUs to give up")
+def test_auto_does_not_size_threads_for_cpus_that_the_rank_gives_up():
+    job = restarted(before="os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])")
+    assert "other CPUs" in job.err and lines_of("warm") == ["[]", "[]"]
+
+
 def test_after_an_upgrade_ranks_start_cold():
     job = restarted(between=lambda: (WORK / "site-packages/accelerate.py").write_text("VALUE = 2"))
     assert lines_of("got") == ["1", "2"] and "accelerate.py' has changed" in job.err

@@ -85,6 +85,12 @@ def test_a_job_is_not_recycled_for_growth_that_renewing_takes_back():
     assert report()["recycles"] == 0
 
 
+def test_a_dataset_that_caches_on_disk_is_renewed_and_the_check_adds_nothing_there():
+    fetch = "os.path.exists(str(index)) or mark(str(index), worker_pid())"
+    run(*ALWAYS, job_of("until_renewed(iter(loader()))", fetch))
+    assert all(path.read_text() != "0\n" for path in WORK.iterdir() if path.name.isdigit())
+
+
 def test_an_early_break_leaves_nothing():
     main = "b = iter(loader()); until_renewed(b); del b; import gc; gc.collect()"
     job = start(*ALWAYS, job_of(main + "; ready(); wait_for('go')"))
@@ -124,6 +130,8 @@ def test_a_successors_failure_looks_as_any_workers_does(fault, seen):
             {"fetch": "import random; self.__dict__.setdefault('by', {'a': random.Random()})"},
             "a random generator is in something that a new worker lacks",
         ),
+        ({"fetch": "vars(self).setdefault('ids', {})[index] = 0"}, "kept in dataset.ids"),
+        ({"fetch": "open(f'{index}.{worker_pid() > 0}', 'w').close()"}, "writes files"),
         ({"init": "os.mkdir(f'lock')"}, "worker_init_fn failed"),
         ({"fetch": "self.calls = vars(self).get('calls', 0) + 1"}, "kept in dataset.calls"),
         (
@@ -142,6 +150,7 @@ def test_what_cannot_be_renewed_is_left_alone_and_goes_on(options, why):
     job.until(lambda: "leaves the loader of Clips alone" in job.err)
     touch("go")
     assert job.code == 0 and why in job.err and report()["loader_renewals"] == 0
+    assert not list(WORK.glob("*.False"))
 
 
 @pytest.mark.parametrize(

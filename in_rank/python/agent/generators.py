@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     Way = tuple[Step, ...]
 
 _ALWAYS_ENTERED, _MOST_OBJECTS_ENTERED, _MOST_VISITED = 64, 2000, 100_000
+_NUMBERS = (int, float, bool)
 _SPAWNED = "n_children_spawned"
 _FIELDS = {
     MethodType: ("__self__", "__func__"),
@@ -187,9 +188,10 @@ class Generators:
                 marks[way] = getattr(thing, _SPAWNED)
             elif shape.kind == "container":
                 marks[(*way, ("length", ""))] = shape.base.__len__(thing)
-            elif (
-                is_own and type(thing) in (int, float, bool) and thing != sys.modules["os"].getpid()
-            ):
+                items = dict.values(thing) if shape.base is dict else shape.base.__iter__(thing)
+                if is_own and (shape.base is set or type(next(iter(items), None)) in _NUMBERS):
+                    marks[(*way, ("numbers", ""))] = True
+            elif is_own and type(thing) in _NUMBERS and thing != sys.modules["os"].getpid():
                 marks[way] = repr(thing)
         return marks
 

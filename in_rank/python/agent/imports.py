@@ -85,6 +85,7 @@ def tell(agent: Agent) -> None:
         "files": files,
         "own": {name for name, file in files.items() if is_users(agent, file)},
         "patchers": {name: _patchers(names) for name, names in loaded.items()},
+        "cpus": os.sched_getaffinity(_pid),
         "has_set_defaults": _has_set_defaults(),
         "changes": {
             os.fsdecode(key): (place, value and zlib.crc32(value))

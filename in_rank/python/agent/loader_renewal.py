@@ -53,7 +53,7 @@ class Worker:
         self.patience, self.began_batch_at = _LEAST_PATIENCE, float("inf")
         self.batches, self.settled_size, self.growth = 0, 0, 0
         self.least_growth: int | None = None
-        self.awaits_successor = self.has_failed = False
+        self.awaits_successor = self.has_failed = self.is_successor = False
         self.room, self.last_batch, self.waits_until = 0, 0, 0.0
 
     def get(self, timeout: float) -> object:
@@ -110,6 +110,8 @@ class Worker:
         if self.awaits_successor:
             self.shell.to_successor.send(None)
         self.awaits_successor, self.has_failed = False, True
+        if self.is_successor and why == self.check.DIFFERS:
+            why += "; an earlier renewal passed the same check, and may have changed some"
         self.agent.send("left_alone", why=why, dataset=type(self.roots["dataset"]).__name__)
 
     def _has_sent_all(self) -> bool:
@@ -130,10 +132,14 @@ class Worker:
         token = torch.UntypedStorage(1)
         has_manager = torch.multiprocessing.get_sharing_strategy() == "file_system"
         generators = self.agent.part("generators").Generators(self.agent, self.roots)
-        opaque, tasks = generators.find_opaque(), self.tasks.choose()
+        opaque = generators.find_opaque()
         if opaque:
             return self._give_up(f"{self.check.name_of(opaque)} has state that cannot be carried")
-        own = self.check.try_twin(self, tasks, lambda: _private_memory() < self.room)
+        for may_be_new in (True, False):  # a cache on disk has the past samples already
+            tasks = self.tasks.choose(may_be_new)
+            own = self.check.try_twin(self, tasks, lambda: _private_memory() < self.room)
+            if own != self.check.WRITES:
+                break
         if type(own) is str:
             return self._give_up(own)
         shared = token._share_filename_cpu_() if has_manager else None
@@ -161,7 +167,7 @@ class Worker:
                 os._exit(1)
             if token:
                 sys.modules["torch"].UntypedStorage._new_shared_filename_cpu(*token)
-            self.settled_size = -1
+            self.settled_size, self.is_successor = -1, True
         except BaseException:
             os._exit(1)
         self.shell.active[0] = os.getpid()

@@ -6,6 +6,7 @@ It passes the rank's signals on, and ends as its worker does.
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import multiprocessing.connection
 import os
@@ -130,6 +131,8 @@ def _obstacle(loop: FrameType, given: dict[str, Any]) -> str:
         return "an IterableDataset keeps its position in the worker"
     if hasattr(type(given["dataset"]), "state_dict"):
         return "the dataset has a state_dict, and so has state that would be lost"
+    if not hasattr(ctypes.CDLL(None), "rankrun_exit_at_write"):
+        return "a new worker cannot be checked without the journal's library"
     if sys.modules["torch"].cuda.is_initialized():
         return "its workers use CUDA"
     return "its workers have threads from their start, so they cannot fork" * _has_threads()

@@ -6,6 +6,7 @@ in either worker.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import hashlib
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from sitecustomize import Agent
 
 _SAMPLES, _FEWEST_BATCHES, _SECONDS = 64, 2, 2
+_HAS_WRITTEN = 77
+WRITES = "its dataset writes files, so no batch can be made just to check it"
+DIFFERS = "a new worker would make other batches, so the dataset keeps some state of its own"
 _ONE_PASS_SAMPLERS = ("SequentialSampler", "RandomSampler", "DistributedSampler")
 
 
@@ -59,10 +63,10 @@ class Tasks:
             for index in task if type(task) is list else [task]:
                 self.is_seen[index] = 1
 
-    def choose(self) -> list[Any]:
+    def choose(self, may_be_new: bool) -> list[Any]:
         size = len(self.past[-1]) if type(self.past[-1]) is list else 0
         count = max(_SAMPLES // (size or 1), _FEWEST_BATCHES)
-        indices = range(len(self.is_seen or ()))
+        indices = range(len(self.is_seen or ()) * may_be_new)
         drawn = random.Random(0).sample(indices, min(len(indices), 100 * count * (size or 1)))
         new = [index for index in drawn if self.is_seen and not self.is_seen[index]]
         tasks = [new[at : at + size] if size else new[at] for at in range(0, len(new), size or 1)]
@@ -87,7 +91,7 @@ def _digest(thing: object) -> bytes:
 
 
 def _part_from_worker(kept: int) -> None:
-    """A twin must not move the worker's positions in files, or speak on its connections."""
+    """A twin must not write files, move the worker's positions in them, or use its connections."""
     for fd in map(int, os.listdir("/proc/self/fd")):
         if fd == kept or not os.path.exists(f"/proc/self/fd/{fd}"):
             continue
@@ -102,6 +106,8 @@ def _part_from_worker(kept: int) -> None:
         os.dup2(own, fd)
         os.close(own)
     sys.modules["torch"].multiprocessing.set_sharing_strategy("file_descriptor")
+    sys.dont_write_bytecode = True
+    ctypes.CDLL(None).rankrun_exit_at_write(_HAS_WRITTEN)
 
 
 def _make(worker: Any, tasks: list[Any], has_room: Callable[[], bool] | None) -> object:
@@ -135,25 +141,23 @@ def try_twin(worker: Any, tasks: list[Any], has_room: Callable[[], bool] | None 
         finally:
             os._exit(0)
     to_worker.close()
-    try:
-        with answers:
-            if answers.poll(worker.patience):
-                return answers.recv()
-        return "a batch that was to check it took too long"
-    except EOFError:
-        return "a batch that was to check it crashed"
-    finally:
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+    answer = None
+    with answers, contextlib.suppress(EOFError):
+        is_in_time = answers.poll(worker.patience)
+        answer = answers.recv() if is_in_time else "a batch that was to check it took too long"
+    os.kill(pid, signal.SIGKILL)
+    has_written = os.waitpid(pid, 0)[1] >> 8 == _HAS_WRITTEN
+    return answer or (WRITES if has_written else "a batch that was to check it crashed")
 
 
 def difference(old: Any, new: Any) -> str:
     (old_digests, old_marks), (new_digests, new_marks) = old, new
-    if old_digests != new_digests:
-        return "a new worker would make other batches, so the dataset keeps some state of its own"
     differing = [way for way, mark in old_marks.items() if new_marks.get(way, mark) != mark]
-    # A cache differs in its length, and so in all that it holds.
-    caches = {way[:-1] for way in differing if way[-1][0] == "length"}
+    if old_digests != new_digests or any(len(way) == 1 for way in differing):  # a global generator
+        return DIFFERS
+    # A cache differs in its length, and so in all that it holds. One of numbers is no cache.
+    lengths = {way[:-1] for way in differing if way[-1][0] == "length"}
+    caches = {way for way in lengths if (*way, ("numbers", "")) not in old_marks}
     for way in differing:
         if not any(way[:depth] in caches for depth in range(len(way))):
             return f"a new worker would lose what is kept in {name_of(way)}"

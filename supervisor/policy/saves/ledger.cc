@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "supervisor/policy/saves/names.h"
 
 namespace rankrun {
@@ -24,36 +25,40 @@ void SaveLedger::Enter(const Save& save, bool is_checkpoint) {
     const int kept = last_checkpoints_.empty() ? 0 : last_checkpoints_.rbegin()->second;
     std::erase_if(entries_, [&](const auto& one) { return one.second.number != kept; });
   }
-  for (const auto& [path, has_weights] : save.files)
-    entries_[path] = {saves_,     attempt_,    RoleOf(save.main_file),
-                      save.bytes, has_weights, is_checkpoint};
+  for (const auto& [path, weights] : save.files)
+    entries_[path] = {saves_, attempt_, RoleOf(path), weights, is_checkpoint};
 }
 
 bool SaveLedger::AddWhole(const Save& save) {
   if (!settled_) LearnFromReads();
-  const bool is_checkpoint = IsCheckpoint(save.main_file, save.bytes);
+  const bool is_checkpoint = IsCheckpoint(save);
   if (is_checkpoint && !last_checkpoints_.contains(attempt_)) NoteFirstCheckpoint(save.main_file);
   Enter(save, is_checkpoint);
   if (!is_checkpoint) return false;
-  if (loaded_kinds_.empty()) checkpoint_bytes_ = std::max(checkpoint_bytes_, save.bytes);
+  NoteSize(save.main_file, save.files.at(save.main_file));
   last_checkpoints_[attempt_] = saves_;
   own_last_ = entries_[last_name_ = save.main_file];
   ++checkpoints_;
   return true;
 }
 
+void SaveLedger::NoteSize(const std::string& path, Bytes size) {
+  largest_ = std::max(largest_, size);
+  if (SoundsLikeCheckpoint(path)) largest_named_ = std::max(largest_named_, size);
+}
+
 // What a job loads is a checkpoint. What it passes over for something older is not.
 void SaveLedger::LearnFromReads() {
   if (read_.empty()) return;
   settled_ = resumption();
-  checkpoint_bytes_ = 0;
+  largest_ = 0;
   for (const auto& [number, entry] : read_) {
-    loaded_kinds_.insert(entry.kind);
-    checkpoint_bytes_ = std::max(checkpoint_bytes_, entry.bytes);
+    loaded_roles_.insert(entry.role);
+    largest_named_ = largest_ = std::max(largest_, entry.weights);
   }
   for (const auto& [path, entry] : entries_) {
     if (entry.is_checkpoint && entry.number > read_.rbegin()->first)
-      passed_over_kinds_.insert(entry.kind);
+      passed_over_roles_.insert(entry.role);
   }
 }
 
@@ -68,33 +73,43 @@ void SaveLedger::NoteFirstCheckpoint(const std::string& main_file) {
   first_name_ = main_file;
 }
 
-bool SaveLedger::IsCheckpoint(const std::string& main_file, Bytes bytes) const {
-  const std::string kind = RoleOf(main_file);
-  return loaded_kinds_.contains(kind) ||
-         (!passed_over_kinds_.contains(kind) && 2 * bytes >= checkpoint_bytes_);
+// Until a restart has shown what the job loads, there are only names and sizes to go by.
+bool SaveLedger::IsCheckpoint(const Save& save) const {
+  const auto is_loaded = [&](const auto& file) {
+    return loaded_roles_.contains(RoleOf(file.first));
+  };
+  if (std::ranges::any_of(save.files, is_loaded)) return true;
+  if (passed_over_roles_.contains(RoleOf(save.main_file))) return false;
+  if (largest_named_ == 0 && !SoundsLikeCheckpoint(save.main_file))
+    return 2 * save.bytes >= largest_;
+  return 2 * save.bytes >= largest_named_ && (SoundsLikeCheckpoint(save.main_file) ||
+                                              save.files.at(save.main_file) <= 2 * largest_named_);
+}
+
+bool SaveLedger::MayBeLoaded(const std::string& path, const Entry& entry) const {
+  return entry.weights > 0 && entry.attempt < attempt_ &&
+         (entry.is_checkpoint || 10 * entry.weights >= largest_ || SoundsLikeCheckpoint(path));
 }
 
 void SaveLedger::NoteJobSave(const std::string& main_file) {
   has_lost_job_last_ = false;
   if (main_file == last_name_) return (void)(job_last_ = own_last_);
   const auto [entry, is_new] = entries_.try_emplace(main_file);
-  if (is_new || entry->second.kind.empty())
-    entry->second = {saves_, attempt_, "", checkpoint_bytes_, true, true};
+  if (is_new || entry->second.role.empty())
+    entry->second = {saves_, attempt_, "", std::max<Bytes>(largest_, 1), true};
   job_last_ = entry->second;
 }
 
 void SaveLedger::NoteEarlyFile(const std::string& path, Bytes size) {
-  if (saves_ == 0 && SoundsLikeCheckpoint(path))
-    checkpoint_bytes_ = std::max(checkpoint_bytes_, size);
+  // Not a model that the job is about to tune, whose adapters are far smaller.
+  const bool is_model = Contains(path, "model") || Contains(path, "weights");
+  if (saves_ == 0 && SoundsLikeCheckpoint(path) && !is_model) NoteSize(path, size);
 }
 
 void SaveLedger::NoteRead(const std::string& path) {
   const auto found = entries_.find(path);
-  if (found == entries_.end()) return;
-  const Entry& entry = found->second;
-  if (entry.has_weights && entry.attempt < attempt_ &&
-      (entry.is_checkpoint || 10 * entry.bytes >= checkpoint_bytes_ || SoundsLikeCheckpoint(path)))
-    read_[entry.number] = entry;
+  if (found != entries_.end() && MayBeLoaded(path, found->second) && read_.size() < kMostEntries)
+    read_.emplace(found->second.number, found->second);
 }
 
 void SaveLedger::NoteMoved(const std::string& from, const std::string& to) {
@@ -114,10 +129,10 @@ bool SaveLedger::NoteGone(const std::string& path) {
     const auto gone = at++;
     if (!IsWithin(gone->first, path)) continue;
     const Entry& entry = gone->second;
-    was_last |= entry.is_checkpoint && entry.has_weights && !last_checkpoints_.empty() &&
+    was_last |= entry.is_checkpoint && entry.weights > 0 && !last_checkpoints_.empty() &&
                 entry.number == last_checkpoints_.rbegin()->second;
     has_lost_job_last_ |=
-        entry.is_checkpoint && entry.has_weights && entry.number == job_last_.number;
+        entry.is_checkpoint && entry.weights > 0 && entry.number == job_last_.number;
     entries_.erase(gone);
   }
   return was_last;
@@ -125,9 +140,9 @@ bool SaveLedger::NoteGone(const std::string& path) {
 
 Resumption SaveLedger::resumption() const {
   if (settled_ || read_.empty()) return settled_.value_or(Resumption::kNone);
-  const auto& [number, read] = *read_.rbegin();
-  if (job_last_.number <= number) return Resumption::kFromLast;
-  return job_last_.kind == read.kind ? Resumption::kBehind : Resumption::kFromOtherKind;
+  if (job_last_.number <= read_.rbegin()->first) return Resumption::kFromLast;
+  const auto is_alike = [&](const auto& read) { return read.second.role == job_last_.role; };
+  return std::ranges::any_of(read_, is_alike) ? Resumption::kBehind : Resumption::kFromOtherKind;
 }
 
 bool SaveLedger::IsOfLast(const std::string& path) const {
@@ -141,8 +156,8 @@ bool SaveLedger::Guards(const std::string& path, bool removes, bool has_stepped)
   const Entry& entry = found->second;
   const auto last = last_checkpoints_.find(entry.attempt);
   const bool is_last = last != last_checkpoints_.end() && last->second == entry.number;
-  return entry.is_checkpoint && entry.attempt < attempt_ &&
-         (entry.has_weights ? is_last || !removes : is_last && has_stepped);
+  if (MayBeLoaded(path, entry)) return is_last || !removes;
+  return entry.attempt < attempt_ && is_last && has_stepped;
 }
 
 }  // namespace rankrun

@@ -13,7 +13,7 @@ struct Save {
   std::string name;
   std::string main_file;  // the largest
   Bytes bytes = 0;
-  std::map<std::string, bool> files;  // with whether each is large enough to hold weights
+  std::map<std::string, Bytes> files;  // with their sizes; 0 for those too small to hold weights
 };
 
 // Knows which files of this run's saves are still on disk, and which of them an attempt has read.
@@ -33,7 +33,6 @@ class SaveLedger {
   // Returns whether the last checkpoint has lost weights by this.
   bool NoteGone(const std::string& path);
 
-  bool IsCheckpoint(const std::string& main_file, Bytes bytes) const;
   Resumption resumption() const;
   // Whether that change would cost a checkpoint of an earlier attempt. Small files count only once
   // the job trains, since it may write its settings at each start.
@@ -46,13 +45,15 @@ class SaveLedger {
   struct Entry {
     int number = 0;  // of its save
     int attempt = 0;
-    std::string kind;  // the role of that save's main file
-    Bytes bytes = 0;   // of that save
-    bool has_weights = false;
+    std::string role;
+    Bytes weights = 0;
     bool is_checkpoint = false;
   };
 
   void Enter(const Save& save, bool is_checkpoint);
+  bool IsCheckpoint(const Save& save) const;
+  bool MayBeLoaded(const std::string& path, const Entry& entry) const;
+  void NoteSize(const std::string& path, Bytes size);
   void LearnFromReads();
   void NoteFirstCheckpoint(const std::string& main_file);
 
@@ -66,11 +67,13 @@ class SaveLedger {
   bool has_lost_job_last_ = false;
   std::string first_name_;  // of the checkpoints of the last attempt that made any
   std::string last_name_;
-  Bytes checkpoint_bytes_ = 0;
-  std::set<std::string> loaded_kinds_;
-  std::set<std::string> passed_over_kinds_;
+  // The largest file of a checkpoint, and of one that is named like one.
+  Bytes largest_ = 0;
+  Bytes largest_named_ = 0;
+  std::set<std::string> loaded_roles_;
+  std::set<std::string> passed_over_roles_;
   // In this attempt.
-  std::map<int, Entry> read_;
+  std::multimap<int, Entry> read_;
   std::optional<Resumption> settled_;  // by its first save
 };
 

@@ -72,7 +72,10 @@ bool SoundsUnfinished(const std::string& path) {
 }
 
 bool SoundsLikeCheckpoint(const std::string& path) {
-  return ContainsAny(path, {"ckpt", "checkpoint", "snapshot", "last", "latest", "epoch", "step"});
+  return ContainsAny(path, {"ckpt", "checkpoint", "snapshot", "last", "latest", "epoch", "step",
+                            "iter", "model", "weights", "best"}) &&
+         !ContainsAny(path.substr(FolderOf(path).size()),
+                      {"pred", "sample", "eval", "embed", "feat", "logit", "cache"});
 }
 
 }  // namespace rankrun

@@ -99,7 +99,7 @@ Save SaveShapes::SaveOf(const WrittenFiles& files) const {
     if (file.is_open || file.path.ends_with('/')) continue;
     if (&file != &main && IsWithin(file.path, folder)) save.name = folder;
     save.bytes += file.size;
-    save.files[file.path] = !IsSmall(file) && 10 * file.size >= main.size;
+    save.files[file.path] = !IsSmall(file) && 10 * file.size >= main.size ? file.size : 0;
   }
   return save;
 }

@@ -146,10 +146,11 @@ void SaveTracker::MakeRoom(const std::string& path, int owner, Instant now) {
 
 void SaveTracker::Move(const FileEvent& event, Instant now) {
   MakeRoom(event.from, event.owner, now);
-  const auto stay = std::ranges::stable_partition(
-      files_, [&](const WrittenFile& file) { return !IsWithin(file.path, event.from); });
-  WrittenFiles moved(stay.begin(), stay.end());
-  files_.erase(stay.begin(), stay.end());
+  const auto stay = std::stable_partition(
+      files_.begin(), files_.end(),
+      [&](const WrittenFile& file) { return !IsWithin(file.path, event.from); });
+  WrittenFiles moved(stay, files_.end());
+  files_.erase(stay, files_.end());
   if (moved.empty()) {  // as an old save is, to make room for the next
     Begin({.kind = FileEvent::Kind::kAdded,
            .path = event.path,
@@ -189,12 +190,12 @@ void SaveTracker::Place(WrittenFile file, Instant now) {
 
 void SaveTracker::EndSaveBefore(int burst, Instant now) {
   shapes_.AdoptLateParts(files_);
-  const auto later = std::ranges::stable_partition(
-      files_, [&](const WrittenFile& file) { return file.burst < burst; });
-  const WrittenFiles files(files_.begin(), later.begin());
+  const auto later = std::stable_partition(
+      files_.begin(), files_.end(), [&](const WrittenFile& file) { return file.burst < burst; });
+  const WrittenFiles files(files_.begin(), later);
   const WrittenFile* main = shapes_.MainOf(files);
   if (main == nullptr || std::ranges::any_of(files, &WrittenFile::is_being_written)) return;
-  files_.erase(files_.begin(), later.begin());
+  files_.erase(files_.begin(), later);
   const SaveShape* expected = shapes_.ExpectedFor(files);
   if (std::ranges::none_of(files, &WrittenFile::is_open) &&
       (expected == nullptr || shapes_.Fits(files, *expected, true)))
@@ -207,6 +208,7 @@ void SaveTracker::Finish(const WrittenFiles& files, Instant now) {
   const Save save = shapes_.SaveOf(files);
   const bool is_checkpoint = ledger_.AddWhole(save);
   shapes_.NoteWhole(files, is_checkpoint);
+  ++finished_;
   if (!is_checkpoint) return;
   const Instant ended_at = std::ranges::max(files, {}, &WrittenFile::written_at).written_at;
   lost_last_at_ = removed_at_ = std::nullopt;

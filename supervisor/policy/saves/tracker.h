@@ -46,6 +46,8 @@ class SaveTracker {
   SaveLedger& ledger() { return ledger_; }
   const SaveLedger& ledger() const { return ledger_; }
   bool has_stepped() const { return has_stepped_; }
+  // Saves and other output.
+  int finished() const { return finished_; }
   bool has_files() const { return !files_.empty(); }
 
  private:
@@ -71,6 +73,7 @@ class SaveTracker {
   Saves saves_;
   WrittenFiles files_;  // since the last save
   std::map<pid_t, Trainer> trainers_;
+  int finished_ = 0;
   int burst_ = 0;
   int stepped_burst_ = 0;  // the last that steps came before, and not only a pause
   bool has_stepped_ = false;

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "base/text.h"
+
 namespace rankrun {
 namespace {
 
@@ -214,6 +216,20 @@ TEST(Saves, SmallerOutputAndTablesAreNone) {
   job.Write("predictions_25.pt", kMiB / 4);
   job.Train();
   EXPECT_EQ(std::pair(job.saves().count, job.saves().name), std::pair(1, std::string("last.pt")));
+}
+
+TEST(Saves, StayTheLastWhateverWasOnceWrittenBesideThem) {
+  for (const char* other : {"model_best.pt", "val_embeddings.pt"}) {
+    SavingJob job;
+    job.Train();
+    job.Write("last.pt");
+    if (Contains(other, "val")) job.Train();
+    job.Write(other, Contains(other, "val") ? 3 * kMiB : kMiB + 164);
+    job.TrainAndSave("last.pt");
+    EXPECT_EQ(job.saves().name, "last.pt");
+    job.Restart();
+    EXPECT_TRUE(job.Forbids("last.pt"));
+  }
 }
 
 TEST(Resuming, WhatTheJobPassesOverIsNoCheckpoint) {
