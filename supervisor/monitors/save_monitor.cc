@@ -86,7 +86,7 @@ bool SaveMonitor::HasSignalArrived() const {
 }
 
 bool SaveMonitor::HoldsStop() const {
-  const bool has_had_its_turn = attempt_.stopping_since && !tracker_.has_files() &&
+  const bool has_had_its_turn = attempt_.stopping_since && tracker_.is_idle() &&
                                 tracker_.finished() > attempt_.finished_at_stop;
   return gate_.is_changing() ||
          (attempt_.forbidden.empty() && !has_had_its_turn && tracker_.HoldsStop(Clock::now()));
@@ -141,7 +141,7 @@ void SaveMonitor::Look() {
   const bool has_failed = policy_.state().failure || policy_.plan().findings.failure;
   tracker_.Look({IsRunning, PositionOf, uses_torch, has_failed}, Clock::now());
   if (tracker_.StepsTaken() > 0) attempt_.confirmed_parts = attempt_.of_job.parts;
-  if (tracker_.has_files() || gate_.has_questions() || attempt_.stopping_since)
+  if (!tracker_.is_idle() || gate_.has_questions() || attempt_.stopping_since)
     LookSoon(HoldsStop() || attempt_.stopping_since ? kLookInterval : 10 * kLookInterval);
   if (!attempt_.forbidden.empty() && !std::exchange(attempt_.has_said_forbidden, true)) {
     const Cause cause = DescribeOverwrite(*News(), attempt_.forbidden);
@@ -170,7 +170,9 @@ void SaveMonitor::Tell() {
   state.waits_for_save = state.progress.holds_stop || (is_stopping && of_job.holds_stop);
   state.may_stop = is_stopping && !state.waits_for_save &&
                    (of_job.is_gate_closed || now - *attempt_.stopping_since > kWaitForOtherGates);
-  state.is_replacing = is_stopping && tracker_.IsReplacing(spec_.rules.shutdown_timeout, now);
+  state.progress.is_replacing =
+      state.progress.holds_stop && tracker_.IsReplacing(spec_.rules.shutdown_timeout, now);
+  state.is_replacing = state.progress.is_replacing || of_job.is_replacing;
   if (state != attempt_.told) handlers_.event(attempt_.told = state);
 }
 

@@ -116,7 +116,7 @@ struct SavesChanged {
   // While the attempt is being stopped.
   bool waits_for_save = false;  // on any node
   bool may_stop = false;        // no node saves, and none can begin to
-  bool is_replacing = false;    // a save that has taken the last one's place is getting further
+  bool is_replacing = false;    // on any node
   bool operator==(const SavesChanged&) const = default;
 };
 // The attempt is about to do harm, and waits to be stopped.

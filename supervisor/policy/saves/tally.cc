@@ -17,6 +17,7 @@ SaveProgress Merged(const SaveTally::Nodes& nodes) {
     const SaveProgress& own = node->save_progress;
     all.saving = std::max(all.saving, own.saving);
     all.holds_stop |= own.holds_stop;
+    all.is_replacing |= own.is_replacing;
     all.is_gate_closed &= own.is_gate_closed || node->done;
     all.resumption = std::max(all.resumption, own.resumption);
     all.parts += node->saves.count;
@@ -71,7 +72,7 @@ SaveTally::Parts SaveTally::NewParts(const Nodes& nodes) {
 std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node, Plan& plan,
                                          Instant now) {
   Saves& job = plan.saves;
-  SaveProgress& progress = plan.save_progress = Merged(nodes);
+  SaveProgress progress = Merged(nodes);
   const auto all = [&](const auto& holds) {
     return std::ranges::all_of(nodes, [&](const auto& one) { return holds(*one.second); });
   };
@@ -106,6 +107,10 @@ std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node,
     progress.holds_stop |= progress.is_gate_closed && now < until;
   }
   AddDamage(nodes, job);
+  // Every node hears of each change of the plan, so it changes only when they have to act.
+  progress.saving.clear();
+  if (!is_intact || (!has_all_parts && writers_ > 0)) progress.parts = plan.save_progress.parts;
+  plan.save_progress = progress;
   if (!progress.holds_stop || !partial_since_) return std::nullopt;
   return *partial_since_ + kWaitForOtherNodes;
 }

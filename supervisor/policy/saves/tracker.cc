@@ -50,7 +50,7 @@ void SaveTracker::Add(const FileEvent& event, Instant now) {
       return Move(event, now);
     case FileEvent::Kind::kRemoved:
       MakeRoom(event.path, event.owner, now);
-      if (!IsLog(event.path)) removed_at_ = now;
+      if (!IsLog(event.path)) std::tie(removed_at_, remover_) = std::tie(now, event.owner);
       return Remove(event.path, now);
     default:
       return Begin(event, now);
@@ -67,7 +67,7 @@ void SaveTracker::NoteStep(pid_t pid) {
   std::erase_if(files_, [&](const WrittenFile& file) {
     return file.is_open && file.pid == pid && !file.is_background && IsTextOrTable(file.path);
   });
-  removed_at_.reset();
+  if (pid == remover_ || !trainers_.contains(remover_)) removed_at_.reset();
   stepped_since_write_.insert(pid);
   shapes_.NoteTorch();
   has_ever_stepped_ = true;
@@ -284,7 +284,7 @@ bool SaveTracker::HoldsStop(Instant now) const {
   // Between two files, a job may take long to gather the next.
   if (may_go_on && (has_ever_stepped_ || expected != nullptr || lost_last_at_))
     return quiet < std::max(kWaitForMissingPart, expected ? 2 * expected->longest_pause : 0s);
-  return !files_.empty() && stepped_since_write_.empty() &&
+  return !files_.empty() && !(has_stepped_ && HasMovedOn(files_.back().owner, now)) &&
          quiet < kQuietAfterFirstSave + kWaitForExtraPart;
 }
 

@@ -48,7 +48,7 @@ class SaveTracker {
   bool has_stepped() const { return has_stepped_; }
   // Saves and other output.
   int finished() const { return finished_; }
-  bool has_files() const { return !files_.empty(); }
+  bool is_idle() const { return files_.empty() && !removed_at_; }
 
  private:
   struct Trainer {
@@ -81,7 +81,8 @@ class SaveTracker {
   bool has_failed_ = false;
   Instant written_at_;
   std::optional<Instant> lost_last_at_;  // the last save has been written over, or removed
-  std::optional<Instant> removed_at_;    // anything, since the last step
+  std::optional<Instant> removed_at_;    // anything, since the remover's last step
+  int remover_ = 0;
   // These outlast an attempt.
   SaveLedger ledger_;
   SaveShapes shapes_;

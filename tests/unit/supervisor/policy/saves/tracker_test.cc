@@ -181,6 +181,7 @@ TEST(Saves, AStopWaitsAfterAnEarlierRunsCheckpointIsRemoved) {
   SavingJob job;
   job.Train();
   job.Send({kRemoved, "last.pt"});
+  job.Send({kStep}, kRank1);
   EXPECT_TRUE(job.tracker.HoldsStop(job.now + 1s));
   job.Train(1, 1ms);
   EXPECT_FALSE(job.tracker.HoldsStop(job.now));
