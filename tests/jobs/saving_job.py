@@ -132,7 +132,7 @@ def main(way, engine):
     step, weights = newest(way, RANKS)
     note("resumed", step, RANK, os.getpid())
     meet(1)
-    held, is_busy = None, lambda: False
+    held, is_done = None, lambda: True
     while shared[15] != step or not step:
         step += 1
         time.sleep(0.02 if engine == "plain" else 0.008)
@@ -144,7 +144,7 @@ def main(way, engine):
         if RANK == RANKS - 1 and os.path.exists("grow"):
             os.remove("grow")
             held = held or bytearray(b"x") * int(os.environ["GROWTH"])
-        while step % SAVE_EVERY == 0 and is_busy():
+        while step % SAVE_EVERY == 0 and not is_done():
             time.sleep(0.001)
         meet(step + 1)
         if step % SAVE_EVERY or (RANK and way in BY_RANK_0):
@@ -152,9 +152,9 @@ def main(way, engine):
         if way == "committed by a thread":
             thread = threading.Thread(target=save, args=(way, (step, weights)))
             thread.start()
-            is_busy = thread.is_alive
+            is_done = lambda thread=thread: not thread.is_alive()  # noqa: E731
         elif way == "committed by a pool":
-            is_busy = pool.submit(save, way, (step, weights)).running
+            is_done = pool.submit(save, way, (step, weights)).done
         else:
             save(way, (step, weights))
     note("finished", step, RANK, repr(weights).replace(" ", ""))

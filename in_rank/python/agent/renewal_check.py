@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from sitecustomize import Agent
 
 _SAMPLES, _FEWEST_BATCHES, _SECONDS = 64, 2, 2
+_MOST_NOTED = 1 << 22
 _HAS_WRITTEN = 77
 WRITES = "its dataset writes files, so no batch can be made just to check it"
 DIFFERS = "a new worker would make other batches, so the dataset keeps some state of its own"
@@ -55,20 +56,20 @@ class Tasks:
 
     def __init__(self, agent: Agent, loop: FrameType, dataset: Any) -> None:
         self.past: deque[Any] = deque(maxlen=_SAMPLES)
-        self.is_seen = bytearray(len(dataset)) if _passes_once(loop, agent) else None
+        self.is_seen = bytearray(min(len(dataset), _MOST_NOTED) if _passes_once(loop, agent) else 0)
 
     def note(self, task: Any) -> None:
         self.past.append(task)
-        if self.is_seen is not None:
+        if self.is_seen:
             for index in task if type(task) is list else [task]:
-                self.is_seen[index] = 1
+                self.is_seen[index % len(self.is_seen)] = 1
 
     def choose(self, may_be_new: bool) -> list[Any]:
         size = len(self.past[-1]) if type(self.past[-1]) is list else 0
         count = max(_SAMPLES // (size or 1), _FEWEST_BATCHES)
-        indices = range(len(self.is_seen or ()) * may_be_new)
+        indices = range(len(self.is_seen) * may_be_new)
         drawn = random.Random(0).sample(indices, min(len(indices), 100 * count * (size or 1)))
-        new = [index for index in drawn if self.is_seen and not self.is_seen[index]]
+        new = [index for index in drawn if not self.is_seen[index]]
         tasks = [new[at : at + size] if size else new[at] for at in range(0, len(new), size or 1)]
         return tasks[:count] or list(self.past)[-count:]
 

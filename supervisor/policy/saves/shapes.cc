@@ -44,6 +44,7 @@ SaveShapes::Relation SaveShapes::Relate(const WrittenFile& file, const WrittenFi
   }
   if (twin != nullptr && (is_rewrite || !is_next_shard)) {
     if (!IsSmall(*twin)) return Relation::kNextSave;
+    if (FolderOf(twin->path) != FolderOf(file.path)) return Relation::kSameSave;  // each has one
     if (unrelated_.size() < kMostUnrelated) unrelated_.insert(file.role);
     return Relation::kOtherOutput;
   }

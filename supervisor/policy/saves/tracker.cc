@@ -226,7 +226,9 @@ bool SaveTracker::IsWhole(Instant now) const {
     return file.is_background && file.is_thread_alive;
   };
   const auto is_doubtful = [&](const WrittenFile& file) {
-    return SoundsUnfinished(file.path) || (has_failed_ && !file.is_writer_alive);
+    // If its name has a number, the rank that has failed may have owed one like it.
+    return SoundsUnfinished(file.path) ||
+           (has_failed_ && (!file.is_writer_alive || file.role != file.path));
   };
   return (!shapes_.uses_torch() || (has_ever_stepped_ && StepsTaken() >= kStepsOfATrainer)) &&
          std::ranges::none_of(files_, is_doubtful) &&

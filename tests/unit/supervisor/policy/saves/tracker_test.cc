@@ -113,6 +113,14 @@ TEST(Saves, AFirstOneThatNoStepFollowsIsNeitherWholeNorTorn) {
             std::tuple(0, 0, "last.pt"));
 }
 
+TEST(Saves, AFirstShardIsNoSaveOnceAnotherRankHasFailed) {
+  SaveTracker tracker;
+  const Instant now = Instant() + 1h;
+  tracker.Add({kAdded, "step_15/rank0.pt", kMiB}, now);
+  tracker.Look({.is_alive = [](pid_t, pid_t) { return true; }, .has_failed = true}, now + 1min);
+  EXPECT_EQ(tracker.saves().count, 0);
+}
+
 TEST(Saves, OneInTheBackgroundIsWholeWithItsCommitFile) {
   SavingJob job;
   for (const int number : {1, 2, 3}) {
