@@ -145,6 +145,7 @@ static bool HasData(const struct stat* facts) {
 static bool MayChange(struct Change* change, struct SaveRecord* question, int saved_errno) {
   *change = (struct Change){Connect(), question->flags};
   const char answer = change->link >= 0 ? Ask(change->link, question) : (char)kSaveGoOn;
+  if (answer == 0) Send(change->link, &(struct SaveRecord){kSaveFailed});
   if (answer != kSaveGoOn) syscall(SYS_close, change->link);
   errno = answer == kSaveGoOn ? saved_errno : answer == kSaveRefused ? EROFS : EINTR;
   return answer == kSaveGoOn;

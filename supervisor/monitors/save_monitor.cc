@@ -85,6 +85,10 @@ bool SaveMonitor::HasSignalArrived() const {
   return attempt_.signalled_at && Clock::now() - *attempt_.signalled_at > kTimeToSignal;
 }
 
+int SaveMonitor::SavesBegun() const {
+  return tracker_.saves().count - attempt_.counted + (tracker_.Saving().empty() ? 0 : 1);
+}
+
 bool SaveMonitor::HoldsStop() const {
   const bool has_had_its_turn = attempt_.stopping_since && tracker_.is_idle() &&
                                 tracker_.finished() > attempt_.finished_at_stop;
@@ -110,8 +114,8 @@ SaveGate::Answer SaveMonitor::Answer(const FileEvent& change, Duration waited) {
   // While a stop is under way, a save may go on, and one may begin in answer to the signal.
   const Attempt& attempt = *policy_.attempt();
   if (!attempt.is_stopping() || HasSignalArrived()) return kGoOn;
-  const bool owes_part = attempt_.of_job.holds_stop && tracker_.saves().count == attempt_.counted;
-  const bool is_part = HoldsStop() ? !tracker_.BeginsAnother(change) : owes_part;
+  const bool is_part = (HoldsStop() && !tracker_.BeginsAnother(change)) ||
+                       (attempt_.of_job.holds_stop && SavesBegun() < attempt_.of_job.begun);
   return attempt.is_stop_held() && is_part ? kGoOn : kHold;
 }
 
@@ -159,6 +163,7 @@ void SaveMonitor::Tell() {
   event::SavesChanged state{tracker_.saves(),
                             {.saving = tracker_.Saving(),
                              .holds_stop = is_stopping && is_watching_ && HoldsStop(),
+                             .begun = is_stopping ? SavesBegun() : 0,
                              .is_gate_closed = is_stopping,
                              .parts = attempt_.confirmed_parts,
                              .resumption = tracker_.ledger().resumption()}};

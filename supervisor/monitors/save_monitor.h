@@ -42,6 +42,7 @@ class SaveMonitor {
   void LookSoon(Duration delay);
   void Look();
   void Tell();
+  int SavesBegun() const;
   bool HoldsStop() const;
   bool HasSignalArrived() const;
   void SayIfNotFurther();

@@ -58,8 +58,8 @@ RANKRUN_FIELDS(Counters, rounds, attempts, restarts, recycles, reforms, quick_fa
 RANKRUN_FIELDS(Recycle, cause, climbed_steeply, follows_save)
 RANKRUN_FIELDS(Saves, count, name, main_file, bytes, known_after, torn, is_short, unsure,
                has_overwritten)
-RANKRUN_FIELDS(SaveProgress, saving, holds_stop, is_replacing, is_gate_closed, parts, resumption,
-               lost_save)
+RANKRUN_FIELDS(SaveProgress, saving, holds_stop, is_replacing, begun, is_gate_closed, parts,
+               resumption, lost_save)
 RANKRUN_FIELDS(Interruption, signal, cause, into_attempt)
 RANKRUN_FIELDS(NodeState, info, (counters, "ledger"), leaving, passed_preflight, xids, round, done,
                succeeded, none_saved, lasted, failure, first_finished, recycle, obstacle,

@@ -61,7 +61,8 @@ enum class Resumption { kNone, kFromLast, kFromOtherKind, kBehind };
 struct SaveProgress {
   std::string saving;  // a file of a save that is not whole yet
   bool holds_stop = false;
-  bool is_replacing = false;    // that save has taken the last one's place, and is getting further
+  bool is_replacing = false;  // that save has taken the last one's place, and is getting further
+  int begun = 0;  // in a stop: saves since the job's last whole one. A node that lags may catch up
   bool is_gate_closed = false;  // a stop is under way, and no new save begins
   // The job's is the sum of its nodes' counts. A node's is the last such that it has trained after.
   int parts = 0;

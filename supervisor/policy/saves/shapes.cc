@@ -141,7 +141,8 @@ bool SaveShapes::Fits(const WrittenFiles& files, const SaveShape& expected,
   const auto has = [&](const auto& entry) {
     const auto& [role, wanted] = entry;
     const auto part = shape.parts.find(role);
-    if (part == shape.parts.end()) return may_lack_parts || unrelated_.contains(role);
+    if (part == shape.parts.end())  // any node may be the one that makes a folder
+      return may_lack_parts || role.ends_with('/') || unrelated_.contains(role);
     return part->second.files >= wanted.files &&
            static_cast<double>(part->second.weights) >= share * static_cast<double>(wanted.weights);
   };

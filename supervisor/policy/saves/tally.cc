@@ -16,6 +16,7 @@ SaveProgress Merged(const SaveTally::Nodes& nodes) {
   for (const auto& [id, node] : nodes) {
     const SaveProgress& own = node->save_progress;
     all.saving = std::max(all.saving, own.saving);
+    all.begun = std::max(all.begun, own.begun);
     all.holds_stop |= own.holds_stop;
     all.is_replacing |= own.is_replacing;
     all.is_gate_closed &= own.is_gate_closed || node->done;
@@ -88,9 +89,9 @@ std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node,
       (writers_ > 0 && are_level) || (progress.saving.empty() && all([](const NodeState& node) {
                                         return node.saves.torn.empty() && node.saves.unsure.empty();
                                       }));
-  const bool is_whole =
-      count == 1 || all([](const NodeState& node) { return node.succeeded; }) ||
-      (is_intact && (is_confirmed ? has_all_parts || writers_ == 0 : is_over && has_all_parts));
+  const bool is_whole = count == 1 || all([](const NodeState& node) { return node.succeeded; }) ||
+                        (is_intact && (is_confirmed ? has_all_parts || writers_ == 0
+                                                    : is_over && has_all_parts && are_level));
   if (!has_lost_node) saving_ = progress.saving;
   if (writers > 0 && is_whole && !has_lost_node) {
     job = {job.count + added, largest->name, largest->main_file, largest->bytes,

@@ -40,6 +40,13 @@ TEST(SavesOfNodes, OneIsWholeOnceAllThatWroteLastTimeHaveAndAllHaveTrained) {
   EXPECT_TRUE(job.plan.saves.unsure == "last" && job.plan.saves.has_overwritten);
 }
 
+TEST(SavesOfNodes, AtTheEndANodeThatIsOneAheadHasHalfASave) {
+  TwoSavingNodes job;
+  for (const int node : {0, 1, 0}) job.Writes(node);
+  for (NodeState& node : job.nodes) node.done = true;
+  EXPECT_EQ(job.Update(), 0);
+}
+
 TEST(StopsAndSaves, TheSignalWaitsForTheSaveAndLongerForOneThatReplacesTheLast) {
   JobDriver run({.waits_for_saves = true}, 1);
   EXPECT_EQ(run.Send(event::StopRequested{SIGTERM}), "");
