@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
+#include <utility>
 
 #include "host/net/local_socket.h"
 #include "in_rank/journal/save_format.h"

@@ -1,6 +1,8 @@
 #include "supervisor/monitors/save_monitor.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "base/files.h"
 #include "base/text.h"

@@ -1,6 +1,8 @@
 #include "supervisor/policy/saves/ledger.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "base/text.h"
 #include "supervisor/policy/saves/names.h"

@@ -2,6 +2,7 @@
 
 // What a path under --checkpoint-dir tells by itself.
 
+#include <cstdint>
 #include <string>
 #include <vector>
 

@@ -1,6 +1,8 @@
 #include "supervisor/policy/saves/tally.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "supervisor/policy/saves/names.h"
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <climits>
+#include <tuple>
+#include <utility>
 
 #include "base/text.h"
 #include "supervisor/policy/saves/names.h"
