@@ -51,9 +51,15 @@ void PrepareTurns(void) {
 }
 
 void BeginTurn(void) {
+  // Reading and setting the threshold makes tuples, and one of those could start a collection.
+  PyObject* was_enabled = PyObject_CallMethod(gc, "isenabled", NULL);
+  Py_DecRef(PyObject_CallMethod(gc, "disable", NULL));
   // Unlike gc.disable(), this value shows whether another thread has made its own choice since.
   own_threshold = Threshold();
   SetThreshold(INT_MAX);
+  if (was_enabled != NULL && PyLong_AsLong(was_enabled) == 1)
+    Py_DecRef(PyObject_CallMethod(gc, "enable", NULL));
+  Py_DecRef(was_enabled);
   is_turn = true;
   if (!is_hold_queued) is_hold_queued = QueueOnMainThread(Hold);
 }

@@ -29,7 +29,11 @@ def train():
             time.sleep(0.002)
             del batch
             seen.add((enable.__name__, gc.isenabled(), gc.get_threshold()[0], is_alive()))
+        # With no tuple left to reuse, whichever thread makes the next one starts a collection.
+        kept = [(number,) * length for number in range(2100) for length in (1, 3)]
         gc.enable()
+        time.sleep(0.01)
+        del kept
         Cycle()
 
 
