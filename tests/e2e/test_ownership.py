@@ -92,8 +92,14 @@ def test_a_stranger_with_a_dead_keepers_pid_is_left_alone():
     until(lambda: state_of(keeper) is None)
     big = script("child(lambda: (held := hold(300), mark('big'), time.sleep(3), mark('unharmed')))")
     big.write_text(big.read_text() + "\nmark('status', os.waitpid(-1, os.WUNTRACED)[1])")
+    # The launcher starts threads and helpers of its own, and one of them could take the pid.
+    job.signal(signal.SIGSTOP)
+    until(
+        lambda: all(state_of(task.name) == "T" for task in Path(f"/proc/{job.pid}/task").iterdir())
+    )
     Path("/proc/sys/kernel/ns_last_pid").write_text(str(keeper - 1))
     stranger = outsider(f"exec(open({str(big)!r}).read())")
+    job.signal(signal.SIGCONT)
     assert stranger.pid == keeper and stranger.code == 0 and lines_of("status") == ["0"]
     touch("end")
     assert job.code == 137
