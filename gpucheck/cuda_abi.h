@@ -3,8 +3,7 @@
 #include <cstddef>
 
 // The little of the CUDA runtime's and NCCL's binary interfaces that gpucheck uses, so that
-// building needs neither. tests/fake_driver/cuda_abi_check.cc checks these against NVIDIA's
-// headers.
+// building needs neither. tests/simgpu/abi_check.cc checks these against NVIDIA's headers.
 namespace rankrun::cuda {
 
 inline constexpr int kSuccess = 0;
@@ -44,6 +43,7 @@ struct UniqueId {
 
 struct Library {
   const char* (*ncclGetErrorString)(int code);
+  const char* (*ncclGetLastError)(void* communicator);
   int (*ncclGetUniqueId)(UniqueId* id);
   int (*ncclCommInitRank)(void** communicator, int ranks, UniqueId id, int rank);
   int (*ncclCommDestroy)(void* communicator);

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fnmatch.h>
-#include <link.h>
 
 #include <algorithm>
 
@@ -39,62 +38,54 @@ std::vector<std::string> FoldersToSearch(const std::string& python,
   return {folders.begin(), folders.end()};
 }
 
-class LoadedLibrary {
- public:
-  // `names` are for the system's own search. Some wheels put a hash after the `stem`.
-  static Result<LoadedLibrary> Find(const std::vector<std::string>& folders,
-                                    const std::string& stem, std::vector<std::string> names) {
-    for (const std::string& folder : folders) {
-      std::vector<std::string> files = ListFolder(folder);
-      std::erase_if(files, [&](const std::string& file) {
-        return !file.starts_with(stem + ".so.") &&
-               fnmatch((stem + "-????????.so*").c_str(), file.c_str(), 0) != 0;
-      });
-      if (files.empty()) continue;
-      // No other is tried, as it would not be the one that the job uses.
-      const std::string path = folder + "/" + std::ranges::max(files, NaturalLess);
-      if (void* handle = dlopen(path.c_str(), RTLD_LAZY)) return LoadedLibrary(handle);
-      return Fail("cannot load {}", Printable(dlerror()));
-    }
-    names.push_back(fmt::format("/usr/local/cuda/lib64/{}.so", stem));
-    for (const std::string& name : names) {
-      if (void* handle = dlopen(name.c_str(), RTLD_LAZY)) return LoadedLibrary(handle);
-    }
-    return Fail(
-        "{} is not with the job's PyTorch, nor on the system; install a PyTorch with CUDA, or add "
-        "its folder to LD_LIBRARY_PATH",
-        stem);
+// `names` are for the system's own search. Some wheels put a hash after the `stem`.
+Status LoadLibrary(const std::vector<std::string>& folders, const std::string& stem,
+                   std::vector<std::string> names) {
+  for (const std::string& folder : folders) {
+    std::vector<std::string> files = ListFolder(folder);
+    std::erase_if(files, [&](const std::string& file) {
+      return !file.starts_with(stem + ".so.") &&
+             fnmatch((stem + "-????????.so*").c_str(), file.c_str(), 0) != 0;
+    });
+    if (files.empty()) continue;
+    // No other is tried, as it would not be the one that the job uses.
+    const std::string path = folder + "/" + std::ranges::max(files, NaturalLess);
+    if (dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL) != nullptr) return kOk;
+    return Fail("cannot load {}", Printable(dlerror()));
   }
-
-  std::string path() const {
-    link_map* entry = nullptr;
-    return dlinfo(handle_, RTLD_DI_LINKMAP, &entry) == 0 ? entry->l_name : "";
+  names.push_back(fmt::format("/usr/local/cuda/lib64/{}.so", stem));
+  for (const std::string& name : names) {
+    if (dlopen(name.c_str(), RTLD_LAZY | RTLD_GLOBAL) != nullptr) return kOk;
   }
+  return Fail(
+      "{} is not with the job's PyTorch, nor on the system; install a PyTorch with CUDA, or add "
+      "its folder to LD_LIBRARY_PATH",
+      stem);
+}
 
-  template <typename Function>
-  Status Bind(Function& function, const char* name) const {
-    function = reinterpret_cast<Function>(dlsym(handle_, name));
-    return function != nullptr ? Status(kOk) : Fail("{} has no {}", Printable(path()), name);
-  }
+// As for the job, a library in LD_PRELOAD comes first. That is how people swap in another NCCL.
+template <typename Function>
+Status Bind(Function& function, const char* name) {
+  function = reinterpret_cast<Function>(dlsym(RTLD_DEFAULT, name));
+  return function != nullptr ? Status(kOk) : Fail("the job's CUDA and NCCL have no {}", name);
+}
 
- private:
-  explicit LoadedLibrary(void* handle) : handle_(handle) {}
-
-  void* handle_;
-};
+template <typename Function>
+std::string LibraryOf(Function function) {
+  Dl_info symbol{};
+  return dladdr(reinterpret_cast<void*>(function), &symbol) != 0 ? symbol.dli_fname : "";
+}
 
 }  // namespace
 
-#define BIND(library, function) RANKRUN_TRY((library).Bind(found.library.function, #function))
+#define BIND(library, function) RANKRUN_TRY(Bind(found.library.function, #function))
 
 Result<CudaLibraries> LoadCudaLibraries(const std::string& python, const Environment& environment) {
   const std::vector<std::string> folders = FoldersToSearch(python, environment);
-  RANKRUN_ASSIGN(const LoadedLibrary cuda,
-                 LoadedLibrary::Find(folders, "libcudart",
-                                     {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"}));
-  RANKRUN_ASSIGN(const LoadedLibrary nccl,
-                 LoadedLibrary::Find(folders, "libnccl", {"libnccl.so.2"}));
-  CudaLibraries found{.cuda_path = cuda.path(), .nccl_path = nccl.path()};
+  RANKRUN_TRY(LoadLibrary(folders, "libcudart",
+                          {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"}));
+  RANKRUN_TRY(LoadLibrary(folders, "libnccl", {"libnccl.so.2"}));
+  CudaLibraries found;
   BIND(cuda, cudaRuntimeGetVersion);
   BIND(cuda, cudaGetErrorString);
   BIND(cuda, cudaGetDeviceCount);
@@ -109,10 +100,13 @@ Result<CudaLibraries> LoadCudaLibraries(const std::string& python, const Environ
   BIND(cuda, cudaMemcpy);
   BIND(cuda, cudaDeviceSynchronize);
   BIND(nccl, ncclGetErrorString);
+  BIND(nccl, ncclGetLastError);
   BIND(nccl, ncclGetUniqueId);
   BIND(nccl, ncclCommInitRank);
   BIND(nccl, ncclCommDestroy);
   BIND(nccl, ncclAllReduce);
+  found.cuda_path = LibraryOf(found.cuda.cudaMalloc);
+  found.nccl_path = LibraryOf(found.nccl.ncclAllReduce);
   return found;
 }
 

@@ -83,8 +83,9 @@ class GpuCheck {
 
   Status CheckNccl(int code, std::string_view what) const {
     if (code == nccl::kSuccess) return kOk;
-    return Error{fmt::format("{} failed: {}; NCCL_DEBUG=WARN tells more", what,
-                             nccl_.ncclGetErrorString(code)),
+    const std::string_view warning = nccl_.ncclGetLastError(nullptr);
+    return Error{fmt::format("{} failed: {}{}{}", what, nccl_.ncclGetErrorString(code),
+                             warning.empty() ? "" : "; NCCL's last warning was: ", warning),
                  code == nccl::kRemoteError ? EREMOTE : 0};
   }
 

@@ -10,6 +10,7 @@ dependencies:
   - transformers
   - accelerate
   - hydra-core
+  - cuda-version =12.9  # tests/simgpu is compiled against the headers that environment-cuda.yml runs on
   - cuda-nvml-dev
   - cuda-cudart-dev
   - cuda-crt-dev_linux-64

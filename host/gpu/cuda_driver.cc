@@ -9,7 +9,7 @@ namespace rankrun {
 
 namespace {
 
-// tests/fake_driver/fake_cuda.cc is compiled against cuda.h, and so checks these.
+// tests/simgpu/abi_check.cc checks these against NVIDIA's cuda.h.
 constexpr int kCudaSuccess = 0;
 constexpr int kCudaNoDevice = 100;
 constexpr int kIntegratedAttribute = 18;

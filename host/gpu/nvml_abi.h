@@ -1,7 +1,7 @@
 #pragma once
 
 // The little of NVML's binary interface that rankrun uses, so that building needs no CUDA.
-// tests/fake_driver checks these against NVIDIA's nvml.h.
+// tests/simgpu/abi_check.cc checks these against NVIDIA's nvml.h.
 
 #include <cstdint>
 

@@ -6,13 +6,12 @@ import signal
 from pathlib import Path
 
 import pytest
+from gpus import gpu_device_files, simulated_gpus
 from harness import (
     PYTHON,
     RANKRUN,
     UID,
     Process,
-    fake_device_files,
-    fake_gpus,
     kill_launcher_and_keepers,
     leftovers,
     lines_of,
@@ -146,8 +145,8 @@ def test_as_a_slurm_epilog_it_cleans_for_the_jobs_user():
 
 def strays():
     """Returns the environment, an orphaned GPU holder, and the processes that must be spared."""
-    fake_device_files()
-    env = fake_gpus("gpu 8000 0")
+    gpu_device_files()
+    env = simulated_gpus("gpu 8000 0")
     source = """
         from ipclib import *
         stale = ("psm_0123abcd", "cuda.shm.fffe.2a.1", "torch_99999_1_0")

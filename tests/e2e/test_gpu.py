@@ -1,13 +1,12 @@
-"""GPU holders, against the stand-in driver."""
+"""GPU holders, on simulated GPUs."""
 
 import signal
 
 import pytest
+from gpus import gpu_device_files, simulated_gpus
 from harness import (
     PYTHON,
     Process,
-    fake_device_files,
-    fake_gpus,
     lines_of,
     processes,
     report,
@@ -34,23 +33,23 @@ def warned_at_start(env, *flags, source="wait_for('go')"):
 
 
 @pytest.mark.parametrize(
-    ("variant", "facts", "kind"),
+    ("nvml", "facts", "kind"),
     [
-        ("current", [], "compute"),
-        ("current", [], "graphics"),
-        ("current", [], "mps"),
+        (".", [], "compute"),
+        (".", [], "graphics"),
+        (".", [], "mps"),
         ("oldest", [], "compute"),
-        ("current", ["stride 32"], "compute"),
-        ("current", ["stride 16"], "compute"),
-        ("current", ["grow 40"], "compute"),
-        ("current", ["mig"], "compute"),
+        (".", ["stride 32"], "compute"),
+        (".", ["stride 16"], "compute"),
+        (".", ["grow 40"], "compute"),
+        (".", ["mig"], "compute"),
     ],
 )
-def test_a_stranger_on_the_jobs_gpu_is_named_whatever_the_driver(variant, facts, kind):
+def test_a_stranger_on_the_jobs_gpu_is_named_whatever_the_driver(nvml, facts, kind):
     stranger = Process("sleep", "999").pid
     uses = [(7001, 10), (7002, -1), (stranger, 6000)]
     listed = [f"process 1 {pid} {mib} {kind} 0" for pid, mib in uses]
-    env = fake_gpus(*TWO_GPUS, *facts, *listed, variant=variant)
+    env = simulated_gpus(*TWO_GPUS, *facts, *listed, nvml=nvml)
     assert warned_at_start(env, "--nproc=2") == (
         "rankrun: GPU 1 already has 5.9 GiB of 7.8 GiB in use, "
         f"by sleep 999 (pid {stranger}) and 2 more\n"
@@ -59,19 +58,23 @@ def test_a_stranger_on_the_jobs_gpu_is_named_whatever_the_driver(variant, facts,
 
 
 def test_memory_that_is_listed_under_nobody_is_mentioned():
-    assert "does not list" in warned_at_start(fake_gpus("gpu 8000 -1", "used 0 5000", "list 3"))
+    assert "does not list" in warned_at_start(
+        simulated_gpus("gpu 8000 -1", "used 0 5000", "list 3")
+    )
 
 
 def test_other_gpus_and_small_users_are_not_mentioned():
-    env = fake_gpus(*TWO_GPUS, "process 0 7001 6000 compute 0", "process 1 7002 300 graphics 0")
+    env = simulated_gpus(
+        *TWO_GPUS, "process 0 7001 6000 compute 0", "process 1 7002 300 graphics 0"
+    )
     assert run(script("use_gpu(5000, 1)"), env={**env, "CUDA_VISIBLE_DEVICES": 1}).err == ""
 
 
 @pytest.mark.parametrize("fact", ["init 9", "init 18", "list 15", "hang init", "hang list"])
 def test_a_broken_or_hung_driver_stops_nothing(fact):
-    env = fake_gpus(*TWO_GPUS, fact)
+    env = simulated_gpus(*TWO_GPUS, fact)
     job = start("--max-restarts=1", script("ATTEMPT or sys.exit(1); ready(); idle()"), env=env)
-    job.marked("ready.0", *["nvml.hung"] * fact.startswith("hang"))
+    job.marked("ready.0", *["gpus.hung"] * fact.startswith("hang"))
     job.signal(signal.SIGTERM)
     assert job.code == 143
     assert processes() == {}
@@ -88,7 +91,7 @@ def slow_release(holder):
 
 def test_a_restart_waits_until_the_memory_is_released():
     holder = Process("sleep", "999")
-    job = start("--max-restarts=1", slow_release(holder.pid), env=fake_gpus(*TWO_GPUS))
+    job = start("--max-restarts=1", slow_release(holder.pid), env=simulated_gpus(*TWO_GPUS))
     (rank,) = job.marked("ready.0")
     until(lambda: state_of(rank) is None)
     holder.signal(signal.SIGKILL)
@@ -96,11 +99,11 @@ def test_a_restart_waits_until_the_memory_is_released():
 
 
 def test_memory_that_is_never_released_is_named_and_not_restarted_onto():
-    fake_device_files()
+    gpu_device_files()
     holder = Process(PYTHON, script("os.open('/dev/nvidia0', 0); mark('holder'); idle()"))
     holder.marked("holder")
     flags = ["--max-restarts=1", "--kill-timeout=0.3", "--report=report.json"]
-    job = run(*flags, slow_release(holder.pid), env=fake_gpus(*TWO_GPUS), expect=3)
+    job = run(*flags, slow_release(holder.pid), env=simulated_gpus(*TWO_GPUS), expect=3)
     assert f"pid {lines_of('ready.0')[0]} is dead but still holds 2.0 GiB on GPU 0" in job.err
     assert f"(pid {holder.pid})" in job.err and "not tried" in job.err
     assert (report()["attempts"], survivors()) == (1, {holder.pid})
@@ -111,26 +114,28 @@ def test_unattributed_memory_delays_a_restart_but_does_not_prevent_it():
         if ATTEMPT == 0:
             wait_for("go"); use_gpu(2048, listed_as=4000000, listed_while=0); sys.exit(1)
     """
-    env = fake_gpus("gpu 8000 0", "used 0 2000")
+    env = simulated_gpus("gpu 8000 0", "used 0 2000")
     err = warned_at_start(env, "--max-restarts=1", "--kill-timeout=0.3", source=source)
     assert "2.0 GiB on GPU 0" in err and "does not say whose" in err
 
 
 def test_a_host_pid_that_equals_a_local_one_gets_nobody_signalled():
     stranger = Process("sleep", "999").pid
-    run(script(f"use_gpu(100, listed_as={stranger}, listed_while=0)"), env=fake_gpus(*TWO_GPUS))
+    run(
+        script(f"use_gpu(100, listed_as={stranger}, listed_while=0)"), env=simulated_gpus(*TWO_GPUS)
+    )
     assert survivors() == {stranger}
 
 
 def test_a_process_that_outlasts_sigkill_is_named_with_its_gpu():
     """A process that is being traced from outside stays until its tracer lets it go."""
-    fake_device_files()
+    gpu_device_files()
     source = """
         child(lambda: (use_gpu(100), mark("stuck"), idle()), detached=True)
         wait_for("go"); sys.exit(3)
     """
     flags = ["--max-restarts=1", "--shutdown-timeout=0", "--kill-timeout=0.3"]
-    job = start(*flags, script(source), env=fake_gpus(*TWO_GPUS))
+    job = start(*flags, script(source), env=simulated_gpus(*TWO_GPUS))
     (stuck,) = job.marked("stuck")
     ptrace_seize, trace_exit = 0x4206, 0x40
     assert libc.ptrace(ptrace_seize, stuck, None, trace_exit) == 0
@@ -143,6 +148,6 @@ def test_a_process_that_outlasts_sigkill_is_named_with_its_gpu():
 
 @pytest.mark.parametrize(("order", "used"), [(None, 1), ("PCI_BUS_ID", 0)])
 def test_mixed_cards_are_taken_in_cudas_order(order, used):
-    env = fake_gpus("gpu 4000 0", "gpu 8000 1", "used 0 3000", "used 1 3000", with_cuda=True)
-    err = warned_at_start({**env, "FAKE_CUDA": "10", "CUDA_DEVICE_ORDER": order})
+    env = simulated_gpus("gpu 4000 0", "gpu 8000 1", "used 0 3000", "used 1 3000", "order 1 0")
+    err = warned_at_start({**env, "CUDA_DEVICE_ORDER": order})
     assert err.startswith(f"rankrun: GPU {used} already has") and err.count("\n") == 1

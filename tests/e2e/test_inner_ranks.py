@@ -5,10 +5,10 @@ import os
 import signal
 
 import pytest
+from gpus import simulated_gpus
 from harness import (
     PYTHON,
     WORK,
-    fake_gpus,
     lines_of,
     report,
     run,
@@ -194,7 +194,7 @@ def test_with_per_rank_a_command_that_starts_none_is_its_own_rank():
 def test_gpu_memory_is_each_ranks_own(flags):
     source = "use_gpu(400); ready(); wait_for('go'); use_gpu(2000 if RANK == 1 else 400); idle()"
     budget = "--max-vram=1G" if flags else "--max-vram=2G"
-    job = launch(source, budget, *flags, env=fake_gpus("gpu 8192 0"))
+    job = launch(source, budget, *flags, env=simulated_gpus("gpu 8192 0"))
     job.marked(*READY)
     job.until(lambda: [row["vram_bytes"] for row in rows(job)] == [400 << 20] * 3)
     touch("go")

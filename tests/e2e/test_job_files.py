@@ -7,7 +7,8 @@ import re
 import jsonschema
 import pytest
 import yaml
-from harness import BUILD, ROOT, WORK, Process, fake_gpus, lines_of, run, script
+from gpus import simulated_gpus
+from harness import BUILD, ROOT, WORK, Process, lines_of, run, script
 from network import make_nodes
 
 CONFIGS = ROOT / "configs"
@@ -189,7 +190,7 @@ def run_pod(node, pod, variables):
     return node.process(
         "/usr/bin/env",
         *command,
-        env={"PATH": BUILD, **fake_gpus("gpu 1000 0", "gpu 1000 1"), **variables},
+        env={"PATH": BUILD, **simulated_gpus("gpu 1000 0", "gpu 1000 1"), **variables},
     )
 
 

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from gpus import cards, simulated_gpus, with_cuda
 from harness import (
     BUILD,
     PYTHON,
@@ -14,7 +15,6 @@ from harness import (
     SANITIZED,
     WORK,
     Process,
-    fake_gpus,
     kill_launcher_and_keepers,
     leftovers,
     lines_of,
@@ -30,6 +30,7 @@ from sandbox import mount_tmpfs
 
 HAS_GPU = os.path.exists("/dev/nvidiactl")
 GPUCHECK = BUILD / "lib/rankrun/gpucheck"
+NEEDS_GPUCHECK = pytest.mark.skipif(SANITIZED, reason="gpucheck is not built with sanitizers")
 TRAINS = "mark('trained', os.environ['TORCHELASTIC_RESTART_COUNT'])"
 
 
@@ -39,7 +40,7 @@ def test_doctor_says_what_is_in_force_and_changes_nothing():
     )
     job.marked("ready.0")
     kill_launcher_and_keepers(job)
-    gpus = fake_gpus("gpu 8000 0", f"process 0 {os.getpid()} 3000 compute 0")
+    gpus = simulated_gpus("gpu 8000 0", f"process 0 {os.getpid()} 3000 compute 0")
     checks = {
         one["name"]: one for one in json.loads(run("doctor", "--json", env=gpus).out)["checks"]
     }
@@ -104,7 +105,7 @@ def test_a_stuck_check_is_blamed_and_not_those_that_wait_for_it():
 
 
 @pytest.mark.skipif(HAS_GPU, reason="this machine has a GPU driver")
-@pytest.mark.skipif(SANITIZED, reason="gpucheck is not built with sanitizers")
+@NEEDS_GPUCHECK
 def test_without_a_driver_the_preflight_says_so():
     job = run("--preflight", script(TRAINS), expect=125)
     assert "there is no NVIDIA driver" in job.err
@@ -113,7 +114,7 @@ def test_without_a_driver_the_preflight_says_so():
     assert hardware.code == 2 and "sees a GPU" in hardware.err
 
 
-@pytest.mark.skipif(SANITIZED, reason="gpucheck is not built with sanitizers")
+@NEEDS_GPUCHECK
 @pytest.mark.parametrize(
     "runtime",
     [
@@ -138,25 +139,75 @@ def test_gpucheck_takes_the_libraries_of_pytorchs_wheels_or_else_of_conda(runtim
     assert of_wheels.out == f"{WORK}/{runtime} and {WORK}/nvidia/nccl/lib/libnccl.so.2\n"
 
 
+def preflight(*facts, expect=0, **env):
+    env |= with_cuda(*cards(2, 704), *facts, torch=None)
+    return run("--preflight", "--nproc-per-node=gpu", script(TRAINS), env=env, expect=expect)
+
+
+@NEEDS_GPUCHECK
+def test_gpucheck_passes_good_gpus():
+    job = preflight()
+    assert job.out.count("verified") == 2 and "over 2 ranks is correct" in job.out
+    assert job.err == "" and lines_of("trained") == ["0", "0"]
+
+
+@NEEDS_GPUCHECK
+@pytest.mark.parametrize(
+    "facts, why",
+    [
+        (["flips 1"], "byte 1048576 of its memory reads"),
+        (["broken 1 214 48"], "uncorrectable ECC error"),
+        (["exclusive 1", "used 1 1"], "busy or unavailable"),
+        (["used 1 600"], "out of memory"),
+    ],
+)
+def test_gpucheck_names_a_bad_gpu(facts, why):
+    block = preflight(*facts, expect=125).err.rpartition("rankrun: ")[2]
+    assert block.startswith("rank 1 ") and "GPU 1 (0000:A1:00.0)" in block and why in block
+    assert not lines_of("trained")
+
+
+@NEEDS_GPUCHECK
+def test_gpucheck_gives_nccls_own_reason():
+    assert "no socket interface found" in preflight(expect=125, NCCL_SOCKET_IFNAME="ib0").err
+
+
+@NEEDS_GPUCHECK
+@pytest.mark.parametrize("store", ["launcher", "rank0"])
+def test_gpucheck_spans_nodes(store):
+    nodes = make_nodes("a", "b")
+    flags = [*meeting_flags("c10d", nodes[0], 2), "--preflight", f"--store-host={store}"]
+    jobs = [
+        node.start(
+            *flags, script(TRAINS), env=with_cuda(*cards(1, 704), torch=None, node=node.name)
+        )
+        for node in nodes
+    ]
+    assert [job.code for job in jobs] == [0, 0] and "over 2 ranks is correct" in jobs[0].out
+
+
 def test_budgets_are_not_for_the_preflight():
     check = script("use_gpu(7200); held = hold(200); time.sleep(1.5)")
     flags = ["--max-vram=1G", "--max-rss=100M", "--recycle-at=90%"]
-    env = fake_gpus("gpu 8000 0")
+    env = simulated_gpus("gpu 8000 0")
     job = run(*flags, f"--preflight-command={PYTHON} {check}", script(TRAINS), env=env)
     assert job.err == "" and lines_of("trained")
 
 
-@pytest.mark.parametrize("xid, expected", [(79, "Xid 79 on GPU 0"), (1079, None), (45, None)])
+@pytest.mark.parametrize(
+    "xid, expected", [("0 79", "Xid 79 on GPU 0"), ("1 79", None), ("0 45", None)]
+)
 def test_an_xid_of_the_jobs_gpu_is_part_of_the_cause(xid, expected):
     gpus = ["gpu 8000 0", "gpu 8000 1"]
     job = start(
         "--report=report.json",
         "--max-vram=1G",
-        script("use_gpu(10); ready(); idle()"),
-        env=fake_gpus(*gpus),
+        script("use_gpu(1000); ready(); idle()"),
+        env=simulated_gpus(*gpus),
     )
     (rank,) = job.marked("ready.0")
-    fake_gpus(*gpus, f"xid {xid}")
+    job.until(lambda: "has reached" in job.err)  # the driver replays no Xid from before that
+    simulated_gpus(*gpus, f"xid {xid}")
     os.kill(rank, signal.SIGABRT)
     assert job.code == 134
     lines = [one["text"] for one in report()["root_cause"]["details"] if one["label"] == "gpu"]

@@ -5,10 +5,10 @@ import os
 import signal
 
 import pytest
+from gpus import gpu_device_files
 from harness import (
     EXAMPLES,
     WORK,
-    fake_device_files,
     leftovers,
     lines_of,
     parent_of,
@@ -126,7 +126,7 @@ def test_nothing_outlives_a_kill(victim):
     ],
 )
 def test_a_module_that_cannot_be_forked_means_a_cold_start(source, reason):
-    fake_device_files()
+    gpu_device_files()
     err = run(module(source), "--nproc=2", script("import slow")).err
     assert f"importing slow {reason}" in err and "so ranks start cold" in err
     assert "Warning" not in err

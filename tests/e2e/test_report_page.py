@@ -7,7 +7,8 @@ import shutil
 import signal
 
 import pytest
-from harness import EXAMPLES, WORK, Process, fake_gpus, run, script, start, until
+from gpus import simulated_gpus
+from harness import EXAMPLES, WORK, Process, run, script, start, until
 from network import make_nodes, meeting_flags
 from sandbox import mount_tmpfs
 
@@ -63,7 +64,7 @@ def test_nodes_make_one_page_and_a_scripts_text_stays_text():
     """)
     run("--log-dir=logs/a", "--no-python", "true")
     flags = [*meeting_flags("c10d", nodes[0], 2), "--max-vram=1G", f"--rdzv-id={evil}"]
-    gpus = fake_gpus("gpu 2048 0")
+    gpus = simulated_gpus("gpu 2048 0")
     jobs = [
         node.start(*flags, f"--log-dir=logs/{node.name}", job, evil, env=gpus) for node in nodes
     ]

@@ -5,11 +5,10 @@ import re
 import signal
 
 import pytest
+from gpus import gpu_device_files, simulated_gpus
 from harness import (
     OLD_PYTHON,
     PYTHON,
-    fake_device_files,
-    fake_gpus,
     report,
     run,
     script,
@@ -201,12 +200,12 @@ def test_a_slow_rank_is_named_with_its_line_and_shown_everywhere():
 
 
 def test_a_slow_rank_whose_gpu_is_throttled_is_told_so():
-    fake_device_files()
+    gpu_device_files()
     source = """
     use_gpu(100, gpu=rank)
     while True: time.sleep(0.05 + 0.1 * rank); dist.all_reduce(ones)
     """
-    gpus = fake_gpus("gpu 8000 0", "gpu 8000 1", f"throttled {1000 + 0x40}")
+    gpus = simulated_gpus("gpu 8000 0", "gpu 8000 1", f"throttled 1 {0x40} 60")
     job = start("--nproc=2", script(GLOO + source), env=gpus)
     job.until(lambda: "slows the job" in job.err)
     assert "rankrun: rank 1 " in job.err and "its GPU is throttled by heat" in job.err

@@ -7,13 +7,13 @@ import stat
 from pathlib import Path
 
 import pytest
+from gpus import simulated_gpus
 from harness import (
     AS_USER,
     PYTHON,
     RANKRUN,
     WORK,
     Process,
-    fake_gpus,
     lines_of,
     run,
     run_folders,
@@ -59,7 +59,7 @@ def test_status_shows_each_rank_against_its_budgets():
         grow(step=2, pause=0.1)
     """)
     flags = ["--nproc=3", "--max-rss=2G", "--max-vram=50%", "--max-restarts=4", "-r1"]
-    launcher = start(*flags, job, env=fake_gpus("gpu 2048 0"))
+    launcher = start(*flags, job, env=simulated_gpus("gpu 2048 0"))
     pids = launcher.marked("ready.0", "ready.1", "ready.2")
     busy, leaking, done = ranks_once(
         lambda ranks: ranks[1]["seconds_to_limit"] and ranks[0]["cpu_percent"]

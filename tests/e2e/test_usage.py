@@ -4,7 +4,8 @@ import shutil
 import subprocess
 
 import pytest
-from harness import PYTHON, RANKRUN, ROOT, WORK, Process, fake_gpus, lines_of, report, run, script
+from gpus import cards, simulated_gpus
+from harness import PYTHON, RANKRUN, ROOT, WORK, Process, lines_of, report, run, script
 from sandbox import mount_tmpfs
 
 BAD_USAGE = [
@@ -54,7 +55,9 @@ BAD_USAGE = [
 def test_bad_usage_gets_one_line_with_the_fix(line, hint):
     original = script("ready()", "job.py").read_text()
     job = run(
-        *filter(None, line.split(" ")), expect=2, env=fake_gpus("init 9") if "=gpu " in line else {}
+        *filter(None, line.split(" ")),
+        expect=2,
+        env=simulated_gpus("init 9") if "=gpu " in line else {},
     )
     assert hint in job.err and job.err.count("\n") == 1
     assert (job.out, lines_of("ready.0")) == ("", [])
@@ -141,20 +144,22 @@ def test_python_is_python_exec_else_the_one_beside_rankrun_else_that_on_path():
     ],
 )
 def test_counting_ranks(wanted, visible, count):
-    env = {**fake_gpus(*["gpu 1000 0"] * 3), "CUDA_VISIBLE_DEVICES": visible}
+    env = {**simulated_gpus(*["gpu 1000 0"] * 3), "CUDA_VISIBLE_DEVICES": visible}
     job = run("--nproc-per-node", wanted, "--no-python", "echo", env=env)
     assert job.out == "\n" * (count or len(os.sched_getaffinity(0)))
 
 
 @pytest.mark.parametrize("nvml", ["init 9", "init 18"])
 def test_gpus_are_counted_by_cuda_where_nvml_does_not_work(nvml):
-    env = {**fake_gpus(nvml, with_cuda=True), "FAKE_CUDA": "01234"}
+    env = simulated_gpus(*cards(5), nvml)
     assert run("--nproc-per-node=auto", "--no-python", "echo", env=env).out == "\n" * 5
     assert "CUDA shows 5 GPUs, but --max-vram cannot" in run("doctor", env=env).out
 
 
 def test_auto_does_not_take_a_broken_driver_for_no_gpu():
-    job = run("--nproc-per-node=auto", script(""), expect=2, env=fake_gpus("init 18"))
+    job = run(
+        "--nproc-per-node=auto", script(""), expect=2, env=simulated_gpus("init 18", "cuda 803")
+    )
     assert "differ in version" in job.err
 
 
@@ -168,6 +173,6 @@ def test_numa_binding_needs_no_numactl():
         os.makedirs(os.path.dirname(f"/sys/{path}"))
         with open(f"/sys/{path}", "w") as file:
             print(text, file=file)
-    env = {**fake_gpus("gpu 1000 0", "gpu 1000 1"), "CUDA_VISIBLE_DEVICES": 1}
+    env = {**simulated_gpus("gpu 1000 0", "gpu 1000 1"), "CUDA_VISIBLE_DEVICES": 1}
     job = run("--numa-binding=node", script("print(*os.sched_getaffinity(0))"), env=env)
     assert job.out == f"{cpu}\n"

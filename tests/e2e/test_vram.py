@@ -1,15 +1,14 @@
-"""VRAM budgets, against the stand-in driver."""
+"""VRAM budgets, against simulated GPUs."""
 
 import json
 import os
 import signal
 
 import pytest
+from gpus import gpu_device_files, simulated_gpus
 from harness import (
     WORK,
     Process,
-    fake_device_files,
-    fake_gpus,
     named,
     report,
     run,
@@ -25,13 +24,13 @@ REPORT = "--report=report.json"
 
 @pytest.mark.parametrize("budget", ["4000M", "50%", "0:8G,4000M"])
 def test_a_trees_use_is_summed_over_gpus(budget):
-    fake_device_files()
+    gpu_device_files()
     source = """
         if RANK == 1: orphan(lambda: (use_gpu(1500, gpu=0), idle()))
         use_gpu(3000, gpu=RANK); idle()
     """
     flags = ["--nproc=2", f"--max-vram={budget}", REPORT]
-    job = run(*flags, script(source), env=fake_gpus(*GPUS), expect=137)
+    job = run(*flags, script(source), env=simulated_gpus(*GPUS), expect=137)
     assert "4.4 GiB of 3.9 GiB (--max-vram)" in job.err
     assert "1.5 GiB on GPU 0; 2.9 GiB on GPU 1" in job.err
     assert (report()["root_cause"]["kind"], report()["root_cause"]["rank"]) == ("vram_budget", 1)
@@ -48,7 +47,7 @@ def test_a_trees_use_is_summed_over_gpus(budget):
     ],
 )
 def test_a_budget_that_cannot_be_enforced_says_so(facts, use, why):
-    env = fake_gpus(*GPUS, "used 0 2000", *facts)
+    env = simulated_gpus(*GPUS, "used 0 2000", *facts)
     job = start("--max-vram=500M", script(f"wait_for('use'); {use}; wait_for('go')"), env=env)
     job.until(lambda: job.err)
     touch("use")
@@ -58,16 +57,16 @@ def test_a_budget_that_cannot_be_enforced_says_so(facts, use, why):
 
 
 def test_a_host_pid_that_equals_a_ranks_is_not_charged_to_it():
-    fake_device_files()
+    gpu_device_files()
     source = "use_gpu(7000, opens=False) if RANK else use_gpu(450, 1); wait_for('go')"
-    job = start("--nproc=2", "--max-vram=500M", script(source), env=fake_gpus(*GPUS))
+    job = start("--nproc=2", "--max-vram=500M", script(source), env=simulated_gpus(*GPUS))
     job.until(lambda: "has reached 90%" in job.err)
     touch("go")
     assert job.code == 0
 
 
 def test_a_strangers_memory_is_not_the_ranks():
-    env = fake_gpus(*GPUS, f"process 0 {Process('sleep', '999').pid} 7000 compute 0")
+    env = simulated_gpus(*GPUS, f"process 0 {Process('sleep', '999').pid} 7000 compute 0")
     job = start("--max-vram=500M", script("use_gpu(450); wait_for('go')"), env=env)
     job.until(lambda: "has reached 90%" in job.err)
     touch("go")
@@ -81,7 +80,9 @@ def test_a_creeping_leak_is_forecast_and_recycled():
         while os.environ["RANKRUN_ATTEMPT"] == "0":
             use_gpu(500 + int(25 * (time.monotonic() - began))); time.sleep(0.03)
     """
-    job = run("--max-vram=1000M", "--recycle-at=95%", REPORT, script(source), env=fake_gpus(*GPUS))
+    job = run(
+        "--max-vram=1000M", "--recycle-at=95%", REPORT, script(source), env=simulated_gpus(*GPUS)
+    )
     assert job.err.count("seems to be leaking GPU memory") == 1
     assert report()["recycles"] == 1
 
@@ -93,28 +94,28 @@ def rank_status():
 
 @pytest.mark.parametrize("growth", ["used 0 3000", "process 0 4000000 3000 compute 0"])
 def test_a_neighbours_growth_is_not_taken_for_a_blind_driver(growth):
-    fake_device_files()
+    gpu_device_files()
     source = "wait_for('go'); time.sleep(2); use_gpu(450); idle()"
-    job = start("--max-vram=500M", script(source), env=fake_gpus(*GPUS, "used 0 2000"))
+    job = start("--max-vram=500M", script(source), env=simulated_gpus(*GPUS, "used 0 2000"))
     job.until(lambda: "already has" in job.err)
-    fake_gpus(*GPUS, "used 0 2000", growth)
+    simulated_gpus(*GPUS, "used 0 2000", growth)
     touch("go")
     job.until(lambda: "has reached 90%" in job.err)
     assert "--max-vram cannot" not in job.err and "no figure" not in job.err
 
 
 def test_unlisted_growth_on_a_gpu_that_the_job_has_open_gives_both_readings():
-    fake_device_files()
+    gpu_device_files()
     source = "os.open('/dev/nvidia0', 0); idle()"
-    job = start("--max-vram=500M", script(source), env=fake_gpus(*GPUS, "used 0 2000"))
+    job = start("--max-vram=500M", script(source), env=simulated_gpus(*GPUS, "used 0 2000"))
     job.until(lambda: "already has" in job.err)
-    fake_gpus(*GPUS, "used 0 3000")
+    simulated_gpus(*GPUS, "used 0 3000")
     job.until(lambda: "that is a neighbour's, unless" in job.err)
 
 
 def test_a_probe_that_dies_is_replaced():
     source = "use_gpu(450); wait_for('go'); use_gpu(900); idle()"
-    job = start("--max-vram=500M", script(source), env=fake_gpus(*GPUS))
+    job = start("--max-vram=500M", script(source), env=simulated_gpus(*GPUS))
     job.until(lambda: "has reached 90%" in job.err)
     os.kill(*named("rr-gpu-probe"), signal.SIGKILL)
     touch("go")
@@ -123,7 +124,7 @@ def test_a_probe_that_dies_is_replaced():
 
 def test_unified_memory_has_no_limit_of_its_own():
     source = "[(use_gpu(100 + step), time.sleep(0.05)) for step in range(200)]; ready(); idle()"
-    job = start(script(source), env=fake_gpus("gpu -1 0"))
+    job = start(script(source), env=simulated_gpus("gpu -1 0"))
     job.marked("ready.0")
     rank = rank_status()
     assert rank["vram_bytes"] > 0 and rank["seconds_to_limit"] is None and job.err == ""
@@ -135,6 +136,6 @@ def test_on_unified_memory_the_node_guard_counts_the_gpu_and_no_swap(by_stranger
     lines = (f"{name}: {mib << 10} kB\n" for name, mib in {**sizes, "AnonPages": 2000}.items())
     (WORK / "meminfo").write_text("".join(lines))
     mount(WORK / "meminfo", "/proc/meminfo", flags=MS_BIND)
-    env = fake_gpus("gpu -1 0", f"process 0 1 {by_stranger} compute 0")
+    env = simulated_gpus("gpu -1 0", f"process 0 1 {by_stranger} compute 0")
     job = start(script("use_gpu(3000); idle()"), env=env)
     job.until(lambda: expected in job.err)

@@ -108,6 +108,7 @@ if __name__ == "__main__":
         digest(("spawn", "file_descriptor", True, False)),
         digest(("forkserver", "file_system", True, False)),
     ]
-    pretend_to_pin()
+    if not torch.cuda.is_available():
+        pretend_to_pin()
     found.append(digest(("fork", "file_descriptor", True, True)))
     print(json.dumps(dict(found)))

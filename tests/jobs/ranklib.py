@@ -81,14 +81,14 @@ def in_thread(body):
 
 
 def use_gpu(mib, gpu=0, listed_as=None, listed_while=None, kind="compute", opens=True):
-    """Tells the stand-in driver of this process's memory on a GPU."""
+    """Tells the simulated driver of this process's memory on a GPU."""
     if opens and os.path.exists(f"/dev/nvidia{gpu}"):
         os.open(f"/dev/nvidia{gpu}", os.O_RDWR)
     pid = os.getpid()
     life = pid if listed_while is None else listed_while
     with open(f"use.{pid}", "w") as file:
         print("process", gpu, listed_as or pid, mib, kind, life, file=file)
-    os.replace(f"use.{pid}", f"{os.environ['FAKE_NVML']}/use.{pid}.{gpu}.{kind}")
+    os.replace(f"use.{pid}", f"{os.environ['SIMGPU']}/use.{pid}.{gpu}.{kind}")
 
 
 def worker_pid():

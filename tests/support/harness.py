@@ -11,7 +11,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from sandbox import MS_BIND, WORK, mount, mount_tmpfs
+from sandbox import WORK
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RANKRUN_BUILD_DIR", ROOT / "build")).resolve()
@@ -183,17 +183,6 @@ def assert_peak_rss_below(pid, mib):
         assert int(status.split("VmHWM:")[1].split()[0]) / 1024 < mib
 
 
-def fake_gpus(*facts, variant="current", with_cuda=False):
-    """The environment for a stand-in driver; tests/fake_driver/fake_nvml.cc lists the facts."""
-    folder = WORK / "nvml"
-    folder.mkdir(exist_ok=True)
-    folder.chmod(0o777)
-    (WORK / "facts").write_text("".join(f"{fact}\n" for fact in facts))
-    (WORK / "facts").replace(folder / "facts")
-    libraries = [BUILD / f"tests/nvml_{variant}", *[BUILD / "tests/cuda"] * with_cuda]
-    return {"FAKE_NVML": folder, "LD_LIBRARY_PATH": ":".join(map(str, libraries))}
-
-
 def leftovers():
     """Every IPC object and library temp folder in the sandbox."""
     tables = (Path("/proc/sysvipc", kind).read_text().splitlines() for kind in ("shm", "sem"))
@@ -218,15 +207,3 @@ def kill_launcher_and_keepers(job):
         until(lambda pid=pid: state_of(pid) in ("Z", None))
     job.signal(signal.SIGKILL)
     assert job.code == -signal.SIGKILL
-
-
-def fake_device_files(count=2):
-    """Replaces /dev with one that has /dev/nvidiaN, as plain files."""
-    kept = {name: os.open(f"/dev/{name}", os.O_PATH) for name in ("null", "zero", "urandom")}
-    mount_tmpfs("/dev")
-    mount_tmpfs("/dev/shm")
-    for name in [*kept, *(f"nvidia{minor}" for minor in range(count))]:
-        Path("/dev", name).touch()
-        Path("/dev", name).chmod(0o666)
-        if name in kept:
-            mount(f"/proc/self/fd/{kept[name]}", f"/dev/{name}", flags=MS_BIND)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tests/simgpu/cuda/streams.h"
+
+namespace simgpu {
+
+// A kernel takes time, and meets the faults of the job and of its GPU. Only NCCL's have a `body`.
+cudaError_t LaunchKernel(cudaStream_t stream, Work body = {});
+
+}  // namespace simgpu
