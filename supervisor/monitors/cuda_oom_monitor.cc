@@ -13,6 +13,8 @@ namespace rankrun {
 
 namespace {
 
+constexpr Bytes kLargestContext = kGiB;
+
 // Looking up a user may wait for a directory server.
 CudaOomScene WithDescriptions(CudaOomScene scene) {
   for (GpuTenant& tenant : scene.tenants) {
@@ -32,14 +34,18 @@ CudaOomScene WithDescriptions(CudaOomScene scene) {
   return scene;
 }
 
-// The only one that the rank was on, or else the one with the message's number.
+// The only one that the rank was on, or else the one with the message's number. A rank that found
+// no room even for its context has neither, and then it is the only one of the job's that is full.
 const GpuSample* GpuOf(const CudaOomMessage& message, const VramCurve& curve,
                        const DriverSample& sample) {
   if (curve.by_gpu.size() == 1) return sample.Find(curve.by_gpu.begin()->first);
-  const auto numbered = std::ranges::find_if(sample.gpus, [&](const GpuSample& gpu) {
-    return gpu.is_visible && gpu.ordinal == message.gpu;
-  });
-  return numbered != sample.gpus.end() ? &*numbered : nullptr;
+  const auto fits = [&](const GpuSample& gpu) {
+    if (message.gpu) return gpu.is_visible && gpu.ordinal == message.gpu;
+    return curve.by_gpu.empty() && gpu.is_of_job && gpu.total && gpu.used &&
+           *gpu.total - *gpu.used < kLargestContext;
+  };
+  return std::ranges::count_if(sample.gpus, fits) == 1 ? &*std::ranges::find_if(sample.gpus, fits)
+                                                       : nullptr;
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ std::string FiguresIn(const CudaOomMessage& message) {
     parts.push_back(fmt::format("GPU {} had {} free of {}", message.gpu.value_or(0),
                                 FormatSize(*message.free), FormatSize(*message.capacity)));
   if (message.allocated) parts.push_back("its tensors held " + FormatSize(*message.allocated));
-  return Join(parts, "; ");
+  return parts.empty() ? "CUDA gave no figures" : Join(parts, "; ");
 }
 
 std::string ListOf(const std::vector<GpuTenant>& tenants) {
@@ -73,6 +73,12 @@ Reason ReasonFor(const CudaOom& oom, const CudaOomScene& scene) {
       return {fmt::format("the GPU had room, but the process may use only {}",
                           FormatSize(message.allowed.value_or(0))),
               "raise the fraction that is given to torch.cuda.set_per_process_memory_fraction"};
+    case kHadRoom:
+      return {
+          "the GPU had room, so either the process has a limit of its own, or another one "
+          "freed its memory just then",
+          "look for torch.cuda.set_per_process_memory_fraction, and for a limit of MPS or the "
+          "container"};
     case kFragmentation:
       return {fmt::format(
                   "fragmentation: PyTorch had {} reserved and unused, but in no piece that large",

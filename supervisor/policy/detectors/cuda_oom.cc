@@ -149,6 +149,9 @@ std::optional<CudaOom> Diagnose(const CudaOomScene& scene) {
   if (leaks && (!others || others->held < climbed)) return CudaOom{kLeak};
   if (message.allowed && *message.allowed < capacity * 19 / 20 && message.free >= requested)
     return CudaOom{kFraction};
+  // Some releases leave the fraction out of the message.
+  if (message.requested && message.free >= requested + capacity / kMuchIsOneIn)
+    return CudaOom{kHadRoom};
   if (others) return others;
   if (is_fragmented && !scene.has_expandable_segments) return CudaOom{kFragmentation};
   if (const Bytes foreign = message.in_use.value_or(0) - reserved;

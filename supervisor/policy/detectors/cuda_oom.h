@@ -53,6 +53,7 @@ struct CudaOom {
     kPeers,
     kUnnamedOthers,
     kFraction,
+    kHadRoom,
     kFragmentation,
     kNotPyTorch,
     kClimb,
