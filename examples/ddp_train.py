@@ -1,5 +1,7 @@
 """A small DDP job that checkpoints each epoch and resumes. It runs under torchrun too.
 
+It uses NCCL if each rank can have a GPU, and gloo otherwise.
+
 rankrun --nproc-per-node 2 --max-restarts 1 ddp_train.py --checkpoint model.pt --crash-in-epoch 3
 """
 
@@ -28,11 +30,23 @@ def save(state: dict[str, object], path: Path) -> None:
     draft.replace(path)
 
 
+def join_ranks() -> torch.device:
+    if torch.cuda.device_count() < int(os.environ["LOCAL_WORLD_SIZE"]):
+        dist.init_process_group("gloo")
+        return torch.device("cpu")
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    torch.cuda.set_device(device)
+    dist.init_process_group("nccl")
+    return device
+
+
 def main() -> None:
     arguments = parse_arguments()
-    dist.init_process_group("gloo")
+    device = join_ranks()
     rank, last_rank = dist.get_rank(), dist.get_world_size() - 1
     is_first_attempt = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+    if rank == 0:
+        print(f"training on {device.type} over {dist.get_backend()}")
 
     torch.manual_seed(0)
     inputs = torch.randn(2048, 16)
@@ -40,11 +54,12 @@ def main() -> None:
     sampler = DistributedSampler(dataset)
     loader = DataLoader(dataset, batch_size=32, sampler=sampler, num_workers=2)
     model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.Tanh(), torch.nn.Linear(64, 1))
+    model.to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
 
     first_epoch = 0
     if arguments.checkpoint.exists():
-        state = torch.load(arguments.checkpoint)
+        state = torch.load(arguments.checkpoint, map_location=device)
         model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
         first_epoch = state["epoch"] + 1
@@ -56,7 +71,7 @@ def main() -> None:
         sampler.set_epoch(epoch)
         for features, targets in loader:
             optimizer.zero_grad()
-            loss = torch.nn.functional.mse_loss(parallel(features), targets)
+            loss = torch.nn.functional.mse_loss(parallel(features.to(device)), targets.to(device))
             loss.backward()
             optimizer.step()
             if epoch == arguments.crash_in_epoch and rank == last_rank and is_first_attempt:

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,12 @@ torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("nccl")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 1).cuda())
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
-inputs, losses = torch.randn(32, 64).cuda(), []
-for _ in range(20):
+for step in range(20):
     optimizer.zero_grad()
-    (loss := model(inputs).square().mean()).backward()
+    model(torch.randn(32, 64).cuda()).square().mean().backward()
     optimizer.step()
-    losses.append(loss.item())
-assert losses[-1] < losses[0], losses
+    dist.all_reduce(total := torch.tensor([step + dist.get_rank()]).cuda())
+    assert total.item() == sum(step + rank for rank in range(dist.get_world_size())), total
 dist.destroy_process_group()
 """
 
@@ -117,14 +117,30 @@ class Run:
         return bool((self.report["root_cause"] or {}).get("kind") == kind)
 
 
+def rankrun(*subcommand: str) -> list[str]:
+    """These jobs fail on purpose, and would crowd the user's own out of the history."""
+    return [sys.argv[1], *subcommand, "--no-slurm", "--no-history"]
+
+
 def run(flags: list[str], source: str, *arguments: str) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         job, report = Path(folder, "job.py"), Path(folder, "report.json")
         job.write_text(source)
-        command = [sys.argv[1], "--no-slurm", f"--report={report}", *flags, str(job), *arguments]
+        command = [*rankrun(), f"--report={report}", *flags, str(job), *arguments]
         environment = {**os.environ, "PYTHON_EXEC": sys.executable}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         return Run(done.returncode, done.stdout, done.stderr, json.loads(report.read_text()))
+
+
+@contextmanager
+def neighbour(source: str, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+    """Another job, under a rankrun of its own so that it too leaves nothing behind."""
+    command = [*rankrun("exec"), "--", sys.executable, "-c", source, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as other:
+        try:
+            yield other
+        finally:
+            other.terminate()
 
 
 def free_gpu_mib() -> int:
@@ -183,9 +199,8 @@ def dead_probe() -> str:
 
 
 def growing_neighbour() -> str:
-    with subprocess.Popen([sys.executable, "-c", ALLOCATE, "64", "0.25"]) as neighbour:
+    with neighbour(ALLOCATE, "64", "0.25"):
         job = run(["--max-vram=1G"], "import time; time.sleep(20)")
-        neighbour.kill()
     job.expect(job.status == 0 and "--max-vram" not in job.err, "no word of the budget")
     return "not taken for the job's"
 
@@ -207,17 +222,15 @@ def ran_out(source: str, reason: str, *flags: str) -> str:
 
 def oom_by_outsider() -> str:
     hold = FILL + "held = take(0.6); print(flush=True); time.sleep(600)"
-    with subprocess.Popen([sys.executable, "-c", hold], stdout=subprocess.PIPE) as outsider:
-        try:
-            assert outsider.stdout and outsider.stdout.readline()
-            return ran_out("take(0.6)", "of this GPU")
-        finally:
-            outsider.kill()
+    with neighbour(hold) as outsider:
+        if not (outsider.stdout and outsider.stdout.readline()):
+            raise Failed("the neighbour could not take 60% of the GPU")
+        return ran_out("take(0.6)", "held outside the job")
 
 
 def oom_by_peer() -> str:
     source = "time.sleep(10 * int(os.environ['RANK'])); held = take(0.6); time.sleep(60)"
-    return ran_out(source, "of this GPU", "--nproc-per-node=2")
+    return ran_out(source, "other ranks of this job", "--nproc-per-node=2")
 
 
 def oom_by_fragments() -> str:
@@ -237,7 +250,7 @@ def oom_by_size() -> str:
 
 
 def nccl_timeout() -> str:
-    job = run(["--nproc-per-node=2", "--stall-warning=10"], NCCL_HANG, "absent", "60")
+    job = run(["--nproc-per-node=2", "--stall-warning=10"], NCCL_HANG, "absent", "30")
     job.expect("keeps its peers waiting" in job.err, "a notice")
     job.expect(job.ended_on("hang") and job.report["root_cause"]["rank"] == 1, "rank 1 to be named")
     return str(job.report["root_cause"]["details"][1]["text"])

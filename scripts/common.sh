@@ -92,33 +92,51 @@ debian_root() {
   touch "$root/.made"
 }
 
-install_test_tools() {
+# torch_env NAME FILE: as conda_env, for one with PyTorch.
+torch_env() {
+  conda_env "$@"
+  # conda-forge ships it without this bit, and the file_system sharing strategy needs it.
+  chmod +x "$DEPS/$1"/lib/python3.??/site-packages/torch/bin/torch_shm_manager
+}
+
+install_tools_of_slice() {
   install_build_tools
   install_guest || say "the qemu guest could not be installed, so the cgroup tests cannot run"
   debian_packages etcd-server iproute2 nftables openssl slurmctld slurmd slurm-client munge ||
     say "the tests of many nodes need etcd, ip, nft, openssl, Slurm and munge"
-  debian_packages prometheus chromium fonts-dejavu-core tmux ||
-    say "the tests of status, metrics and the report need tmux, Prometheus and Chromium"
   debian_packages git man-db zsh || say "the tests of the packages need git, man and zsh"
-  conda_env test "$ROOT/tests/environment.yml"
-  # conda-forge ships it without this bit, and the file_system sharing strategy needs it.
-  chmod +x "$DEPS"/test/lib/python3.13/site-packages/torch/bin/torch_shm_manager
-  conda_env old-torch "$ROOT/tests/environment-old-torch.yml"
+  torch_env test "$ROOT/tests/environment.yml"
   conda_env python3.8 "$ROOT/tests/environment-python3.8.yml"
   conda_env python3.14 "$ROOT/tests/environment-python3.14.yml"
 }
 
-# Prints a Python that has PyTorch: the user's own, or else one that it installs.
+install_test_tools() {
+  install_tools_of_slice
+  debian_packages prometheus chromium fonts-dejavu-core tmux ||
+    say "the tests of status, metrics and the report need tmux, Prometheus and Chromium"
+  torch_env old-torch "$ROOT/tests/environment-old-torch.yml"
+}
+
+install_cuda_pytorch() (
+  export CONDA_OVERRIDE_CUDA=12.9 # or else conda looks for a driver
+  torch_env cuda "$ROOT/tests/environment-cuda.yml"
+  torch_env old-cuda "$ROOT/tests/environment-old-cuda.yml"
+)
+
+# python_with_torch cpu|gpu: prints a Python whose PyTorch is built for that: the user's own, or else
+# one that it installs.
 python_with_torch() {
-  local python tool prefix=$DEPS/torch
+  local python tool prefix=$DEPS/torch-$1 check='import torch'
+  [[ $1 == gpu ]] && check+='; assert torch.version.cuda'
   for python in "${PYTHON_EXEC-}" python python3 "$DEPS/test/bin/python" "$prefix/bin/python"; do
-    have "$python" && "$python" -c 'import torch' 2>/dev/null && command -v "$python" && return
+    have "$python" && "$python" -c "$check" 2>/dev/null && command -v "$python" && return
   done
   rm -rf "$prefix"
+  [[ $1 == gpu ]] && say "no PyTorch here is built for your GPUs; one takes 10 GB, or set PYTHON_EXEC"
   if tool=$(conda_tool); then
     say "installing PyTorch into .deps with $tool"
     "$tool" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-      python=3.13 pytorch-cpu numpy >&2 || die "$tool could not install PyTorch"
+      python=3.13 "pytorch-$1" numpy >&2 || die "$tool could not install PyTorch"
   else
     say "installing PyTorch into .deps with pip"
     { python3 -m venv "$prefix" && "$prefix/bin/pip" install --quiet torch numpy; } >&2 ||
