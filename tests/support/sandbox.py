@@ -87,8 +87,10 @@ def _run_as_init(function, needed_folders):
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hung"))
     signal.alarm(900)
-    for number in (signal.SIGINT, signal.SIGQUIT):  # a shell ignores them in background jobs
-        signal.signal(number, signal.SIG_DFL)
+    # nohup and a shell's background jobs ignore some signals, and the jobs would inherit that.
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python's own two
+        if signal.getsignal(number) in (signal.SIG_IGN, signal.default_int_handler):
+            signal.signal(number, signal.SIG_DFL)
     try:
         _furnish(needed_folders)
         function()
