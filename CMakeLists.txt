@@ -21,7 +21,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Most of a build's time goes into library headers, which a batch of files reads only once.
 option(CMAKE_UNITY_BUILD "Compile files in batches" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 20)
 # GCC takes a batched file for a header, where a member of a private type would be a fault.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 

@@ -6,10 +6,10 @@
 namespace rankrun {
 namespace {
 
-using Samples = std::span<const RankCurve::Sample>;
+using SampleSpan = std::span<const RankCurve::Sample>;
 
 // The first third may be a warm-up, and it must grow through both of the others.
-std::optional<Growth> GrowthInAttempt(Samples samples, Bytes MemoryPoint::*part) {
+std::optional<Growth> GrowthInAttempt(SampleSpan samples, Bytes MemoryPoint::*part) {
   const size_t third = samples.size() / 3;
   if (third < 3) return std::nullopt;
   const auto size = [&](const RankCurve::Sample& sample) { return sample.point.*part; };
@@ -25,7 +25,7 @@ std::optional<Growth> GrowthInAttempt(Samples samples, Bytes MemoryPoint::*part)
   return Growth{.bytes = size(late) - size(early), .seconds = late.time - early.time};
 }
 
-Samples WithoutStartup(Samples samples, const RecordedRun& run) {
+SampleSpan WithoutStartup(SampleSpan samples, const RecordedRun& run) {
   const auto began = std::ranges::find_if(run.events, [&](const Json& event) {
     return event["event"] == Json("steps_began") && event["attempt"] == Json(samples[0].attempt);
   });
@@ -39,7 +39,7 @@ std::optional<Growth> FindGrowth(const RecordedRun& run, Bytes MemoryPoint::*par
   Growth most;
   for (const auto& [rank, curve] : run.ranks) {
     bool grew = false;
-    for (Samples rest = curve.samples; !rest.empty();) {
+    for (SampleSpan rest = curve.samples; !rest.empty();) {
       const auto end = std::ranges::find_if(
           rest, [&](const RankCurve::Sample& sample) { return sample.attempt != rest[0].attempt; });
       const std::optional<Growth> growth =

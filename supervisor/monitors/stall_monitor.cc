@@ -12,7 +12,7 @@ namespace rankrun {
 
 namespace {
 
-constexpr Duration kTimeToAnswer = 3s;
+constexpr Duration kStallQueryTimeout = 3s;
 constexpr Duration kShortestStall = 3s;
 constexpr int kMostNodesWithWholeStacks = 32;
 
@@ -81,7 +81,7 @@ std::pair<Duration, Duration> StallMonitor::LocalWait() const {
 
 void StallMonitor::SampleAll(Fate fate, const OnSamples& then) {
   is_asking_ = true;
-  query_.Ask(StallTopic(fate), kTimeToAnswer,
+  query_.Ask(StallTopic(fate), kStallQueryTimeout,
              [this, then, round = start_.round](const auto& answers) {
                is_asking_ = false;
                const auto samples = Joined<HangSample>(answers);
@@ -168,7 +168,7 @@ void StallMonitor::Explain(const std::string& traceback, int exit_code,
       (!IsCollectiveTimeout(traceback) && !may_be_watchdog))
     return then();
   const Duration turn = TurnToAsk(start_.placement.node_rank);
-  verdict_due_at_ = Clock::now() + turn + kTimeToAnswer + 1s;
+  verdict_due_at_ = Clock::now() + turn + kStallQueryTimeout + 1s;
   exit_code_ = exit_code;
   take_turn_.SetAfter(turn);
   verdict_.Await([this] { return !IsRunning() || Clock::now() >= verdict_due_at_; },
