@@ -17,7 +17,8 @@ PRELUDE = """
 JOIN = """
     ME, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     torch.cuda.set_device(RANK)
-    dist.init_process_group("nccl")
+    eager = {"device_id": torch.device("cuda", RANK)} if "EAGER" in os.environ else {}
+    dist.init_process_group("nccl", **eager)
     dist.all_reduce(on_gpu(1.0)); torch.cuda.synchronize()
 """
 
@@ -68,6 +69,10 @@ def test_collectives_and_transfers_move_the_right_values(torch):
     pair, value = dist.new_group([0, 2]), on_gpu(ME + 1)
     if ME != 1: dist.all_reduce(value, group=pair)
     assert value.item() == [4, 2, 4][ME]
+    names = [None] * 3; dist.all_gather_object(names, "rank" * ME)
+    assert names == ["", "rank", "rankrank"]
+    chosen = [names[ME]]; dist.broadcast_object_list(chosen, 1)
+    assert chosen == ["rank"]
     dist.barrier(); dist.destroy_process_group()
     """
     assert [rank.code for rank in ranks(source, 3, torch)] == [0, 0, 0]
@@ -75,16 +80,13 @@ def test_collectives_and_transfers_move_the_right_values(torch):
 
 def test_a_mesh_is_split_from_the_world():
     source = """
-    dist.barrier(); dist.destroy_process_group()
-    dist.init_process_group("nccl", "tcp://127.0.0.1:29501", rank=ME, world_size=4,
-                            device_id=torch.device("cuda", RANK))
     mesh = torch.distributed.device_mesh.init_device_mesh("cuda", (2, 2))
     row, column = on_gpu(ME), on_gpu(ME)
     dist.all_reduce(row, group=mesh.get_group(1)); dist.all_reduce(column, group=mesh.get_group(0))
     assert (row.item(), column.item()) == ([1, 1, 5, 5][ME], [2, 4, 2, 4][ME])
     dist.destroy_process_group()
     """
-    assert [rank.code for rank in ranks(source, 4)] == [0] * 4
+    assert [rank.code for rank in ranks(source, 4, EAGER=1)] == [0] * 4
 
 
 @BOTH
@@ -95,11 +97,14 @@ def test_the_usual_layers_train(torch):
     text = nn.Sequential(nn.Embedding(99, 64), nn.TransformerEncoderLayer(64, 4, 128)).cuda()
     optimizer = torch.optim.AdamW([*vision.parameters(), *text.parameters()])
     for is_mixed in (False, True):
+        torch.backends.cudnn.benchmark = is_mixed
+        if is_mixed: vision.to(memory_format=torch.channels_last)
         with torch.autocast("cuda", torch.bfloat16, is_mixed):
             words = text(torch.zeros(16, 4, dtype=torch.long).cuda()).flatten(0, 1)
             loss = nn.functional.cross_entropy(words, torch.zeros(64, dtype=torch.long).cuda())
             loss += vision(torch.randn(2, 3, 16, 16).cuda()).mean()
         loss.backward(); nn.utils.clip_grad_norm_(text.parameters(), 1); optimizer.step()
+    loss.expand(5).prod()  # which PyTorch compiles on the spot
     torch.cuda.synchronize()
     """
     assert alone(source, torch=torch).code == 0

@@ -55,8 +55,7 @@ class Network(nn.Module):
 
 def plain_loop():
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    # The checkpoint's plans are objects, which cross NCCL only with the help of kernels.
-    dist.init_process_group("nccl" if FRAMEWORK == "ddp" else "cpu:gloo,cuda:nccl")
+    dist.init_process_group("nccl")
     model = Network().cuda()
     if FRAMEWORK == "ddp":
         model = nn.parallel.DistributedDataParallel(model)

@@ -8,6 +8,8 @@
 #include <thread>
 #include <utility>
 
+#include "tests/simgpu/cuda/integer_kernels.h"
+
 namespace simgpu {
 namespace {
 
@@ -113,8 +115,9 @@ cudaError_t __cudaPopCallConfiguration(dim3*, dim3*, size_t*, cudaStream_t* stre
 }
 }
 
-cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStream_t stream) {
-  return LaunchKernel(stream);
+cudaError_t cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t,
+                             cudaStream_t stream) {
+  return LaunchKernel(stream, IntegerWork(kernel, arguments));
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void*, void**) {
@@ -139,6 +142,8 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* count, c
 }
 
 // Kernels that are compiled while the job runs go through the driver.
+CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
+
 CUresult cuModuleLoadData(CUmodule* module, const void*) {
   *module = reinterpret_cast<CUmodule>(&Lasting<Planted>());
   return CUDA_SUCCESS;

@@ -4,7 +4,7 @@
 
 namespace simgpu {
 
-// A kernel takes time, and meets the faults of the job and of its GPU. Only NCCL's have a `body`.
+// A kernel takes time, and meets the faults of the job and of its GPU. Few have a `body`.
 cudaError_t LaunchKernel(cudaStream_t stream, Work body = {});
 
 }  // namespace simgpu

@@ -93,6 +93,11 @@ int cudnnSetStream(Handle* handle, cudaStream_t stream) {
   return cublasSetStream_v2(handle, stream);
 }
 
+int cudnnGetStream(Handle* handle, cudaStream_t* stream) {
+  *stream = handle->stream;
+  return 0;
+}
+
 int cudnnBackendCreateDescriptor(int /*type*/, void** descriptor) {
   *descriptor = &Lasting<Handle>();
   return 0;

@@ -63,10 +63,10 @@ std::optional<Block> RemoveBlock(const void* address) {
 std::optional<Block> BlockAround(const void* address) {
   auto& memory = Lasting<Memory>();
   const std::lock_guard held(memory.lock);
-  auto found = memory.blocks.upper_bound(static_cast<const char*>(address));
-  if (found-- == memory.blocks.begin() || address >= found->first + found->second.bytes)
-    return std::nullopt;
-  return found->second;
+  const auto next = memory.blocks.upper_bound(static_cast<const char*>(address));
+  if (next == memory.blocks.begin()) return std::nullopt;
+  const auto& [start, block] = *std::prev(next);
+  return address < start + block.bytes ? std::optional(block) : std::nullopt;
 }
 
 // Kernels write nothing, so most of a GPU is zeros. Those are not stored.
