@@ -8,6 +8,9 @@ namespace rankrun {
 
 namespace {
 
+// Without a budget, the driver is asked only every two seconds.
+constexpr Duration kTooSoonForTrend = 8s;
+
 std::string FiguresIn(const CudaOomMessage& message) {
   std::vector<std::string> parts;
   if (message.requested)
@@ -50,9 +53,12 @@ Reason ReasonFor(const CudaOom& oom, const CudaOomScene& scene) {
       "checkpointing, or shard the model";
   switch (oom.kind) {
     case kAbsurdRequest:
-      return {"that one request is larger than the whole GPU, which usually means a wrong shape",
-              "check the shapes at the last line of yours in the traceback, above all for "
-              "broadcasting"};
+      return {
+          fmt::format(
+              "that one request is larger than the whole GPU, which usually means a wrong shape{}",
+              scene.trained_for ? " or a far longer batch" : ""),
+          "check the shapes at the last line of yours in the traceback, above all for "
+          "broadcasting"};
     case kLeak:
       return {"a leak: its GPU memory climbed steadily, " + climb,
               "look for tensors that are kept from step to step"};
@@ -88,12 +94,27 @@ Reason ReasonFor(const CudaOom& oom, const CudaOomScene& scene) {
       return {fmt::format("something other than PyTorch holds {} in this process", held),
               "keep TensorFlow, JAX or another library that it imports off the GPU"};
     case kClimb:
+      // Over a few seconds, a large step and a fast leak draw the same curve.
+      if (scene.trained_for)
+        return {fmt::format("its GPU memory rose by {} in the last {}, so either this step needed "
+                            "more than those before, or it leaks",
+                            FormatSize(trend.growth.total()), FormatDuration(trend.over)),
+                "look for a longer batch, an evaluation without torch.no_grad(), or tensors that "
+                "are kept from step to step"};
       return {fmt::format("its GPU memory was climbing, {}, which is either a leak or a model that "
                           "was still loading",
                           climb),
               "if it had begun to train, look for tensors that are kept from step to step; "
               "otherwise shard the model"};
     case kNeverFitted:
+      if (scene.trained_for)
+        return {
+            fmt::format(
+                "it ran out {} into training, with nothing else in the way, so either the job "
+                "never fitted this GPU, or this step needed more than those before{}",
+                FormatDuration(*scene.trained_for),
+                scene.trained_for < kTooSoonForTrend ? ", or it leaks too fast to be seen" : ""),
+            smaller};
       return {"it ran out early, with nothing else in the way, so the job never fitted this GPU",
               smaller};
     case kPeak:

@@ -92,6 +92,25 @@ def test_a_climb_is_a_leak_but_not_of_tensors_that_have_no_memory():
     assert lines["why"].startswith("a leak") and "shapes" not in lines.get("grows", "")
 
 
+@pytest.mark.parametrize("more", ["take(7000)", "held = take(3000); time.sleep(2); take(4000)"])
+def test_one_long_batch_is_not_put_down_to_the_models_size_or_loading(more):
+    source = f"""
+        model, weight = take(2000), torch.ones(1, requires_grad=True)
+        for _ in range(160): weight.sum().backward(); time.sleep(0.05)
+        {more}
+    """
+    lines = explained(source)
+    assert "this step needed more than those before" in lines["why"]
+
+
+def test_a_leak_that_is_over_at_once_is_not_ruled_out():
+    source = """
+        kept, weight = [], torch.ones(1, requires_grad=True)
+        while True: weight.sum().backward(); kept.append(take(200)); time.sleep(0.03)
+    """
+    assert "leak" in explained(source)["why"]
+
+
 def test_an_error_that_was_caught_is_not_the_cause():
     source = """
         try: take(9000)
