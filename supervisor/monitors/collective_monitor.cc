@@ -108,7 +108,9 @@ HangSample CollectiveMonitor::SampleOf(const ActivityMonitor::Rank& rank) const 
   const auto found = agents_.processes().find(rank.process);
   const TallyLog* log = LogOf(rank);
   if (found == agents_.processes().end() || log == nullptr) {
-    sample.stack.problem = Describe(StackProblem::kNoHook);
+    sample.stack.problem = sample.fate == kFinished             ? "it has come to its end"
+                           : found == agents_.processes().end() ? Describe(StackProblem::kNoHook)
+                                                                : "its agent has sent none";
     return sample;
   }
   const PythonProcess& process = found->second;

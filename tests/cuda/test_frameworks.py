@@ -15,6 +15,7 @@ from harness import (
     lines_of,
     report,
     run,
+    script,
     start,
     survivors,
     touch,
@@ -60,7 +61,8 @@ def test_a_leak_is_stopped_at_its_budget_and_named(framework, torch, fault, budg
 
 @EACH
 def test_without_a_budget_the_allocators_error_is_put_down_to_the_leak(framework, torch):
-    assert train(framework, torch, 5000, "gpu-leak", mib=3072).code == 1
+    # Python 3.13 crashes if it collects a progress bar as it exits (CPython's issue 132413).
+    assert train(framework, torch, 5000, "gpu-leak", mib=3072).code in (1, 139)
     _, lines = cause()
     assert lines["why"].startswith("a leak") and "predictions, a list" in lines["grows"]
 
@@ -128,6 +130,18 @@ def test_pinned_batches_are_those_of_a_run_without_renewal(torch):
     assert "alone" not in renewed.err and report()["loader_renewals"] >= 15
     plain = Process(CUDA_PYTHONS[torch], job, renewed.out, env=env)
     assert plain.code == 0 and json.loads(plain.out) == json.loads(renewed.out)
+
+
+def test_a_rank_that_left_at_once_is_not_said_to_run_no_python():
+    source = """
+        import torch, torch.distributed as dist
+        torch.cuda.set_device(RANK); dist.init_process_group("nccl")
+        dist.barrier(); RANK or os._exit(0); dist.barrier()
+    """
+    job = start("--nproc=2", "--stall-warning=3", script(source), env=with_cuda(*cards(2)))
+    job.until(lambda: "rankrun: " in job.err)
+    job.signal(signal.SIGTERM)
+    assert job.code == 143 and "come to its end" in job.err and "runs no Python" not in job.err
 
 
 def test_the_example_of_a_gpu_leak_is_named():
