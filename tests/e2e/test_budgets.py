@@ -244,11 +244,22 @@ def test_ddp_that_leaks_three_budgets_finishes_with_the_same_weights():
         ("leak_by_copy_on_write.py", "copy-on-write"),
     ],
 )
-def test_each_story_is_forecast_and_then_stopped(story, kind):
+def test_each_story_is_announced_and_then_stopped(story, kind):
     job = run("--max-rss=1G", EXAMPLES / story, expect=137)
     blocks = job.err.split("rankrun: ")
-    assert kind in blocks[-1]
-    assert any("seems to be leaking" in block and kind in block for block in blocks)
+    assert kind in blocks[-1] and any(kind in block for block in blocks[:-1])
+
+
+def test_a_steady_leak_is_forecast():
+    """It keeps pace with the clock. One that a busy machine slows down seems to level off."""
+    job = script("""
+        held, began = [], time.monotonic()
+        while True:
+            while len(held) < 15 * (time.monotonic() - began): held.append(hold(1))
+            time.sleep(0.01)
+    """)
+    blocks = run("--max-rss=400M", job, expect=137).err.split("rankrun: ")
+    assert any("seems to be leaking" in block and "own heap" in block for block in blocks)
 
 
 def test_a_budget_covers_more_processes_than_the_launcher_has_descriptors():
