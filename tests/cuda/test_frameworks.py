@@ -62,7 +62,8 @@ def test_a_leak_is_stopped_at_its_budget_and_named(framework, torch, fault, budg
 @EACH
 def test_without_a_budget_the_allocators_error_is_put_down_to_the_leak(framework, torch):
     # Python 3.13 crashes if it collects a progress bar as it exits (CPython's issue 132413).
-    assert train(framework, torch, 5000, "gpu-leak", mib=3072).code in (1, 139)
+    codes = (1, 139) if framework == "lightning" else (1,)
+    assert train(framework, torch, 5000, "gpu-leak", mib=3072).code in codes
     _, lines = cause()
     assert lines["why"].startswith("a leak") and "predictions, a list" in lines["grows"]
 
@@ -146,4 +147,4 @@ def test_a_rank_that_left_at_once_is_not_said_to_run_no_python():
 
 def test_the_example_of_a_gpu_leak_is_named():
     job = run("--max-vram=1G", EXAMPLES / "leak_on_gpu.py", env=with_cuda(*cards(1)), expect=137)
-    assert "predictions, a list" in job.err
+    assert "seems to be leaking GPU memory" in job.err and "predictions, a list" in job.err
