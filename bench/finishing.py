@@ -1,6 +1,7 @@
 """What naming a leak and finishing the job cost. Usage: python bench/finishing.py [SECTION...]
 
 Run it with the Python of the tests, on an idle machine, after scripts/build.
+For the start of a read-only install, which cannot cache bytecode, set PYTHONDONTWRITEBYTECODE=1.
 """
 
 import json

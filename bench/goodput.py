@@ -1,7 +1,11 @@
 """The share of the time that trains, when ranks die or leak. launchers.py runs it.
 
 All jobs of one framework run at once, so that they share the machine's noise. Their kills are
-spread out, so that no two restart together. docs/benchmarks.md has the method.
+spread out, so that no two restart together. docs/benchmarks.md has the figures.
+
+A job has 2 ranks with 2 loader workers each, and resumes by itself. A kill costs any launcher the
+step that it cuts off and those since the last save, which is about 1% of the time here. A leak is
+4 MiB a step.
 """
 
 import os

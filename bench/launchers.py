@@ -1,6 +1,12 @@
 """rankrun beside torchrun, mpiexec and a shell. Usage: launchers.py RANKRUN [SECTION...]
 
-scripts/bench runs it. docs/benchmarks.md has the method.
+scripts/bench runs it. docs/benchmarks.md has the figures.
+
+A failure is a SIGKILL to one rank. The next attempt counts as running once all its ranks have
+printed a line. For the first collective, each rank imports torch, joins a gloo group and does an
+all-reduce. Idle CPU is the schedstat of every thread of the launcher and its helpers, over 20 s.
+The --tee job writes log files too, and the time of an empty launch is subtracted. The shell's time
+is the floor there, since it only makes the lines.
 """
 
 import os

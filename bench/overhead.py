@@ -1,6 +1,9 @@
 """What rankrun's protections cost. Usage: python bench/overhead.py [SECTION...]
 
 Run it with a Python that has PyTorch, on an idle machine, after scripts/build.
+
+An overshoot is the job's last report of its memory, less the budget. The launcher's CPU time is
+its threads' schedstat. The loader has one worker, whose batches of 32 small images limit its speed.
 """
 
 import os

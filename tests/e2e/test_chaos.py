@@ -1,4 +1,8 @@
-"""Seeded faults at random moments, beside a bystander. scripts/chaos runs many more of them."""
+"""Seeded faults at random moments, beside a bystander. scripts/chaos runs many more of them.
+
+Each run has 1 to 4 ranks. It kills, stops or signals a rank, a helper, a keeper or the launcher
+during start-up, running or teardown. Four runs in five also have one of the HARDSHIPS.
+"""
 
 import collections
 import contextlib

@@ -1,4 +1,7 @@
-"""Jobs that are stopped, killed and recycled at seeded moments. `scripts/chaos saves` runs more."""
+"""Jobs that are stopped, killed and recycled at seeded moments. `scripts/chaos saves` runs more.
+
+Each has 1 to 4 ranks on one or two nodes, meets one to three faults, and is then run to its end.
+"""
 
 import collections
 import json

@@ -1,6 +1,7 @@
 // memory_tree SEED CGROUP BUDGET_MIB: builds a random tree of processes and memory in that cgroup.
 // By the cgroup's own counters, it then stays 2 MiB under the budget for a while, and goes 8 MiB
-// over.
+// over. It leaves out what escapes a budget, and freed pages that are written again or were already
+// shared, because the cgroup's counters misreport those.
 
 #define _GNU_SOURCE
 #include <fcntl.h>
