@@ -2,7 +2,7 @@
 
 namespace rankrun {
 
-// The statuses that are rankrun's own. They are public interface: see docs/failures.md.
+// The statuses that are rankrun's own. They are public interface: see docs/formats.md.
 inline constexpr int kExitUsage = 2;
 inline constexpr int kExitHung = 124;
 inline constexpr int kExitLauncherFailed = 125;

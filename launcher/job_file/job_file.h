@@ -1,6 +1,6 @@
 #pragma once
 
-// The file of --config. Its format is described in docs/job-files.md.
+// The file of --config. Its format is described in docs/options.md.
 
 #include <string>
 #include <vector>
