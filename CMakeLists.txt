@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22...3.31)
-project(rankrun VERSION 0.1.0 LANGUAGES NONE)
+project(rankrun VERSION 0.2.0 LANGUAGES NONE)
 
 include(dependencies.cmake)
 
