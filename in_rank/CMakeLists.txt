@@ -11,7 +11,7 @@ target_link_libraries(rankrun_journal PRIVATE rt pthread ${CMAKE_DL_LIBS})
 set_target_properties(rankrun_journal PROPERTIES OUTPUT_NAME rankrun-journal
   LIBRARY_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}" SKIP_BUILD_RPATH ON UNITY_BUILD OFF)
 
-# Loaded by sitecustomize.py. Python's symbols come from the process.
+# Loaded by python/agent/__init__.py. Python's symbols come from the process.
 add_library(rankrun_agent_core MODULE agent_core/crashes.c agent_core/link.c agent_core/module.c
   agent_core/taps.c agent_core/thread.c agent_core/turn.c)
 target_include_directories(rankrun_agent_core PRIVATE "${PROJECT_SOURCE_DIR}")

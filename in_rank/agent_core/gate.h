@@ -23,7 +23,7 @@ static inline void ResetGate(struct Gate* gate) {
 }
 
 // After a change to what a condition depends on.
-static inline void TellGate(struct Gate* gate) {
+static inline void WakeWaiters(struct Gate* gate) {
   pthread_mutex_lock(&gate->mutex);
   pthread_cond_broadcast(&gate->changed);
   pthread_mutex_unlock(&gate->mutex);

@@ -1,4 +1,4 @@
-// The agent's native core, as Python sees it. sitecustomize.py loads it.
+// The agent's native core, as Python sees it. python/agent/core.pyi has the signatures.
 
 #include <dlfcn.h>
 #include <sys/resource.h>
@@ -9,11 +9,6 @@
 #include "in_rank/agent_core/taps.h"
 #include "in_rank/agent_core/thread.h"
 #include "in_rank/agent_core/turn.h"
-
-static PYTHON_FUNCTION(Prepare) {
-  PrepareThread(PyTuple_GetItem(args, 0));
-  return NONE();
-}
 
 static PYTHON_FUNCTION(Start) {
   StartThread();
@@ -40,15 +35,14 @@ static PYTHON_FUNCTION(Send) {
 
 static PYTHON_FUNCTION(MainThreadId) { return Py_BuildValue("k", (unsigned long)MainThread()); }
 
-static PYTHON_FUNCTION(HoldsMainThread) { return PyLong_FromLong(IsMainThreadHeld()); }
+static PYTHON_FUNCTION(HoldsMainThread) { return PyBool_FromLong(IsMainThreadHeld()); }
 
 static PYTHON_FUNCTION(IsUsers) {
   const char* file = NULL;
-  return PyArg_ParseTuple(args, "y", &file) ? PyLong_FromLong(PathInLibrary(file) == NULL) : NULL;
+  return PyArg_ParseTuple(args, "y", &file) ? PyBool_FromLong(PathInLibrary(file) == NULL) : NULL;
 }
 
-// slots_at(frame, pointer_at, offset, count): the objects in a frame's array of variables,
-// by their place in it. agent/stacks.py says where that array is.
+// The objects in a frame's array of variables, by their place. agent/stacks.py knows where it is.
 static PYTHON_FUNCTION(SlotsAt) {
   PyObject* frame = NULL;
   long pointer_at = 0, offset = 0, count = 0;
@@ -82,7 +76,7 @@ static PYTHON_FUNCTION(Heap) {
 }
 
 static PyMethodDef functions[] = {
-    {"prepare", Prepare},
+    {"prepare_thread", PrepareThread},
     {"start_thread", Start},
     {"stop_thread", Stop},
     {"before_fork", BeforeFork},
@@ -91,7 +85,7 @@ static PyMethodDef functions[] = {
     {"connect", Connect},
     {"send", Send},
     {"catch_crashes", CatchCrashes},
-    {"listen", Listen},
+    {"tap_interpreter", TapInterpreter},
     {"note_imports", NoteImports},
     {"tap", Tap},
     {"tap_steps", TapSteps},

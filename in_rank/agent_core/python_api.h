@@ -25,10 +25,12 @@ void Py_DecRef(PyObject*);  // takes NULL too
 PyObject* Py_BuildValue(const char* format, ...);
 int _PyArg_ParseTuple_SizeT(PyObject*, const char* format, ...);
 PyObject* PyObject_Call(PyObject*, PyObject* arguments, PyObject* keywords);
+PyObject* PyObject_CallFunction(PyObject*, const char* format, ...);
 PyObject* PyObject_CallMethod(PyObject*, const char* name, const char* format, ...);
 PyObject* PyObject_GetAttrString(PyObject*, const char* name);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module_name);
 PyObject* PyBytes_FromStringAndSize(const char*, ssize_t);
+PyObject* PyBool_FromLong(long);
 PyObject* PyLong_FromLong(long);
 long PyLong_AsLong(PyObject*);
 double PyFloat_AsDouble(PyObject*);

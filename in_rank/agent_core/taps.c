@@ -9,8 +9,8 @@
 #include "in_rank/agent_core/thread.h"
 #include "in_rank/agent_core/turn.h"
 
-static PyObject* awaited;
-static PyObject* asked_for;
+static PyObject *awaited, *on_defined, *on_uncaught, *on_exit_call;
+static PyObject *asked_for, *on_change;
 static PyObject* real_exit;
 
 static bool IsAnyAwaitedDefined(void) {
@@ -37,13 +37,13 @@ static void NoteImport(PyObject* name_or_file) {
   if (name_or_file == NULL) return;
   if (FingerprintOfSettings() != last_print) {
     last_print = FingerprintOfSettings();
-    HandOver(Py_BuildValue("ss", "imports", "note_settings"));
+    HandOver(Py_BuildValue("(O)", on_change));
   }
   PyDict_SetItem(asked_for, name_or_file, Py_None);
 }
 
 static void OnImport(PyObject* arguments) {
-  if (IsAnyAwaitedDefined()) HandOver(Py_BuildValue("ss", "torch_hooks", "on_defined"));
+  if (IsAnyAwaitedDefined()) HandOver(Py_BuildValue("(O)", on_defined));
   if (asked_for != NULL) NoteImport(PyTuple_GetItem(arguments, 0));
 }
 
@@ -56,7 +56,7 @@ static void OnExec(PyObject* arguments) {
 }
 
 static void OnUncaught(PyObject* arguments) {
-  HandOver(Py_BuildValue("ssO", "failures", "on_uncaught", PyTuple_GetItem(arguments, 2)));
+  HandOver(Py_BuildValue("OO", on_uncaught, PyTuple_GetItem(arguments, 2)));
 }
 
 // As WithoutThread, for a program that reaches those calls through ctypes.
@@ -94,7 +94,7 @@ static PYTHON_FUNCTION(Exit) {
   if (status != Py_None && status != zero) {
     PyObject *type = NULL, *error = NULL, *trace = NULL;
     PyErr_GetExcInfo(&type, &error, &trace);
-    HandOver(Py_BuildValue("ssOO", "failures", "on_exit_call", status, error ? error : Py_None));
+    HandOver(Py_BuildValue("OOO", on_exit_call, status, error ? error : Py_None));
     Py_DecRef(type);
     Py_DecRef(error);
     Py_DecRef(trace);
@@ -103,19 +103,21 @@ static PYTHON_FUNCTION(Exit) {
   return PyObject_Call(real_exit, args, keywords);
 }
 
-PYTHON_FUNCTION(Listen) {
+PYTHON_FUNCTION(TapInterpreter) {
   static PyMethodDef exit = {"exit", Exit, kTakesTupleAndKeywords};
   PyObject* sys = NULL;
-  if (!PyArg_ParseTuple(args, "OOs", &awaited, &sys, &exit.doc)) return NULL;
-  exit.doc = strdup(exit.doc);
-  Py_IncRef(awaited);
+  if (!PyArg_ParseTuple(args, "OOOOOs", &awaited, &on_defined, &on_uncaught, &on_exit_call, &sys,
+                        &exit.doc))
+    return NULL;
+  Py_IncRef(args);
   Py_IncRef(real_exit = PySys_GetObject("exit"));
   if (PySys_AddAuditHook(OnAudit, NULL) != 0) return NULL;
   return PyCFunction_NewEx(&exit, sys, PyObject_GetAttrString(sys, "__name__"));
 }
 
 PYTHON_FUNCTION(NoteImports) {
-  Py_IncRef(asked_for = PyTuple_GetItem(args, 0));
+  if (!PyArg_ParseTuple(args, "OO", &asked_for, &on_change)) return NULL;
+  Py_IncRef(args);
   return NONE();
 }
 
@@ -127,17 +129,17 @@ static PyObject* CallReal(PyObject* args, ssize_t first, PyObject* keywords) {
   return result;
 }
 
-static void TellOfCall(PyObject* handler, PyObject* args) {
+static void HandOverCall(PyObject* handler, PyObject* args) {
   if (handler == Py_None) return;
   PyObject* caller = PyEval_GetFrame();
-  HandOver(Py_BuildValue("sOON", "torch_hooks", handler, caller != NULL ? caller : Py_None,
+  HandOver(Py_BuildValue("OON", handler, caller != NULL ? caller : Py_None,
                          PyTuple_GetSlice(args, 3, PyTuple_Size(args))));
 }
 
 PYTHON_FUNCTION(Tap) {
-  TellOfCall(PyTuple_GetItem(args, 1), args);
+  HandOverCall(PyTuple_GetItem(args, 1), args);
   PyObject* result = CallReal(args, 3, keywords);
-  if (result != NULL) TellOfCall(PyTuple_GetItem(args, 2), args);
+  if (result != NULL) HandOverCall(PyTuple_GetItem(args, 2), args);
   return result;
 }
 
@@ -157,7 +159,7 @@ PYTHON_FUNCTION(WithoutThread) {
 
 PYTHON_FUNCTION(AtExit) {
   if (IsLinkConnected()) {
-    static const char kMessage[] = "\1bye\2";
+    static const char kMessage[] = "\x1e{\"kind\":\"bye\"}\n";
     SendOnLink(kMessage, sizeof kMessage - 1);
   }
   RetireThread();

@@ -15,7 +15,7 @@ enum {
   kPatienceWithStopMilliseconds = 1000,
 };
 
-static PyObject* agent;
+static PyObject *run, *answer;
 static PyObject* events;
 static pid_t
     owner;  // a fork that bypasses Python's handlers has no thread, and must not wait for it
@@ -31,19 +31,18 @@ static int TakeTurn(const char* questions, long length) {
   BeginTurn();
   while (PyList_Size(events) > 0) {
     PyObject* event = PyObject_CallMethod(events, "pop", "i", 0);
-    Py_DecRef(PyObject_CallMethod(agent, "call", "O", event));  // a lone tuple is spread
+    Py_DecRef(PyObject_Call(run, event, NULL));
     Py_DecRef(event);
     PyErr_Clear();
   }
   const long served = events_posted;
-  PyObject* next =
-      PyObject_CallMethod(agent, "answer", "N", PyBytes_FromStringAndSize(questions, length));
+  PyObject* next = PyObject_CallFunction(answer, "N", PyBytes_FromStringAndSize(questions, length));
   const double seconds = next != NULL ? PyFloat_AsDouble(next) : -1;
   Py_DecRef(next);
   PyErr_Clear();
   EndTurn();
   events_served = served;
-  TellGate(&gate);
+  WakeWaiters(&gate);
   return seconds < 0 ? -1 : (int)(seconds * 1000) + 1;
 }
 
@@ -152,17 +151,23 @@ static void OnMainThreadExit(__attribute__((unused)) void* nothing) {
   if (is_running && owner == getpid()) WakeLink();
 }
 
-void PrepareThread(PyObject* new_agent) {
+static void ResetThread(void) {
   static pthread_key_t exit_key;
-  if (agent == NULL) pthread_key_create(&exit_key, OnMainThreadExit);
-  pthread_setspecific(exit_key, new_agent);
-  Py_IncRef(agent = new_agent);
+  if (events == NULL) pthread_key_create(&exit_key, OnMainThreadExit);
+  pthread_setspecific(exit_key, run);
   events = PyList_New(0);
   owner = getpid();
   should_run = is_running = false;
   events_served = events_posted;
   ResetGate(&gate);
   PrepareTurns();
+}
+
+PYTHON_FUNCTION(PrepareThread) {
+  if (!PyArg_ParseTuple(args, "OO", &run, &answer)) return NULL;
+  Py_IncRef(args);
+  ResetThread();
+  return NONE();
 }
 
 static bool resumes_after_fork;
@@ -192,10 +197,10 @@ PYTHON_FUNCTION(AfterForkInParent) {
   return NONE();
 }
 
-// The child connects, and gets a thread, only once it has something to say.
+// The child connects, and gets a thread, only once it has something to send.
 PYTHON_FUNCTION(AfterForkInChild) {
   resumes_after_fork = false;
   DisownLink();
-  PrepareThread(agent);
+  ResetThread();
   return NONE();
 }

@@ -8,16 +8,16 @@
 
 #include "in_rank/agent_core/python_api.h"
 
-// The thread calls agent.call(*event) for each event, and agent.answer(questions) when the launcher
-// asks or a time has come. The latter returns the seconds until the next, or -1.
-void PrepareThread(PyObject* agent);
+// The thread calls run(*event) for each event, and answer(questions) when the launcher asks or a
+// time has come. The latter returns the seconds until the next, or -1.
+PYTHON_FUNCTION(PrepareThread);
 void StartThread(void);
 // Returns whether there was one. The next event starts it again.
 bool StopThread(void);
 // For good, before Python ends its threads where they stand. Inside PyTorch that would abort.
 void RetireThread(void);
 bool IsAgentThread(void);
-// Returns once the agent has dealt with the event, whose reference it takes.
+// Takes a tuple of a function and its arguments, and returns once the agent's thread has called it.
 void HandOver(PyObject* event);
 
 // For os.register_at_fork. Python warns of a fork in a process with threads, so ours steps aside.

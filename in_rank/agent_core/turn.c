@@ -68,7 +68,7 @@ void EndTurn(void) {
   if (!is_turn) return;
   if (Threshold() == INT_MAX) SetThreshold(own_threshold);
   is_turn = false;
-  TellGate(&gate);
+  WakeWaiters(&gate);
 }
 
 pthread_t MainThread(void) { return main_thread; }

@@ -15,10 +15,10 @@ import signal
 import sys
 import zlib
 from contextlib import suppress
-from typing import Any, Callable
+from types import ModuleType
+from typing import Callable, TypedDict
 
-_LIBRARIES = {"accelerate", "numpy", "torch", "transformers"}
-# Their native parts read these, which no Python code sees. Lightning sets the one that they do not.
+# Libraries read these natively, which no Python code sees. Lightning sets the one that they do not.
 _READ_NATIVELY = re.compile(
     "(?!PYTORCH_NVML_BASED_CUDA_CHECK)"
     "(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|NPY|NUMPY|TORCH|PYTORCH|ATEN|C10|CUDA|CUBLAS|CUDNN|NCCL|DNNL"
@@ -26,12 +26,24 @@ _READ_NATIVELY = re.compile(
 )
 _MAIN = {"__main__", "__mp_main__"}
 _SECONDS_FOR_TRIAL = 600
-_GENERATORS: dict[str, Callable[[Any], object]] = {
+_GENERATORS: dict[str, Callable[[ModuleType], object]] = {
     "random": lambda module: module.getstate(),
     "numpy.random": lambda module: (module.get_state()[1].tobytes(), module.get_state()[2]),
     "torch": lambda module: module.default_generator.get_state().tolist(),
 }
 _stamps: dict[str, object] = {}
+
+
+class _Job(TypedDict):
+    """As agent/imports.py saves it."""
+
+    order: list[str]
+    files: dict[str, str | None]
+    own: set[str]
+    patchers: dict[str, set[str]]  # of each module of the libraries that may be preloaded
+    cpus: set[int]
+    has_set_defaults: bool
+    changes: dict[str, tuple[int, int | bytes | None]]
 
 
 def _generator_states() -> dict[str, object]:
@@ -41,17 +53,17 @@ def _generator_states() -> dict[str, object]:
 
 
 def _loaded_files() -> dict[str, str]:
-    """A lazy module would load itself at any ordinary look."""
+    """A lazy module would load itself at any ordinary access."""
     files = {
         name: object.__getattribute__(module, "__dict__").get("__file__")
         for name, module in list(sys.modules.items())
-        if issubclass(type(module), type(sys)) and name not in _MAIN
+        if issubclass(type(module), ModuleType) and name not in _MAIN
     }
     return {name: file for name, file in files.items() if type(file) is str}
 
 
 class _Trial:
-    def __init__(self, job: dict[str, Any], why_not_forkable: Callable[[], str]) -> None:
+    def __init__(self, job: _Job, why_not_forkable: Callable[[], str]) -> None:
         self.job, self.why_not_forkable = job, why_not_forkable
         self.cpus, self.variables = os.sched_getaffinity(0), set(os.environ)
         self.read: set[str] = set()
@@ -62,15 +74,14 @@ class _Trial:
         self.missing.add(name)
 
     def _watch(self) -> None:
-        variables: Any = type(os.environ)
-        real = variables.__getitem__
+        real: Callable[..., object] = type(os.environ).__getitem__
 
         def read(environ: object, name: str | bytes) -> object:
             if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):  # for a child process
                 self.read.add(os.fsdecode(name))
             return real(environ, name)
 
-        variables.__getitem__ = read
+        type(os.environ).__getitem__ = read  # type: ignore[method-assign,assignment]
         sys.meta_path.append(self)
         sys.addaudithook(
             lambda event, given: self.folders.append(given[0]) if event == "tempfile.mkdtemp" else 0
@@ -106,8 +117,7 @@ class _Trial:
             return loaded_by["torch"], "may see the script's default dtype or device"
         packages = {name.partition(".")[0] for name in sys.modules} - _MAIN
         for name, at in sorted(loaded_by.items(), key=lambda entry: entry[1]):
-            is_listed = name.partition(".")[0] in _LIBRARIES
-            for patcher in self.job["patchers"].get(name, ()) if is_listed else ():
+            for patcher in self.job["patchers"].get(name, ()):
                 if self.job["files"].get(patcher) and patcher.partition(".")[0] not in packages:
                     return at, f"may see how {patcher} has patched {name}"
         return None
@@ -119,8 +129,7 @@ class _Trial:
         why = ""
         loaded_by = dict.fromkeys(_loaded_files(), -1)
         for place, name in enumerate(self.job["order"]):
-            is_wanted = name in self.job["files"] and name.partition(".")[0] in _LIBRARIES
-            if not is_wanted or name in sys.modules:
+            if name not in self.job["patchers"] or name in sys.modules:
                 continue
             generators = _generator_states()
             self.read.clear()

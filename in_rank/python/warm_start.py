@@ -205,10 +205,10 @@ def _become_own_process() -> None:
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()
     if "RANKRUN_AGENT" in os.environ:
-        hook = types.ModuleType("rankrun_hook")
-        hook.__file__ = os.environ["RANKRUN_AGENT"].split(":")[0] + "/sitecustomize.py"
-        _execute(hook.__file__, hook)
-        hook.start(hides_another=False)
+        starter = types.ModuleType("rankrun_sitecustomize")
+        starter.__file__ = os.environ["RANKRUN_AGENT"].split(":")[0] + "/sitecustomize.py"
+        _execute(starter.__file__, starter)
+        starter.start(hides_another=False)
 
 
 def _execute(path: str, module: types.ModuleType) -> None:

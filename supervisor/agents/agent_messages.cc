@@ -1,8 +1,8 @@
 #include "supervisor/agents/agent_messages.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "base/result.h"
 #include "base/text.h"
 
@@ -11,6 +11,7 @@ namespace rankrun {
 namespace {
 
 constexpr size_t kLongestTraceback = 16 * kKiB;
+constexpr size_t kMostHolders = 16;
 
 std::string JoinEnds(std::string_view head, Bytes left_out, std::string_view tail) {
   std::string text = fmt::format(
@@ -20,18 +21,14 @@ std::string JoinEnds(std::string_view head, Bytes left_out, std::string_view tai
   return text;
 }
 
-AgentMessage ParseMessage(std::string_view text) {
-  const std::vector<std::string_view> fields = Split(text, '\3');
-  AgentMessage message{std::string(fields[0])};
-  for (const std::string_view field : fields) {
-    if (const size_t equals = field.find('='); equals != std::string_view::npos)
-      message.facts.emplace(field.substr(0, equals), field.substr(equals + 1));
-  }
-  return message;
+std::optional<int64_t> IntegerIn(const Json& value) {
+  if (const std::optional<bool> truth = value.boolean()) return *truth;
+  const std::optional<std::string> text = value.text();
+  return text ? ToNumber<int64_t>(Trim(*text)) : value.integer();
 }
 
 PythonFailure FailureIn(const AgentMessage& message, Instant now) {
-  const Instant at(FromSeconds(std::clamp(ToDecimal(message.Text("at")).value_or(0), 0.0, 1e9)));
+  const Instant at(FromSeconds(std::clamp(message.facts["at"].number().value_or(0), 0.0, 1e9)));
   // Its clock is ours, unless it is in another time namespace.
   PythonFailure failure{
       at <= now && now - at < 1min ? at : now, message.kind == "raised",
@@ -46,7 +43,7 @@ PythonFailure FailureIn(const AgentMessage& message, Instant now) {
                      message.Text("mount"),
                      message.Large("free"),
                      message.Large("size"),
-                     message.Small("no_inodes") == 1};
+                     message.Is("no_inodes")};
   }
   if (const auto pid = static_cast<pid_t>(message.Large("worker")); pid > 0) {
     failure.dead_loader = {pid,
@@ -58,13 +55,11 @@ PythonFailure FailureIn(const AgentMessage& message, Instant now) {
 
 Holder HolderIn(const AgentMessage& message) {
   using enum Holder::Form;
-  const auto name = [&](const char* key) { return message.Text(key).substr(0, 200); };
-  const auto has = [&](const char* key) { return message.Small(key) == 1; };
   const std::string form = message.Text("form");
-  return {.path = name("path"),
-          .type = name("type"),
-          .owner = name("owner"),
-          .file = name("file"),
+  return {.path = message.Text("path", 200),
+          .type = message.Text("type", 200),
+          .owner = message.Text("owner", 200),
+          .file = message.Text("file", 200),
           .line = message.Small("line").value_or(0),
           .form = form == "cache"      ? kCache
                   : form == "chain"    ? kChain
@@ -80,58 +75,65 @@ Holder HolderIn(const AgentMessage& message) {
           .shared = message.Large("shared"),
           .pinned = message.Large("pinned"),
           .device = message.Large("device"),
-          .has_tensors = has("tensors"),
-          .has_graphs = has("graphs"),
-          .is_unweighed = has("unsure"),
-          .is_metric = has("is_metric")};
+          .has_tensors = message.Is("tensors"),
+          .has_graphs = message.Is("graphs"),
+          .is_unweighed = message.Is("unsure"),
+          .is_metric = message.Is("is_metric")};
 }
 
-void ApplyToCensus(const AgentMessage& message, PythonProcess& process) {
-  constexpr size_t kMostHolders = 16;
-  Census& census = process.next_census;
-  if (message.kind == "holder" && census.holders.size() < kMostHolders)
-    census.holders.push_back(HolderIn(message));
-  if (message.kind != "census") return;
+Census CensusIn(const AgentMessage& message) {
   const auto known = [&](const char* key) {
-    return message.facts.contains(key) ? std::optional(message.Large(key)) : std::nullopt;
+    return message.Has(key) ? std::optional(message.Large(key)) : std::nullopt;
   };
-  census.number = message.Small("number").value_or(0);
-  census.is_whole = message.Small("is_whole") == 1;
-  census.resident = message.Large("resident");
-  census.writable = message.Large("writable");
-  census.heap_used = known("heap_used");
-  census.heap_free = known("heap_free");
-  census.gpu_allocated = known("allocated");
-  census.gpu_reserved = known("reserved");
-  process.census = std::exchange(census, {});
+  Census census{.number = message.Small("number").value_or(0),
+                .is_whole = message.Is("is_whole"),
+                .resident = message.Large("resident"),
+                .writable = message.Large("writable"),
+                .heap_used = known("heap_used"),
+                .heap_free = known("heap_free"),
+                .gpu_allocated = known("allocated"),
+                .gpu_reserved = known("reserved")};
+  for (const AgentMessage& holder : message.Items("holders", kMostHolders))
+    census.holders.push_back(HolderIn(holder));
+  return census;
 }
 
 }  // namespace
 
-std::string AgentMessage::Text(std::string_view key) const {
-  const auto found = facts.find(key);
-  return found == facts.end() ? "" : found->second;
+std::string AgentMessage::Text(std::string_view key, size_t longest) const {
+  return facts[key].text().value_or("").substr(0, longest);
 }
 
 std::optional<int> AgentMessage::Small(std::string_view key) const {
-  const std::optional<int> number = ToNumber<int>(Trim(Text(key)));
-  return number >= 0 && number <= 1'000'000 ? number : std::nullopt;
+  const int64_t number = IntegerIn(facts[key]).value_or(-1);
+  return number >= 0 && number <= 1'000'000 ? std::optional<int>(number) : std::nullopt;
 }
 
 int64_t AgentMessage::Large(std::string_view key) const {
-  return std::clamp<int64_t>(ToNumber<int64_t>(Text(key)).value_or(0), 0, int64_t{1} << 54);
+  return std::clamp<int64_t>(IntegerIn(facts[key]).value_or(0), 0, int64_t{1} << 54);
+}
+
+std::vector<AgentMessage> AgentMessage::Items(std::string_view key, size_t most) const {
+  std::vector<AgentMessage> items;
+  for (const Json& item : facts[key].items()) {
+    if (items.size() < most && !item.members().empty()) items.push_back({kind, item});
+  }
+  return items;
 }
 
 std::vector<AgentMessage> AgentStream::Take(std::string_view bytes) {
   std::vector<AgentMessage> messages;
   while (!bytes.empty()) {
-    const size_t mark = std::min(bytes.find_first_of("\1\2"), bytes.size());
+    const size_t mark = std::min(bytes.find_first_of(open_ ? "\x1e\n" : "\x1e"), bytes.size());
     (open_ ? *open_ : dumps_).append(bytes.substr(0, mark));
     if (open_ && open_->size() > kLongest) open_.reset();
     if (dumps_.size() > kLongest) dumps_.erase(0, dumps_.size() - kLongest / 2);
     if (mark == bytes.size()) break;
-    if (bytes[mark] == '\2' && open_) messages.push_back(ParseMessage(*open_));
-    open_ = bytes[mark] == '\1' ? std::optional<std::string>("") : std::nullopt;
+    if (bytes[mark] == '\n' && open_) {
+      if (Result<Json> facts = Json::Parse(*open_))
+        messages.push_back({(*facts)["kind"].text().value_or(""), std::move(*facts)});
+    }
+    open_ = bytes[mark] == '\x1e' ? std::optional<std::string>("") : std::nullopt;
     bytes.remove_prefix(mark + 1);
   }
   return messages;
@@ -141,8 +143,7 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
   using enum GroupState::Stage;
   const std::string& kind = message.kind;
   GroupState& group = process.group;
-  if (message.facts.contains("RANK"))
-    process.variables = {message.Small("RANK"), message.Small("LOCAL_RANK")};
+  if (message.Has("RANK")) process.variables = {message.Small("RANK"), message.Small("LOCAL_RANK")};
   if (kind == "raised" || kind == "exiting") {
     // multiprocessing catches SystemExit, and calls sys.exit again with its status.
     PythonFailure failure = FailureIn(message, now);
@@ -157,9 +158,9 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
   } else if (kind == "loader") {
     process.loader_index = message.Small("index").value_or(0);
     process.loader_pid = message.Large("known_as");
-    process.is_persistent = message.Small("persists") == 1;
-    process.is_iterable = message.Small("is_iterable") == 1;
-    process.is_renewable = message.Small("is_renewable") == 1;
+    process.is_persistent = message.Is("persists");
+    process.is_iterable = message.Is("is_iterable");
+    process.is_renewable = message.Is("is_renewable");
   } else if (kind == "loader_shell") {
     process.is_loader_shell = true;
   } else if (kind == "renewed" || kind == "left_alone") {
@@ -173,9 +174,9 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
              std::min(group.joins + 1, 1'000'000),
              message.Small("rank"),
              message.Small("world_size").value_or(0),
-             message.Text("address").substr(0, 256),
+             message.Text("address", 256),
              message.Small("port").value_or(0),
-             message.Small("expects_server") == 1};
+             message.Is("expects_server")};
   } else if (kind == "store") {
     group.stage = kConnecting;
   } else if (kind == "joined") {
@@ -190,8 +191,8 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
   } else if (kind == "left") {
     group.stage = kLeft;
     process.left_at = now;
-  } else {
-    ApplyToCensus(message, process);
+  } else if (kind == "census") {
+    process.census = CensusIn(message);
   }
 }
 

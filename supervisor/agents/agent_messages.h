@@ -1,27 +1,31 @@
 #pragma once
 
-// What an agent writes to its socket. A message is \1 KIND \3 KEY=VALUE \3 ... \2. All between
-// messages is faulthandler's. Both ends are of one release, but any process of the user's can
+// What an agent writes to its socket: a JSON text sequence (RFC 7464) of objects with a "kind". All
+// between them is faulthandler's. Both ends are of one release, but any process of the user's can
 // connect, so nothing is trusted.
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/json.h"
 #include "supervisor/policy/python_process.h"
 
 namespace rankrun {
 
 struct AgentMessage {
   std::string kind;
-  std::map<std::string, std::string, std::less<>> facts;
+  Json facts;
 
-  std::string Text(std::string_view key) const;
-  // From 0 to a million, as ranks, ports and exit codes are.
+  bool Has(std::string_view key) const { return !facts[key].is_null(); }
+  bool Is(std::string_view key) const { return facts[key].boolean() == true; }
+  std::string Text(std::string_view key, size_t longest = std::string::npos) const;
+  // From 0 to a million, as ranks, ports and exit codes are. A variable's text may spell it.
   std::optional<int> Small(std::string_view key) const;
   int64_t Large(std::string_view key) const;
+  // The first objects of a list.
+  std::vector<AgentMessage> Items(std::string_view key, size_t most) const;
 };
 
 class AgentStream {

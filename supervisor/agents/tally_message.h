@@ -1,7 +1,6 @@
 #pragma once
 
-// Reads the messages of agent/collectives.py and agent/main_thread.py. Their lists have a line for
-// each item, with tabs between its parts.
+// Reads the messages of agent/collectives.py and agent/stacks.py.
 
 #include "supervisor/agents/agent_messages.h"
 #include "supervisor/policy/tally.h"

@@ -258,12 +258,25 @@ def test_the_verdict_shows_a_first_failure_that_was_another():
     assert report()["first_failure"]["traceback"].endswith("KeyError: 'label'")
 
 
+@pytest.mark.parametrize("debug", ["", "1"])
+def test_what_it_swallows_is_printed_only_for_debugging(debug):
+    source = """
+        class Mute(Exception): __str__ = None
+        try: raise Mute
+        except Mute: sys.exit(3)
+    """
+    err = run(script(source), env={"RANKRUN_DEBUG": debug}, expect=3).err
+    assert ("rankrun: the agent in pid" in err) == ("TypeError" in err) == bool(debug)
+    assert ('File "<rankrun failures>"' in err) == bool(debug)
+
+
 def test_garbage_on_its_socket_does_no_harm():
     job = start(script("ready(); wait_for('go'); raise KeyError('label')"))
     job.marked("ready.0")
-    for text in (b"\1hello\3slot=9\2", b"\1raised\2", b"\1" + bytes(1 << 20), os.urandom(1 << 20)):
+    messages = b'{"kind":"hello","slot":9}\n', b'{"kind":"raised"}\n', b"[" * 9999 + b"\n"
+    for text in (*messages, bytes(1 << 20), os.urandom(1 << 20)):
         with socket.socket(socket.AF_UNIX) as link:
             link.connect(str(run_folders()[0] / "agents"))
-            link.sendall(text)
+            link.sendall(b"\x1e" + text)
     (WORK / "go").write_text("\n")
     assert job.code == 1 and block_of(job).endswith("KeyError: 'label'\n")

@@ -133,7 +133,7 @@ def test_an_exception_that_ends_in_sys_exit_is_shown_and_ordered():
     assert closing_block(run(TWO, script(source), expect=11)).endswith("the real one\n")
 
 
-def test_the_hook_chains_and_leaves_no_trace():
+def test_the_agent_chains_and_leaves_no_trace():
     (WORK / "site").mkdir()
     (WORK / "site/sitecustomize.py").write_text("THEIRS = True")
     source = """

@@ -1,5 +1,6 @@
 """Writes valid inputs for each parser in parsers.cc. Usage: seed_corpus.py BUILD_FOLDER"""
 
+import json
 import struct
 import subprocess
 import sys
@@ -37,56 +38,33 @@ def files_of_a_real_job():
     return [b"g" + journal, b"h" + record, b"j" + memory + events.split(b"\n", 1)[1]]
 
 
-def agent_messages(kind, rounds, **facts):
-    """Two processes take turns, and each # in a value counts the rounds."""
-    fields = [kind, "pid=%d", *(f"{name}={value}" for name, value in facts.items())]
-    return [
-        b"\1%s\2" % ("\3".join(fields) % pid).replace("#", str(number + 1)).encode()
-        for number in range(rounds)
-        for pid in (0, 1)
-    ]
+def message(kind, **facts):
+    return b"\x1e%s\n" % json.dumps({"kind": kind, **facts}).encode()
 
 
-WAITS = agent_messages(
-    "tally",
-    1,
-    still=9000,
-    stayed=9000,
-    waits=1,
-    call="allreduce",
-    number=4,
-    elements=8,
-    dtype="float32",
-    is_explicit=1,
-    peer=1,
-    works=1,
-    on_gpu=1,
-    counts="0\t4",
-    stack="a.py\t3\tf\tuser",
-)
-PACES = agent_messages(
-    "tally",
-    5,
-    lasted=10000,
-    waited=7000,
-    loading=9,
-    queued=9,
-    gap=9,
-    counts="0\t#00",
-    lines="a\t3\t900",
-)
-HOLDERS = agent_messages(
-    "holder",
-    6,
-    path="a.b",
-    form="cache",
-    count="#00",
-    added=100,
-    since=1,
-    ram="#00000000",
-    graphs=1,
-)
-CENSUSES = agent_messages("census", 6, number="#", is_whole=1, resident=9, heap_free=9, reserved=9)
+def wait(pid):
+    call = {"call": "allreduce", "number": 4, "elements": 8, "dtype": "float32", "peer": 1}
+    state = {"waits": pid == 0, "is_explicit": True, "works": True, "on_gpu": True}
+    counts = [{"group": "0", "entered": 4 - pid}]
+    stack = [{"file": "a.py", "line": 3, "function": "f", "source": "user"}]
+    return message(
+        "tally", pid=pid, still=9000, stayed=9000, counts=counts, stack=stack, **call, **state
+    )
+
+
+def pace(pid, number):
+    times = {"lasted": 10000, "waited": 1000 if pid else 7000, "loading": 9, "queued": 9, "gap": 9}
+    counts = [{"group": "0", "entered": number * 100}]
+    lines = [{"file": "a", "line": 3, "time": 900}]
+    return message("tally", pid=pid, counts=counts, lines=lines, **times)
+
+
+def census(pid, number):
+    sizes = {"count": number * 100, "added": 100, "ram": number * 10**8}
+    holders = [{"path": "a.b", "form": "cache", "since": 1, "graphs": True, **sizes}]
+    figures = {"resident": 9, "heap_free": 9, "reserved": 9}
+    return message("census", pid=pid, number=number, is_whole=True, holders=holders, **figures)
+
 
 seeds = [
     b"a\x00\xce\xf7\x85\x3c" + store_requests(1),
@@ -98,10 +76,12 @@ seeds = [
     *(b"f" + Path("/proc/self", name).read_bytes() for name in ("stat", "smaps", "status")),
     *(b"i" + path.read_bytes() for path in HERE.parents[1].glob("configs/*.yaml")),
     b"iscript: a\nargs: &a [x, ~]\nenv: {A: *a}",
-    b"l\1dialling\3pid=1\3rank=0\3world_size=2\3RANK=0\2\1raised\3pid=2\3LOCAL_RANK=1\3at=3599\2",
-    b"l" + WAITS[0] + WAITS[1].replace(b"waits=1", b"waits=0").replace(b"0\t4", b"0\t3"),
-    b"l" + b"".join(one.replace(b"=7000", b"=1000", at % 2) for at, one in enumerate(PACES)),
-    b"l" + b"".join(map(bytes.__add__, HOLDERS, CENSUSES)),
+    b"l"
+    + message("dialling", pid=1, rank=0, world_size=2, RANK="0")
+    + message("raised", pid=2, RANK="", LOCAL_RANK="1", at=3599.0),
+    b"l" + wait(0) + wait(1),
+    b"l" + b"".join(pace(pid, number) for number in range(1, 6) for pid in (0, 1)),
+    b"l" + b"".join(census(pid, number) for number in range(1, 7) for pid in (0, 1)),
     *files_of_a_real_job(),
 ]
 (BUILD / "corpus").mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Tells what the allocators of this process hold."""
+"""Reports what the allocators of this process hold."""
 
 from __future__ import annotations
 
@@ -6,23 +6,21 @@ import os
 import sys
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from sitecustomize import Agent
+from . import Guard, core
 
 _slow_heaps: set[int] = set()
 
 
-def _free_in_heap(agent: Agent) -> dict[str, int]:
+def _free_in_heap() -> dict[str, int]:
     """glibc goes through every free block for this, so it is not asked again once that is slow."""
     began = time.thread_time()
-    heap = None if os.getpid() in _slow_heaps else agent.core.heap()
+    heap = None if os.getpid() in _slow_heaps else core.heap()
     if time.thread_time() - began > 0.005:
         _slow_heaps.add(os.getpid())
     return {"heap_used": heap[0], "heap_free": heap[1]} if heap else {}
 
 
-def _on_gpus(agent: Agent) -> dict[str, int]:
+def _on_gpus() -> dict[str, int]:
     """Only from the allocator's own counters, which takes no CUDA context."""
     cuda = sys.modules.get("torch.cuda")
     if cuda is None or not cuda.is_initialized():
@@ -35,23 +33,22 @@ def _on_gpus(agent: Agent) -> dict[str, int]:
     }
 
 
-def pinned_ranges(agent: Agent) -> list[range]:
+def pinned_ranges() -> list[range]:
     """CUDA maps pinned memory as shared pages of /dev/zero. is_pinned() would call into CUDA."""
     if not getattr(sys.modules.get("torch.cuda"), "_initialized", False):
         return []
-    with open("/proc/self/maps", "rb") as file:
+    lines = []
+    with Guard(), open("/proc/self/maps", "rb") as file:
         lines = [line for line in file.read().splitlines() if line.endswith(b"/dev/zero (deleted)")]
     return [range(*(int(end, 16) for end in line.split()[0].split(b"-"))) for line in lines]
 
 
-def figures(agent: Agent) -> dict[str, int]:
+def figures() -> dict[str, int]:
     with open("/proc/self/statm", "rb") as file:
         _, resident, of_files, _, _, writable = map(int, file.read().split()[:6])
     page = os.sysconf("SC_PAGESIZE")
     found = {"resident": (resident - of_files) * page, "writable": writable * page}
     for ask in (_free_in_heap, _on_gpus):
-        try:
-            found.update(ask(agent))
-        except Exception:
-            pass
+        with Guard():
+            found.update(ask())
     return found

@@ -1,4 +1,4 @@
-"""Tells each second how many collectives a rank has entered, and where its time has gone.
+"""Reports each second how many collectives a rank has entered, and where its time has gone.
 
 The agent glances at the main thread 16 times a second. While the counts stand still, a
 tally carries the stack, so that the launcher has it even if the rank is then killed.
@@ -11,33 +11,30 @@ import sys
 import time
 from collections import Counter
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from . import TYPE_CHECKING, Guard, send, stacks
+from .glance import Glance, role_of
+from .turns import after
 
-    from sitecustomize import Agent
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 _PERIOD = 1 / 16
 _STILL = 0.5
 _MOST_GROUPS = 32
 _TENSOR_ARGUMENTS = ("tensor", "input_tensor", "input")
+_C10D = "torch.distributed.distributed_c10d"
 _watched_pids: set[int] = set()
 
 
-def _c10d() -> Any:
-    return sys.modules["torch.distributed.distributed_c10d"]
-
-
-def _count_of(group: Any) -> int | None:
-    try:
+def _count_of(group: ProcessGroup) -> int | None:
+    with Guard():  # a backend may not count
         return int(group._get_sequence_number_for_group())
-    except Exception:  # a backend that does not count
-        return None
+    return None
 
 
 def _counts() -> dict[str, int]:
     """By a key that is the same on all members of a group, and on no other rank."""
-    world, counts = _c10d()._world, {}
+    world, counts = sys.modules[_C10D]._world, {}
     for group, name in list(world.pg_names.items())[:_MOST_GROUPS]:
         members, count = world.pg_group_ranks.get(group), _count_of(group)
         if members and count is not None:
@@ -54,20 +51,19 @@ def _seconds_queued() -> float:
         return 0.0
 
 
-def _call_in(agent: Agent) -> dict[str, object]:
+def _call_in() -> dict[str, object]:
     """The function of torch.distributed that the job has called, if it is in one."""
-    stacks, torch = agent.part("stacks"), sys.modules["torch"]
-    frames = stacks.main_frames(agent)
-    roles = [agent.part("glance").role_of(agent, one.f_code.co_filename) for one in frames]
+    torch, frames = sys.modules["torch"], stacks.main_frames()
+    roles = [role_of(one.f_code.co_filename) for one in frames]
     if roles[0] != "c10d":
         return {"call": "backward"} if roles[0] == "autograd" else {}
     frame = [one for one, role in zip(frames, roles) if role == "c10d"][-1]
-    call, given = frame.f_code.co_name, stacks.variables_of(agent, frame)
-    facts: dict[str, object] = {"call": call, "is_explicit": 1}
+    call, given = frame.f_code.co_name, stacks.variables_of(frame)
+    facts: dict[str, object] = {"call": call, "is_explicit": True}
     if call in ("send", "recv"):
         facts["peer"] = given.get("src", given.get("dst"))
     elif "group" in given and not call.endswith("_group"):
-        facts["number"] = _count_of(given["group"] or _c10d()._world.default_pg)
+        facts["number"] = _count_of(given["group"] or sys.modules[_C10D]._world.default_pg)
     tensor = next((given[name] for name in _TENSOR_ARGUMENTS if name in given), None)
     if type(tensor) in (torch.Tensor, torch.nn.Parameter) and call != "barrier":
         facts.update(elements=torch.Tensor.numel(tensor), dtype=str(tensor.dtype)[6:])  # type: ignore[union-attr]
@@ -86,38 +82,37 @@ def _oldest_unfinished() -> dict[str, object]:
 
 
 class Watch:
-    def __init__(self, agent: Agent) -> None:
-        self.agent, self.stacks = agent, agent.part("stacks")
-        self.glanced_at = self.counted_at = self.told_at = time.monotonic()
-        self.changed_at = self.arrived_at = self.may_dump_at = self.told_at
+    def __init__(self) -> None:
+        self.glanced_at = self.counted_at = self.sent_at = time.monotonic()
+        self.changed_at = self.arrived_at = self.may_dump_at = self.sent_at
         self.counts, self.queued = _counts(), _seconds_queued()
-        self.last: Any = None
-        self.on_gpu = self.has_told_stack = self.works = False
+        self.last: Glance | None = None
+        self.on_gpu = self.has_sent_stack = self.works = False
         self.dumped: tuple[float, dict[str, object]] = 0.0, {}
         self.spent: Counter[str] = Counter()
         self.lines: Counter[tuple[str, int]] = Counter()
         self.gap = 0.0
 
-    def look(self) -> None:
+    def sample(self) -> None:
         now = time.monotonic()
         # At a random moment of the next period, or it could keep meeting the same part of a step.
-        self.agent.after((1 + os.urandom(1)[0] / 256) * _PERIOD - now % _PERIOD, "look", self.look)
+        after((1 + os.urandom(1)[0] / 256) * _PERIOD - now % _PERIOD, "sample", self.sample)
         if now - self.counted_at > _STILL / 2:
             self._count(now)
         self._glance(now)
         is_still = self.counted_at - self.changed_at > _STILL
-        if now - self.told_at >= 1 or (is_still and not self.has_told_stack):
-            self._tell(now, is_still)
+        if now - self.sent_at >= 1 or (is_still and not self.has_sent_stack):
+            self._send_tally(now, is_still)
 
     def _count(self, now: float) -> None:
         counts, self.counted_at = _counts(), now
         if counts != self.counts:
             self.gap = max(self.gap, now - self.changed_at)
-            self.counts, self.has_told_stack = counts, False
+            self.counts, self.has_sent_stack = counts, False
             self.changed_at = self.arrived_at = now
 
     def _glance(self, now: float) -> None:
-        glance, last = self.agent.part("glance").Glance(self.agent, self.on_gpu), self.last
+        glance, last = Glance(self.on_gpu), self.last
         # A thread that waits never holds the GIL, so after a late glance it is a new wait.
         if not last or glance.place != last.place or now - self.glanced_at > 2:
             if last and last.waits:
@@ -131,7 +126,7 @@ class Watch:
             self.lines[glance.own_line] += 1
 
     def _call(self, now: float) -> dict[str, object]:
-        facts = _call_in(self.agent)
+        facts = _call_in()
         if "is_explicit" in facts or self.on_gpu:
             return facts
         if self.dumped[0] != self.arrived_at and now >= self.may_dump_at:
@@ -140,10 +135,10 @@ class Watch:
             self.may_dump_at = now + (time.thread_time() - began) * 1000  # a dump holds the GIL
         return {**facts, **self.dumped[1]} if self.dumped[0] == self.arrived_at else facts
 
-    def _tell(self, now: float, is_still: bool) -> None:
+    def _send_tally(self, now: float, is_still: bool) -> None:
         queued = _seconds_queued()
         seconds = {
-            "lasted": now - self.told_at,
+            "lasted": now - self.sent_at,
             "waited": self.spent["waited"] * _PERIOD,
             "loading": self.spent["loading"] * _PERIOD,
             "queued": queued - self.queued,
@@ -152,25 +147,26 @@ class Watch:
             "gap": self.gap,
         }
         facts: dict[str, object] = {name: int(value * 1000) for name, value in seconds.items()}
-        lines = [(*line, int(count * _PERIOD * 1000)) for line, count in self.lines.items()]
-        facts.update(
-            counts=self.stacks.table(list(self.counts.items())), lines=self.stacks.table(lines)
-        )
-        facts.update(waits=int(self.last.waits), works=int(self.works), on_gpu=int(self.on_gpu))
-        self.told_at, self.queued, self.gap, self.works = now, queued, 0.0, False
-        self.has_told_stack = is_still
+        facts["counts"] = [{"group": key, "entered": count} for key, count in self.counts.items()]
+        facts["lines"] = [
+            {"file": file, "line": line, "time": int(count * _PERIOD * 1000)}
+            for (file, line), count in self.lines.items()
+        ]
+        waits = self.last is not None and self.last.waits
+        facts.update(waits=waits, works=self.works, on_gpu=self.on_gpu)
+        self.sent_at, self.queued, self.gap, self.works = now, queued, 0.0, False
+        self.has_sent_stack = is_still
         self.spent.clear()
         self.lines.clear()
         self.on_gpu = getattr(sys.modules.get("torch.cuda"), "_initialized", False) is True
-        try:
-            if is_still:
-                facts["stack"] = self.stacks.stack_text(self.agent)
-                facts.update(self._call(now) if self.last.waits else {})
-        finally:
-            self.agent.send("tally", **facts)
+        if is_still:
+            with Guard():
+                facts["stack"] = stacks.main_stack()
+                facts.update(self._call(now) if waits else {})
+        send("tally", **facts)
 
 
-def watch(agent: Agent) -> None:
+def watch() -> None:
     if os.getpid() not in _watched_pids:  # it is asked at each init_process_group
         _watched_pids.add(os.getpid())
-        Watch(agent).look()
+        Watch().sample()

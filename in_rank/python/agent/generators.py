@@ -14,15 +14,16 @@ import sys
 import threading
 from collections import deque
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
-TYPE_CHECKING = False
+from . import stacks
+from .walk import Shape, Shapes, file_of
+
 if TYPE_CHECKING:
-    from typing import Any, Iterator
-
-    from sitecustomize import Agent
-
-    Step = tuple[str, Any]
+    Step = tuple[str, object]
     Way = tuple[Step, ...]
+    # The ways to a generator, its class's name, its state and its pickle.
+    Saved = tuple[list[Way], str, object, bytes]
 
 _ALWAYS_ENTERED, _MOST_OBJECTS_ENTERED, _MOST_VISITED = 64, 2000, 100_000
 _NUMBERS = (int, float, bool)
@@ -43,7 +44,7 @@ def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _state_of(generator: Any) -> Any:
+def _state_of(generator: Any) -> object:
     if isinstance(generator, random.Random):
         return generator.getstate()
     if isinstance(generator, sys.modules["torch"].Generator):
@@ -65,13 +66,20 @@ def _set_state(generator: Any, state: Any) -> None:
         getattr(generator, "bit_generator", generator).state = state
 
 
+def _pickled(generator: object) -> bytes:
+    """Older versions of PyTorch cannot pickle theirs."""
+    return b"" if type(generator) is sys.modules["torch"].Generator else pickle.dumps(generator)
+
+
 class Generators:
-    def __init__(self, agent: Agent, roots: dict[str, object]) -> None:
+    def __init__(self, roots: dict[str, object]) -> None:
         torch, numpy = sys.modules["torch"], sys.modules.get("numpy.random")
-        self.walk = agent.part("walk")
-        self.shapes = self.walk.Shapes(agent)
+        self.shapes = Shapes()
         self.classes: tuple[type, ...] = (random.Random, torch.Generator)
-        self.roots = {"random": vars(random)["_inst"], "torch": torch.default_generator}
+        self.roots: dict[str, object] = {
+            "random": vars(random)["_inst"],
+            "torch": torch.default_generator,
+        }
         if numpy:
             self.classes += (numpy.RandomState, numpy.Generator, numpy.BitGenerator)
             self.roots["numpy"] = numpy.mtrand._rand
@@ -81,26 +89,23 @@ class Generators:
         cls = type(thing)
         return issubclass(cls, self.classes) and not issubclass(cls, random.SystemRandom)
 
-    def _parts(self, thing: Any, all_items: bool) -> dict[Step, Any]:
+    def _parts(self, thing: object, all_items: bool) -> dict[Step, object]:
         shape, cls = self.shapes.of(thing), type(thing)
-        parts: dict[Step, Any] = {("field", n): getattr(thing, n) for n in _FIELDS.get(cls, ())}
+        parts: dict[Step, object] = {("field", n): getattr(thing, n) for n in _FIELDS.get(cls, ())}
         if shape.kind == "module":
-            return self._members(vars(thing), self.shapes.is_users(vars(thing).get("__file__")))
-        if shape.kind == "type":
-            parts = self._members(vars(thing), self.shapes.is_users(self.walk.file_of(thing)))
+            return self._members(vars(thing), stacks.is_users(vars(thing).get("__file__")))
+        if shape.kind == "type" and isinstance(thing, type):
+            parts = self._members(vars(thing), stacks.is_users(file_of(thing)))
             parts.update({("base", at): base for at, base in enumerate(thing.__bases__)})
             if thing.__module__ != "__main__":  # which also has the model, and all else
                 parts["module", ""] = sys.modules.get(thing.__module__)
-        elif shape.kind == "function":
+        elif type(thing) is FunctionType:
             parts.update(self._variables_of(thing))
-        elif shape.kind == "cache" and thing.cache_info().currsize <= _ALWAYS_ENTERED:
+        elif shape.kind == "cache" and shape.base.cache_info(thing).currsize <= _ALWAYS_ENTERED:
             results = [one for one in gc.get_referents(thing) if type(one) is not type]
             parts.update({("result", at): one for at, one in enumerate(results)})
         elif shape.kind == "container" and (all_items or self._is_worth_entering(thing, shape)):
-            items = (
-                dict.items(thing) if shape.base is dict else enumerate(shape.base.__iter__(thing))
-            )
-            for at, (key, item) in enumerate(items):
+            for at, (key, item) in enumerate(shape.items(thing)):
                 parts[("item", key) if type(key) in (str, int) else ("nth", at)] = item
         if shape.kind in ("instance", "container", "cache"):
             parts["class", ""] = cls
@@ -109,16 +114,16 @@ class Generators:
             parts.update({("attribute", name): getattr(thing, name, None) for name in shape.slots})
         return parts
 
-    def _members(self, members: Any, is_users: bool) -> dict[Step, Any]:
+    def _members(self, members: Mapping[str, object], is_users: bool) -> dict[Step, object]:
         return {
             ("attribute", name): value
             for name, value in members.items()
             if self._is_generator(value) or (is_users and name != "__builtins__")
         }
 
-    def _variables_of(self, function: Any) -> dict[Step, Any]:
-        parts: dict[Step, Any] = {}
-        is_users = self.shapes.is_users(function.__code__.co_filename)
+    def _variables_of(self, function: FunctionType) -> dict[Step, object]:
+        parts: dict[Step, object] = {}
+        is_users = stacks.is_users(function.__code__.co_filename)
         for name in _names_in(function.__code__):
             value = function.__globals__.get(name)
             if is_users or self._is_generator(value):
@@ -131,23 +136,22 @@ class Generators:
             parts["cell", at] = next(iter(gc.get_referents(cell)), None)
         return parts
 
-    def _is_worth_entering(self, container: Any, shape: Any) -> bool:
+    def _is_worth_entering(self, container: object, shape: Shape) -> bool:
         """A large one is judged by its first item, since reading all would copy their pages."""
         size = shape.base.__len__(container)
         if size <= _ALWAYS_ENTERED:
             return True
-        items = dict.values(container) if shape.base is dict else shape.base.__iter__(container)
-        first = next(iter(items))
+        first = shape.first(container)
         if size <= _MOST_OBJECTS_ENTERED and self.shapes.of(first).kind in ("instance", "function"):
             return True
         attributes = self.shapes.of(first).dict
         inside = attributes(first).values() if attributes else ()
         return any(map(self._is_generator, [first, *inside]))
 
-    def _reachable(self) -> Iterator[tuple[Way, Any, bool]]:
+    def _reachable(self) -> Iterator[tuple[Way, object, bool]]:
         """Each thing, by each way to it, and whether the dataset or the user's code holds it."""
         seen: dict[int, object] = {}
-        waiting: deque[tuple[Any, Way, bool]] = deque([(self.roots, (), True)])
+        waiting: deque[tuple[object, Way, bool]] = deque([(self.roots, (), True)])
         while waiting and len(seen) < _MOST_VISITED:
             holder, way, is_own = waiting.popleft()
             for step, thing in self._parts(holder, False).items():
@@ -159,13 +163,8 @@ class Generators:
                 if not is_leaf or type(thing) in _FIELDS:
                     seen[id(thing)] = thing
                     is_foreign = shape.kind in ("instance", "cache") and not shape.is_users
-                    waiting.append(
-                        (
-                            thing,
-                            (*way, step),
-                            not way or shape.is_users or (is_own and not is_foreign),
-                        )
-                    )
+                    holds_own = not way or shape.is_users or (is_own and not is_foreign)
+                    waiting.append((thing, (*way, step), holds_own))
 
     def find_opaque(self) -> Way:
         """The way to a position that cannot be read, or to a number that other processes share."""
@@ -188,39 +187,34 @@ class Generators:
                 marks[way] = getattr(thing, _SPAWNED)
             elif shape.kind == "container":
                 marks[(*way, ("length", ""))] = shape.base.__len__(thing)
-                items = dict.values(thing) if shape.base is dict else shape.base.__iter__(thing)
-                if is_own and (shape.base is set or type(next(iter(items), None)) in _NUMBERS):
+                if is_own and (
+                    shape.base.__name__ == "set" or type(shape.first(thing)) in _NUMBERS
+                ):
                     marks[(*way, ("numbers", ""))] = True
             elif is_own and type(thing) in _NUMBERS and thing != sys.modules["os"].getpid():
                 marks[way] = repr(thing)
         return marks
 
-    def save(self) -> list[tuple[list[Way], str, Any, bytes]]:
-        found: dict[int, tuple[Any, list[Way]]] = {}
+    def save(self) -> list[Saved]:
+        found: dict[int, tuple[object, list[Way]]] = {}
         for way, thing, _ in self._reachable():
             if self._is_generator(thing):
                 found.setdefault(id(thing), (thing, []))[1].append(way)
-        of_torch = sys.modules["torch"].Generator  # which older versions cannot pickle
         return [
-            (
-                ways,
-                type(one).__name__,
-                _state_of(one),
-                b"" if type(one) is of_torch else pickle.dumps(one),
-            )
+            (ways, type(one).__name__, _state_of(one), _pickled(one))
             for one, ways in found.values()
         ]
 
-    def restore(self, saved: list[tuple[list[Way], str, Any, bytes]]) -> bool:
+    def restore(self, saved: list[Saved]) -> bool:
         """Returns whether each has found its place."""
         for kind, name in (step for ways, *_ in saved for way in ways for step in way):
             if kind == "import":
-                __import__(name)
-        known: dict[int, dict[Step, Any]] = {}
+                __import__(str(name))
+        known: dict[int, dict[Step, object]] = {}
         taken: set[int] = set()
 
-        def follow(way: Way) -> Any:
-            thing: Any = self.roots
+        def follow(way: Way) -> object:
+            thing: object = self.roots
             for step in way:
                 if id(thing) not in known:
                     known[id(thing)] = self._parts(thing, True)
@@ -239,15 +233,15 @@ class Generators:
         return True
 
 
-def _put(holder: Any, step: Step, generator: object) -> bool:
+def _put(holder: object, step: Step, generator: object) -> bool:
     kind, key = step
     if kind == "attribute" and holder is not None:
-        setattr(holder, key, generator)
-    elif kind == "global" and holder is not None:
-        holder.__globals__[key] = generator
-    elif kind == "item" and (
-        isinstance(holder, dict) or (type(holder) is list and key < len(holder))
-    ):
+        setattr(holder, str(key), generator)
+    elif kind == "global" and type(holder) is FunctionType:
+        holder.__globals__[str(key)] = generator
+    elif kind == "item" and isinstance(holder, dict):
+        holder[key] = generator
+    elif kind == "item" and type(holder) is list and type(key) is int and key < len(holder):
         holder[key] = generator
     else:
         return False

@@ -1,4 +1,4 @@
-"""Tells whether a rank's main thread waits, loads or computes, and at which line."""
+"""Reports whether a rank's main thread waits, loads or computes, and at which line."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ import os
 import re
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from sitecustomize import Agent
+from . import core, stacks
 
 _WAITING_NAMES = {"wait", "is_completed", "item", "cpu", "to", "cuda", "tolist", "synchronize"}
 _WAITS = re.compile(r"[^#]*\.wait\(")
@@ -27,15 +25,15 @@ _ROLES_IN_TORCH = (
 
 
 @functools.lru_cache(maxsize=4096)
-def role_of(agent: Agent, file: str) -> str:
-    other = "user" if agent.part("stacks").is_users(agent, file) else "library"
+def role_of(file: str) -> str:
+    other = "user" if stacks.is_users(file) else "library"
     return next((role for path, role in _ROLES_IN_TORCH if file.startswith(_TORCH + path)), other)
 
 
 @functools.lru_cache(maxsize=4096)
-def _wait_at(agent: Agent, file: str, line: int) -> tuple[str, int]:
+def _wait_at(file: str, line: int) -> tuple[str, int]:
     """How this line may wait, and the line that stands for that wait."""
-    lines, indent = agent.part("stacks").lines_up_to(file, line), sys.maxsize
+    lines, indent = stacks.lines_up_to(file, line), sys.maxsize
     for above, text in enumerate(lines):
         if text.strip() and len(text) - len(text.lstrip()) < indent:
             indent = len(text) - len(text.lstrip())
@@ -45,21 +43,21 @@ def _wait_at(agent: Agent, file: str, line: int) -> tuple[str, int]:
     return "waits" if _WAITS.match(text) else "gpu" if _WAITS_FOR_GPU.match(text) else "", line
 
 
-def _is_asleep(agent: Agent) -> bool:
+def _is_asleep() -> bool:
     stat = os.open(f"/proc/self/task/{os.getpid()}/stat", os.O_RDONLY)
     try:
         state = os.read(stat, 128).rpartition(b") ")[2][:1]
     finally:
         os.close(stat)
-    return state == b"S" and not agent.core.holds_main_thread()
+    return state == b"S" and not core.holds_main_thread()
 
 
 class Glance:
     """Where the main thread is at one moment."""
 
-    def __init__(self, agent: Agent, on_gpu: bool) -> None:
-        frames = agent.part("stacks").main_frames(agent)
-        roles = [role_of(agent, frame.f_code.co_filename) for frame in frames]
+    def __init__(self, on_gpu: bool) -> None:
+        frames = stacks.main_frames()
+        roles = [role_of(frame.f_code.co_filename) for frame in frames]
         code, line, role = frames[0].f_code, frames[0].f_lineno or 0, roles[0]
         own = frames[roles.index("user") if "user" in roles else 0]
         self.own_line = own.f_code.co_filename, own.f_lineno or 0
@@ -68,7 +66,7 @@ class Glance:
         if role in ("c10d", "autograd", "ddp"):
             how = "waits"
         elif role == "cuda" or not _WAITING_NAMES.isdisjoint(code.co_names):
-            how, line = _wait_at(agent, code.co_filename, line)
+            how, line = _wait_at(code.co_filename, line)
             how = how or ("gpu" if code.co_name == "synchronize" else "")
         if how == "polls" and role == "user":
             self.own_line = code.co_filename, line
@@ -77,5 +75,5 @@ class Glance:
         self.is_in_torch = "torch" in roles
         # On a GPU a thread spins while it waits. Without one, a thread that runs is computing.
         self.waits = not self.loads and (
-            how == "polls" or (how != "" if on_gpu else how == "waits" and _is_asleep(agent))
+            how == "polls" or (how != "" if on_gpu else how == "waits" and _is_asleep())
         )

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from . import run_folder, send, stacks
 
-    from sitecustomize import Agent
+# Those that are worth preloading, and known to bear it.
+_LIBRARIES = {"accelerate", "numpy", "torch", "transformers"}
 
 
 def _settings() -> dict[bytes, bytes]:
@@ -22,38 +21,35 @@ def _settings() -> dict[bytes, bytes]:
 
 
 # Names of modules, or their files.
-_asked_for: dict[str, None] = {}
+asked_for: dict[str, None] = {}
 _last_seen = _settings()
-# Each value's place in _asked_for; -1 for those that the rank was started with.
+# Each value's place in asked_for; -1 for those that the rank was started with.
 _changes: dict[bytes, tuple[int, bytes | None]] = {
     key: (-1, value) for key, value in _last_seen.items()
 }
 _pid = os.getpid()
 
 
-def begin(agent: Agent) -> None:
-    agent.core.note_imports(_asked_for)
-
-
-def note_settings(agent: Agent) -> None:
+def note_settings() -> None:
     variables = _settings()
     if variables != _last_seen:
         for key in {*variables, *_last_seen}:
             if variables.get(key) != _last_seen.get(key):
-                place = _changes[key][0] if key in _changes else len(_asked_for)
+                place = _changes[key][0] if key in _changes else len(asked_for)
                 _changes[key] = place, variables.get(key)
         _last_seen.clear()
         _last_seen.update(variables)
 
 
-def _patchers(names: dict[str, Any]) -> set[str]:
+def _patchers(names: dict[str, object]) -> set[str]:
     """The modules that the functions and classes among these were defined in."""
-    found = set()
-    for value in list(names.values()):
-        if type(value) is type(_patchers):
-            found.add(value.__globals__.get("__name__"))
-        elif issubclass(type(value), type):
-            found.add(type.__dict__["__dict__"].__get__(value).get("__module__"))
+    from types import FunctionType
+
+    from .walk import members_of
+
+    values = list(names.values())
+    found = [one.__globals__.get("__name__") for one in values if type(one) is FunctionType]
+    found += [members_of(one).get("__module__") for one in values if issubclass(type(one), type)]
     return {name for name in found if type(name) is str}
 
 
@@ -63,14 +59,14 @@ def _has_set_defaults() -> bool:
     return torch.get_default_dtype() != torch.float32 or device is not None
 
 
-def tell(agent: Agent) -> None:
+def save() -> None:
     """auto_preload.py reads the file. It has checksums, since values may be secrets."""
     if os.getpid() != _pid:
         return
     import marshal
     import zlib
 
-    # A lazy module would load itself at any ordinary look.
+    # A lazy module would load itself at any ordinary access.
     loaded = {
         name: object.__getattribute__(module, "__dict__")
         for name, module in list(sys.modules.items())
@@ -79,12 +75,12 @@ def tell(agent: Agent) -> None:
     files = {name: names.get("__file__") for name, names in loaded.items()}
     files = {name: file if type(file) is str else None for name, file in files.items()}
     by_file = {file: name for name, file in files.items() if loaded[name].get("__name__") == name}
-    is_users = agent.part("stacks").is_users
+    listed = [name for name in loaded if name.partition(".")[0] in _LIBRARIES]
     facts = {
-        "order": [by_file.get(asked, asked) for asked in list(_asked_for)],
+        "order": [by_file.get(asked, asked) for asked in list(asked_for)],
         "files": files,
-        "own": {name for name, file in files.items() if is_users(agent, file)},
-        "patchers": {name: _patchers(names) for name, names in loaded.items()},
+        "own": {name for name, file in files.items() if stacks.is_users(file)},
+        "patchers": {name: _patchers(loaded[name]) for name in listed},
         "cpus": os.sched_getaffinity(_pid),
         "has_set_defaults": _has_set_defaults(),
         "changes": {
@@ -92,7 +88,7 @@ def tell(agent: Agent) -> None:
             for key, (place, value) in _changes.items()
         },
     }
-    with open(f"{agent.folder}/imports.{_pid}", "wb") as file:
+    with open(f"{run_folder}/imports.{_pid}", "wb") as file:
         marshal.dump(facts, file)
-    os.replace(file.name, f"{agent.folder}/imports")
-    agent.send("imports")
+    os.replace(file.name, f"{run_folder}/imports")
+    send("imports")

@@ -14,13 +14,8 @@ import resource
 import signal
 import sys
 import warnings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
-    from typing import Any, NoReturn
-
-    from sitecustomize import Agent
+from types import FrameType
+from typing import Mapping, NoReturn
 
 _NEEDED = {"dataset_kind", "index_queue", "data_queue", "done_event", "collate_fn", "init_fn"}
 _KNOWN = _NEEDED | {"dataset", "dataset_holder", "auto_collation", "drop_last", "base_seed"}
@@ -121,7 +116,7 @@ def _has_threads() -> bool:
     return len(names) - names.count("jemalloc_bg_thd\n") > 1
 
 
-def _obstacle(loop: FrameType, given: dict[str, Any]) -> str:
+def obstacle(loop: FrameType, given: Mapping[str, object]) -> str:
     parameters = set(loop.f_code.co_varnames[: loop.f_code.co_argcount])
     if loop.f_globals["__name__"] != "torch.utils.data._utils.worker":
         return "it is not PyTorch's own DataLoader, and may keep state in its workers"
@@ -136,18 +131,3 @@ def _obstacle(loop: FrameType, given: dict[str, Any]) -> str:
     if sys.modules["torch"].cuda.is_initialized():
         return "its workers use CUDA"
     return "its workers have threads from their start, so they cannot fork" * _has_threads()
-
-
-def start(agent: Agent, loop: FrameType) -> Any:
-    """Returns the worker's side of renewal, or why there is none."""
-    given = agent.part("stacks").variables_of(agent, loop)
-    obstacle = _obstacle(loop, given)
-    if obstacle:
-        return obstacle
-    shell = Shell()
-    worker = agent.part("loader_renewal").Worker(agent, shell, loop, given)
-    agent.send("loader_shell")
-    shell.run()
-    given["index_queue"].get = worker.get
-    agent.parts["loader_renewal"].current = worker
-    return worker

@@ -6,30 +6,12 @@ import os
 import re
 from types import CodeType
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from . import stacks
+from .walk import Walk, file_of, mro_of, name_of
 
 # nn.Module keeps some of its attributes in these.
 _ATTRIBUTE_TABLES = ("_modules", "_buffers", "_parameters")
 _LARGEST_SOURCE = 1 << 20
-
-
-def alike(walk: Any, findings: list[Any]) -> list[list[Any]]:
-    """Groups three or more items of one container, or attributes of one name and class."""
-    groups: dict[object, list[Any]] = {}
-    for finding in findings:
-        number = finding.number
-        holder = walk.things[walk.holders[number]]
-        is_variable = walk.holders[walk.holders[number]] < 0
-        within = id(holder) if walk.is_item[number] or is_variable else id(type(holder))
-        name = None if walk.is_item[number] else walk.names[number]
-        groups.setdefault((within, name, finding.since), []).append(finding)
-    return [
-        part
-        for group in groups.values()
-        for part in ([group] if len(group) > 2 else [[one] for one in group])
-    ]
 
 
 def _source_of(file: str) -> str:
@@ -43,15 +25,15 @@ def _source_of(file: str) -> str:
 class Place:
     """Keeps only names, so that the job can run on while its files are read."""
 
-    def __init__(self, walks: Any, walk: Any, number: int, is_one_of_many: bool) -> None:
+    def __init__(self, walk: Walk, number: int, is_one_of_many: bool) -> None:
         thing = walk.things[number]
-        self.type, self.is_one_of_many = walks.name_of(type(thing)), is_one_of_many
-        self.steps: list[tuple[Any, bool]] = []
+        self.type, self.is_one_of_many = name_of(type(thing)), is_one_of_many
+        self.steps: list[tuple[str, bool]] = []
         self.owner, self.is_metric = "", False
-        # Where to look for its first assignment: a file, what comes before it there, and its name.
+        # Where to seek its first assignment: a file, what comes before it there, and its name.
         self.scopes: list[tuple[str, str, str]] = []
         while number >= 0:
-            name, holder = walk.names[number], walk.holders[number]
+            name, holder = str(walk.names[number]), walk.holders[number]
             in_table = walk.is_item[number] and walk.names[holder] in _ATTRIBUTE_TABLES
             if in_table:
                 holder = walk.holders[holder]
@@ -59,11 +41,11 @@ class Place:
             if name != "":
                 self.steps.insert(0, (name, is_item))
             if holder >= 0 and not is_item:
-                self._add_scopes(walks, walk.things[holder], name)
+                self._add_scopes(walk.things[holder], name)
             number = holder
-        self.scopes.sort(key=lambda scope: not walk.shapes.is_users(scope[0]))
+        self.scopes.sort(key=lambda scope: not stacks.is_users(scope[0]))
 
-    def _add_scopes(self, walks: Any, holder: Any, name: str) -> None:
+    def _add_scopes(self, holder: object, name: str) -> None:
         if type(holder) is dict:
             self.scopes.append((str(holder.get("__file__", "")), "", name))
         elif type(holder) is CodeType:
@@ -71,9 +53,9 @@ class Place:
                 self.scopes.append((holder.co_filename, f"def {holder.co_name}", name))
         else:
             cls = holder if issubclass(type(holder), type) else type(holder)
-            bases = [(walks.file_of(base), walks.name_of(base)) for base in walks.mro_of(cls)]
+            bases = [(file_of(base), name_of(base)) for base in mro_of(cls)]
             if not self.scopes:
-                self.owner = walks.name_of(cls)
+                self.owner = name_of(cls)
                 self.is_metric = any("/torchmetrics/" in file for file, _ in bases)
             self.scopes += [(file, f"class {base}", name) for file, base in bases]
 
@@ -109,7 +91,7 @@ class Place:
             "path": path.lstrip("."),
             "type": self.type,
             "owner": self.owner,
-            "is_metric": int(self.is_metric),
+            "is_metric": self.is_metric,
             "file": file[len(here) :] if file.startswith(here) else file,
             "line": line,
         }

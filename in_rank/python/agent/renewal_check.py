@@ -20,13 +20,18 @@ import stat
 import sys
 import time
 from collections import deque
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Callable, Sized
 
-TYPE_CHECKING = False
+from . import Guard, stacks
+from .generators import Generators
+from .loader_shell import fork_quietly
+
 if TYPE_CHECKING:
-    from types import FrameType
-    from typing import Any, Callable
+    from .generators import Way
 
-    from sitecustomize import Agent
+    # The digests of a twin's batches, and the marks of the dataset's state after them.
+    Outcome = tuple[list[bytes], dict[Way, object]]
 
 _SAMPLES, _FEWEST_BATCHES, _SECONDS = 64, 2, 2
 _MOST_NOTED = 1 << 22
@@ -36,11 +41,11 @@ DIFFERS = "a new worker would make other batches, so the dataset keeps some stat
 _ONE_PASS_SAMPLERS = ("SequentialSampler", "RandomSampler", "DistributedSampler")
 
 
-def _passes_once(loop: FrameType | None, agent: Agent) -> bool:
+def _passes_once(loop: FrameType | None) -> bool:
     """Whether no index will come twice. Only a forked worker has its loader's frame to tell by."""
     while loop is not None and "loader" not in loop.f_code.co_varnames[:2]:
         loop = loop.f_back
-    loader = loop and agent.part("stacks").variables_of(agent, loop).get("loader")
+    loader = loop and stacks.variables_of(loop).get("loader")
     if loader is None or loader.persistent_workers:
         return False
     batches, data = loader.batch_sampler, sys.modules["torch.utils.data"]
@@ -54,28 +59,29 @@ def _passes_once(loop: FrameType | None, agent: Agent) -> bool:
 class Tasks:
     """Chooses the batches. If indices come again, past ones show whether a cache changes them."""
 
-    def __init__(self, agent: Agent, loop: FrameType, dataset: Any) -> None:
-        self.past: deque[Any] = deque(maxlen=_SAMPLES)
-        self.is_seen = bytearray(min(len(dataset), _MOST_NOTED) if _passes_once(loop, agent) else 0)
+    def __init__(self, loop: FrameType, dataset: Sized) -> None:
+        self.past: deque[object] = deque(maxlen=_SAMPLES)
+        self.is_seen = bytearray(min(len(dataset), _MOST_NOTED) if _passes_once(loop) else 0)
 
-    def note(self, task: Any) -> None:
+    def note(self, task: list[int] | int) -> None:
         self.past.append(task)
         if self.is_seen:
-            for index in task if type(task) is list else [task]:
+            for index in task if isinstance(task, list) else [task]:
                 self.is_seen[index % len(self.is_seen)] = 1
 
-    def choose(self, may_be_new: bool) -> list[Any]:
-        size = len(self.past[-1]) if type(self.past[-1]) is list else 0
+    def choose(self, may_be_new: bool) -> list[object]:
+        last = self.past[-1]
+        size = len(last) if type(last) is list else 0
         count = max(_SAMPLES // (size or 1), _FEWEST_BATCHES)
         indices = range(len(self.is_seen) * may_be_new)
         drawn = random.Random(0).sample(indices, min(len(indices), 100 * count * (size or 1)))
         new = [index for index in drawn if not self.is_seen[index]]
         tasks = [new[at : at + size] if size else new[at] for at in range(0, len(new), size or 1)]
-        return tasks[:count] or list(self.past)[-count:]
+        return [*tasks[:count]] or list(self.past)[-count:]
 
 
 class _Digest(pickle.Pickler):
-    def reducer_override(self, thing: Any) -> Any:
+    def reducer_override(self, thing: Any) -> object:
         if not isinstance(thing, sys.modules["torch"].Tensor):
             return NotImplemented
         dense = thing.detach().to_dense().contiguous()
@@ -111,47 +117,51 @@ def _part_from_worker(kept: int) -> None:
     ctypes.CDLL(None).rankrun_exit_at_write(_HAS_WRITTEN)
 
 
-def _make(worker: Any, tasks: list[Any], has_room: Callable[[], bool] | None) -> object:
+def make_batches(
+    loop: FrameType,
+    roots: dict[str, object],
+    tasks: list[object],
+    has_room: Callable[[], bool] | None,
+) -> Outcome:
+    """With `has_room`, it may stop before the last of the tasks."""
+    fetch = stacks.variables_of(loop)["fetcher"].fetch
     digests, until = [], time.monotonic() + _SECONDS
     for task in tasks:
-        digests.append(_digest(worker.fetch(task)))
+        digests.append(_digest(fetch(task)))
         is_enough = len(digests) >= _FEWEST_BATCHES
         if has_room and is_enough and (time.monotonic() > until or not has_room()):
             break
-    generators = worker.agent.part("generators").Generators(worker.agent, worker.roots)
-    return digests, generators.marks()
+    return digests, Generators(roots).marks()
 
 
-def try_twin(worker: Any, tasks: list[Any], has_room: Callable[[], bool] | None = None) -> Any:
-    """Returns the batches' digests and the dataset's state after them, or why there are none.
-
-    With `has_room`, it may stop before the last of the tasks.
-    """
+def in_twin(make: Callable[[], Outcome], patience: float) -> Outcome | str:
+    """Returns the outcome, or why there is none."""
     answers, to_worker = multiprocessing.connection.Pipe(duplex=False)
     state, own_pid = random.getstate(), os.getpid()
-    pid = worker.agent.part("loader_shell").fork_quietly()
+    pid = fork_quietly()
     if pid == 0:
         try:
-            sys.modules["torch"].multiprocessing._prctl_pr_set_pdeathsig(signal.SIGKILL)
-            _part_from_worker(to_worker.fileno())
-            random.setstate(state)  # which a fork reseeds
-            vars(sys.modules["os"])["getpid"] = lambda: own_pid  # or a dataset may start afresh
-            to_worker.send(_make(worker, tasks, has_room))
-        except BaseException as error:
-            to_worker.send(f"a batch that was to check it failed with {type(error).__name__}")
+            with Guard(BaseException) as guard:
+                sys.modules["torch"].multiprocessing._prctl_pr_set_pdeathsig(signal.SIGKILL)
+                _part_from_worker(to_worker.fileno())
+                random.setstate(state)  # which a fork reseeds
+                vars(sys.modules["os"])["getpid"] = lambda: own_pid  # or a dataset may start afresh
+                to_worker.send(make())
+            if guard.caught:
+                to_worker.send(f"a batch that was to check it failed with {guard.caught}")
         finally:
             os._exit(0)
     to_worker.close()
     answer = None
     with answers, contextlib.suppress(EOFError):
-        is_in_time = answers.poll(worker.patience)
+        is_in_time = answers.poll(patience)
         answer = answers.recv() if is_in_time else "a batch that was to check it took too long"
     os.kill(pid, signal.SIGKILL)
     has_written = os.waitpid(pid, 0)[1] >> 8 == _HAS_WRITTEN
     return answer or (WRITES if has_written else "a batch that was to check it crashed")
 
 
-def difference(old: Any, new: Any) -> str:
+def difference(old: Outcome, new: Outcome) -> str:
     (old_digests, old_marks), (new_digests, new_marks) = old, new
     differing = [way for way, mark in old_marks.items() if new_marks.get(way, mark) != mark]
     if old_digests != new_digests or any(len(way) == 1 for way in differing):  # a global generator
@@ -165,6 +175,6 @@ def difference(old: Any, new: Any) -> str:
     return ""
 
 
-def name_of(way: tuple[tuple[str, Any], ...]) -> str:
+def name_of(way: Way) -> str:
     names = [str(key) for kind, key in way if kind in ("attribute", "global", "item")]
     return ".".join(names[:1] + names[1:][-3:])

@@ -6,14 +6,15 @@ it is to die of a KeyboardInterrupt.
 
 from __future__ import annotations
 
+import _imp
+import gc
 import sys
 
-TYPE_CHECKING = False
+from . import TYPE_CHECKING, core
+
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
-
-    from sitecustomize import Agent
 
 _MOST_FRAMES, _MOST_SOURCES_KEPT = 100, 1024
 _HAS_FAST_LOCALS = 1
@@ -22,12 +23,17 @@ _FRAME_SIZE, _FRAME_POINTER_AT, _VARIABLES_AT = 120, 24, 72
 _sources: dict[tuple[str, int], list[str]] = {}
 
 
-def is_users(agent: Agent, file: object) -> bool:
-    return type(file) is str and bool(agent.core.is_users(file.encode(errors="replace")))
+def is_users(file: object) -> bool:
+    return type(file) is str and core.is_users(file.encode(errors="replace"))
 
 
 def is_warm_start(frame: FrameType) -> bool:
     return frame.f_code.co_filename.endswith("/rankrun/warm_start.py")
+
+
+def is_agents(frame: FrameType) -> bool:
+    """As in a loader worker that can be renewed."""
+    return frame.f_code.co_filename.startswith("<rankrun ")
 
 
 def frames_from(frame: FrameType | None, most: int = _MOST_FRAMES) -> list[FrameType]:
@@ -40,11 +46,20 @@ def frames_from(frame: FrameType | None, most: int = _MOST_FRAMES) -> list[Frame
     return frames
 
 
-def main_frames(agent: Agent, most: int = _MOST_FRAMES) -> list[FrameType]:
-    return frames_from(sys._current_frames().get(agent.core.main_thread()), most)
+def main_frames(most: int = _MOST_FRAMES) -> list[FrameType]:
+    return frames_from(sys._current_frames().get(core.main_thread()), most)
 
 
-def variables_of(agent: Agent, frame: FrameType) -> dict[str, Any]:
+def frames_of_all_threads() -> list[FrameType]:
+    return [frame for top in sys._current_frames().values() for frame in frames_from(top)]
+
+
+def is_any_thread_importing() -> bool:
+    running = {frame.f_code.co_name for frame in frames_of_all_threads()}
+    return "_find_and_load" in running or _imp.lock_held()
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
     """Before 3.13, f_locals is a copy that the frame keeps, and that a tracer writes back."""
     code, size = frame.f_code, type(frame).__basicsize__
     if not code.co_flags & _HAS_FAST_LOCALS:
@@ -60,12 +75,10 @@ def variables_of(agent: Agent, frame: FrameType) -> dict[str, Any]:
         if size != _FRAME_SIZE:  # as in a debug build
             return {}
     variables = {}
-    for at, value in agent.core.slots_at(frame, *place, len(names)).items():
+    for at, value in core.slots_at(frame, *place, len(names)).items():
         is_cell = names[at] in cells and type(value).__name__ == "cell"
-        try:
-            variables[names[at]] = value.cell_contents if is_cell else value
-        except ValueError:
-            pass
+        for content in gc.get_referents(value) if is_cell else [value]:  # none, if it is empty
+            variables[names[at]] = content
     return variables
 
 
@@ -83,21 +96,16 @@ def lines_up_to(file: str, line: int) -> list[str]:
     return _sources[file, line]
 
 
-def table(rows: list[tuple[object, ...]]) -> str:
-    cells = [[str(cell).translate({9: 32, 10: 32}) for cell in row] for row in rows]
-    return "\n".join(map("\t".join, cells))
+def source_at(file: str, line: int) -> str:
+    return "".join(lines_up_to(file, line)[:1]).strip()
 
 
-def stack_text(agent: Agent) -> str:
-    places = [(one.f_code, one.f_lineno or 0) for one in main_frames(agent)]
-    rows: list[tuple[object, ...]] = []
+def main_stack() -> list[dict[str, object]]:
+    # The frames are dropped before any file is read, which may outlast the turn.
+    places = [(one.f_code, one.f_lineno or 0) for one in main_frames() if not is_agents(one)]
+    stack: list[dict[str, object]] = []
     for code, line in places:
-        if not code.co_filename.startswith("<rankrun "):  # as in a worker that can be renewed
-            shows_source = not rows or is_users(agent, code.co_filename)
-            source = lines_up_to(code.co_filename, line)[:1] if shows_source else []
-            rows.append((code.co_filename, line, code.co_name, "".join(source).strip()))
-    return table(rows)
-
-
-def stack(agent: Agent) -> None:
-    agent.send("stack", stack=stack_text(agent))
+        file = code.co_filename
+        source = source_at(file, line) if not stack or is_users(file) else ""
+        stack.append({"file": file, "line": line, "function": code.co_name, "source": source})
+    return stack

@@ -6,32 +6,54 @@ own, which would set the garbage collector off.
 
 from __future__ import annotations
 
+import gc
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from itertools import islice
 from types import (
-    CodeType,
     FrameType,
     FunctionType,
+    GeneratorType,
     GetSetDescriptorType,
     MemberDescriptorType,
+    MethodDescriptorType,
     ModuleType,
 )
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable
+from . import TYPE_CHECKING, stacks
 
-    from sitecustomize import Agent
+if TYPE_CHECKING:
+    from functools import _CacheInfo
+    from typing import Callable, Iterable, Iterator, Mapping, Protocol, Sequence
+
+    from torch import UntypedStorage
+
+    Name = str | int  # a variable's or attribute's, or a key
+
+    class Native(Protocol):
+        """A built-in class, whose members no subclass can override. Each has only some of these."""
+
+        __name__: str
+        __len__: Callable[[object], int]
+        __iter__: Callable[[object], Iterator[object]]
+        __sizeof__: Callable[[object], int]  # type: ignore[assignment]
+        items: Callable[[object], Sequence[tuple[object, object]]]
+        cache_info: Callable[[object], _CacheInfo]
+        untyped_storage: Callable[[object], UntypedStorage]
+
+        def __getattr__(self, name: str) -> MethodDescriptorType: ...
+
 
 # A container with more items is weighed from a sample, and not entered.
 MOST_ENTERED = 64
 _MOST_FRAMES = 1000
+SETS = "set", "frozenset"
 mro_of = type.__dict__["__mro__"].__get__
 members_of = type.__dict__["__dict__"].__get__
 name_of = type.__dict__["__name__"].__get__
 globals_of = vars(ModuleType)["__dict__"].__get__
 
+_OBJECT = mro_of(object)[0]
 _PLAIN_TENSORS = ("Tensor", "TensorBase", "_TensorBase")
 _KINDS = {
     **dict.fromkeys(["list", "tuple", "set", "frozenset", "deque", "dict"], "container"),
@@ -53,15 +75,15 @@ def file_of(cls: type) -> str:
 class Shape:
     """How to look into the objects of one class."""
 
-    def __init__(self, cls: type, is_users: bool) -> None:
-        self.cls, self.kind, self.is_users = cls, "instance", is_users
-        self.base: Any = object
-        self.dict: Any = None
-        self.slots: dict[str, Any] = {}
+    def __init__(self, cls: type) -> None:
+        self.cls, self.kind, self.is_users = cls, "instance", stacks.is_users(file_of(cls))
+        self.base: Native = _OBJECT
+        self.dict: Callable[[object], dict[str, object]] | None = None
+        self.slots: dict[str, MemberDescriptorType] = {}
         for base in mro_of(cls):
             members = members_of(base)
             is_native = type(members.get("__new__")) is type(len) or "__module__" not in members
-            if is_native and name_of(base) in _KINDS and self.base is object:
+            if is_native and name_of(base) in _KINDS and self.kind == "instance":
                 self.kind, self.base = _KINDS[name_of(base)], base
             if type(members.get("__dict__")) in (GetSetDescriptorType, MemberDescriptorType):
                 self.dict = members["__dict__"].__get__
@@ -75,31 +97,33 @@ class Shape:
             "__torch_dispatch__" in members_of(base) and name_of(base) not in _PLAIN_TENSORS
             for base in mro_of(cls)
         ):
-            self.kind, self.base = "instance", object
+            self.kind, self.base = "instance", _OBJECT
+
+    def items(self, container: object) -> Iterable[tuple[object, object]]:
+        is_dict = self.base.__name__ == "dict"
+        return self.base.items(container) if is_dict else enumerate(self.base.__iter__(container))
+
+    def first(self, container: object) -> object:
+        return next(iter(self.items(container)), (None, None))[1]
 
 
-class Shapes(dict):  # type: ignore[type-arg]
-    def __init__(self, agent: Agent) -> None:
-        self.agent, self.stacks = agent, agent.part("stacks")
-
-    def is_users(self, file: object) -> bool:
-        return bool(self.stacks.is_users(self.agent, file))
+class Shapes:
+    def __init__(self) -> None:
+        self.known: dict[int, Shape] = {}
 
     def of(self, thing: object) -> Shape:
-        shape: Shape | None = self.get(id(type(thing)))
-        if shape is None:
-            shape = self[id(type(thing))] = Shape(type(thing), self.is_users(file_of(type(thing))))
-        return shape
+        shape = self.known.get(id(type(thing)))
+        return shape or self.known.setdefault(id(type(thing)), Shape(type(thing)))
 
 
 class Walk:
     """Each thing that it meets has a number, under which it is in all of the lists."""
 
-    def __init__(self, shapes: Shapes, must_stop: Callable[[], bool]) -> None:
-        self.shapes, self.must_stop = shapes, must_stop
-        self.things: list[Any] = []
+    def __init__(self, must_stop: Callable[[], bool]) -> None:
+        self.shapes, self.must_stop = Shapes(), must_stop
+        self.things: list[object] = []
         self.holders: list[int] = []
-        self.names: list[Any] = []  # a variable's or attribute's, or a key
+        self.names: list[Name] = []
         self.is_item: list[bool] = []
         self.measurable: list[int] = []
         self.seen: set[int] = set()
@@ -109,14 +133,12 @@ class Walk:
 
     def run(self) -> bool:
         """Returns whether it has been through all that is the user's."""
-        stacks = self.shapes.stacks
-        for frame in stacks.main_frames(self.shapes.agent, _MOST_FRAMES)[::-1]:
+        for frame in stacks.main_frames(_MOST_FRAMES)[::-1]:
             self._add_frame(frame)
         # Other threads run on, so their variables must not be held.
-        for top in sys._current_frames().values():
-            for frame in stacks.frames_from(top):
-                if self.shapes.is_users(frame.f_code.co_filename):
-                    self._add_globals(frame.f_globals)
+        for frame in stacks.frames_of_all_threads():
+            if stacks.is_users(frame.f_code.co_filename):
+                self._add_globals(frame.f_globals)
         entered = 0
         while self.near or self.far:
             if entered % 16 == 0 and self.must_stop():
@@ -126,48 +148,50 @@ class Walk:
             entered += 1
         return not self.near
 
-    def _variables_of(self, frame: FrameType) -> dict[str, object]:
-        return dict(self.shapes.stacks.variables_of(self.shapes.agent, frame))
-
     def _add_frame(self, frame: FrameType) -> None:
         code = frame.f_code
         if code.co_name == "_worker_loop":
-            given = self._variables_of(frame)
+            given = stacks.variables_of(frame)
             roots = {name: given.get(name) for name in ("dataset", "collate_fn", "init_fn")}
-            self._add_all(roots, self._note(code, -1, "", False), self.near)
-        elif self.shapes.is_users(code.co_filename):
+            self._add_root(code, roots)
+        elif stacks.is_users(code.co_filename):
             self._add_globals(frame.f_globals)
-            self._add_all(self._variables_of(frame), self._note(code, -1, "", False), self.near)
-        elif not code.co_filename.startswith("<rankrun "):
+            self._add_root(code, stacks.variables_of(frame))
+        elif not stacks.is_agents(frame):
             self.far.append(self._note(frame, -1, "", False))
 
-    def _note(self, thing: object, holder: int, name: object, is_item: bool) -> int:
+    def _note(self, thing: object, holder: int, name: Name, is_item: bool) -> int:
         self.things.append(thing)
         self.holders.append(holder)
         self.names.append(name)
         self.is_item.append(is_item)
         return len(self.things) - 1
 
+    def _add_root(self, root: object, variables: Mapping[str, object], name: str = "") -> None:
+        self._add_all(variables, self._note(root, -1, name, False), self.near)
+
     def _add_globals(self, variables: dict[str, object]) -> None:
         if id(variables) not in self.seen:
             self.seen.add(id(variables))
-            self._add_all(variables, self._note(variables, -1, "", False), self.near)
+            self._add_root(variables, variables)
 
-    def _add_all(self, variables: Any, holder: int, queue: deque[int]) -> None:
+    def _add_all(self, variables: Mapping[str, object], holder: int, queue: deque[int]) -> None:
         for name, thing in list(islice(variables.items(), 2000)):
             # A dataset's __getitem__ may be the only way to its module's variables.
             if type(name) is str and (name[:2] != "__" or type(thing) is FunctionType):
                 self._add(thing, holder, name, False, queue)
 
-    def _add(self, thing: Any, holder: int, name: object, is_item: bool, queue: deque[int]) -> None:
-        shape = self.shapes.get(id(type(thing))) or self.shapes.of(thing)
+    def _add(
+        self, thing: object, holder: int, name: Name, is_item: bool, queue: deque[int]
+    ) -> None:
+        shape = self.shapes.known.get(id(type(thing))) or self.shapes.of(thing)
         kind = shape.kind
         if kind == "plain" or id(thing) in self.seen:
             return
         if kind == "container":
             if not shape.base.__len__(thing) and shape.dict is None:
                 return
-            if shape.cls is _ORDERED_DICT and not thing:  # a module has a dozen, for hooks
+            if shape.cls is OrderedDict and not thing:  # a module has a dozen, for hooks
                 return
         elif kind == "buffer" and shape.base.__sizeof__(thing) < 65536:
             return
@@ -185,29 +209,29 @@ class Walk:
         shape = self.shapes.of(thing)
         if type(thing) is FrameType:
             self.things[number] = thing.f_code
-            self._add_all(self._variables_of(thing), number, queue)
+            self._add_all(stacks.variables_of(thing), number, queue)
         elif shape.kind == "module":
-            if self.shapes.is_users(globals_of(thing).get("__file__")):
+            if stacks.is_users(globals_of(thing).get("__file__")):
                 self._add_globals(globals_of(thing))
         elif shape.kind == "type":
             self._enter_class(thing)
-        elif shape.kind == "function":
+        elif type(thing) is FunctionType:
             self._enter_function(thing)
-        elif shape.kind == "generator":
+        elif type(thing) is GeneratorType:
             if thing.gi_frame is not None:
                 self._add_frame(thing.gi_frame)
         else:
             if shape.kind == "container":
-                self._enter_container(number, shape.base, queue)
+                self._enter_container(number, shape, queue)
             self._enter_instance(number, shape)
 
-    def _enter_container(self, number: int, base: Any, queue: deque[int]) -> None:
+    def _enter_container(self, number: int, shape: Shape, queue: deque[int]) -> None:
         thing = self.things[number]
-        if base in (set, frozenset) or base.__len__(thing) > MOST_ENTERED:
+        if shape.base.__name__ in SETS or shape.base.__len__(thing) > MOST_ENTERED:
             return
-        items: Any = dict.items(thing) if base is dict else enumerate(base.__iter__(thing))
-        for key, item in list(items):
-            self._add(item, number, key if type(key) in (str, int) else id(key), True, queue)
+        for key, item in list(shape.items(thing)):
+            name = key if type(key) is str or type(key) is int else id(key)
+            self._add(item, number, name, True, queue)
 
     def _enter_instance(self, number: int, shape: Shape) -> None:
         thing, queue = self.things[number], self.near if shape.is_users else self.far
@@ -222,27 +246,20 @@ class Walk:
         if shape.is_users:
             self._enter_class(shape.cls)
 
-    def _enter_class(self, cls: type) -> None:
+    def _enter_class(self, cls: object) -> None:
         for base in mro_of(cls):
             if -id(base) not in self.seen:
                 self.seen.add(-id(base))
-                if self.shapes.is_users(file_of(base)):
-                    number = self._note(base, -1, name_of(base), False)
-                    self._add_all(members_of(base), number, self.near)
+                if stacks.is_users(file_of(base)):
+                    self._add_root(base, members_of(base), name_of(base))
 
-    def _enter_function(self, function: Any) -> None:
-        code: CodeType = function.__code__
-        if not self.shapes.is_users(code.co_filename):
+    def _enter_function(self, function: FunctionType) -> None:
+        code = function.__code__
+        if not stacks.is_users(code.co_filename):
             return
         self._add_globals(function.__globals__)
         arguments = code.co_varnames[: code.co_argcount]
         variables = dict(zip(arguments[::-1], (function.__defaults__ or ())[::-1]))
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            try:
-                variables[name] = cell.cell_contents
-            except ValueError:
-                pass
-        self._add_all(variables, self._note(code, -1, "", False), self.near)
-
-
-_ORDERED_DICT = sys.modules["collections"].OrderedDict
+            variables.update((name, value) for value in gc.get_referents(cell))
+        self._add_root(code, variables)

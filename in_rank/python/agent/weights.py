@@ -8,9 +8,16 @@ from collections import Counter
 from itertools import islice
 from types import MethodDescriptorType
 
-TYPE_CHECKING = False
+from . import TYPE_CHECKING, allocators
+from .walk import SETS, Shape, Walk, file_of, members_of, mro_of
+
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from typing import Callable
+
+    from torch import UntypedStorage
+    from torch.autograd.graph import Node
+
+    from .walk import Native
 
     # By the identity of each piece of memory: where it is, and its size.
     Pieces = dict[object, tuple[str, float]]
@@ -20,7 +27,7 @@ _MOST_OBJECTS, _MOST_NODES, _MOST_CHILDREN = 300, 400, 12
 _NEVER_PART_OF_AN_ITEM = ("module", "type", "function", "cache")
 
 
-def _references(things: list[Any]) -> list[int]:
+def _references(things: list[object]) -> list[int]:
     return list(map(sys.getrefcount, things))
 
 
@@ -28,39 +35,39 @@ _ONLY_HOLDER = [object()]
 _WITH_ONE_HOLDER = _references(list(_ONLY_HOLDER))[0]
 
 
-def newest(container: Any, base: Any, count: int) -> list[list[Any]]:
+def newest(container: object, base: Native, count: int) -> list[list[object]]:
     """Each with its key, if it has one. Passing over other items would copy their pages."""
-    if base is dict:
-        return [list(pair) for pair in islice(reversed(dict.items(container)), count)]
-    items = base.__iter__(container) if base in (set, frozenset) else base.__reversed__(container)
+    if base.__name__ == "dict":
+        return [list(pair) for pair in islice(reversed(base.items(container)), count)]
+    items = base.__iter__(container) if base.__name__ in SETS else base.__reversed__(container)
     return [[item] for item in islice(items, count)]
 
 
-def spread(container: Any, base: Any, count: int) -> list[list[Any]]:
-    if base not in (list, tuple):
+def spread(container: object, base: Native, count: int) -> list[list[object]]:
+    if base.__name__ not in ("list", "tuple"):
         return newest(container, base, count)
     size = base.__len__(container)
     places = sorted({size * at // count for at in range(count)}) if size else []
     return [[base.__getitem__(container, place)] for place in places]
 
 
-def filled(container: Any, base: Any, count: int) -> tuple[list[list[Any]], float]:
+def filled(container: object, base: Native, count: int) -> tuple[list[list[object]], float]:
     """Samples, and the share of the items that they stand for: a list may be mostly None."""
     samples = spread(container, base, count)
-    if base is not list or all(sample[0] is not None for sample in samples):
+    if base.__name__ != "list" or all(sample[0] is not None for sample in samples):
         return samples, 1
-    slots = list.__getitem__(container, slice(0, None, list.__len__(container) // 1000 + 1))
+    slots = base.__getitem__(container, slice(0, None, base.__len__(container) // 1000 + 1))
     items = [item for item in slots if item is not None]
-    return spread(items, list, count), len(items) / len(slots)
+    return spread(items, base, count), len(items) / len(slots)
 
 
-def bytes_in(buffer: Any, base: Any) -> int:
+def bytes_in(buffer: object, base: Native) -> int:
     """Not its capacity, which grows an eighth at a time and may stand still for many censuses."""
     if base.__name__ == "BytesIO":  # getbuffer would copy it, or make the job's next write fail
         return int(max(base.tell(buffer), base.__sizeof__(buffer) * 8 // 9))
     if base.__name__ == "array":
         return int(base.__len__(buffer) * base.itemsize.__get__(buffer))
-    return int(base.__len__(buffer) if base is bytearray else base.__sizeof__(buffer))
+    return int(base.__len__(buffer) if base.__name__ == "bytearray" else base.__sizeof__(buffer))
 
 
 class Weight(Counter):  # type: ignore[type-arg]
@@ -69,22 +76,22 @@ class Weight(Counter):  # type: ignore[type-arg]
     def in_ram(self) -> float:
         return float(self["objects"] + self["heap"] + self["shared"] + self["pinned"])
 
+    def in_all(self) -> float:
+        return self.in_ram() + float(self["device"])
+
     def times(self, factor: float) -> Weight:
         return Weight({place: size * factor for place, size in self.items()})
 
 
 class Scale:
-    def __init__(
-        self, walk: Any, walked: Any, must_stop: Callable[[], bool], may_read_graphs: bool
-    ) -> None:
-        self.walk, self.shapes, self.must_stop = walk, walked.shapes, must_stop
-        self.held_by_walk: set[int] = walked.seen
-        self.may_read_graphs = may_read_graphs
+    def __init__(self, walk: Walk, must_stop: Callable[[], bool], may_read_graphs: bool) -> None:
+        self.shapes, self.held_by_walk = walk.shapes, walk.seen
+        self.must_stop, self.may_read_graphs = must_stop, may_read_graphs
         self.pinned: list[range] | None = None
         self.kept: list[object] = []  # so that no identity is used twice
         self.saved_names: dict[type, list[str]] = {}
 
-    def mean(self, samples: list[list[Any]]) -> Weight:
+    def mean(self, samples: list[list[object]]) -> Weight:
         """What several of the samples lead to belongs to none of them."""
         found: list[Pieces] = []
         for sample in samples:
@@ -103,7 +110,9 @@ class Scale:
                     weight[place] += size / len(found)  # type: ignore[assignment]
         return weight
 
-    def _add(self, things: list[Any], pieces: Pieces, times: float, depth: int, lent: bool) -> None:
+    def _add(
+        self, things: list[object], pieces: Pieces, times: float, depth: int, lent: bool
+    ) -> None:
         for references, thing in zip(_references(things), things):
             shape = self.shapes.of(thing)
             if id(thing) in pieces or shape.kind in _NEVER_PART_OF_AN_ITEM:
@@ -126,7 +135,7 @@ class Scale:
                 self._add_children(thing, shape, pieces, times, depth + 1, is_lent)
 
     def _add_children(
-        self, thing: Any, shape: Any, pieces: Pieces, times: float, depth: int, lent: bool
+        self, thing: object, shape: Shape, pieces: Pieces, times: float, depth: int, lent: bool
     ) -> None:
         if len(pieces) > 2 * _MOST_OBJECTS:
             return
@@ -138,25 +147,25 @@ class Scale:
             children = gc.get_referents(thing)[:100]
         self._add(children, pieces, times, depth, lent)
 
-    def _size_of(self, thing: Any, shape: Any) -> int:
-        for base in self.walk.mro_of(shape.cls):
-            method = self.walk.members_of(base).get("__sizeof__")
+    def _size_of(self, thing: object, shape: Shape) -> int:
+        for base in mro_of(shape.cls):
+            method = members_of(base).get("__sizeof__")
             if type(method) is MethodDescriptorType:
                 return int(-(-method(thing) // 16) * 16)
         return 0
 
-    def _pixels_of(self, thing: Any, shape: Any) -> int:
+    def _pixels_of(self, thing: object, shape: Shape) -> int:
         """Pillow keeps them where Python does not count them."""
-        if shape.dict is None or "/PIL/" not in self.walk.file_of(shape.cls):
+        if shape.dict is None or "/PIL/" not in file_of(shape.cls):
             return 0
         image = shape.dict(thing)
-        if image.get("_im", image.get("im")) is None:
+        size = image.get("_size")
+        if image.get("_im", image.get("im")) is None or type(size) is not tuple:
             return 0
-        width, height = image["_size"]
         is_grey = image.get("_mode", image.get("mode")) in ("1", "L", "P")
-        return int(width * height * (1 if is_grey else 4))
+        return int(size[0] * size[1] * (1 if is_grey else 4))
 
-    def _add_array(self, array: Any, base: Any, pieces: Pieces, times: float) -> int:
+    def _add_array(self, array: object, base: Native, pieces: Pieces, times: float) -> int:
         owner = base.base.__get__(array)
         kind = self.shapes.of(owner).kind
         if kind == "tensor":
@@ -168,31 +177,28 @@ class Scale:
         pieces[id(whole), "data"] = "heap", size * times
         return size
 
-    def storage_of(self, tensor: Any) -> tuple[int, str, int]:
-        """Its identity, place and size."""
-        base = self.shapes.of(tensor).base
+    def _add_storage(self, tensor: object, pieces: Pieces, times: float) -> int:
         try:
-            storage = base.untyped_storage(tensor)
+            storage = self.shapes.of(tensor).base.untyped_storage(tensor)
+            size: int = storage.nbytes() * (storage.device.type != "meta")
             if storage.device.type != "cpu":
-                return storage._cdata, "device", storage.nbytes() * (storage.device.type != "meta")
-            if storage.is_shared():
-                return storage._cdata, "shared", -(-storage.nbytes() // _PAGE) * _PAGE
-            return (
-                storage._cdata,
-                "pinned" if self._is_pinned(storage) else "heap",
-                storage.nbytes(),
-            )
+                place = "device"
+            elif storage.is_shared():
+                place, size = "shared", -(-size // _PAGE) * _PAGE
+            else:
+                place = "pinned" if self._is_pinned(storage) else "heap"
         except RuntimeError:  # it is sparse, or only wraps others
-            return id(tensor), "heap", 0
+            return 0
+        pieces[storage._cdata, "data"] = place, size * times
+        return size
 
-    def _is_pinned(self, storage: Any) -> bool:
+    def _is_pinned(self, storage: UntypedStorage) -> bool:
         if self.pinned is None:
-            self.pinned = self.shapes.agent.call("allocators", "pinned_ranges") or []
+            self.pinned = allocators.pinned_ranges()
         return any(storage.data_ptr() in addresses for addresses in self.pinned)
 
-    def _add_tensor(self, tensor: Any, pieces: Pieces, times: float) -> int:
-        identity, place, size = self.storage_of(tensor)
-        pieces[identity, "data"] = place, size * times
+    def _add_tensor(self, tensor: object, pieces: Pieces, times: float) -> int:
+        size = self._add_storage(tensor, pieces, times)
         pieces[id(tensor), "tensor"] = "tensors", 1
         node = self.graph_of(tensor)
         if node is None:
@@ -200,14 +206,14 @@ class Scale:
         self._add_graph(node, -1, pieces, times)
         return 0  # its graph may be what else refers to it
 
-    def graph_of(self, tensor: Any) -> Any:
+    def graph_of(self, tensor: object) -> Node | None:
         """Asking a view rebuilds its node once its base has changed, as FSDP1's do at each step."""
         base = self.shapes.of(tensor).base
         if not base.requires_grad.__get__(tensor):
             return None
         return base.grad_fn.__get__(base._base.__get__(tensor) if base._is_view(tensor) else tensor)
 
-    def _add_graph(self, head: Any, newer_than: int, pieces: Pieces, times: float) -> None:
+    def _add_graph(self, head: Node, newer_than: int, pieces: Pieces, times: float) -> None:
         pieces[id(head), "graph"] = "graphs", 1
         waiting, nodes = [head], 0
         while waiting:
@@ -223,11 +229,11 @@ class Scale:
             pieces[id(node)] = "heap", _GRAPH_NODE * times
             waiting += [child for child, _ in node.next_functions]
 
-    def _add_saved(self, node: Any, pieces: Pieces, times: float) -> bool:
+    def _add_saved(self, node: Node, pieces: Pieces, times: float) -> bool:
         """The attributes without "raw" would run the user's unpack hooks."""
         cls = type(node)
         if cls not in self.saved_names:
-            names = self.walk.members_of(cls)
+            names = members_of(cls)
             self.saved_names[cls] = [name for name in names if name.startswith("_raw_saved_")]
         for name in self.saved_names[cls]:
             if not self.may_read_graphs:
@@ -237,17 +243,16 @@ class Scale:
                 for one in saved if type(saved) is tuple else [saved]:
                     tensor = one.data
                     if self.shapes.of(tensor).kind == "tensor":
-                        identity, place, size = self.storage_of(tensor)
-                        pieces[identity, "data"] = place, size * times
+                        self._add_storage(tensor, pieces, times)
             except AttributeError:  # older versions do not tell
                 return False
             except RuntimeError:  # backward has freed it
                 pass
         return True
 
-    def chain_of(self, tensor: Any, most: int) -> list[Any]:
+    def chain_of(self, tensor: object, most: int) -> list[Node]:
         """The way back through its graph by each node's oldest input, as `total += loss` makes."""
-        chain: list[Any] = []
+        chain: list[Node] = []
         node = self.graph_of(tensor)
         while node is not None and len(chain) < most:
             chain.append(node)
@@ -257,7 +262,7 @@ class Scale:
                     node, oldest = child, child._sequence_nr()
         return chain
 
-    def mean_link(self, chain: list[Any]) -> Weight:
+    def mean_link(self, chain: list[Node]) -> Weight:
         """From two stretches of two links each, as a running average takes two for each step."""
         found: list[Pieces] = [{}, {}]
         for pieces, start in zip(found, (2, 4)):

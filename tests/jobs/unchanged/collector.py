@@ -3,7 +3,7 @@ import threading
 import time
 import weakref
 
-from asking import ballast, while_asked
+from asking import while_asked
 
 threads, seen = set(), set()
 
@@ -22,10 +22,6 @@ class Batch:
 
 def train():
     for _ in while_asked():
-        # A turn that began during the imports above may have outlasted its hold. It is over once
-        # the test has seen a stack, and only then does the ballast grow.
-        if len(ballast) <= 1:
-            threads.clear()
         for enable in (gc.enable, gc.disable):
             enable()
             batch = Batch()

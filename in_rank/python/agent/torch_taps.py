@@ -1,0 +1,143 @@
+"""Reports what a process is to PyTorch: a rank or a loader worker, and how far it has got.
+
+It taps a few private functions, and leaves out one that a version of PyTorch lacks. Each handler
+gets the frame that calls the function, and the arguments.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import NOTES_IMPORTS, TYPE_CHECKING, Guard, awaited, core, send, stacks, stand_in
+
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any, Callable
+
+_BACKWARD = "torch.autograd", "_make_grads"
+_BATCHES = "torch.utils.data.dataloader", "_get_distributed_settings"
+_WORKER = "torch.utils.data._utils.signal_handling", "_set_worker_signal_handlers"
+_C10D = "torch.distributed.distributed_c10d"
+_RENEWS = "RANKRUN_RENEW_LOADERS" in os.environ
+# Each function that has been tapped, and its stand-in.
+_tapped: dict[tuple[str, str], tuple[object, object]] = {}
+
+
+def tap_defined() -> None:
+    for function in list(_untapped):
+        names, name = getattr(sys.modules.get(function[0]), "__dict__", {}), function[1]
+        if name in names:
+            real, handlers = names[name], _untapped.pop(function)
+            renews = function == _WORKER and _RENEWS
+            names[name] = _with_renewal(real) if renews else stand_in(real, core.tap, *handlers)
+            _tapped[function] = real, names[name]
+            if function == _BACKWARD:
+                send("torch")
+    awaited[:] = _untapped
+
+
+def _untap(function: tuple[str, str], notes_steps: bool = False) -> None:
+    """If the job has copied or wrapped the stand-in, a second call of its handler ends here."""
+    names, (real, tapped) = vars(sys.modules[function[0]]), _tapped.pop(function)
+    if names[function[1]] is tapped:
+        names[function[1]] = stand_in(real, core.tap_steps) if notes_steps else real
+
+
+def on_first_backward(*_: object) -> None:
+    # That training goes on shows where a save ends.
+    _untap(_BACKWARD, notes_steps="RANKRUN_SAVES_FOLDER" in os.environ)
+    send("backward")
+    if NOTES_IMPORTS:
+        from . import imports
+
+        imports.save()
+
+
+def on_first_batch(*_: object) -> None:
+    _untap(_BATCHES)
+    send("batches")
+    if _RENEWS:
+        from . import loader_renewal  # noqa: F401 (once here, rather than in every worker)
+
+
+def on_dialling(caller: object, arguments: tuple[Any, ...]) -> None:
+    url, rank, world_size = (*arguments, -1, -1)[:3]
+    variable = os.environ.get
+    scheme, _, rest = url.partition("://")
+    address, _, port = rest.partition("?")[0].rpartition(":")
+    if scheme == "env":
+        address, port = variable("MASTER_ADDR", ""), variable("MASTER_PORT", "")
+    elif scheme != "tcp":
+        address, port = url, ""
+    send(
+        "dialling",
+        address=address.strip("[]"),
+        port=port,
+        rank=rank if rank >= 0 else variable("RANK", ""),
+        world_size=world_size if world_size >= 0 else variable("WORLD_SIZE", ""),
+        expects_server=variable("TORCHELASTIC_USE_AGENT_STORE") == "True",
+    )
+
+
+def on_new_group(caller: FrameType, _: object) -> None:
+    if "rendezvous_iterator" in stacks.variables_of(caller):
+        send("store")
+
+
+def on_default_group(_: FrameType, arguments: tuple[Any, ...]) -> None:
+    if arguments[0] is None:
+        send("left")
+    else:
+        send("joined", rank=arguments[0].rank(), world_size=arguments[0].size())
+
+
+def on_spawned(caller: FrameType, _: object) -> None:
+    send("spawned", index=stacks.variables_of(caller).get("i", ""))
+
+
+def on_worker(loop: FrameType, _: object, shell_pid: int = 0) -> None:
+    given = stacks.variables_of(loop)
+    send(
+        "loader",
+        index=given.get("worker_id", ""),
+        known_as=shell_pid or os.getpid(),
+        persists=given.get("persistent_workers") is True,
+        is_iterable=given.get("dataset_kind") != 0,
+        is_renewable=shell_pid != 0,
+    )
+    core.catch_crashes()  # PyTorch has just put its own handlers in place of ours
+
+
+def _with_renewal(real: Callable[[], None]) -> object:
+    """It forks, and so is the only part of the agent that runs on a thread of the job's."""
+
+    def in_new_worker() -> None:
+        loop = sys._getframe(1)
+        core.stop_thread()
+        real()
+        shell_pid, why = 0, "its workers could not be prepared for that"
+        with Guard():
+            from . import loader_renewal
+
+            shell_pid, why = loader_renewal.start(loop)
+        with Guard():
+            on_worker(loop, (), shell_pid)
+            if why:
+                dataset = stacks.variables_of(loop).get("dataset")
+                send("left_alone", why=why, dataset=type(dataset).__name__)
+        core.start_thread()
+
+    return in_new_worker
+
+
+# The handlers before and after each call.
+_untapped: dict[tuple[str, str], tuple[core.Handler, core.Handler]] = {
+    _BACKWARD: (on_first_backward, None),
+    _BATCHES: (on_first_batch, None),
+    _WORKER: (None, on_worker),
+    (_C10D, "rendezvous"): (None, on_dialling),
+    (_C10D, "_new_process_group_helper"): (on_new_group, None),
+    (_C10D, "_update_default_pg"): (None, on_default_group),
+    ("torch.multiprocessing.spawn", "_prctl_pr_set_pdeathsig"): (None, on_spawned),
+}
