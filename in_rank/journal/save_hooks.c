@@ -61,8 +61,8 @@ EXPORT FILE* fopen64(const char* path, const char* mode) {
   return OpenStream(NEXT(fopen64), path, mode);
 }
 
-// It tells afterwards, since closing is when a network file system writes the most.
-__attribute__((noinline)) static int CloseAndTell(int fd, FILE* stream) {
+// It reports afterwards, since closing is when a network file system writes the most.
+__attribute__((noinline)) static int CloseAndReport(int fd, FILE* stream) {
   struct stat facts = {0};
   fstat(fd, &facts);
   const long size = facts.st_size + (stream != NULL ? (long)__fpending(stream) : 0);
@@ -71,11 +71,11 @@ __attribute__((noinline)) static int CloseAndTell(int fd, FILE* stream) {
   return result;
 }
 
-EXPORT int close(int fd) { return IsBeingWritten(fd) ? CloseAndTell(fd, NULL) : NEXT(close)(fd); }
+EXPORT int close(int fd) { return IsBeingWritten(fd) ? CloseAndReport(fd, NULL) : NEXT(close)(fd); }
 
 EXPORT int fclose(FILE* stream) {
   const int fd = stream->_fileno;  // fileno() sets errno for a stream that has none
-  return IsBeingWritten(fd) ? CloseAndTell(fd, stream) : NEXT(fclose)(stream);
+  return IsBeingWritten(fd) ? CloseAndReport(fd, stream) : NEXT(fclose)(stream);
 }
 
 #define RELINK_BODY(call, ...) \

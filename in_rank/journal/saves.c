@@ -31,7 +31,7 @@ static char folder[kLongestPath];
 static struct sockaddr_un address = {AF_UNIX};
 // By descriptor. The pid tells a file from one that a child of fork or vfork has inherited.
 static pid_t writers[kMostDescriptors];
-static bool has_told_enough_reads;
+static bool has_sent_enough_reads;
 static pid_t training_pid, training_thread;
 static int urgent_steps = 3;
 static int status_at_write;
@@ -182,7 +182,7 @@ bool MayOpen(struct Change* change, int base, const char* path, int flags) {
   return !Writes(flags) || !IsWatching() || AskToOpen(change, base, path, flags);
 }
 
-__attribute__((noinline)) static void TellOfOpening(const struct Change* change, int fd) {
+__attribute__((noinline)) static void ReportOpening(const struct Change* change, int fd) {
   struct SaveRecord record = {kSaveRead, .fd = fd};
   struct stat facts;
   const bool is_below = fd >= 0 && NameBelowFolder(fd, "", record.path) && fstat(fd, &facts) == 0;
@@ -197,16 +197,16 @@ __attribute__((noinline)) static void TellOfOpening(const struct Change* change,
     record.size = facts.st_size;
     const int link = Connect();
     if (link < 0) return;
-    has_told_enough_reads = Ask(link, &record) == kSaveEnoughReads;
+    has_sent_enough_reads = Ask(link, &record) == kSaveEnoughReads;
     syscall(SYS_close, link);
   }
 }
 
 int NoteOpened(struct Change* change, int fd, int flags) {
   const bool reads = (flags & O_ACCMODE) != O_WRONLY && (flags & (O_PATH | O_APPEND)) == 0;
-  if (change->link < 0 && (fd < 0 || !reads || has_told_enough_reads || !IsWatching())) return fd;
+  if (change->link < 0 && (fd < 0 || !reads || has_sent_enough_reads || !IsWatching())) return fd;
   const int saved_errno = errno;
-  TellOfOpening(change, fd);
+  ReportOpening(change, fd);
   errno = saved_errno;
   return fd;
 }
@@ -251,7 +251,7 @@ bool MayRelink(struct Change* change, int from_base, const char* from, int to_ba
 
 // `record` has the path of `name` below the folder.
 // NOLINTNEXTLINE(misc-no-recursion)
-static void TellOfTree(int link, int base, const char* name, struct SaveRecord* record, int depth) {
+static void ReportTree(int link, int base, const char* name, struct SaveRecord* record, int depth) {
   struct stat facts;
   if (fstatat(base, name, &facts, AT_SYMLINK_NOFOLLOW) != 0) return;
   char* end = record->path + strlen(record->path);
@@ -269,7 +269,7 @@ static void TellOfTree(int link, int base, const char* name, struct SaveRecord* 
           end + strlen(entry->d_name) + 2 >= record->path + kLongestName)
         continue;
       stpcpy(end, entry->d_name);
-      TellOfTree(link, (int)fd, entry->d_name, record, depth + 1);
+      ReportTree(link, (int)fd, entry->d_name, record, depth + 1);
     }
   }
   syscall(SYS_close, fd);
@@ -287,7 +287,7 @@ int NoteRelinked(struct Change* change, int result, int from_base, const char* f
     record.op = took && made ? kSaveMoved : made ? kSaveAdded : kSaveRemoved;
     if (!made) stpcpy(record.path, record.from);
   }
-  record.op == kSaveAdded ? TellOfTree(change->link, to_base, to, &record, 0)
+  record.op == kSaveAdded ? ReportTree(change->link, to_base, to, &record, 0)
                           : Send(change->link, &record);
   syscall(SYS_close, change->link);
   errno = saved_errno;
@@ -296,13 +296,13 @@ int NoteRelinked(struct Change* change, int result, int from_base, const char* f
 
 // The agent calls this at each backward pass. Those that follow a write show where a save ends.
 EXPORT void rankrun_note_step(void) {
-  static int64_t told_at;
+  static int64_t sent_at;
   struct timespec clock;
   clock_gettime(CLOCK_MONOTONIC, &clock);
   const int64_t now = clock.tv_sec * 1000 + clock.tv_nsec / 1000000;
-  if ((urgent_steps == 0 && now - told_at < kMillisecondsBetweenSteps) || !IsWatching()) return;
+  if ((urgent_steps == 0 && now - sent_at < kMillisecondsBetweenSteps) || !IsWatching()) return;
   if (urgent_steps > 0) --urgent_steps;
-  told_at = now;
+  sent_at = now;
   training_pid = getpid();
   training_thread = (pid_t)syscall(SYS_gettid);
   SendAlone(&(struct SaveRecord){kSaveStep});
