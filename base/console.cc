@@ -47,7 +47,9 @@ std::string_view LeadingLines(std::string_view text, size_t most) {
 
 }  // namespace
 
-void SayNow(std::string_view message) { (void)WriteAll(STDERR_FILENO, AsMessage(message)); }
+void PrintMessageNow(std::string_view message) {
+  (void)WriteAll(STDERR_FILENO, AsMessage(message));
+}
 
 // One descriptor and its queue. The thread shares ownership, as it may be stuck in write().
 class Console::Outlet : public std::enable_shared_from_this<Outlet> {
@@ -212,7 +214,9 @@ Console::~Console() {
   for (const Stream stream : kStreams) outlets_[stream]->Close();
 }
 
-void Console::Say(std::string_view message) { outlets_.err->AddMessage(AsMessage(message)); }
+void Console::PrintMessage(std::string_view message) {
+  outlets_.err->AddMessage(AsMessage(message));
+}
 
 void Console::Show(Stream stream, const void* source, std::string_view prefix,
                    std::string_view text, bool continues_line) {

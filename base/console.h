@@ -22,7 +22,7 @@ struct PerStream {
 };
 
 // Prints one of rankrun's messages directly, for when there is no job to keep supervising.
-void SayNow(std::string_view message);
+void PrintMessageNow(std::string_view message);
 
 // The launcher's stdout and stderr, written by threads of their own so that a reader that stops
 // reading stops nothing else. Memory is bounded: see Show. Safe to use from any thread.
@@ -35,7 +35,7 @@ class Console {
   ~Console();
 
   // One of rankrun's own messages, on stderr. Never waits.
-  void Say(std::string_view message);
+  void PrintMessage(std::string_view message);
 
   // Ranks' output from `source`, which tells writers apart. If `text` continues a line that
   // another writer has since broken into, the line starts again with `prefix`.

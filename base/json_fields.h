@@ -4,37 +4,29 @@
 //
 //   RANKRUN_FIELDS(Placement, node_rank, nodes)
 //
-// A member that travels under another name is listed as (member, "name"). An enum needs a
-// CodesOf(Enum) that pairs each enumerator with its number.
+// An enumerator travels as its number, and a OneOf as its index and its value.
 //
 // Reading is total: what is missing or of another type keeps its default.
 
 #include <algorithm>
-#include <boost/preprocessor/control/iif.hpp>
-#include <boost/preprocessor/punctuation/is_begin_parens.hpp>
-#include <boost/preprocessor/seq/enum.hpp>
-#include <boost/preprocessor/seq/transform.hpp>
+#include <boost/preprocessor/seq/for_each.hpp>
 #include <boost/preprocessor/stringize.hpp>
-#include <boost/preprocessor/tuple/elem.hpp>
 #include <boost/preprocessor/variadic/to_seq.hpp>
+#include <map>
 #include <optional>
-#include <tuple>
+#include <set>
 #include <type_traits>
 #include <vector>
 
 #include "base/json.h"
+#include "base/one_of.h"
 #include "base/units.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define RANKRUN_NAMED_(Type, member) std::make_pair(BOOST_PP_STRINGIZE(member), &Type::member)
-#define RANKRUN_RENAMED_(Type, pair) \
-  std::make_pair(BOOST_PP_TUPLE_ELEM(1, pair), &Type::BOOST_PP_TUPLE_ELEM(0, pair))
-#define RANKRUN_FIELD_(unused, Type, field) \
-  BOOST_PP_IIF(BOOST_PP_IS_BEGIN_PARENS(field), RANKRUN_RENAMED_, RANKRUN_NAMED_)(Type, field)
-#define RANKRUN_FIELDS(Type, ...)                                                              \
-  constexpr auto FieldsOf(const Type*) {                                                       \
-    return std::make_tuple(BOOST_PP_SEQ_ENUM(                                                  \
-        BOOST_PP_SEQ_TRANSFORM(RANKRUN_FIELD_, Type, BOOST_PP_VARIADIC_TO_SEQ(__VA_ARGS__)))); \
+#define RANKRUN_FIELD_(unused, object, member) visit(BOOST_PP_STRINGIZE(member), object.member);
+#define RANKRUN_FIELDS(Type, ...)                                                        \
+  void VisitFields(const Type* /*overload*/, auto& object, const auto& visit) {          \
+    BOOST_PP_SEQ_FOR_EACH(RANKRUN_FIELD_, object, BOOST_PP_VARIADIC_TO_SEQ(__VA_ARGS__)) \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -50,30 +42,35 @@ Json Encode(const T& value) {
   if constexpr (std::is_same_v<T, bool> || std::is_same_v<T, double> ||
                 std::is_same_v<T, std::string> || std::is_same_v<T, Json>) {
     return value;
-  } else if constexpr (std::is_enum_v<T>) {
-    for (const auto& [enumerator, code] : CodesOf(value)) {
-      if (enumerator == value) return code;
-    }
-    return {};
-  } else if constexpr (std::is_integral_v<T>) {
+  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
     return static_cast<int64_t>(value);
   } else if constexpr (std::is_same_v<T, Duration>) {
     return ToSeconds(value);
   } else if constexpr (kIsA<T, std::optional>) {
     return value ? Encode(*value) : Json();
-  } else if constexpr (kIsA<T, std::vector>) {
+  } else if constexpr (kIsA<T, OneOf>) {
+    Json::Array pair = {value.index()};
+    value.Visit([&](const auto& one) { pair.push_back(Encode(one)); });
+    return pair;
+  } else if constexpr (kIsA<T, std::pair>) {
+    return Json::Array{Encode(value.first), Encode(value.second)};
+  } else if constexpr (std::ranges::range<T>) {
     Json::Array items;
     for (const auto& item : value) items.push_back(Encode(item));
     return items;
+  } else if constexpr (std::is_empty_v<T>) {
+    return {};
   } else {
     Json::Object members;
-    const auto add = [&](const auto& field) {
-      members.emplace_back(field.first, Encode(value.*field.second));
-    };
-    std::apply([&](const auto&... fields) { (add(fields), ...); }, FieldsOf(&value));
+    VisitFields(&value, value, [&](const char* name, const auto& field) {
+      members.emplace_back(name, Encode(field));
+    });
     return members;
   }
 }
+
+template <typename T>
+T Decoded(const Json& json);
 
 // Numbers are clamped far enough inside their type that a peer's cannot overflow a sum.
 template <typename T>
@@ -88,9 +85,7 @@ void Decode(const Json& json, T& value) {
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = json.text().value_or(value);
   } else if constexpr (std::is_enum_v<T>) {
-    for (const auto& [enumerator, code] : CodesOf(value)) {
-      if (json.integer() == code) value = enumerator;
-    }
+    value = static_cast<T>(std::clamp<int64_t>(json.integer().value_or(0), 0, 255));
   } else if constexpr (std::is_integral_v<T>) {
     constexpr int64_t kMost = int64_t{1} << (sizeof(T) < sizeof(int64_t) ? 30 : 50);
     value = static_cast<T>(std::clamp(json.integer().value_or(0), -kMost, kMost));
@@ -101,10 +96,19 @@ void Decode(const Json& json, T& value) {
   } else if constexpr (kIsA<T, std::vector>) {
     value.clear();
     for (const Json& item : json.items()) Decode(item, value.emplace_back());
-  } else {
-    std::apply(
-        [&](const auto&... fields) { (Decode(json[fields.first], value.*fields.second), ...); },
-        FieldsOf(&value));
+  } else if constexpr (kIsA<T, std::set>) {
+    for (const Json& item : json.items()) value.insert(Decoded<typename T::key_type>(item));
+  } else if constexpr (kIsA<T, std::map>) {
+    for (const Json& item : json.items()) {
+      if (item.items().size() == 2)
+        Decode(item.items()[1], value[Decoded<typename T::key_type>(item.items()[0])]);
+    }
+  } else if constexpr (kIsA<T, OneOf>) {
+    if (json.items().size() != 2) return;
+    value =
+        T::Make(Decoded<int>(json.items()[0]), [&](auto& one) { Decode(json.items()[1], one); });
+  } else if constexpr (!std::is_empty_v<T>) {
+    VisitFields(&value, value, [&](const char* name, auto& field) { Decode(json[name], field); });
   }
 }
 

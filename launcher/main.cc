@@ -20,7 +20,7 @@
 #include "launcher/slurm/wrapper.h"
 #include "launcher/slurm/wrapper_link.h"
 #include "supervisor/keeper/keeper.h"
-#include "supervisor/ranks/rank_command.h"
+#include "supervisor/keeper/rank_command.h"
 #include "supervisor/report/report_json.h"
 #include "supervisor/supervisor.h"
 
@@ -37,7 +37,7 @@ void FillClosedStreams() {
 int Refuse(const Error& error, const std::optional<std::string>& report_path = {}) {
   const int exit_code = error.number != 0 ? ExitCodeForUnrunnable(error) : kExitUsage;
   if (report_path) WriteReportOfError(*report_path, exit_code, error.message);
-  SayNow(error.message);
+  PrintMessageNow(error.message);
   return exit_code;
 }
 
@@ -69,14 +69,14 @@ int Launch(const std::vector<std::string>& arguments) {
   if (!job) {
     const int exit_code = Refuse(
         job.error(), settings.dry_run == DryRun::kNo ? settings.spec.report_path : std::nullopt);
-    TellWrapper(wrapper, {exit_code});
+    SendVerdictToWrapper(wrapper, {exit_code});
     return exit_code;
   }
-  for (const std::string& warning : job->warnings) SayNow(warning);
+  for (const std::string& warning : job->warnings) PrintMessageNow(warning);
   if (settings.dry_run == DryRun::kSettings) return Print(DescribeDryRun(settings, *job));
   if (settings.dry_run == DryRun::kJobFile) return PrintOrRefuse(FormatJobFile(settings));
   const RunResult result = Supervise(job->spec, wrapper.get());
-  TellWrapper(wrapper, result.verdict);
+  SendVerdictToWrapper(wrapper, result.verdict);
   RequeueIfWarned(settings, result);
   return result.verdict.exit_code;
 }
@@ -115,7 +115,7 @@ int main(int argc, char** argv) {
   try {
     return rankrun::Main({argv, argv + argc});
   } catch (const std::exception& error) {  // the keepers end the job
-    rankrun::SayNow(std::string("cannot go on: ") + error.what());
+    rankrun::PrintMessageNow(std::string("cannot go on: ") + error.what());
     return rankrun::kExitLauncherFailed;
   }
 }

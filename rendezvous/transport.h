@@ -19,7 +19,7 @@ namespace rankrun {
 
 // Of everything that launchers tell each other. Unknown fields are ignored, so it changes only
 // when the meaning of a known one does.
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 
 enum class Backend { kNone, kStatic, kC10d, kFile, kEtcd };
 

@@ -41,7 +41,7 @@ void StartupGuard::FdWatcher(const std::set<int>& stop_signals) {
     sigpending(&pending);
     for (const int signal : stop_signals) {
       if (sigismember(&pending, signal) != 1) continue;
-      SayNow(fmt::format(
+      PrintMessageNow(fmt::format(
           "stopped by {} before any rank started, while waiting for a folder such as --log-dir",
           SignalName(signal)));
       _exit(ExitCodeForSignal(signal));

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "supervisor/job_spec.h"
-#include "supervisor/policy/plan.h"
+#include "supervisor/model/job_spec.h"
+#include "supervisor/model/plan.h"
 
 namespace rankrun {
 

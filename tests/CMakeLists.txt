@@ -5,7 +5,7 @@ find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit_tests ${unit_sources} fuzz/findings_test.cc fuzz/parsers.cc)
 target_compile_options(unit_tests PRIVATE -O0)
-set_source_files_properties(unit/supervisor/policy/detectors/forecast_test.cc PROPERTIES
+set_source_files_properties(unit/supervisor/diagnose/memory/forecast_test.cc PROPERTIES
   COMPILE_DEFINITIONS FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_include_directories(unit_tests SYSTEM PRIVATE "${RAPIDCHECK_INCLUDE_DIR}")
 target_link_libraries(unit_tests PRIVATE rankrun_launcher GTest::gmock_main "${RAPIDCHECK_LIBRARY}")

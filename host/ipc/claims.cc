@@ -17,11 +17,11 @@ constexpr uint64_t kInitialPidNamespace = 0xEFFFFFFC;
 // Containers that share the host's /dev/shm number their processes alike, so there a pid in a
 // name proves nothing. It does if /dev/shm was made for this PID namespace.
 bool PidsInNamesAreOurs() {
-  if (LookAt("/proc/self/ns/pid", true).value_or(FileFacts()).inode == kInitialPidNamespace) {
+  if (StatFile("/proc/self/ns/pid", true).value_or(FileFacts()).inode == kInitialPidNamespace) {
     return true;
   }
   const std::optional<Process> init = ReadProcess(1);
-  const std::optional<FileFacts> folder = LookAt(SHM_FOLDER, true);
+  const std::optional<FileFacts> folder = StatFile(SHM_FOLDER, true);
   return init && folder && folder->birth >= StartedAt(init->id);
 }
 
@@ -80,7 +80,7 @@ void ClaimObjectsOf(const std::vector<ProcessId>& processes, const std::string& 
   if (PidsInNamesAreOurs()) {
     for (const std::string& name : ListFolder(SHM_FOLDER)) {
       const std::string path = SHM_FOLDER + name;
-      const std::optional<FileFacts> file = BearsPid(name.c_str()) ? LookAt(path) : std::nullopt;
+      const std::optional<FileFacts> file = BearsPid(name.c_str()) ? StatFile(path) : std::nullopt;
       if (file && created(PidInName(name), file->born_by())) {
         AppendToJournal(journal, {kIpcSharedMemory, path, file->device, file->inode, file->birth},
                         rank);

@@ -53,7 +53,7 @@ std::optional<IpcObject> MadeAfter(IpcObject intent) {
     }
     return std::nullopt;
   }
-  const std::optional<FileFacts> file = LookAt(intent.path);
+  const std::optional<FileFacts> file = StatFile(intent.path);
   if (!file || file->born_by() < intent.birth || file->born_by() > intent.birth + kIntentHoldsFor)
     return std::nullopt;
   return IpcObject{intent.kind, intent.path, file->device, file->inode, file->birth};

@@ -33,7 +33,7 @@ bool IsSameSysvObject(const IpcObject& object, const ipc_perm& owner, time_t cha
 
 }  // namespace
 
-std::optional<FileFacts> LookAt(const std::string& path, bool follow) {
+std::optional<FileFacts> StatFile(const std::string& path, bool follow) {
   const int flags = follow ? 0 : AT_SYMLINK_NOFOLLOW;
   struct statx info {};
   if (syscall(SYS_statx, AT_FDCWD, path.c_str(), flags, STATX_BASIC_STATS | STATX_BTIME, &info) ==
@@ -76,7 +76,9 @@ std::vector<SysvSegment> ListSysvSegments() {
   return segments;
 }
 
-uint64_t OwnIpcNamespace() { return LookAt("/proc/self/ns/ipc", true).value_or(FileFacts()).inode; }
+uint64_t OwnIpcNamespace() {
+  return StatFile("/proc/self/ns/ipc", true).value_or(FileFacts()).inode;
+}
 
 std::optional<Bytes> SizeIfPresent(const IpcObject& object) {
   const auto id = static_cast<int>(object.inode);
@@ -92,7 +94,7 @@ std::optional<Bytes> SizeIfPresent(const IpcObject& object) {
     return IsSameSysvObject(object, info.sem_perm, info.sem_ctime) ? std::optional<Bytes>(0)
                                                                    : std::nullopt;
   }
-  const std::optional<FileFacts> file = LookAt(object.path);
+  const std::optional<FileFacts> file = StatFile(object.path);
   if (!file || file->device != object.device || file->inode != object.inode ||
       file->owner != geteuid() || (object.birth != 0 && file->birth != object.birth)) {
     return std::nullopt;

@@ -42,7 +42,7 @@ struct FileFacts {
   uint64_t born_by() const { return birth != 0 ? birth : changed; }
 };
 
-std::optional<FileFacts> LookAt(const std::string& path, bool follow = false);
+std::optional<FileFacts> StatFile(const std::string& path, bool follow = false);
 
 // A line of /proc/sysvipc/shm.
 struct SysvSegment {

@@ -42,7 +42,7 @@ std::vector<IpcObject> MadeSince(uint64_t time, bool by_anyone) {
   std::vector<IpcObject> objects;
   for (const std::string& name : ListFolder(SHM_FOLDER)) {
     const std::string path = SHM_FOLDER + name;
-    const std::optional<FileFacts> file = LookAt(path);
+    const std::optional<FileFacts> file = StatFile(path);
     if (!file || !S_ISREG(file->mode) || file->born_by() < time || IsNoLeakOfTheJob(name) ||
         (!by_anyone && file->owner != geteuid()))
       continue;
@@ -64,7 +64,7 @@ std::set<std::pair<bool, uint64_t>> RecordedByAnyRun(const std::string& state_fo
   std::set<std::pair<bool, uint64_t>> recorded;
   for (const std::string& name : ListFolder(state_folder)) {
     const std::string path = JournalPath(fmt::format("{}/{}", state_folder, name));
-    if (LookAt(path).value_or(FileFacts{.allocated = INT64_MAX}).allocated > kLargestJournalRead)
+    if (StatFile(path).value_or(FileFacts{.allocated = INT64_MAX}).allocated > kLargestJournalRead)
       continue;
     Journal journal(path);
     journal.CatchUp();

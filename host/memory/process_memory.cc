@@ -150,7 +150,7 @@ JobStart JobStart::Now() {
   // A mapping shows no birth time, but a tmpfs that keeps those also numbers its files in order.
   const Result<Fd> probe = Open(SHM_FOLDER, O_TMPFILE | O_RDWR, 0600);
   const auto file =
-      probe ? LookAt(fmt::format("/proc/self/fd/{}", probe->get()), true) : std::nullopt;
+      probe ? StatFile(fmt::format("/proc/self/fd/{}", probe->get()), true) : std::nullopt;
   if (file && file->birth != 0) start.next_in_shm_ = {file->device, file->inode};
   return start;
 }
@@ -176,7 +176,7 @@ std::map<FileKey, NamelessFile> OpenNamelessFiles(pid_t pid) {
   for (const std::string& fd : ListFolder(folder)) {
     const std::string path = ReadLink(folder + fd).value_or("");
     if (!IsNameless(path)) continue;
-    if (const auto file = LookAt(folder + fd, true); file && file->links == 0) {
+    if (const auto file = StatFile(folder + fd, true); file && file->links == 0) {
       files[{file->device, file->inode}] = {file->allocated, file->birth, HadName(path)};
     }
   }

@@ -47,16 +47,16 @@ void Acceptor::AcceptFrom(int listener_fd) {
     if (is_local_ && !BelongsToThisMachine(Address::PeerOf(fd->get()))) continue;
     const uint64_t number = next_number_++;
     Waiting& added = waiting_[number] = {std::move(*fd)};
-    if (Look(number)) continue;
+    if (Dispatch(number)) continue;
     added.watch =
-        std::make_unique<FdWatcher>(loop_, added.fd.get(), [this, number] { Look(number); });
-    if (waiting_.size() > MostStrangers() && !Look(waiting_.begin()->first)) {
+        std::make_unique<FdWatcher>(loop_, added.fd.get(), [this, number] { Dispatch(number); });
+    if (waiting_.size() > MostStrangers() && !Dispatch(waiting_.begin()->first)) {
       waiting_.erase(waiting_.begin());
     }
   }
 }
 
-bool Acceptor::Look(uint64_t number) {
+bool Acceptor::Dispatch(uint64_t number) {
   Waiting& waiting = waiting_.at(number);
   char first_byte = 0;
   const ssize_t got = recv(waiting.fd.get(), &first_byte, 1, MSG_PEEK);

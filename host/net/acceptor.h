@@ -37,7 +37,7 @@ class Acceptor {
   void AcceptFrom(int listener_fd);
   void WantConnections(bool wanted);
   // False if it is still silent.
-  bool Look(uint64_t number);
+  bool Dispatch(uint64_t number);
 
   EventLoop& loop_;
   std::vector<Fd> listeners_;

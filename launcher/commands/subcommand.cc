@@ -4,12 +4,6 @@
 
 #include "base/exit_codes.h"
 #include "base/fd.h"
-#include "launcher/commands/clean.h"
-#include "launcher/commands/doctor.h"
-#include "launcher/commands/history.h"
-#include "launcher/commands/report.h"
-#include "launcher/commands/stacks.h"
-#include "launcher/commands/status.h"
 
 namespace rankrun {
 

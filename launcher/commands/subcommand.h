@@ -46,6 +46,14 @@ struct Subcommand {
   Result<int> (*run)(const Arguments&) = nullptr;
 };
 
+// In live/, past/ and node/, by what they are about.
+Subcommand StatusSubcommand();
+Subcommand StacksSubcommand();
+Subcommand HistorySubcommand();
+Subcommand ReportSubcommand();
+Subcommand CleanSubcommand();
+Subcommand DoctorSubcommand();
+
 const std::vector<Subcommand>& AllSubcommands();
 // With those that take torchrun's flags.
 std::vector<std::string> SubcommandNames();

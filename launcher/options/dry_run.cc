@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "supervisor/ranks/rank_command.h"
+#include "supervisor/keeper/rank_command.h"
 
 namespace rankrun {
 namespace {
@@ -21,7 +21,7 @@ std::string DescribeSettings(const Settings& settings, const ResolvedJob& job) {
     if (std::ranges::count(rows, flag, &Given::name) == 0) rows.push_back({flag, value, "default"});
   };
   const Rules& rules = job.spec.rules;
-  if (job.spec.has_ranks) add_default("--nproc-per-node", std::to_string(job.spec.ranks));
+  if (job.spec.has_ranks()) add_default("--nproc-per-node", std::to_string(job.spec.ranks));
   add_default("--max-restarts", std::to_string(rules.max_restarts));
   add_default("--shutdown-timeout", fmt::format("{}s", ToSeconds(rules.shutdown_timeout)));
   add_default("--linger", fmt::format("{}s", ToSeconds(rules.linger)));
@@ -45,7 +45,7 @@ std::string DescribeRank(const JobSpec& spec, int rank) {
        .error_file = spec.logs.disabled ? ""
                                         : fmt::format("{}/{}_<random>/attempt_0/{}/error.json",
                                                       logs, spec.run_id, rank)});
-  std::string text = spec.has_ranks
+  std::string text = spec.has_ranks()
                          ? fmt::format("\n{}rank {}\n", spec.is_alone() ? "" : "local ", rank)
                          : "\ncommand\n";
   if (!command) return fmt::format("{}  {}\n", text, command.error().message);

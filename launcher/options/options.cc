@@ -288,7 +288,7 @@ constexpr Option kOptions[] = {
     {kOutput, "metrics-port", "[ADDRESS:]PORT", "Serve Prometheus metrics and /health; on loopback unless an address is given", 0,
      [](Settings& s, Text v) { return Set(s.spec.metrics, ParseListenAddress(v)); }},
     {kOutput, "no-python-hook", "", "Run no agent in Python; tracebacks then need @record", 0,
-     [](Settings& s, Text v) { return Set(s.spec.python_hook, ParseNegatedSwitch(v)); }},
+     [](Settings& s, Text v) { return Set(s.spec.uses_agent, ParseNegatedSwitch(v)); }},
 
     {kChecks, "preflight", "", "First test every rank's GPU memory, and an NCCL all-reduce across the job", Option::kRanksOnly,
      [](Settings& s, Text v) { return Set(s.preflight, ParseSwitch(v)); }},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "base/macros.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "host/installation.h"
@@ -12,7 +13,7 @@
 #include "launcher/commands/subcommand.h"
 #include "launcher/options/devices.h"
 #include "launcher/options/resolve_nodes.h"
-#include "supervisor/ranks/rank_command.h"
+#include "supervisor/keeper/rank_command.h"
 
 namespace rankrun {
 namespace {
@@ -167,10 +168,10 @@ Status CheckMemory(const JobSpec& spec) {
   }
   if (memory.per_inner_rank && !memory.has_rss_budget() && !memory.has_vram_budget())
     return Fail("--per-rank says what a budget is for; add --max-rss or --max-vram");
-  if (memory.per_inner_rank && !spec.python_hook)
-    return Fail("--per-rank finds the ranks through the Python hook; leave --no-python-hook out");
-  if (memory.renew_share > 0 && !spec.python_hook)
-    return Fail("--renew-loaders-at works through the Python hook; leave --no-python-hook out");
+  if (memory.per_inner_rank && !spec.uses_agent)
+    return Fail("--per-rank finds the ranks through the agent; leave --no-python-hook out");
+  if (memory.renew_share > 0 && !spec.uses_agent)
+    return Fail("--renew-loaders-at works through the agent; leave --no-python-hook out");
   if (memory.renew_share >= 1) return Fail("--renew-loaders-at 100% comes too late; use 80%");
   if (memory.recycle_share > 0 && memory.renew_share >= memory.recycle_share &&
       memory.has_rss_budget())
@@ -212,7 +213,7 @@ Status ResolvePreflight(const Settings& settings, JobSpec& spec) {
 
 void ResolveHealthPort(ResolvedJob& job) {
   const auto text = LookupNonEmpty(job.spec.environment, "TORCHELASTIC_HEALTH_CHECK_PORT");
-  if (!text || !job.spec.has_ranks) return;  // under `exec` it is for a launcher inside
+  if (!text || !job.spec.has_ranks()) return;  // under `exec` it is for a launcher inside
   const Result<ListenAddress> address = ParseListenAddress(*text);
   if (address) {
     job.spec.health = *address;
@@ -266,8 +267,8 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
   job.spec.command = settings.command;
   job.spec.title = Join(settings.command, " ");
   RANKRUN_TRY(CheckIsolation(job.spec));
-  job.spec.has_ranks = settings.mode != Mode::kExec;
-  if (job.spec.has_ranks) {
+  job.spec.rules.is_command = settings.mode == Mode::kExec;
+  if (job.spec.has_ranks()) {
     RANKRUN_TRY(ResolveRanks(settings, job));
   } else {
     job.spec.run_id = RandomUuid();

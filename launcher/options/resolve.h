@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "launcher/options/settings.h"
-#include "supervisor/job_spec.h"
+#include "supervisor/model/job_spec.h"
 
 namespace rankrun {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launcher/options/settings.h"
-#include "supervisor/job_spec.h"
+#include "supervisor/model/job_spec.h"
 
 namespace rankrun {
 

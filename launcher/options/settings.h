@@ -8,7 +8,7 @@
 #include "launcher/options/command_line.h"
 #include "launcher/options/options.h"
 #include "launcher/options/values.h"
-#include "supervisor/job_spec.h"
+#include "supervisor/model/job_spec.h"
 
 namespace rankrun {
 

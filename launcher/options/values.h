@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "supervisor/job_spec.h"
+#include "supervisor/model/job_spec.h"
 
 namespace rankrun {
 

@@ -21,8 +21,8 @@ Status Requeue(const Settings& settings) {
     return Fail("it has had its {} (--max-requeues)", Counted(done, "requeue"));
   // scontrol would bring a cancelled job back to life, too.
   if (Lookup(*record, "JobState") != "RUNNING") return Fail("it is already being ended");
-  SayNow(fmt::format("the ranks have saved, so job {} is requeued ({} of {})", job, done + 1,
-                     settings.max_requeues));
+  PrintMessageNow(fmt::format("the ranks have saved, so job {} is requeued ({} of {})", job,
+                              done + 1, settings.max_requeues));
   // The first task of an array has the array's id, which would requeue them all.
   const auto array = Lookup(*record, "ArrayJobId");
   const auto index = Lookup(*record, "ArrayTaskId");
@@ -44,7 +44,7 @@ void RequeueIfWarned(const Settings& settings, const RunResult& result) {
   const bool saved = result.verdict.exit_code == 0 || (cause && cause->blames_peer);
   if (!settings.requeue || !result.was_warned || !saved || result.node_rank != 0) return;
   if (const Status requeued = Requeue(settings); !requeued) {
-    SayNow("the job is not requeued: " + requeued.error().message);
+    PrintMessageNow("the job is not requeued: " + requeued.error().message);
   }
 }
 

@@ -170,7 +170,7 @@ int RunSlurmWrapper(const std::vector<std::string>& arguments) {
   const Environment environment = CurrentEnvironment();
   const Result<SrunLine> line = MakeSrunLine(arguments, environment, PathAsInvoked());
   if (!line) {
-    SayNow(line.error().message);
+    PrintMessageNow(line.error().message);
     return kExitUsage;
   }
   if (line->help || line->dry_run) {
@@ -179,7 +179,7 @@ int RunSlurmWrapper(const std::vector<std::string>& arguments) {
                : kExitLauncherFailed;
   }
   const Result<int> exit_code = Wrapper().Run(*line, environment);
-  if (!exit_code) SayNow(exit_code.error().message);
+  if (!exit_code) PrintMessageNow(exit_code.error().message);
   return exit_code                            ? *exit_code
          : exit_code.error().number == ENOENT ? kExitNotFound
                                               : kExitLauncherFailed;

@@ -32,7 +32,7 @@ Fd ConnectToWrapper(Environment& environment) {
   return std::move(*link);
 }
 
-void TellWrapper(const Fd& link, const Verdict& verdict) {
+void SendVerdictToWrapper(const Fd& link, const Verdict& verdict) {
   if (!link) return;
   const std::optional<Cause>& cause = verdict.cause;
   const bool is_consequence =

@@ -7,7 +7,7 @@
 
 #include "base/fd.h"
 #include "host/environment.h"
-#include "supervisor/policy/plan.h"
+#include "supervisor/model/plan.h"
 
 namespace rankrun {
 
@@ -16,6 +16,6 @@ inline constexpr const char* kWrapperVariable = "RANKRUN_SLURM_WRAPPER";
 
 // Empty without a wrapper, or if it cannot be reached. Takes the variable out of `environment`.
 Fd ConnectToWrapper(Environment& environment);
-void TellWrapper(const Fd& link, const Verdict& verdict);
+void SendVerdictToWrapper(const Fd& link, const Verdict& verdict);
 
 }  // namespace rankrun

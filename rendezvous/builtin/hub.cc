@@ -72,7 +72,7 @@ void Hub::Listen(Listeners listeners) {
       loop_, std::move(listeners.sockets),
       [this](Fd connection, char first_byte) { Admit(std::move(connection), first_byte); },
       [this](const Error& error) {
-        TellOnce(fmt::format("the rendezvous {}; raise ulimit -Hn", error.message));
+        WarnOnce(fmt::format("the rendezvous {}; raise ulimit -Hn", error.message));
       }));
 }
 
@@ -87,7 +87,7 @@ void Hub::Admit(Fd connection, char first_byte) {
       return;
     }
     const std::string host = Address::PeerOf(connection.get()).host();
-    return TellOnce(
+    return WarnOnce(
         fmt::format("refused {}, which speaks PyTorch's own protocol as torchrun "
                     "does; the two cannot be mixed, so run rankrun on every node",
                     host));
@@ -238,7 +238,7 @@ void Hub::OnEnd(const NodeId& id, const Error& error) {
     if (peer.stage == Stage::kChallenged) peer.link.codec().Seal(RandomName(32), "", true);
     peer.link.Send(Json::Object());
     const std::string host = peer.address.host();
-    TellOnce(fmt::format("refused a launcher at {}: {}", host, error.message));
+    WarnOnce(fmt::format("refused a launcher at {}: {}", host, error.message));
   }
   Drop(id);
 }
@@ -310,7 +310,7 @@ void Hub::AskNextSuccessor() {
   successor_overdue_.SetAfter(kTimeToTakeOver);
 }
 
-void Hub::TellOnce(const std::string& message) {
+void Hub::WarnOnce(const std::string& message) {
   if (told_of_.size() < kMostComplaints && told_of_.insert(message).second) {
     listener_.OnNotice(message);
   }

@@ -74,7 +74,7 @@ class Hub {
   void OnEnd(const NodeId& id, const Error& error);
   void OnSilence(const NodeId& id);
   void Drop(NodeId id, const NodeLoss& loss = {});
-  void TellOnce(const std::string& message);
+  void WarnOnce(const std::string& message);
 
   EventLoop& loop_;
   const RendezvousSpec& spec_;

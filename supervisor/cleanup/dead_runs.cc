@@ -72,7 +72,7 @@ void EndProcesses(const std::string& journal, const RunRecord& record, const Fin
 }
 
 Duration AgeOfFolder(const std::string& folder) {
-  const auto changed = static_cast<double>(LookAt(folder).value_or(FileFacts()).changed);
+  const auto changed = static_cast<double>(StatFile(folder).value_or(FileFacts()).changed);
   return FromSeconds(UnixTime() - changed / 1e9);
 }
 

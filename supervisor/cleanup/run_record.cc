@@ -21,7 +21,7 @@ std::string ReadLine(const std::string& path) {
 
 // Old gVisor has other numbers in these links for each process, and one of them leads nowhere.
 std::string NamespaceAt(const std::string& link) {
-  return LookAt("/proc/self/ns/ipc", true) ? ReadLink(link).value_or("") : "";
+  return StatFile("/proc/self/ns/ipc", true) ? ReadLink(link).value_or("") : "";
 }
 
 std::string BootId() {

@@ -24,7 +24,7 @@ struct RunScope {
 RunScope CurrentScope();
 
 // What it takes to finish after a run whose launcher and keepers are all dead. It is stored as
-// run.json in the run's folder, and every later release must read it: see docs/cleanup.md.
+// run.json in the run's folder, and every later release must read it: see docs/formats.md.
 struct RunRecord {
   RunScope scope;
   pid_t launcher = 0;

@@ -23,14 +23,15 @@ RunResources::RunResources(EventLoop& loop, const JobSpec& spec, const RunScope&
                            Console& console)
     : spec_(spec), console_(console), background_(loop) {
   if (const Status opened = Open(scope); !opened) {
-    console_.Say(opened.error().message +
-                 "; running without tracebacks and shared-memory cleanup (set RANKRUN_STATE_DIR)");
+    console_.PrintMessage(
+        opened.error().message +
+        "; running without tracebacks and shared-memory cleanup (set RANKRUN_STATE_DIR)");
     return;
   }
   if (spec.uses_journal) {
     journal_library_ = Support(RANKRUN_JOURNAL_LIBRARY, "most leaked shared memory will stay");
   }
-  if (spec.python_hook) hook_folder_ = Support("python", "tracebacks need @record");
+  if (spec.uses_agent) agent_folder_ = Support("python", "tracebacks need @record");
 }
 
 std::function<void()> RunResources::Closer(bool sweeps_again) {
@@ -74,7 +75,8 @@ Status RunResources::Open(const RunScope& scope) {
 std::string RunResources::Support(const std::string& name, std::string_view consequence) {
   const std::optional<std::string> path = FindSupportFile(name);
   if (!path) {
-    console_.Say(fmt::format("lib/rankrun/{} is missing beside rankrun, so {}", name, consequence));
+    console_.PrintMessage(
+        fmt::format("lib/rankrun/{} is missing beside rankrun, so {}", name, consequence));
     return {};
   }
   // LD_PRELOAD and PYTHONPATH have no way to quote these.

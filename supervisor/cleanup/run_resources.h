@@ -14,7 +14,7 @@
 #include "supervisor/cleanup/nesting.h"
 #include "supervisor/cleanup/run_record.h"
 #include "supervisor/cleanup/run_state.h"
-#include "supervisor/job_spec.h"
+#include "supervisor/model/job_spec.h"
 
 namespace rankrun {
 
@@ -48,7 +48,7 @@ class RunResources {
     return {spec_.leave_running, tag_.value_or(ProcessTag()).value};
   }
   const std::string& journal_library() const { return journal_library_; }
-  const std::string& hook_folder() const { return hook_folder_; }
+  const std::string& agent_folder() const { return agent_folder_; }
 
   // On another thread, as freeing gigabytes takes seconds.
   void Sweep(std::function<void(SweepResult)> then);
@@ -67,7 +67,7 @@ class RunResources {
   Fd support_folder_;
   double swept_at_ = UnixTime();
   std::string journal_library_;
-  std::string hook_folder_;
+  std::string agent_folder_;
   bool keeps_record_ = false;
   bool is_closed_ = false;
 };

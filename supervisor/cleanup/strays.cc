@@ -18,14 +18,14 @@ namespace rankrun {
 namespace {
 
 bool IsOwnProcess(pid_t pid) {
-  const std::optional<FileFacts> folder = LookAt(ProcPath(pid, ""));
+  const std::optional<FileFacts> folder = StatFile(ProcPath(pid, ""));
   return folder && folder->owner == geteuid() && pid != getpid() && pid != 1;
 }
 
 bool WasAdopted(const Process& process) {
   // A container's first process, such as its shell, also has children of its own.
   if (process.parent == 1) {
-    const bool init_is_ours = LookAt("/proc/1").value_or(FileFacts()).owner == geteuid();
+    const bool init_is_ours = StatFile("/proc/1").value_or(FileFacts()).owner == geteuid();
     return !init_is_ours || getsid(process.id.pid) != getsid(1);
   }
   return ReadProcess(process.parent).value_or(Process()).name == "systemd";
@@ -98,7 +98,7 @@ std::vector<StrayObject> FindStrayObjects(const std::vector<FoundRun>& runs,
   UseCheck use;
   for (const std::string& name : ListFolder(SHM_FOLDER)) {
     const std::string path = SHM_FOLDER + name;
-    const std::optional<FileFacts> file = IsLibraryName(name) ? LookAt(path) : std::nullopt;
+    const std::optional<FileFacts> file = IsLibraryName(name) ? StatFile(path) : std::nullopt;
     if (!file) continue;
     const IpcObject object{name.starts_with("sem.") ? kIpcSemaphore : kIpcSharedMemory, path,
                            file->device, file->inode, file->birth};

@@ -26,7 +26,7 @@
 #include "signals/tree.h"
 #include "supervisor/cleanup/dead_runs.h"
 #include "supervisor/keeper/channel.h"
-#include "supervisor/policy/rules.h"
+#include "supervisor/model/rules.h"
 #include "supervisor/report/report_json.h"
 
 namespace rankrun {
@@ -80,7 +80,7 @@ class Keeper {
       Reap();
     }
     if (has_tree_)
-      SayNow("the launcher has died, and these outlast SIGKILL: " + Join(names_, ", "));
+      PrintMessageNow("the launcher has died, and these outlast SIGKILL: " + Join(names_, ", "));
     FinishForLauncher();
   }
 
@@ -114,10 +114,10 @@ class Keeper {
       if (!run_["journal"].boolean().value_or(false) || IsStaticProgram(program_)) Claim({leader_});
       leader_ = {};
       left_running_.leader = 0;
-      Tell(KeeperMessage::kLeaderExited,
-           Json::Object{{"code", status.code},
-                        {"signal", status.signal},
-                        {"at", int64_t{Clock::now().time_since_epoch().count()}}});
+      SendToLauncher(KeeperMessage::kLeaderExited,
+                     Json::Object{{"code", status.code},
+                                  {"signal", status.signal},
+                                  {"at", int64_t{Clock::now().time_since_epoch().count()}}});
     });
     if (!has_tree_) return;
     has_tree_ = has_children && (has_leader() || !HasOnlyDaemons());
@@ -126,8 +126,8 @@ class Keeper {
       if (!killing_ && hidden_stop_) StopNewlyFound();
       return;
     }
-    Tell(KeeperMessage::kTreeEmptied,
-         Json::Object{{"ended", int64_t{std::ssize(ended_)}}, {"names", names_}});
+    SendToLauncher(KeeperMessage::kTreeEmptied,
+                   Json::Object{{"ended", int64_t{std::ssize(ended_)}}, {"names", names_}});
     killing_ = false;
     dead_mans_switch_.reset();
     hidden_stop_.reset();
@@ -229,7 +229,7 @@ class Keeper {
     has_tree_ = true;  // a failed start is reaped, and reported empty, like any other
     const Result<ProcessId> leader = SpawnRank(order);
     if (!leader) {
-      Tell(KeeperMessage::kStartFailed, Json::Object{{"errno", leader.error().number}});
+      SendToLauncher(KeeperMessage::kStartFailed, Json::Object{{"errno", leader.error().number}});
       Reap();
       return;
     }
@@ -239,7 +239,7 @@ class Keeper {
       if (Result<Pipe> armed = ArmDeadMansSwitch(leader_.pid))
         dead_mans_switch_ = std::move(*armed);
     }
-    Tell(KeeperMessage::kStarted, Json::Object{{"pid", leader_.pid}});
+    SendToLauncher(KeeperMessage::kStarted, Json::Object{{"pid", leader_.pid}});
   }
 
   Result<ProcessId> SpawnRank(const Envelope& order) {
@@ -332,7 +332,7 @@ class Keeper {
     }
   }
 
-  void Tell(KeeperMessage type, const Json& body) { (void)channel_.Send(type, body); }
+  void SendToLauncher(KeeperMessage type, const Json& body) { (void)channel_.Send(type, body); }
 
   // The run's lock is free once every keeper has got this far, and one of them then gets it.
   void FinishForLauncher() {

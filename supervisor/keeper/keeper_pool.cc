@@ -12,7 +12,6 @@
 #include "host/gpu/gpu_probe.h"
 #include "host/kernel_features.h"
 #include "host/process/spawn.h"
-#include "signals/names.h"
 #include "signals/tree.h"
 #include "supervisor/keeper/keeper.h"
 
@@ -226,14 +225,8 @@ void KeeperPool::OnKeeperDied(int rank, ExitStatus status) {
   slot.orphaned = slot.has_tree;
   if (!slot.awaits_start && !slot.awaits_exit) return;
   slot.awaits_start = slot.awaits_exit = false;
-  const std::string fate = status.signal != 0 ? "was killed by " + SignalName(status.signal)
-                                              : fmt::format("exited with status {}", status.code);
-  on_event_(event::RankExited{
-      rank,
-      {.signal = SIGKILL},
-      Clock::now(),
-      {.details = {{"why", fmt::format("its keeper ({}) {}, and a rank never outlives that",
-                                       kKeeperRole, fate)}}}});
+  on_event_(
+      event::RankExited{rank, {.signal = SIGKILL}, Clock::now(), {.dead_keeper = {{status}}}});
 }
 
 std::vector<Process> KeeperPool::AdoptedRoots() const {
@@ -280,16 +273,6 @@ void KeeperPool::KillAdopted() {
     slots_[rank].has_tree = false;
     on_event_(event::TreeEmptied{rank});
   }
-}
-
-std::optional<int> KeeperPool::RankOf(pid_t pid) const {
-  constexpr int kDeepest = 1000;
-  if (options_.left_running.IsMarked(pid)) return std::nullopt;
-  for (int depth = 0; depth < kDeepest && pid > 1; ++depth) {
-    pid = ReadProcess(pid).value_or(Process()).parent;
-    if (const std::optional<int> rank = RankKeptBy(pid)) return rank;
-  }
-  return std::nullopt;
 }
 
 std::vector<Process> KeeperPool::ProcessesOf(int rank) const {

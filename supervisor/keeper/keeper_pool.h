@@ -17,8 +17,8 @@
 #include "supervisor/keeper/channel.h"
 #include "supervisor/keeper/keeper_handle.h"
 #include "supervisor/keeper/preloader.h"
-#include "supervisor/policy/events.h"
-#include "supervisor/ranks/rank_command.h"
+#include "supervisor/keeper/rank_command.h"
+#include "supervisor/model/events.h"
 
 namespace rankrun {
 
@@ -68,7 +68,7 @@ class KeeperPool {
   void Reap();
   // The rank's processes at this moment, parents first.
   std::vector<Process> ProcessesOf(int rank) const;
-  std::optional<int> RankOf(pid_t pid) const;
+
   KeeperHandle KeeperOf(int rank) const {
     return {slots_.at(rank).keeper, slots_.at(rank).channel};
   }

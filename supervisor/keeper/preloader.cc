@@ -37,7 +37,7 @@ void Preloader::Start(const RankCommand& command, const std::vector<std::string>
 
 void Preloader::AwaitImports(std::function<void(const std::string&, const std::string&)> then) {
   ready_.emplace(loop_, channel_->fd(), [this, then = std::move(then)] {
-    const std::string answer = Hear();
+    const std::string answer = ReadAnswer();
     const std::string verdict = answer.substr(0, answer.find(' '));
     const std::string note = Printable(Trim(std::string_view(answer).substr(verdict.size())));
     ready_.reset();
@@ -78,17 +78,18 @@ void Preloader::Learn(const std::string& path) {
     return;
   AwaitImports([this](const std::string& verdict, const std::string& note) {
     has_imports_ |= has_learnt_ = verdict == "ready";
-    if (channel_ && !note.empty()) console_.Say("--preload auto: " + note);
+    if (channel_ && !note.empty()) console_.PrintMessage("--preload auto: " + note);
   });
 }
 
 void Preloader::BeginAttempt() {
   has_forked_learnt_ranks_ = is_warm() && has_learnt_;
   if (ready_)
-    console_.Say("--preload auto: the imports are not ready yet, so this attempt starts cold");
+    console_.PrintMessage(
+        "--preload auto: the imports are not ready yet, so this attempt starts cold");
 }
 
-std::string Preloader::Hear() {
+std::string Preloader::ReadAnswer() {
   char text[4 * kKiB];
   pollfd answer{.fd = channel_->fd(), .events = POLLIN};
   poll(&answer, 1, kForkPatienceMs);
@@ -99,14 +100,14 @@ std::string Preloader::Hear() {
 std::optional<ProcessId> Preloader::ForkKeeper(int socket_fd) {
   const bool asked =
       static_cast<bool>(channel_->Send(KeeperMessage::kStart, {}, {socket_fd, own_program_.get()}));
-  const pid_t keeper = asked ? ToNumber<pid_t>(Hear()).value_or(0) : 0;
+  const pid_t keeper = asked ? ToNumber<pid_t>(ReadAnswer()).value_or(0) : 0;
   if (keeper > 0) return ProcessId::OfChild(keeper);
   GoCold("its Python has died, or cannot fork");
   return std::nullopt;
 }
 
 void Preloader::GoCold(const std::string& why) {
-  console_.Say(fmt::format("--preload: {}, so ranks start cold", why));
+  console_.PrintMessage(fmt::format("--preload: {}, so ranks start cold", why));
   Stop();
 }
 

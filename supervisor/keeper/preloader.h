@@ -9,7 +9,7 @@
 #include "host/process/process.h"
 #include "host/process/process_tag.h"
 #include "supervisor/keeper/channel.h"
-#include "supervisor/ranks/rank_command.h"
+#include "supervisor/keeper/rank_command.h"
 
 namespace rankrun {
 
@@ -40,7 +40,7 @@ class Preloader {
                std::optional<ProcessTag> tag);
   // `then` gets "ready", "unchanged", "missing" or "cold", and the words after it.
   void AwaitImports(std::function<void(const std::string&, const std::string&)> then);
-  std::string Hear();
+  std::string ReadAnswer();
   void GoCold(const std::string& why);
 
   EventLoop& loop_;

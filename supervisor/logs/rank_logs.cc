@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/macros.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "host/net/net.h"
-#include "supervisor/ranks/rank_command.h"
 
 namespace rankrun {
 namespace {
@@ -89,7 +89,7 @@ void RankLogs::StartTee() {
   if (tee) {
     tee_ = std::move(*tee);
   } else {
-    console_.Say(tee.error().message + "; ranks will fail when they write");
+    console_.PrintMessage(tee.error().message + "; ranks will fail when they write");
   }
 }
 
@@ -104,7 +104,7 @@ Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream, std::optional<Res
   }
   if (file) {
     if (*file) return std::move(*file);
-    console_.Say(file->error().message + "; that output goes to the console");
+    console_.PrintMessage(file->error().message + "; that output goes to the console");
   } else if (!IsShown(local_rank)) {
     return Open("/dev/null", O_WRONLY);
   }

@@ -8,8 +8,8 @@
 
 #include "base/console.h"
 #include "base/fd.h"
-#include "supervisor/job_spec.h"
 #include "supervisor/logs/tee.h"
+#include "supervisor/model/job_spec.h"
 
 namespace rankrun {
 

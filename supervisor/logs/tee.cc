@@ -160,7 +160,8 @@ class Tee::Copier {
   void Save(LogFile& log, std::string_view text) {
     const Status written = log.Write(text);
     if (!written && !std::exchange(warned_, true)) {
-      console_.Say(written.error().message + "; the job goes on, and its logs will have gaps");
+      console_.PrintMessage(written.error().message +
+                            "; the job goes on, and its logs will have gaps");
     }
   }
 

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "host/net/net.h"
-#include "supervisor/nodes/plan_json.h"
 
 namespace rankrun {
 namespace {
@@ -41,7 +40,7 @@ void Cluster::Start() {
 void Cluster::Post(const NodeState& state) {
   if (transport_) return transport_->Post(Encode(state));
   if (!coordinator_) return;  // it is told to stop before the start
-  coordinator_->Hear(kOnlyNode, state, Clock::now());
+  coordinator_->NoteState(kOnlyNode, state, Clock::now());
   Decide();
 }
 
@@ -101,7 +100,7 @@ void Cluster::OnBecameCoordinator(const PublishedPlan& published) {
 
 void Cluster::OnState(const NodeId& node, const Json& state) {
   if (!coordinator_) return;
-  coordinator_->Hear(node, Decoded<NodeState>(state), Clock::now());
+  coordinator_->NoteState(node, Decoded<NodeState>(state), Clock::now());
   DecideSoon();
 }
 
@@ -131,7 +130,7 @@ void Cluster::Decide() {
     const auto old = published_statuses_.find(id);
     if (!status.refusal.empty() &&
         (old == published_statuses_.end() || old->second.refusal.empty())) {
-      console_.Say(fmt::format("refused {}: {}", Printable(status.host), status.refusal));
+      console_.PrintMessage(fmt::format("refused {}: {}", Printable(status.host), status.refusal));
     }
   }
   published_plan_ = coordinator_->plan();

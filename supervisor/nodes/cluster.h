@@ -6,10 +6,10 @@
 
 #include "base/console.h"
 #include "rendezvous/transport.h"
-#include "supervisor/job_spec.h"
+#include "supervisor/model/events.h"
+#include "supervisor/model/job_spec.h"
 #include "supervisor/nodes/master_name.h"
 #include "supervisor/policy/coordinator.h"
-#include "supervisor/policy/events.h"
 
 namespace rankrun {
 
@@ -41,7 +41,7 @@ class Cluster : private Transport::Listener {
   void OnStartingOver() override;
   void OnFailed(const Error& error) override;
   void OnMail(const NodeId& from, const Json& body) override { handlers_.mail(from, body); }
-  void OnNotice(const std::string& message) override { console_.Say(message); }
+  void OnNotice(const std::string& message) override { console_.PrintMessage(message); }
   bool OnStranger(Fd& connection) override { return handlers_.stranger(connection); }
   void OnBecameCoordinator(const PublishedPlan& published) override;
   void OnState(const NodeId& node, const Json& state) override;

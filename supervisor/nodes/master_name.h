@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/background.h"
-#include "supervisor/policy/events.h"
+#include "supervisor/model/events.h"
 
 namespace rankrun {
 

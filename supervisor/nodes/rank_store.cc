@@ -11,11 +11,11 @@ RankStore::RankStore(EventLoop& loop, const JobSpec& spec, Console& console)
       server_(loop, [this](const std::string& why) { Complain(why); }) {}
 
 Status RankStore::Reserve() {
-  return spec_.has_ranks && spec_.is_alone() ? Bind(spec_.store.host) : kOk;
+  return spec_.has_ranks() && spec_.is_alone() ? Bind(spec_.store.host) : kOk;
 }
 
 Result<uint16_t> RankStore::Prepare(const std::string& address) {
-  if (!spec_.has_ranks) return uint16_t{0};
+  if (!spec_.has_ranks()) return uint16_t{0};
   const bool is_first = !std::exchange(prepared_, true);
   server_.Reset();
   if (acceptor_) acceptor_->Clear();
@@ -70,7 +70,7 @@ bool RankStore::Adopt(Fd& connection) {
 }
 
 void RankStore::Complain(const std::string& message) {
-  if (!std::exchange(complained_, true)) console_.Say(message);
+  if (!std::exchange(complained_, true)) console_.PrintMessage(message);
 }
 
 }  // namespace rankrun

@@ -7,7 +7,7 @@
 #include "base/console.h"
 #include "host/net/acceptor.h"
 #include "rendezvous/store/store_thread.h"
-#include "supervisor/job_spec.h"
+#include "supervisor/model/job_spec.h"
 
 namespace rankrun {
 

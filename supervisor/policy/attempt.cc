@@ -1,20 +1,22 @@
 #include "supervisor/policy/attempt.h"
 
-#include <algorithm>
-#include <csignal>
-
 #include "base/text.h"
 #include "signals/names.h"
+#include "supervisor/diagnose/failure/explain.h"
+#include "supervisor/diagnose/failure/root_cause.h"
 
 namespace rankrun {
 
-Attempt::Attempt(Rules rules, Place place, Instant now)
+Attempt::Attempt(Rules rules, const Place& place, Instant now)
     : rules_(std::move(rules)),
-      place_(std::move(place)),
+      host_(place.host),
       started_at_(now),
-      ranks_(place_.ranks),
-      ranks_running_(place_.ranks),
-      trees_left_(place_.ranks) {}
+      ranks_running_(place.ranks),
+      trees_left_(place.ranks) {
+  for (int slot = 0; slot < place.ranks; ++slot)
+    ranks_.push_back({{place.placement.first_rank + slot, slot, slot, slot,
+                       place.placement.node_rank, host_, 0, rules_.is_command}});
+}
 
 std::optional<Instant> Attempt::deadline() const {
   return held_until_ ? held_until_ : explain_wait_at_ ? explain_wait_at_ : deadline_;
@@ -24,7 +26,7 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
   if (over()) return;
   std::visit(
       Overloaded{
-          [&](const event::RankStarted& started) { ranks_.at(started.rank).pid = started.pid; },
+          [&](const event::RankStarted& started) { ranks_.at(started.rank).id.pid = started.pid; },
           [&](const event::StartFailed& failed) {
             ranks_.at(failed.rank).start_failure = failed;
             --ranks_running_;
@@ -40,33 +42,9 @@ void Attempt::Step(const Event& event, Instant now, Actions& actions) {
             if (held_until_) *held_until_ += resumed.paused;
           },
           [&](const event::DeadlineReached&) { OnDeadline(now, actions); },
-          [&](const event::KillRequested& kill_cause) {
-            OnKillRequested(kill_cause.cause, now, actions);
-          },
-          [&](const event::RecycleRequested& request) {
-            Checkpoint({Placed(request.cause, now), request.climbed_steeply, request.follows_save},
-                       now, actions);
-          },
+          [&](const event::Trouble& trouble) { OnTrouble(trouble, now, actions); },
           [&](const event::SavesChanged& changed) { OnSavesChanged(changed, now, actions); },
-          [&](const event::Forbidden& forbidden) {
-            if (is_stopping()) return;
-            stop_cause_ = Placed(forbidden.cause, now);
-            Stop(SIGTERM, now, actions);
-          },
           [&](const event::HelpersAtWork& helpers) { helpers_at_work_ = helpers.names; },
-          [&](const event::Noticed& noticed) {
-            if (phase_ == Phase::kRunning)
-              actions.emplace_back(
-                  action::PrintNotice{Placed(noticed.cause, now), noticed.forecast});
-          },
-          [&](const event::Hung& hung) {
-            const bool follows_victims =
-                hung.explains_victims && failure().value_or(Cause()).blames_peer;
-            if (phase_ != Phase::kRunning && phase_ != Phase::kAwaitingCulprit && !follows_victims)
-              return;
-            (stop_cause_ = hung.cause)->after = hung.began_at.value_or(now) - started_at_;
-            Stop(SIGTERM, now, actions);
-          },
           [](const auto&) {},
       },
       event);
@@ -85,7 +63,7 @@ void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions
     if (ranks_running_ == 0) Stop(SIGTERM, now, actions);
     return;
   }
-  const bool is_victim = !exited.status.ok() && BlamesPeer(exited.evidence);
+  const bool is_victim = !exited.status.ok() && BlamesPeer(exited.facts);
   if (is_victim && phase_ == Phase::kRunning) Enter(Phase::kAwaitingCulprit, now + kWaitForCulprit);
   if ((!exited.status.ok() && !is_victim) ||
       (ranks_running_ == 0 && phase_ == Phase::kAwaitingCulprit)) {
@@ -97,41 +75,46 @@ void Attempt::OnRankExited(const event::RankExited& exited, Instant now, Actions
   }
 }
 
-Cause Attempt::Placed(Cause cause, Instant now) const {
-  if (cause.local_rank && !cause.inner_local_rank) cause.pid = ranks_.at(*cause.local_rank).pid;
-  cause.after = now - started_at_;
-  return Located(std::move(cause));
+void Attempt::OnTrouble(const event::Trouble& trouble, Instant now, Actions& actions) {
+  using enum event::Trouble::Remedy;
+  Cause cause = trouble.cause;
+  if (!cause.after) cause.after = now - started_at_;
+  if (trouble.remedy == kRecycle) return Checkpoint(std::move(cause), now, actions);
+  if (trouble.remedy == kKillRank) {
+    const int slot = cause.rank.value_or(RankId()).slot;
+    // Once the attempt is ending for another reason, that stays the reason.
+    RankHistory& history = ranks_.at(slot);
+    if (!is_stopping() && !history.tree_empty) history.kill_cause = std::move(cause);
+    Send(slot, SIGKILL, Recipients::kTree, now, actions);
+    if (history.kill_cause && !is_stopping()) Stop(SIGTERM, now, actions);
+    return;
+  }
+  // The verdict on a timeout counts even if the deaths of its victims have begun the stop.
+  const auto* standstill = cause.Find<Standstill>();
+  const bool explains_victims = standstill != nullptr &&
+                                standstill->end != Standstill::End::kRankrun &&
+                                failure().value_or(Cause()).blames_peer;
+  if (trouble.remedy == kForbid
+          ? is_stopping()
+          : !is_steady() && phase_ != Phase::kAwaitingCulprit && !explains_victims)
+    return;
+  if (trouble.remedy == kForbid) cause.host = host_;
+  stop_cause_ = std::move(cause);
+  Stop(SIGTERM, now, actions);
 }
 
-Cause Attempt::Located(Cause cause) const {
-  cause.host = place_.host;
-  if (cause.local_rank && !cause.inner_local_rank)
-    cause.rank = place_.first_rank + *cause.local_rank;
-  return cause;
-}
-
-void Attempt::OnKillRequested(Cause cause, Instant now, Actions& actions) {
-  const int rank = cause.local_rank.value_or(0);
-  // Once the attempt is ending for another reason, that stays the reason.
-  RankHistory& history = ranks_.at(rank);
-  if (phase_ < Phase::kStopping && !history.tree_empty)
-    history.kill_cause = Placed(std::move(cause), now);
-  Send(rank, SIGKILL, Recipients::kTree, now, actions);
-  if (history.kill_cause && phase_ < Phase::kStopping) Stop(SIGTERM, now, actions);
-}
-
-void Attempt::Checkpoint(Recycle recycle, Instant now, Actions& actions) {
+void Attempt::Checkpoint(Cause recycle, Instant now, Actions& actions) {
   if (phase_ != Phase::kRunning) return;
   recycle_ = recycle;
-  if (recycle.follows_save) {
-    actions.emplace_back(action::PrintNotice{std::move(recycle.cause)});
+  if (recycle.Find<FreshSave>() != nullptr) {
+    actions.emplace_back(action::PrintNotice{std::move(recycle)});
     return Stop(SIGTERM, now, actions);
   }
-  recycle.cause.details.push_back(
-      {"recycle", fmt::format("every rank gets {} and {} to save and exit; then the job restarts",
-                              SignalName(rules_.checkpoint_signal),
-                              FormatDuration(rules_.checkpoint_timeout))});
-  actions.emplace_back(action::PrintNotice{std::move(recycle.cause)});
+  recycle.facts.emplace_back(Detail{
+      "recycle", fmt::format("every rank gets {} and {} to save and exit; then the job restarts",
+                             SignalName(rules_.checkpoint_signal),
+                             FormatDuration(rules_.checkpoint_timeout))});
+  actions.emplace_back(action::PrintNotice{std::move(recycle)});
   Enter(Phase::kCheckpointing, now + rules_.checkpoint_timeout);
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (ranks_[rank].running())
@@ -141,35 +124,30 @@ void Attempt::Checkpoint(Recycle recycle, Instant now, Actions& actions) {
 
 std::optional<Cause> Attempt::failure() const {
   if (stop_cause_) return stop_cause_;
-  if (!recycle_) {
-    const std::optional<Cause> cause = FindRootCause(ranks_, started_at_);
-    return cause ? std::optional(Located(*cause)) : std::nullopt;
-  }
+  if (!recycle_) return FindRootCause(ranks_, started_at_);
   for (const RankHistory& rank : ranks_) {
     if (rank.kill_cause) return rank.kill_cause;
   }
   // Any other end is an answer to the checkpoint signal, but these ranks never got to give theirs.
   std::vector<RankHistory> killed;
   std::ranges::copy_if(ranks_, std::back_inserter(killed), [](const RankHistory& rank) {
-    const std::optional<CauseKind> kind = rank.end ? rank.end->evidence.kind : std::nullopt;
-    return kind == CauseKind::kOom || kind == CauseKind::kRssBudget;
+    return rank.end && rank.end->facts.oom_kill;
   });
-  const std::optional<Cause> cause = FindRootCause(killed, started_at_);
-  return cause ? std::optional(Located(*cause)) : std::nullopt;
+  return FindRootCause(killed, started_at_);
 }
 
 std::optional<Cause> Attempt::first_finished() const {
-  const std::optional<Cause> cause = FindFirstFinished(ranks_, started_at_);
-  return cause ? std::optional(Located(*cause)) : std::nullopt;
+  return FindFirstFinished(ranks_, started_at_);
 }
 
 bool Attempt::died_warm() const {
   const std::optional<Cause> cause = failure();
   const auto was_untrained = [](const RankHistory& rank) {
-    return rank.end && rank.end->evidence.died_warm;
+    return rank.end && rank.end->facts.died_warm;
   };
-  return cause && (cause->local_rank ? was_untrained(ranks_.at(*cause->local_rank))
-                                     : std::ranges::all_of(ranks_, was_untrained));
+  return cause && (cause->rank && cause->rank->slot < std::ssize(ranks_)
+                       ? was_untrained(ranks_.at(std::max(cause->rank->slot, 0)))
+                       : std::ranges::all_of(ranks_, was_untrained));
 }
 
 bool Attempt::WaitsForHelpers(Instant now, Actions& actions) {
@@ -177,11 +155,11 @@ bool Attempt::WaitsForHelpers(Instant now, Actions& actions) {
   if (!is_lingering() || names.empty()) return false;
   deadline_ = now + std::max<Duration>(rules_.linger, kQuietGrace);
   if (!std::exchange(said_helpers_work_, true)) {
-    actions.emplace_back(
-        action::Say{fmt::format("all ranks have exited 0; waiting for {}, which {} still reading, "
-                                "writing or sending; Ctrl-C ends {}",
-                                JoinSome(names, names.size()), names.size() == 1 ? "is" : "are",
-                                names.size() == 1 ? "it" : "them")});
+    actions.emplace_back(action::PrintMessage{
+        fmt::format("all ranks have exited 0; waiting for {}, which {} still reading, "
+                    "writing or sending; Ctrl-C ends {}",
+                    JoinSome(names, names.size()), names.size() == 1 ? "is" : "are",
+                    names.size() == 1 ? "it" : "them")});
   }
   return true;
 }
@@ -190,7 +168,7 @@ void Attempt::OnSavesChanged(const event::SavesChanged& changed, Instant now, Ac
   is_replacing_save_ = changed.is_replacing;
   if (changed.may_stop) ReleaseStop(now, actions);
   if (!held_until_ || !changed.waits_for_save || std::exchange(said_save_holds_stop_, true)) return;
-  actions.emplace_back(action::Say{
+  actions.emplace_back(action::PrintMessage{
       fmt::format("a save is in progress, and gets up to {} to finish (--shutdown-timeout)",
                   FormatDuration(*held_until_ - stop_began_at_))});
 }
@@ -204,7 +182,7 @@ bool Attempt::WaitsForReplacement(Instant now, Actions& actions) {
   if (held_until_) *held_until_ += more;
   *deadline_ += more;
   if (!std::exchange(said_save_outlasts_grace_, true)) {
-    actions.emplace_back(action::Say{fmt::format(
+    actions.emplace_back(action::PrintMessage{fmt::format(
         "that save is writing over the last one, so it gets up to {} (--checkpoint-timeout); "
         "Ctrl-C twice kills it now",
         FormatDuration(rules_.checkpoint_timeout))});
@@ -217,7 +195,7 @@ void Attempt::OnDeadline(Instant now, Actions& actions) {
   ReleaseStop(now, actions);
   if (explain_wait_at_ && now >= *explain_wait_at_) {
     explain_wait_at_.reset();
-    actions.emplace_back(action::Say{fmt::format(
+    actions.emplace_back(action::PrintMessage{fmt::format(
         "giving the job's processes up to {} to exit (--shutdown-timeout); Ctrl-C{} kills them now",
         FormatDuration(rules_.shutdown_timeout),
         std::ranges::count(stop_signals_, SIGINT) > 0 ? "" : " twice")});
@@ -232,7 +210,7 @@ void Attempt::OnDeadline(Instant now, Actions& actions) {
     ended_lingering_ = phase_ == Phase::kLingering;
     if (phase_ == Phase::kCheckpointing) {
       actions.emplace_back(
-          action::Say{"not every rank exited within --checkpoint-timeout; stopping them"});
+          action::PrintMessage{"not every rank exited within --checkpoint-timeout; stopping them"});
     }
     Stop(SIGTERM, now, actions);
   }

@@ -1,12 +1,7 @@
 #pragma once
 
-#include <optional>
-#include <set>
-#include <vector>
-
-#include "supervisor/policy/events.h"
-#include "supervisor/policy/root_cause.h"
-#include "supervisor/policy/rules.h"
+#include "supervisor/model/events.h"
+#include "supervisor/model/rules.h"
 
 namespace rankrun {
 
@@ -19,21 +14,22 @@ class Attempt {
 
   struct Place {
     std::string host;
-    int first_rank = 0;
+    Placement placement;
     int ranks = 1;
   };
 
-  Attempt(Rules rules, Place place, Instant now);
+  Attempt(Rules rules, const Place& place, Instant now);
 
   void Step(const Event& event, Instant now, Actions& actions);
   // Sends each signal once, however often it is asked for, and SIGKILL after the grace.
   void Stop(int signal, Instant now, Actions& actions);
   void Force(Instant now, Actions& actions);
   // Ends the ranks for a recycle, unless they are ending already.
-  void Checkpoint(Recycle recycle, Instant now, Actions& actions);
+  void Checkpoint(Cause recycle, Instant now, Actions& actions);
 
   std::optional<Instant> deadline() const;
   bool over() const { return phase_ == Phase::kOver; }
+  bool is_steady() const { return phase_ == Phase::kRunning; }
   bool is_undisturbed() const { return !is_stopping() && !recycle_; }
   bool is_stopping() const { return phase_ >= Phase::kStopping; }
   bool is_stop_held() const { return held_until_.has_value(); }
@@ -47,7 +43,7 @@ class Attempt {
   std::optional<Cause> first_finished() const;
   // Whether the rank that failed was a warm one, and had not trained.
   bool died_warm() const;
-  const std::optional<Recycle>& recycle() const { return recycle_; }
+  const std::optional<Cause>& recycle() const { return recycle_; }
   const std::vector<RankHistory>& ranks() const { return ranks_; }
   Instant started_at() const { return started_at_; }
   // Whether all ranks exited 0 but left processes that had to be ended.
@@ -67,9 +63,7 @@ class Attempt {
   };
 
   void OnRankExited(const event::RankExited& exited, Instant now, Actions& actions);
-  void OnKillRequested(Cause cause, Instant now, Actions& actions);
-  Cause Located(Cause cause) const;
-  Cause Placed(Cause cause, Instant now) const;
+  void OnTrouble(const event::Trouble& trouble, Instant now, Actions& actions);
   void OnDeadline(Instant now, Actions& actions);
   bool WaitsForHelpers(Instant now, Actions& actions);
   void OnSavesChanged(const event::SavesChanged& changed, Instant now, Actions& actions);
@@ -80,7 +74,7 @@ class Attempt {
   void Enter(Phase phase, std::optional<Instant> deadline);
 
   Rules rules_;
-  Place place_;
+  std::string host_;
   Instant started_at_;
   std::vector<RankHistory> ranks_;
   size_t ranks_running_;
@@ -94,7 +88,7 @@ class Attempt {
   bool said_save_holds_stop_ = false;
   bool said_save_outlasts_grace_ = false;
   std::vector<int> stop_signals_;
-  std::optional<Recycle> recycle_;
+  std::optional<Cause> recycle_;
   std::optional<Cause> stop_cause_;           // a hang, or what else no rank's end would show
   std::vector<std::string> helpers_at_work_;  // since the last deadline
   bool said_helpers_work_ = false;

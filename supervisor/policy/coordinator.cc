@@ -1,15 +1,13 @@
 #include "supervisor/policy/coordinator.h"
 
-#include <algorithm>
-#include <csignal>
-#include <tuple>
-
 #include "base/exit_codes.h"
 #include "base/text.h"
 #include "signals/names.h"
+#include "supervisor/diagnose/failure/root_cause.h"
 #include "supervisor/policy/attempt.h"
 
 namespace rankrun {
+
 namespace {
 
 // A shorter wait for other nodes is not worth a message.
@@ -19,15 +17,15 @@ Cause LossOf(const NodeStatus& node, const std::string& why) {
   return {.kind = CauseKind::kNodeLost,
           .exit_code = kExitLauncherFailed,
           .host = node.host,
-          .what = fmt::format("lost node {} ({})", node.placement->node_rank, Printable(node.host)),
-          .details = {{"why", why}}};
+          .facts = {NodeLost{NodeLost::Role::kPeer, node.placement->node_rank, why}}};
 }
 
 // Each node times its ranks from its own start of the attempt, so no clocks are compared.
 bool IsBetterCause(const Cause& one, const Cause& other) {
-  if (one.rank == other.rank) return true;  // its node knows more by now
-  return std::tuple(one.blames_peer, one.after, one.rank) <
-         std::tuple(other.blames_peer, other.after, other.rank);
+  const auto number = [](const Cause& cause) { return cause.rank ? cause.rank->rank : -1; };
+  if (number(one) == number(other)) return true;  // its node knows more by now
+  return std::tuple(one.blames_peer, one.after, number(one)) <
+         std::tuple(other.blames_peer, other.after, number(other));
 }
 
 }  // namespace
@@ -44,8 +42,8 @@ Coordinator::Coordinator(Rules rules, const Quorum& quorum, Instant now, std::op
   if (plan_.counters.rounds > 0) heirs_expected_until_ = now + kQuietWait;
 }
 
-void Coordinator::Hear(const NodeId& id, NodeState state, Instant now) {
-  roster_.Hear(id, std::move(state), now);
+void Coordinator::NoteState(const NodeId& id, NodeState state, Instant now) {
+  roster_.NoteState(id, std::move(state), now);
 }
 
 void Coordinator::Lose(const NodeId& id, std::string why, Instant last_known_at,
@@ -336,12 +334,12 @@ void Coordinator::Gather(Instant now) {
   if (available < quorum_.min) {
     last_call_ends_at_.reset();
     const Instant give_up_at = gathering_since_ + quorum_.join_timeout;
-    return Reached(give_up_at, now) ? GiveUpGathering() : TellWhoIsMissing(give_up_at, now);
+    return Reached(give_up_at, now) ? GiveUpGathering() : AnnounceWhoIsMissing(give_up_at, now);
   }
   if (!last_call_ends_at_) last_call_ends_at_ = now + quorum_.last_call;
   if (available < std::min(quorum_.max, plan_.expected_nodes) &&
       !Reached(*last_call_ends_at_, now)) {
-    return TellWhoIsMissing(*last_call_ends_at_, now);
+    return AnnounceWhoIsMissing(*last_call_ends_at_, now);
   }
   const bool one_is_busy = std::ranges::any_of(roster_.entries(), [](const auto& one) {
     return one.second.state && !one.second.state->done;
@@ -358,7 +356,7 @@ void Coordinator::Gather(Instant now) {
   NoteNewcomers();
 }
 
-void Coordinator::TellWhoIsMissing(Instant give_up_or_start_at, Instant now) {
+void Coordinator::AnnounceWhoIsMissing(Instant give_up_or_start_at, Instant now) {
   // Every node hears this, so a large job hears it less often.
   const int available = roster_.CountAvailable();
   if (!Reached(told_missing_at_ + kQuietWait * (told_missing_.empty() ? 1 : 1 + available / 64),
@@ -386,7 +384,7 @@ void Coordinator::GiveUpGathering() {
                                story)});
   }
   Cause cause = *plan_.restart->cause;
-  cause.details.push_back({"restart", "given up " + story});
+  cause.facts.emplace_back(Detail{"restart", "given up " + story});
   Finish(VerdictOn(std::move(cause)));
 }
 

@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/diagnose/saves/tally.h"
 #include "supervisor/policy/next_step.h"
 #include "supervisor/policy/roster.h"
-#include "supervisor/policy/saves/tally.h"
 
 namespace rankrun {
 
@@ -18,7 +18,7 @@ class Coordinator {
               const NodeStatuses& statuses = {});
 
   // These only take note. Decide acts on them, and on the time.
-  void Hear(const NodeId& id, NodeState state, Instant now);
+  void NoteState(const NodeId& id, NodeState state, Instant now);
   void Lose(const NodeId& id, std::string why, Instant last_known_at, Instant harmless_at);
   void Decide(Instant now);
 
@@ -45,7 +45,7 @@ class Coordinator {
   NextStep AfterChangeOfNodes(const AttemptSummary& summary);
   void Conclude(const NextStep& next_step, Instant now);
   void Gather(Instant now);
-  void TellWhoIsMissing(Instant give_up_or_start_at, Instant now);
+  void AnnounceWhoIsMissing(Instant give_up_or_start_at, Instant now);
   void GiveUpGathering();
   void Finish(Verdict verdict);
 

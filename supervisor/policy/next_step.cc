@@ -16,9 +16,8 @@ Duration NextBackoff(const Rules& rules, Counters& counters, Duration lasted) {
 }
 
 void AddXids(const AttemptSummary& summary, Cause& cause) {
-  for (size_t at = 0; at < std::min<size_t>(summary.xids.size(), 8); ++at) {
-    cause.details.push_back({"gpu", summary.xids[at]});
-  }
+  std::copy_n(summary.xids.begin(), std::min<size_t>(summary.xids.size(), 8),
+              std::back_inserter(cause.facts));
 }
 
 }  // namespace
@@ -50,14 +49,14 @@ NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
     return {Restart{counters.rounds, Restart::Kind::kRestart, std::move(cause), note}, delay};
   }
   if (would_retry) {
-    cause.details.push_back({"restart", "not tried, because " + summary.obstacle});
+    cause.facts.emplace_back(Detail{"restart", "not tried, because " + summary.obstacle});
   } else if (counters.restarts < rules.max_restarts && !cause.retry_is_futile) {
-    cause.details.push_back(
-        {"restart", fmt::format("not tried, because {} is in --no-retry-codes", cause.exit_code)});
+    cause.facts.emplace_back(Detail{
+        "restart", fmt::format("not tried, because {} is in --no-retry-codes", cause.exit_code)});
   } else if (counters.restarts > 0 && counters.restarts == rules.max_restarts &&
              cause.kind != CauseKind::kNotResumed) {
-    cause.details.push_back(
-        {"restart", fmt::format("none left of {} (--max-restarts)", counters.restarts)});
+    cause.facts.emplace_back(
+        Detail{"restart", fmt::format("none left of {} (--max-restarts)", counters.restarts)});
   }
   return {VerdictOn(std::move(cause))};
 }
@@ -76,16 +75,18 @@ NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,
     return {Verdict{kExitLauncherFailed, {}, "after the preflight, " + summary.obstacle}};
   }
   AddXids(summary, *failure);
-  failure->what = "failed the preflight: it " + failure->what;
+  failure->facts.emplace_back(FailedPreflight{});
   failure->exit_code = kExitLauncherFailed;
   return {VerdictOn(std::move(*failure))};
 }
 
-NextStep AfterRecycle(const Rules& rules, Counters& counters, const Recycle& recycle,
+NextStep AfterRecycle(const Rules& rules, Counters& counters, const Cause& recycle,
                       const AttemptSummary& summary) {
-  const bool unhandled = summary.none_saved && !recycle.follows_save;
-  const bool early = recycle.cause.after < rules.recycle_min_uptime;
-  const bool futile = unhandled || (early && recycle.climbed_steeply);
+  const bool unhandled = summary.none_saved && recycle.Find<FreshSave>() == nullptr;
+  const auto* crossed = recycle.Find<BudgetCrossed>();
+  const bool early = recycle.after < rules.recycle_min_uptime;
+  const bool futile = unhandled || (early && crossed != nullptr && crossed->climbed_steeply &&
+                                    recycle.Find<FreshSave>() == nullptr);
   counters.early_recycles = early ? counters.early_recycles + 1 : 0;
   counters.futile_recycles = futile ? counters.futile_recycles + 1 : 0;
   const std::string no_handler =
@@ -96,16 +97,16 @@ NextStep AfterRecycle(const Rules& rules, Counters& counters, const Recycle& rec
                                         counters.early_recycles > kMostEarlyRecycles);
   if (!loops && summary.obstacle.empty()) {
     ++counters.recycles;
-    return {Restart{counters.rounds, Restart::Kind::kRecycle, recycle.cause,
+    return {Restart{counters.rounds, Restart::Kind::kRecycle, recycle,
                     unhandled ? no_handler + "; restarting all the same" : ""}};
   }
-  Cause cause = recycle.cause;
-  cause.details.push_back(
-      {"recycle",
-       !loops      ? "not tried, because " + summary.obstacle
-       : unhandled ? "given up: " + no_handler + "; add a handler"
-                   : "given up: the job is back at --recycle-at straight after each restart; "
-                     "raise the budget, or lower --recycle-min-uptime if it does make progress"});
+  Cause cause = recycle;
+  cause.facts.emplace_back(Detail{
+      "recycle", !loops ? "not tried, because " + summary.obstacle
+                 : unhandled
+                     ? "given up: " + no_handler + "; add a handler"
+                     : "given up: the job is back at --recycle-at straight after each restart; "
+                       "raise the budget, or lower --recycle-min-uptime if it does make progress"});
   return {VerdictOn(std::move(cause))};
 }
 

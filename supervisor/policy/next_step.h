@@ -5,8 +5,8 @@
 #include <string>
 #include <variant>
 
-#include "supervisor/policy/plan.h"
-#include "supervisor/policy/rules.h"
+#include "supervisor/model/plan.h"
+#include "supervisor/model/rules.h"
 
 namespace rankrun {
 
@@ -32,14 +32,14 @@ struct AttemptSummary {
   bool none_saved = true;
   bool died_warm = false;
   std::string obstacle;
-  std::vector<std::string> xids;
+  std::vector<Xid> xids;
   std::optional<Cause> first_finished;
 };
 
 bool WouldRetry(const Rules& rules, const Counters& counters, const Cause& cause);
 NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
                       const AttemptSummary& summary);
-NextStep AfterRecycle(const Rules& rules, Counters& counters, const Recycle& recycle,
+NextStep AfterRecycle(const Rules& rules, Counters& counters, const Cause& recycle,
                       const AttemptSummary& summary);
 NextStep AfterWarmDeath(const Counters& counters, Cause cause);
 NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,

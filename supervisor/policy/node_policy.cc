@@ -1,11 +1,7 @@
 #include "supervisor/policy/node_policy.h"
 
-#include <algorithm>
-#include <csignal>
-
 #include "base/exit_codes.h"
-#include "base/text.h"
-#include "signals/names.h"
+#include "base/result.h"
 #include "supervisor/policy/next_step.h"
 
 namespace rankrun {
@@ -62,10 +58,10 @@ void NodePolicy::OnPlanUpdate(const event::PlanUpdated& update, Actions& actions
   if (disconnected_) return;
   if (update.plan.waiting != plan_.waiting && !update.plan.waiting.empty() &&
       update.status.refusal.empty()) {
-    actions.emplace_back(action::Say{update.plan.waiting});
+    actions.emplace_back(action::PrintMessage{update.plan.waiting});
   }
   if (update.status.is_spare && !status_.is_spare) {
-    actions.emplace_back(action::Say{fmt::format(
+    actions.emplace_back(action::PrintMessage{fmt::format(
         "the job has its {} nodes, so this one waits as a spare until it is needed", quorum_.max)});
   }
   plan_ = update.plan;
@@ -76,10 +72,10 @@ void NodePolicy::OnPlanUpdate(const event::PlanUpdated& update, Actions& actions
 
 void NodePolicy::OnStopRequested(int signal, Instant now, Actions& actions) {
   if (!state_.leaving) {
-    Cause cause = InterruptedBy(
-        signal, first_started_at_ ? std::optional(now - *first_started_at_) : std::nullopt);
+    Cause cause =
+        InterruptedBy({signal, quorum_.max > 1 ? state_.info.host : ""},
+                      first_started_at_ ? std::optional(now - *first_started_at_) : std::nullopt);
     cause.host = state_.info.host;
-    if (quorum_.max > 1) cause.what += " on " + Printable(cause.host);
     state_.leaving = {signal, std::move(cause), attempt_ ? now - attempt_->started_at() : 0s};
     grace_ends_at_ = now + rules_.shutdown_timeout;
   }
@@ -110,9 +106,7 @@ void NodePolicy::Obey(Instant now, Actions& actions) {
 void NodePolicy::Observe(const Event& event, Actions& actions) {
   if (std::holds_alternative<event::RankExited>(event) ||
       std::holds_alternative<event::StartFailed>(event) ||
-      std::holds_alternative<event::KillRequested>(event) ||
-      std::holds_alternative<event::Forbidden>(event) ||
-      std::holds_alternative<event::Hung>(event)) {
+      std::holds_alternative<event::Trouble>(event)) {
     state_.failure = attempt_->failure();
     state_.succeeded = attempt_->succeeded();
   }
@@ -149,10 +143,8 @@ void NodePolicy::Await(Instant now, Actions& actions) {
   }
   if (state_.leaving && status_.has_left) {
     Cause cause = state_.leaving->cause;
-    if (plan_.counters.rounds > 0) {
-      cause.what =
-          "goes on without this node, which was stopped by " + SignalName(state_.leaving->signal);
-    }
+    if (plan_.counters.rounds > 0)
+      cause.facts = {Interrupted{.signal = state_.leaving->signal, .goes_on_elsewhere = true}};
     return Finish(VerdictOn(std::move(cause)), actions);
   }
   const std::optional<Restart>& restart = plan_.restart;
@@ -211,8 +203,7 @@ void NodePolicy::TakePlacement(Instant now, Actions& actions) {
   phase_ = Phase::kAttempt;
   placement_ = *status_.placement;
   is_preflight_ = plan_.is_preflight;
-  attempt_.emplace(rules_,
-                   Attempt::Place{state_.info.host, placement_.first_rank, state_.info.ranks}, now);
+  attempt_.emplace(rules_, Attempt::Place{state_.info.host, placement_, state_.info.ranks}, now);
   if (!first_started_at_) first_started_at_ = now;
   actions.emplace_back(action::StartAttempt{.round = round,
                                             .number = plan_.counters.attempts - 1,
@@ -235,22 +226,15 @@ Verdict NodePolicy::OwnVerdict() const {
   }
   if (findings.failure && !findings.failure->blames_peer) return VerdictOn(*findings.failure);
   const std::string& coordinator = disconnected_->coordinator_host;
-  Cause loss{
-      .kind = CauseKind::kNodeLost,
-      .exit_code = kExitLauncherFailed,
-      .host = coordinator.empty() ? state_.info.host : coordinator,
-      .what = coordinator.empty()
-                  ? fmt::format("lost this node ({}), which was cut off from the rendezvous",
-                                Printable(state_.info.host))
-                  : fmt::format("lost the node that hosted its rendezvous ({})",
-                                Printable(coordinator)),
-      .details = {{"why", coordinator.empty() ? disconnected_->why : "its launcher has gone"}}};
+  NodeLost loss{coordinator.empty() ? NodeLost::Role::kThisNode : NodeLost::Role::kRendezvousHost,
+                0, disconnected_->why};
   // A keeper's kill at the end of the lease is no failure.
-  if (failure && !failure->blames_peer && failure->exit_code != ExitCodeForSignal(SIGKILL)) {
-    loss.details.push_back(
-        {"also", fmt::format("rank {} {}", failure->rank.value_or(0), failure->what)});
-  }
-  return VerdictOn(std::move(loss));
+  if (failure && !failure->blames_peer && failure->exit_code != ExitCodeForSignal(SIGKILL))
+    loss.beside = {*failure};
+  return VerdictOn({.kind = CauseKind::kNodeLost,
+                    .exit_code = kExitLauncherFailed,
+                    .host = coordinator.empty() ? state_.info.host : coordinator,
+                    .facts = {loss}});
 }
 
 bool NodePolicy::expects_restart() const {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/model/plan.h"
 #include "supervisor/policy/attempt.h"
-#include "supervisor/policy/plan.h"
 
 namespace rankrun {
 

@@ -12,7 +12,7 @@ Roster::Roster(const Quorum& quorum, const NodeStatuses& inherited) : quorum_(qu
   }
 }
 
-void Roster::Hear(const NodeId& id, NodeState state, Instant now) {
+void Roster::NoteState(const NodeId& id, NodeState state, Instant now) {
   Entry& entry = entries_[id];
   if (!entry.state) {
     entry.arrival = ++arrivals_;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/policy/plan.h"
+#include "supervisor/model/plan.h"
 
 namespace rankrun {
 
@@ -27,7 +27,7 @@ class Roster {
 
   Roster(const Quorum& quorum, const NodeStatuses& inherited);
 
-  void Hear(const NodeId& id, NodeState state, Instant now);
+  void NoteState(const NodeId& id, NodeState state, Instant now);
   void Lose(const NodeId& id, std::string why, Instant last_known_at);
   // Admits or refuses newcomers. In a static job that has begun, one whose node rank is taken may
   // be that node's replacement, and waits until the old one is due to be lost. Returns when that

@@ -19,8 +19,8 @@ constexpr double kFarthestSeconds = 10 * 366 * 86400.0;
 
 }  // namespace
 
-Result<std::unique_ptr<FileTimer>> FileTimer::Open(EventLoop& loop, const std::string& path,
-                                                   std::function<void(const Expiry&)> on_expiry) {
+Result<std::unique_ptr<FileTimer>> FileTimer::Open(
+    EventLoop& loop, const std::string& path, std::function<void(const ExpiredTimer&)> on_expiry) {
   const bool made = mkfifo(path.c_str(), 0600) == 0;
   if (!made && errno != EEXIST) return FailWithErrno("cannot make the timer file {}", path);
   if (struct stat info{}; stat(path.c_str(), &info) != 0 || !S_ISFIFO(info.st_mode)) {
@@ -33,7 +33,7 @@ Result<std::unique_ptr<FileTimer>> FileTimer::Open(EventLoop& loop, const std::s
 }
 
 FileTimer::FileTimer(EventLoop& loop, std::string path, Fd fifo, bool made_fifo,
-                     std::function<void(const Expiry&)> on_expiry)
+                     std::function<void(const ExpiredTimer&)> on_expiry)
     : path_(std::move(path)),
       fifo_(std::move(fifo)),
       made_fifo_(made_fifo),

@@ -7,21 +7,16 @@
 
 #include "base/event_loop.h"
 #include "base/fd.h"
+#include "supervisor/model/failure.h"
 
 namespace rankrun {
 
 // The server of PyTorch's FileTimerClient: workers write timers into a FIFO as JSON lines.
 class FileTimer {
  public:
-  struct Expiry {
-    pid_t pid;
-    int signal;
-    std::string scope;
-  };
-
   // Makes the FIFO, and removes it at the end, unless one is there already.
-  static Result<std::unique_ptr<FileTimer>> Open(EventLoop& loop, const std::string& path,
-                                                 std::function<void(const Expiry&)> on_expiry);
+  static Result<std::unique_ptr<FileTimer>> Open(
+      EventLoop& loop, const std::string& path, std::function<void(const ExpiredTimer&)> on_expiry);
   ~FileTimer();
 
   const std::string& path() const { return path_; }
@@ -37,7 +32,7 @@ class FileTimer {
   };
 
   FileTimer(EventLoop& loop, std::string path, Fd fifo, bool made_fifo,
-            std::function<void(const Expiry&)> on_expiry);
+            std::function<void(const ExpiredTimer&)> on_expiry);
   void Read();
   void Register(std::string_view line);
   void FireAndRearm();
@@ -45,7 +40,7 @@ class FileTimer {
   std::string path_;
   Fd fifo_;
   bool made_fifo_;
-  std::function<void(const Expiry&)> on_expiry_;
+  std::function<void(const ExpiredTimer&)> on_expiry_;
   FdWatcher watch_;
   Timer timer_;
   std::string partial_line_;

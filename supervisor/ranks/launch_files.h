@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "supervisor/cleanup/run_state.h"
+#include "supervisor/keeper/rank_command.h"
 #include "supervisor/logs/rank_logs.h"
-#include "supervisor/ranks/rank_command.h"
 
 namespace rankrun {
 

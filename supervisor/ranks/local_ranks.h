@@ -1,14 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <memory>
-#include <optional>
-
-#include "supervisor/agents/agent_server.h"
-#include "supervisor/cleanup/attempt_cleaner.h"
-#include "supervisor/monitors/memory_monitor.h"
-#include "supervisor/ranks/evidence_queue.h"
+#include "supervisor/keeper/keeper_pool.h"
 #include "supervisor/ranks/file_timer.h"
 #include "supervisor/ranks/preflight_timer.h"
 #include "supervisor/ranks/rank_starter.h"
@@ -16,22 +8,13 @@
 
 namespace rankrun {
 
-// This node's ranks: it starts, watches and signals them, and cleans up after them, as it is told.
+// This node's ranks: it starts and signals them, as it is told.
 class LocalRanks {
  public:
-  struct Handlers {
-    std::function<void(Event)> event;
-    MemoryMonitor::OnSamples samples;
-    std::function<void()> poll_signals;
-    std::function<std::optional<Instant>()> told_to_stop_at;
-    std::function<bool()> expects_restart;
-    std::function<void(event::RankExited, std::function<void(event::RankExited)>)> explain;
-    Annotator annotate;
-    std::function<void(const RenewalDue&)> renewal_due;
-  };
-
-  LocalRanks(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)
-      : loop_(loop), spec_(spec), console_(console), handlers_(std::move(handlers)) {}
+  // `on_event` gets what the keepers tell, and the end of a preflight that takes too long.
+  LocalRanks(EventLoop& loop, const JobSpec& spec, Console& console,
+             std::function<void(Event)> on_event)
+      : loop_(loop), spec_(spec), console_(console), on_event_(std::move(on_event)) {}
 
   // Makes its keepers, so it comes before any thread.
   Status Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int64_t open_files);
@@ -43,60 +26,41 @@ class LocalRanks {
   void PassOnNotice(int signal);
   void Pause();
   void Resume(Duration paused);
-  void Hurry();
-  void CleanUp(const Attempt& attempt, int first_rank, AttemptCleaner::Then then);
+  void FreeDescriptors() { reserve_.clear(); }
   // Returns what is left to do on the disk, for any thread.
   std::function<void()> Close();
 
   RunResources& resources() { return *resources_; }
   KeeperPool& keepers() { return *keepers_; }
-  AgentServer& agents() { return agents_; }
-  MemoryMonitor& memory() { return *memory_; }
-  const RankLogs& logs() const { return *logs_; }
-  GpuMonitor& gpus() { return *gpus_; }
+  Preloader& preloader() { return preloader_; }
+  RankLogs& logs() { return *logs_; }
+  // In this attempt, by slot.
+  const std::map<int, ExpiredTimer>& expired_timers() const { return expired_timers_; }
   // Whether a notice was passed on in this attempt.
   bool was_warned() const { return was_warned_; }
 
  private:
   Status ReserveDescriptors();
-  void OnFinding(MemoryFinding finding) const;
-  void SayKernelGaps(KernelGapConcern concern);
+  void WarnOfKernelGaps(KernelGapConcern concern);
   Status OpenFileTimer();
-  std::set<pid_t> JobPids() const;
-  EvidenceQueue::Handlers EvidenceHandlers();
-  void OnAgentNews();
-  std::optional<InnerRank> InnerRankOf(pid_t pid) const;
-  void AskAgents(event::RankExited exited, const std::function<void(event::RankExited)>& then);
-  void OnKeeperEvent(Event event);
-  void OnEvidenceRead(Event event, bool has_error_file);
-  void OnTimerExpired(const FileTimer::Expiry& expiry);
+  void OnTimerExpired(const ExpiredTimer& timer);
 
   EventLoop& loop_;
   const JobSpec& spec_;
   Console& console_;
-  Handlers handlers_;
-  EvidenceQueue evidence_{loop_, EvidenceHandlers()};
-  AgentServer agents_{loop_, spec_.ranks, [this] { OnAgentNews(); }};
-  Awaiter culprit_{loop_};
-  std::map<int, pid_t> leaders_;
-  std::map<int, Startup> startups_;  // as last passed on
+  std::function<void(Event)> on_event_;
   std::set<int> early_notices_;
   std::map<int, Timer> notices_;
   bool was_warned_ = false;
-  bool said_turned_away_ = false;
-  std::set<KernelGapConcern> said_gaps_;
-
+  std::set<KernelGapConcern> named_gaps_;
   std::optional<RunResources> resources_;
   std::unique_ptr<FileTimer> file_timer_;
-  std::map<int, std::string> expired_timers_;
+  std::map<int, ExpiredTimer> expired_timers_;
   std::unique_ptr<RankLogs> logs_;
   Preloader preloader_{loop_, console_};
   std::optional<KeeperPool> keepers_;
-  std::optional<MemoryMonitor> memory_;
-  std::optional<GpuMonitor> gpus_;
   std::optional<RankStarter> starter_;
   std::optional<PreflightTimer> preflight_timer_;
-  std::optional<AttemptCleaner> cleaner_;
   std::vector<Fd> reserve_;
 };
 

@@ -18,7 +18,7 @@ RankStarter::RankStarter(EventLoop& loop, const JobSpec& spec, const RunResource
       keepers_(keepers),
       background_(loop),
       slow_start_(loop, [&] {
-        console.Say(fmt::format(
+        console.PrintMessage(fmt::format(
             "the ranks will start once the disk answers; waiting for {} or their program",
             logs.attempt_folder()));
       }) {}
@@ -66,7 +66,7 @@ RankSetting RankStarter::SettingFor(int rank, const action::StartAttempt& start,
       .error_file = logs_.ErrorFile(rank),
       .timer_file = timer_file,
       .heartbeat_file = resources_.HeartbeatFile(rank),
-      .hook_folder = resources_.hook_folder(),
+      .agent_folder = resources_.agent_folder(),
       .run_folder = resources_.path(),
       .journal_library = resources_.journal_library(),
       .journal = JournalPath(resources_.path()),

@@ -40,19 +40,21 @@ std::string CleanupLines(const Cleanup& cleanup) {
   return (summary.empty() ? "" : DetailLine("cleaned", summary)) + LeftLines(cleanup);
 }
 
-std::string Headline(const Cause& cause, bool has_ranks) {
+std::string Headline(const Account& cause) {
   std::string subject = "the job";
   if (cause.rank) {
     subject = fmt::format(
         "{} ({}{})",
-        has_ranks || cause.inner_local_rank ? fmt::format("rank {}", *cause.rank) : "the command",
-        Printable(cause.host), cause.pid != 0 ? fmt::format(", pid {}", cause.pid) : "");
+        cause.rank->is_command ? "the command" : fmt::format("rank {}", cause.rank->rank),
+        Printable(cause.host),
+        cause.rank->pid != 0 ? fmt::format(", pid {}", cause.rank->pid) : "");
   }
   return fmt::format("{} {}{}", subject, cause.what,
                      cause.after ? " after " + FormatDuration(*cause.after) : "");
 }
 
-std::string ClosingBlock(const std::string& headline, const Cause& cause, const Cleanup& cleanup) {
+std::string ClosingBlock(const std::string& headline, const Account& cause,
+                         const Cleanup& cleanup) {
   std::string block = headline;
   for (const Detail& detail : cause.details) block += DetailLine(detail.label, detail.text);
   block += CleanupLines(cleanup);

@@ -7,10 +7,10 @@
 namespace rankrun {
 
 // "rank 2 (node7, pid 718784) exited with status 1 after 3 h 12 min".
-std::string Headline(const Cause& cause, bool has_ranks);
+std::string Headline(const Account& cause);
 
 // The headline, the details, what was cleaned and, last, the rank's own traceback.
-std::string ClosingBlock(const std::string& headline, const Cause& cause, const Cleanup& cleanup);
+std::string ClosingBlock(const std::string& headline, const Account& cause, const Cleanup& cleanup);
 
 // "71 processes, 138 semaphores, 2.1 GiB of shared memory in 5 segments".
 std::string Summary(const Cleanup& cleanup);

@@ -1,13 +1,7 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "host/ipc/sweep.h"
-#include "supervisor/policy/node_policy.h"
-#include "supervisor/policy/tally.h"
-#include "supervisor/report/save_diagnosis.h"
+#include "supervisor/report/wording/wording.h"
 
 namespace rankrun {
 
@@ -40,19 +34,21 @@ struct AttemptRecord {
   int world_size = 0;
   bool recycled = false;
   bool reformed = false;
-  std::optional<Cause> cause;  // without its traceback
+  std::optional<Account> cause;  // without its traceback
 };
 
 // All that the report tells.
 struct Outcome {
-  Verdict verdict;
+  int exit_code = 0;
+  std::optional<Account> cause;
+  std::string error;  // why rankrun could not run the job
   std::string run_id;
   Counters counters;
-  std::optional<Placement> placement;  // in the last attempt
-  std::vector<AttemptRecord> history;  // the latest attempts
-  std::vector<RankHistory> ranks;      // of the last attempt
-  std::optional<Cause> first_failure;  // if a restart followed it
-  Cleanup cleanup;                     // of all attempts
+  std::optional<Placement> placement;    // in the last attempt
+  std::vector<AttemptRecord> history;    // the latest attempts
+  std::vector<RankHistory> ranks;        // of the last attempt
+  std::optional<Account> first_failure;  // if a restart followed it
+  Cleanup cleanup;                       // of all attempts
   int loader_renewals = 0;
   std::vector<RankPace> paces;  // in the last attempt
   std::optional<SaveNews> saves;

@@ -5,7 +5,7 @@
 
 #include "base/result.h"
 #include "base/text.h"
-#include "supervisor/policy/traceback.h"
+#include "supervisor/model/traceback.h"
 #include "supervisor/report/closing_block.h"
 
 namespace rankrun {
@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMostKindsTold = 5;
 
 // The same lines of code and the same message but for its numbers, on whichever rank.
-std::string Fingerprint(const Cause& cause) {
+std::string Fingerprint(const Account& cause) {
   std::string print = fmt::format("{} {} ", NameOf(cause.kind), cause.exit_code);
   for (const std::string_view line : Split(cause.traceback, '\n')) {
     const bool is_frame = line.starts_with("  File ");
@@ -27,7 +27,7 @@ std::string Fingerprint(const Cause& cause) {
 
 }  // namespace
 
-Cause Repeats::ForRestart(Cause cause, int attempt) {
+Account Repeats::ForRestart(Account cause, int attempt) {
   std::string print = Fingerprint(cause);
   if (std::ranges::count(kinds_, print, &Failure::fingerprint) == 0) {
     if (kinds_.size() == kMostKindsTold) kinds_.erase(kinds_.begin() + 1);
@@ -46,28 +46,28 @@ Cause Repeats::ForRestart(Cause cause, int attempt) {
   return cause;
 }
 
-Cause Repeats::ForVerdict(Cause cause, bool has_ranks) const {
+Account Repeats::ForVerdict(Account cause) const {
   if (Fingerprint(cause) == latest_ && !cause.traceback.empty())
     cause.details.push_back(
         {"repeats", fmt::format("the same error ended the last {} attempts", times_ + 1)});
-  std::ranges::move(DescribeEarlier(has_ranks, &cause), std::back_inserter(cause.details));
+  std::ranges::move(DescribeEarlier(&cause), std::back_inserter(cause.details));
   return cause;
 }
 
-std::vector<Detail> Repeats::DescribeEarlier(bool has_ranks, const Cause* told) const {
+std::vector<Detail> Repeats::DescribeEarlier(const Account* told) const {
   std::vector<Detail> lines;
   for (const auto& [cause, attempt, fingerprint] : kinds_) {
     if (told != nullptr && fingerprint == Fingerprint(*told)) continue;
     const bool has_error = !cause.traceback.empty() && cause.kind != CauseKind::kHang;
     lines.push_back(
         {attempt == kinds_[0].attempt ? "first" : "then",
-         fmt::format("in attempt {}, {}{}{}", attempt, Headline(cause, has_ranks),
-                     has_error ? ": " : "", has_error ? ErrorLineOf(cause.traceback) : "")});
+         fmt::format("in attempt {}, {}{}{}", attempt, Headline(cause), has_error ? ": " : "",
+                     has_error ? ErrorLineOf(cause.traceback) : "")});
   }
   return lines;
 }
 
-std::optional<Cause> Repeats::first() const {
+std::optional<Account> Repeats::first() const {
   return kinds_.empty() ? std::nullopt : std::optional(kinds_[0].cause);
 }
 

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "supervisor/policy/cause.h"
+#include "supervisor/report/wording/wording.h"
 
 namespace rankrun {
 
@@ -13,15 +9,15 @@ namespace rankrun {
 class Repeats {
  public:
   // For an attempt that is followed by another.
-  Cause ForRestart(Cause cause, int attempt);
-  Cause ForVerdict(Cause cause, bool has_ranks) const;
+  Account ForRestart(Account cause, int attempt);
+  Account ForVerdict(Account cause) const;
   // A line for each kind of failure so far, but for that of `told`.
-  std::vector<Detail> DescribeEarlier(bool has_ranks, const Cause* told = nullptr) const;
-  std::optional<Cause> first() const;
+  std::vector<Detail> DescribeEarlier(const Account* told = nullptr) const;
+  std::optional<Account> first() const;
 
  private:
   struct Failure {
-    Cause cause;
+    Account cause;
     int attempt = 0;
     std::string fingerprint;
   };

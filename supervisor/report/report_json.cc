@@ -4,11 +4,12 @@
 
 #include <csignal>
 
+#include "base/exit_codes.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "host/net/net.h"
 #include "signals/names.h"
-#include "supervisor/policy/traceback.h"
+#include "supervisor/model/traceback.h"
 #include "supervisor/report/closing_block.h"
 
 namespace rankrun {
@@ -20,14 +21,13 @@ Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(t
 
 Json PidOrNull(pid_t pid) { return pid == 0 ? Json() : Json(pid); }
 
-Json RankJson(const RankHistory& history, const Placement& placement, int rank,
-              const std::string& host) {
+Json RankJson(const RankHistory& history) {
   const int signal = history.end ? history.end->status.signal : 0;
   return Json::Object{
-      {"rank", placement.first_rank + rank},
-      {"local_rank", rank},
-      {"host", host},
-      {"pid", PidOrNull(history.pid)},
+      {"rank", history.id.rank},
+      {"local_rank", history.id.local_rank},
+      {"host", history.id.host},
+      {"pid", PidOrNull(history.id.pid)},
       {"exit_code", history.end ? Json(history.end->status.shell_code()) : Json()},
       {"signal", signal != 0 ? Json(SignalName(signal)) : Json()},
       {"stopped_by_rankrun", history.first_signalled_at.has_value() &&
@@ -48,29 +48,28 @@ Json SavesJson(const SaveNews& news) {
 
 }  // namespace
 
-Json CauseJson(const std::optional<Cause>& cause, bool has_ranks) {
+Json CauseJson(const std::optional<Account>& cause) {
   if (!cause) return {};
   Json::Array details;
   for (const Detail& detail : cause->details) {
     details.emplace_back(Json::Object{{"label", detail.label}, {"text", detail.text}});
   }
-  std::string message = Headline(*cause, has_ranks);
+  const std::optional<RankId>& rank = cause->rank;
+  std::string message = Headline(*cause);
   if (!cause->traceback.empty() && cause->kind != CauseKind::kHang)
     message.append(": ").append(ErrorLineOf(cause->traceback));
-  return Json::Object{
-      {"kind", std::string(NameOf(cause->kind))},
-      {"rank", cause->rank},
-      {"local_rank", cause->inner_local_rank ? cause->inner_local_rank : cause->local_rank},
-      {"host", cause->host},
-      {"pid", PidOrNull(cause->pid)},
-      {"exit_code", cause->exit_code},
-      {"message", message},
-      {"details", std::move(details)},
-      {"traceback", TextOrNull(cause->traceback)}};
+  return Json::Object{{"kind", std::string(NameOf(cause->kind))},
+                      {"rank", rank ? Json(rank->rank) : Json()},
+                      {"local_rank", rank ? Json(rank->local_rank) : Json()},
+                      {"host", cause->host},
+                      {"pid", PidOrNull(rank ? rank->pid : 0)},
+                      {"exit_code", cause->exit_code},
+                      {"message", message},
+                      {"details", std::move(details)},
+                      {"traceback", TextOrNull(cause->traceback)}};
 }
 
-Json MakeReport(const Outcome& outcome, bool has_ranks) {
-  const std::string host = HostName();
+Json MakeReport(const Outcome& outcome) {
   Json::Array history;
   for (const AttemptRecord& attempt : outcome.history) {
     history.emplace_back(Json::Object{{"attempt", attempt.number},
@@ -80,13 +79,10 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
                                       {"world_size", attempt.world_size},
                                       {"recycled", attempt.recycled},
                                       {"reformed", attempt.reformed},
-                                      {"cause", CauseJson(attempt.cause, has_ranks)}});
+                                      {"cause", CauseJson(attempt.cause)}});
   }
   Json::Array ranks;
-  for (int rank = 0; rank < std::ssize(outcome.ranks); ++rank) {
-    ranks.push_back(
-        RankJson(outcome.ranks[rank], outcome.placement.value_or(Placement()), rank, host));
-  }
+  std::ranges::transform(outcome.ranks, std::back_inserter(ranks), RankJson);
   Json::Array collectives;
   for (const auto& [rank, total, lately, delay_share, delay] : outcome.paces) {
     collectives.emplace_back(Json::Object{{"rank", rank},
@@ -97,10 +93,10 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
   }
   return Json::Object{
       {"version", kReportVersion},
-      {"exit_code", outcome.verdict.exit_code},
-      {"root_cause", CauseJson(outcome.verdict.cause, has_ranks)},
-      {"first_failure", CauseJson(outcome.first_failure, has_ranks)},
-      {"error", TextOrNull(outcome.verdict.error)},
+      {"exit_code", outcome.exit_code},
+      {"root_cause", CauseJson(outcome.cause)},
+      {"first_failure", CauseJson(outcome.first_failure)},
+      {"error", TextOrNull(outcome.error)},
       {"run_id", TextOrNull(outcome.run_id)},
       {"attempts", outcome.counters.attempts},
       {"restarts", outcome.counters.restarts},
@@ -116,15 +112,16 @@ Json MakeReport(const Outcome& outcome, bool has_ranks) {
 }
 
 Json CleanupJson(const Cleanup& cleanup) {
-  return Json::Object{{"processes", cleanup.processes},
-                      {"semaphores", cleanup.ipc.semaphores},
-                      {"segments", cleanup.ipc.segments},
-                      {"shared_memory_bytes", cleanup.ipc.bytes},
-                      {"temp_folders", cleanup.ipc.folders},
-                      {"removed", cleanup.ipc.removed},
-                      {"left", cleanup.ipc.left},
-                      {"stragglers", cleanup.lingering},
-                      {"survivors", cleanup.survivors}};
+  return Json::Object{
+      {"processes", cleanup.processes},
+      {"semaphores", cleanup.ipc.semaphores},
+      {"segments", cleanup.ipc.segments},
+      {"shared_memory_bytes", cleanup.ipc.bytes},
+      {"temp_folders", cleanup.ipc.folders},
+      {"removed", cleanup.ipc.removed},
+      {"left", cleanup.ipc.left},
+      {"stragglers", cleanup.lingering},  // no slow ranks: helpers that had to be ended
+      {"survivors", cleanup.survivors}};
 }
 
 Status CheckReportPath(const std::string& path) {
@@ -140,16 +137,17 @@ Status CheckReportPath(const std::string& path) {
 }
 
 void WriteReportOfError(const std::string& path, int exit_code, const std::string& error) {
-  const Outcome outcome{.verdict = {.exit_code = exit_code, .error = error}};
-  (void)WriteFileAtomically(path, MakeReport(outcome, true).Pretty());
+  const Outcome outcome{.exit_code = exit_code, .error = error};
+  (void)WriteFileAtomically(path, MakeReport(outcome).Pretty());
 }
 
 void WriteReportOfKilledLauncher(const std::string& path, const Cleanup& cleanup) {
-  Cause cause = InterruptedBy(SIGKILL, std::nullopt);
-  cause.host = HostName();
-  cause.what = "was ended because its launcher was killed";
-  const Outcome outcome{.verdict = {cause.exit_code, cause}, .cleanup = cleanup};
-  (void)WriteFileAtomically(path, MakeReport(outcome, true).Pretty());
+  const Account cause{.kind = CauseKind::kInterrupted,
+                      .exit_code = ExitCodeForSignal(SIGKILL),
+                      .host = HostName(),
+                      .what = "was ended because its launcher was killed"};
+  const Outcome outcome{.exit_code = cause.exit_code, .cause = cause, .cleanup = cleanup};
+  (void)WriteFileAtomically(path, MakeReport(outcome).Pretty());
 }
 
 }  // namespace rankrun

@@ -7,9 +7,9 @@
 
 namespace rankrun {
 
-// The --report document, as docs/failures.md describes it.
-Json MakeReport(const Outcome& outcome, bool has_ranks);
-Json CauseJson(const std::optional<Cause>& cause, bool has_ranks);
+// The --report document, as docs/formats.md describes it.
+Json MakeReport(const Outcome& outcome);
+Json CauseJson(const std::optional<Account>& cause);
 Json CleanupJson(const Cleanup& cleanup);
 
 // Fails now if writing the report would fail when the job ends.

@@ -50,14 +50,14 @@ std::string FormatFrames(const std::vector<Frame>& frames, std::string_view inde
   return text;
 }
 
-std::string WhyNoStack(const LoaderStack& loader) {
-  return fmt::format("pid {} shows no stack: {}", loader.pid, Printable(loader.problem));
+std::string WhyNoStack(const PythonStack& loader) {
+  return fmt::format("pid {} shows no stack: {}", loader.pid, Describe(loader.problem));
 }
 
 std::string FormatLoaders(const RankStack& stack, std::string_view indent, Libraries libraries) {
   std::map<std::vector<Frame>, int> alike;
   std::string text;
-  for (const LoaderStack& loader : stack.loaders) {
+  for (const PythonStack& loader : stack.loaders) {
     if (loader.frames.empty()) {
       text += fmt::format("{}Its loader worker with {}\n", indent, WhyNoStack(loader));
     } else {
@@ -76,7 +76,7 @@ std::string FormatLoaders(const RankStack& stack, std::string_view indent, Libra
 }
 
 std::string FormatStack(const RankStack& stack, Libraries libraries) {
-  if (stack.frames.empty()) return fmt::format("    (no stack: {})\n", Printable(stack.problem));
+  if (stack.frames.empty()) return fmt::format("    (no stack: {})\n", Describe(stack.problem));
   return FormatFrames(stack.frames, "    ", libraries) + FormatLoaders(stack, "    ", libraries);
 }
 
@@ -120,12 +120,16 @@ std::string FormatStackGroups(const std::vector<RankStack>& stacks, Libraries li
   return text;
 }
 
+std::string FormatHungStacks(const std::vector<RankStack>& stacks, bool is_command) {
+  return is_command && stacks.size() == 1 ? FormatStack(stacks[0]) : FormatStackGroups(stacks);
+}
+
 std::string Describe(StackProblem problem) {
   using enum StackProblem;
   switch (problem) {
     case kNone:
       return "";
-    case kNoHook:
+    case kNoAgent:
       return "it runs no Python with rankrun's agent";
     case kStopped:
       return "it is stopped";
@@ -137,6 +141,12 @@ std::string Describe(StackProblem problem) {
       return "it has just exited";
     case kNoAnswer:
       return "it does not answer, as when native code keeps Python's GIL";
+    case kHasFinished:
+      return "it has come to its end";
+    case kNoTally:
+      return "its agent has sent none";
+    case kInCollectives:
+      return "it keeps entering collectives";
   }
   return {};
 }

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "supervisor/policy/stacks.h"
+#include "supervisor/model/stacks.h"
 
 namespace rankrun {
 
@@ -20,8 +20,10 @@ std::string FormatStack(const RankStack& stack, Libraries libraries = Libraries:
 std::string FormatStackGroups(const std::vector<RankStack>& stacks,
                               Libraries libraries = Libraries::kFolded);
 
+// A command that has started no ranks needs no heading.
+std::string FormatHungStacks(const std::vector<RankStack>& stacks, bool is_command);
 // Completes "no stack: ".
 std::string Describe(StackProblem problem);
-std::string WhyNoStack(const LoaderStack& loader);
+std::string WhyNoStack(const PythonStack& loader);
 
 }  // namespace rankrun

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/json_fields.h"
-#include "supervisor/report/growth_diagnosis.h"
+#include "supervisor/report/wording/wording.h"
 
 namespace rankrun {
 
@@ -45,17 +45,17 @@ Json Grows(Facts rank) {
 
 // clang-format off
 constexpr Figure kFigures[] = {
-    {"rank", [](Facts r) -> Json { return r.of.rank; }, {"RANK", 9, NumberCell}},
-    {"local_rank", [](Facts r) -> Json { return r.of.local_rank; }},
-    {"host", [](Facts r) -> Json { return r.host; }, {"HOST", 3, HostCell}},
-    {"pid", [](Facts r) -> Json { return r.of.pid; }, {"PID", 2, NumberCell}},
+    {"rank", [](Facts r) -> Json { return r.of.id.rank; }, {"RANK", 9, NumberCell}},
+    {"local_rank", [](Facts r) -> Json { return r.of.id.local_rank; }},
+    {"host", [](Facts r) -> Json { return r.of.id.host; }, {"HOST", 3, HostCell}},
+    {"pid", [](Facts r) -> Json { return r.of.id.pid; }, {"PID", 2, NumberCell}},
     {"state", RankState, {"STATE", 7, StateCell}},
     {"exit_code", [](Facts r) -> Json { return r.of.exit_code; }},
     {"processes", [](Facts r) -> Json { return r.sample.memory.processes; }, {"PROCS", 0, NumberCell},
      {"processes", "Processes in its tree."}},
     {"cpu_seconds", [](Facts r) -> Json { return ToSeconds(r.sample.cpu); }, {},
      {"cpu_seconds_total", "CPU time of its tree in this attempt."}},
-    {"cpu_percent", [](Facts r) -> Json { return r.of.is_gone ? 0 : std::round(r.activity.cpu_share() * 100); },
+    {"cpu_percent", [](Facts r) -> Json { return r.of.is_gone ? 0 : std::round(r.of.activity.cpu_share() * 100); },
      {"CPU", 6, PercentCell}},
     {"ram_bytes", [](Facts r) -> Json { return r.sample.memory.usage.total(); }, {"RAM", 8, RamCell},
      {"memory_bytes", "All that counts against --max-rss."}},
@@ -76,7 +76,7 @@ constexpr Figure kFigures[] = {
      {"loader_renewals_total", "Its workers that were replaced at --renew-loaders-at."}},
     {"seconds_to_limit", SecondsToLimit, {"LIMIT", 5, TimeLeftCell},
      {"time_to_limit_seconds", "Until its memory meets a limit, while it grows."}},
-    {"seconds_since_output", [](Facts r) -> Json { return ToSeconds(Clock::now() - r.activity.output_at()); },
+    {"seconds_since_output", [](Facts r) -> Json { return ToSeconds(r.now - r.of.activity.output_at()); },
      {"QUIET", 4, TimeCell}, {"output_age_seconds", "Since its last output."}},
     {"collectives", [](Facts r) { return r.pace ? Json(r.pace->total.collectives) : Json(); }, {},
      {"collectives_total", "Those that it has entered in this attempt."}},
@@ -88,7 +88,7 @@ constexpr Figure kFigures[] = {
      {"delay_seconds_total", "For which the other ranks have waited for it."}},
     {"delay_share", [](Facts r) { return r.pace ? Json(r.pace->delay_share) : Json(); }, {"DELAY", 5, DelayCell}},
     {"recent_ram_bytes", [](Facts r) -> Json {
-       return Json::Array(r.activity.recent_memory().begin(), r.activity.recent_memory().end()); }},
+       return Json::Array(r.of.activity.recent_memory().begin(), r.of.activity.recent_memory().end()); }},
 };
 // clang-format on
 

@@ -1,23 +1,19 @@
 #pragma once
 
-#include <optional>
-#include <span>
-
-#include "supervisor/monitors/activity_monitor.h"
-#include "supervisor/policy/tally.h"
-#include "supervisor/report/history.h"
+#include "supervisor/history/history.h"
+#include "supervisor/model/snapshot.h"
 #include "supervisor/status/cells.h"
 
 namespace rankrun {
 
 // All that is known of one rank.
 struct RankFacts {
-  const ActivityMonitor::Rank& of;
-  const std::string& host;
+  const Rank& of;
+  Instant now;
   RankSample sample;
   Outlook ram;
   std::optional<Outlook> vram;
-  const ActivityTracker& activity;
+
   std::optional<GrowthCause> ram_grows;
   std::optional<GrowthCause> vram_grows;
   int loader_renewals = 0;

@@ -7,14 +7,11 @@
 #include <vector>
 
 #include "base/json_fields.h"
-#include "supervisor/policy/stacks.h"
 
 namespace rankrun {
 
 // In a run's folder. A request is one line, "status" or "stacks"; the answer is JSON.
 inline constexpr const char* kControlSocket = "control";
-// What nodes ask each other for their ranks.
-inline constexpr const char* kStatusTopic = "vitals";
 
 struct JobStatus {
   std::string run_id;
@@ -38,8 +35,5 @@ struct JobStatus {
 RANKRUN_FIELDS(JobStatus, run_id, host, pid, command, state, uptime_seconds, attempts, restarts,
                max_restarts, recycles, reforms, saves, seconds_since_save, nodes, silent_nodes,
                ranks)
-RANKRUN_FIELDS(Frame, file, line, function, source)
-RANKRUN_FIELDS(LoaderStack, pid, frames, problem)
-RANKRUN_FIELDS(RankStack, rank, host, pid, frames, problem, loaders)
 
 }  // namespace rankrun

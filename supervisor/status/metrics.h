@@ -6,7 +6,7 @@
 
 namespace rankrun {
 
-// In Prometheus' text format. The names are public interface: see docs/inspecting.md.
+// In Prometheus' text format. The names are public interface: see docs/formats.md.
 std::string FormatMetrics(const JobStatus& job);
 
 }  // namespace rankrun

@@ -13,15 +13,17 @@ Status MetricsServer::Listen(const std::optional<ListenAddress>& metrics,
   if (!health || (metrics && metrics->port == health->port)) return kOk;
   // The job is worth more than a health check that it only inherited.
   if (const Status serving = Serve(*health); !serving)
-    console_.Say("TORCHELASTIC_HEALTH_CHECK_PORT is not served: " + serving.error().message);
+    console_.PrintMessage("TORCHELASTIC_HEALTH_CHECK_PORT is not served: " +
+                          serving.error().message);
   return kOk;
 }
 
 Status MetricsServer::Serve(const ListenAddress& address) {
   RANKRUN_ASSIGN(Fd socket, rankrun::Listen(*Address::Parse(address.host, address.port)));
   if (address.port == 0) {
-    console_.Say(fmt::format("metrics are at http://{}/metrics",
-                             FormatEndpoint(address.host, Address::LocalOf(socket.get()).port())));
+    console_.PrintMessage(
+        fmt::format("metrics are at http://{}/metrics",
+                    FormatEndpoint(address.host, Address::LocalOf(socket.get()).port())));
   }
   std::vector<Fd> sockets;
   sockets.push_back(std::move(socket));
@@ -43,9 +45,9 @@ bool MetricsServer::Answer(std::string_view request, const RequestServer::Reply&
   if (asked.method != "GET" && asked.method != "HEAD") {
     answer(parsed ? 405 : 400, "use GET\n");
   } else if (asked.path == "/metrics") {
-    answer(200, FormatMetrics(status_.Now()), "text/plain; version=0.0.4; charset=utf-8");
+    answer(200, FormatMetrics(sources_.status()), "text/plain; version=0.0.4; charset=utf-8");
   } else if (asked.path == "/" || asked.path == "/health" || asked.path == "/healthz") {
-    status_.HasFailed() ? answer(503, "failed\n") : answer(200, "ok\n");
+    sources_.has_failed() ? answer(503, "failed\n") : answer(200, "ok\n");
   } else {
     answer(404, "there are /metrics and /health\n");
   }

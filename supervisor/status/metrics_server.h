@@ -4,16 +4,21 @@
 
 #include "base/console.h"
 #include "host/net/request_server.h"
-#include "supervisor/job_spec.h"
-#include "supervisor/status/local_status.h"
+#include "supervisor/model/job_spec.h"
+#include "supervisor/status/job_status.h"
 
 namespace rankrun {
 
 // Serves /metrics and /health.
 class MetricsServer {
  public:
-  MetricsServer(EventLoop& loop, const LocalStatus& status, Console& console)
-      : loop_(loop), status_(status), console_(console) {}
+  struct Sources {
+    std::function<JobStatus()> status;
+    std::function<bool()> has_failed;
+  };
+
+  MetricsServer(EventLoop& loop, Sources sources, Console& console)
+      : loop_(loop), sources_(std::move(sources)), console_(console) {}
 
   Status Listen(const std::optional<ListenAddress>& metrics,
                 const std::optional<ListenAddress>& health);
@@ -23,7 +28,7 @@ class MetricsServer {
   bool Answer(std::string_view request, const RequestServer::Reply& reply) const;
 
   EventLoop& loop_;
-  const LocalStatus& status_;
+  Sources sources_;
   Console& console_;
   std::list<RequestServer> servers_;
 };

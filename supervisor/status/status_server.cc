@@ -7,14 +7,8 @@
 namespace rankrun {
 
 StatusServer::StatusServer(EventLoop& loop, const std::string& socket_path,
-                           const LocalStatus& status, ActivityMonitor& activity,
-                           ClusterQuery& query)
-    : status_(status), query_(query) {
-  query.Offer(kStatusTopic,
-              [&status](const ClusterQuery::Reply& reply) { reply(status.Now().ranks); });
-  query.Offer("stacks", [&activity](const ClusterQuery::Reply& reply) {
-    activity.GetStacks([reply](const auto& stacks) { reply(Encode(StacksOf(stacks))); });
-  });
+                           std::function<JobStatus()> status, Surveyor& surveyor)
+    : status_(std::move(status)), surveyor_(surveyor) {
   Result<Fd> socket = socket_path.empty() ? Result<Fd>(Error()) : ListenLocally(socket_path);
   if (!socket) return;
   std::vector<Fd> sockets;
@@ -31,16 +25,16 @@ bool StatusServer::Answer(int socket_fd, std::string_view request,
   const uid_t peer = PeerOfLocal(socket_fd).uid;
   const bool is_allowed = peer == geteuid() || peer == 0;
   if (is_allowed && request == "stacks\n") {
-    query_.Ask("stacks", 6s, [this, reply](const ClusterQuery::Answers& answers) {
-      reply(Json(Json::Object{{"stacks", Joined<Json>(answers)},
-                              {"silent_nodes", query_.CountSilent(answers)}})
+    surveyor_.Ask({Survey::Topic::kStacks}, 6s, [reply](const Survey& survey) {
+      reply(Json(Json::Object{{"stacks", Encode(survey.Stacks())},
+                              {"silent_nodes", survey.silent_nodes}})
                 .Compact());
     });
   } else if (is_allowed && request == "status\n") {
-    query_.Ask(kStatusTopic, 1500ms, [this, reply](const ClusterQuery::Answers& answers) {
-      JobStatus job = status_.Now();
-      job.ranks = Joined<Json>(answers);
-      job.silent_nodes = query_.CountSilent(answers);
+    surveyor_.Ask({Survey::Topic::kFigures}, 1500ms, [this, reply](const Survey& survey) {
+      JobStatus job = status_();
+      job.ranks = survey.figures;
+      job.silent_nodes = survey.silent_nodes;
       reply(Encode(job).Compact());
     });
   } else {

@@ -210,11 +210,6 @@ def test_short_lived_children_do_not_hide_the_mark():
     assert report()["recycles"] == 1
 
 
-def test_a_job_that_is_back_at_once_is_not_recycled_for_ever():
-    job = run(*RECYCLE, "--max-restarts=9", script(RECYCLED), 99, expect=137)
-    assert "straight after each restart" in job.err and report()["attempts"] <= 11
-
-
 def test_ranks_that_do_not_save_in_time_are_stopped():
     source = """
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)

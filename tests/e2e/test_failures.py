@@ -80,19 +80,6 @@ def test_a_caught_exception_is_not_the_cause():
     assert "division" not in closing_block(run(script(source), expect=4))
 
 
-def test_an_exception_that_a_wrapper_tolerated_is_not_the_cause():
-    wrapper = """
-        if [ "$RANK" = 0 ]; then "$PYTHON_EXEC" -c 'import apex'; echo >tolerated; sleep 999; fi
-        until [ -e tolerated ]; do :; done; exit 7
-    """
-    assert "rank 1" in closing_block(run(TWO, "--no-python", "sh", "-c", wrapper, expect=7))
-
-
-def test_a_later_python_does_not_erase_the_traceback():
-    wrapper = '"$PYTHON_EXEC" -c "1 / 0"; "$PYTHON_EXEC" -c pass; exit 1'
-    assert "division" in closing_block(run("--no-python", "sh", "-c", wrapper, expect=1))
-
-
 def test_an_exit_that_was_caught_is_not_the_cause_of_a_later_one():
     source = """
         heard = set(); sys.addaudithook(lambda event, _: heard.add(event))

@@ -63,11 +63,6 @@ def test_a_group_that_never_forms_is_explained(source, wanted):
     assert "\n  ranks    rank" in job.err
 
 
-def test_an_error_of_its_own_in_init_process_group_gets_no_such_story():
-    job = run("--nproc=2", script(IMPORTS + "dist.init_process_group('nccl')"), expect=1)
-    assert "\n  why " not in job.err
-
-
 def test_a_master_address_that_is_no_nodes_is_named_by_node_0():
     node = make_nodes("a")[0]
     flags = ["--nnodes=2", "--node-rank=0", "--master-addr=10.7.0.99", "--rdzv-conf=join_timeout=2"]

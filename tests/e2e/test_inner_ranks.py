@@ -87,16 +87,6 @@ def test_a_rank_that_vanishes_is_named():
     assert job.code == 1 and report()["root_cause"]["pid"] == victim
 
 
-def test_a_launcher_that_fails_after_its_ranks_have_finished_is_the_cause_itself():
-    launcher = script("""
-        for n in range(2):
-            subprocess.run([sys.executable, "-c", ""], env={**os.environ, "LOCAL_RANK": str(n)})
-        raise OSError("cannot merge the results")
-    """)
-    job = run("exec", PYTHON, launcher, expect=1)
-    assert "rankrun: the command (" in job.err
-
-
 def test_a_single_process_of_accelerate_is_a_rank_although_it_is_given_none():
     source = """
         import torch

@@ -187,7 +187,7 @@ def test_the_rank_itself_is_never_left_running():
     assert "--isolate" in run("exec", "--leave-running=a", "--isolate", "true", expect=2).err
 
 
-def test_the_stragglers_line_mentions_the_flag():
+def test_the_line_on_lingering_helpers_mentions_the_flag():
     assert "--leave-running" in run("--linger=0", script("daemon()")).err
 
 

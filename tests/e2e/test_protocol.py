@@ -99,25 +99,25 @@ def test_scanners_garbage_and_stalled_peers_are_harmless(backend):
     first = start(
         *flags, job, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     )
-    hello = b"RANKRUN\1" + frame({"job": "none", "nonce": "x"})
+    hello = b"RANKRUN\2" + frame({"job": "none", "nonce": "x"})
     noise = random.Random(5)
     stalled = []
 
     def harass():
-        for bytes_ in (b"", b"R", b"RANKRUN\1\0\0", hello) * 100:
+        for bytes_ in (b"", b"R", b"RANKRUN\2\0\0", hello) * 100:
             stalled.append(connect())
             stalled[-1].sendall(bytes_)
         for start_ in (
             b"",
             b"GET / HTTP/1.1\r\n\r\n",
-            b"RANKRUN\1",
-            b"RANKRUN\1\0\0\0\x10",
+            b"RANKRUN\2",
+            b"RANKRUN\2\0\0\0\x10",
             hello,
         ) * 20:
             with connect() as connection, contextlib.suppress(OSError):
                 connection.sendall(start_ + noise.randbytes(noise.randrange(20000)))
         with connect() as connection:
-            connection.sendall(b"RANKRUN\1\x7f\xff\xff\xff")
+            connection.sendall(b"RANKRUN\2\x7f\xff\xff\xff")
             assert not read_to_end(connection)
 
     harass()
@@ -134,8 +134,8 @@ def test_another_version_is_refused_on_both_sides():
     hub = start(*STATIC, script(""))
     with connect() as connection:
         connection.sendall(b"RANKRUN\x09" + frame({}))
-        assert read_to_end(connection).startswith(b"RANKRUN\1")
-    hub.until(lambda: "speaks protocol 9 and this one 1" in hub.err)
+        assert read_to_end(connection).startswith(b"RANKRUN\2")
+    hub.until(lambda: "speaks protocol 9 and this one 2" in hub.err)
 
     with socket.create_server(("127.0.0.1", 29501)) as listener:
         node = start(*STATIC, "--master-port=29501", "--node-rank=1", script(""))

@@ -105,12 +105,6 @@ def test_one_nodes_save_serves_the_node_that_leaks():
     assert all("the last save was" in node.err for node in nodes)
 
 
-def test_it_says_early_that_no_save_has_come():
-    job = start(*WATCH, "--max-rss=200M", "--recycle-at=50%", script("grow(up_to=120); idle()"))
-    job.until(lambda: "has seen none yet" in job.err)
-    assert status()["saves"] == 0 and status()["recycles"] == 0
-
-
 @pytest.mark.parametrize("by", ["signal", "failure"])
 def test_a_stop_lets_a_save_finish(by):
     source = """

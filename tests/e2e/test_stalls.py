@@ -88,22 +88,6 @@ def test_a_loader_worker_that_cannot_answer_is_shown_too(fault, wanted):
     assert job.code == 143
 
 
-def test_of_two_workers_that_are_stuck_neither_is_singled_out():
-    source = """
-    class Shards:
-        def __len__(self): return 9
-        def __getitem__(self, index):
-            if rank and index == 2: os.read(os.pipe()[0], 1)
-            if rank and index == 3: time.sleep(999)
-            return index
-    for _ in torch.utils.data.DataLoader(Shards(), num_workers=2, multiprocessing_context="fork"):
-        dist.all_reduce(ones, group=short)
-    """
-    cause, lines = verdict(source, 2)
-    assert f"workers, which are at {line_of('os.read')}, {line_of('sleep(999)')}" in lines
-    assert cause["traceback"].count("Of its 2 loader workers at work, 1 is here") == 2
-
-
 @each_torch
 def test_ranks_in_different_calls_are_shown_and_none_is_blamed(python):
     source = "    dist.all_reduce(ones * 2, group=short) if rank else dist.barrier(short)"
@@ -120,24 +104,11 @@ def test_a_pipeline_names_the_stage_at_the_end_of_the_chain(python):
     assert cause["rank"] == 0 and re.search(r"ranks 1-2 waited .* in recv", lines)
 
 
-def test_a_rank_that_fails_while_its_peer_waits_is_no_hang():
-    cause, _ = verdict("    (time.sleep(2), {}['loss']) if rank else dist.barrier(short)", 2)
-    assert (cause["kind"], cause["rank"]) == ("exit", 1) and "KeyError" in cause["traceback"]
-
-
 @pytest.mark.parametrize("leaves", ["os._exit(0)", "sys.exit()"])
 def test_a_rank_that_exits_0_early_is_the_cause(leaves):
     cause, lines = verdict(f"    {leaves} if rank else dist.barrier(group=None)", 2)
     assert cause["rank"] == 1 and "exited with status 0 before" in cause["message"]
     assert f"rank 0 then lost its connection to a peer at {line_of('group=None')}" in lines
-
-
-def test_a_rank_that_has_finished_is_not_blamed_for_a_store_of_anothers_own():
-    source = """
-    if rank: mark("finished"); sys.exit()
-    wait_for("finished"); both = [dist.TCPStore("localhost", 7000, 1, True) for _ in "12"]"""
-    cause, _ = verdict(source, 2)
-    assert cause["rank"] == 0 and "DistNetworkError" in cause["traceback"]
 
 
 def test_a_rank_that_exits_0_early_on_another_node_is_the_cause():

@@ -42,7 +42,7 @@ def test_a_clean_run_is_silent_and_leaves_nothing():
     assert run_folders() == []
 
 
-def test_stragglers_are_ended_and_named():
+def test_helpers_that_linger_are_ended_and_named():
     job = run(TWO, "--linger=50ms", "--report=report.json", script("family()"))
     assert processes() == {}
     assert "4 processes" in job.err
@@ -50,7 +50,7 @@ def test_stragglers_are_ended_and_named():
     assert report()["cleanup"]["processes"] == 4
 
 
-def test_a_straggler_may_finish_its_work():
+def test_a_lingering_helper_may_finish_its_work():
     source = """
         rank = os.getpid()
         orphan(lambda: (wait_until(lambda: not os.path.exists(f"/proc/{rank}")), mark("uploaded")))

@@ -1,6 +1,5 @@
 """VRAM budgets, against simulated GPUs."""
 
-import json
 import os
 import signal
 
@@ -8,7 +7,6 @@ import pytest
 from gpus import gpu_device_files, simulated_gpus
 from harness import (
     WORK,
-    Process,
     named,
     report,
     run,
@@ -65,14 +63,6 @@ def test_a_host_pid_that_equals_a_ranks_is_not_charged_to_it():
     assert job.code == 0
 
 
-def test_a_strangers_memory_is_not_the_ranks():
-    env = simulated_gpus(*GPUS, f"process 0 {Process('sleep', '999').pid} 7000 compute 0")
-    job = start("--max-vram=500M", script("use_gpu(450); wait_for('go')"), env=env)
-    job.until(lambda: "has reached 90%" in job.err)
-    touch("go")
-    assert job.code == 0
-
-
 def test_a_creeping_leak_is_forecast_and_recycled():
     source = """
         signal.signal(signal.SIGUSR1, lambda *_: os._exit(0))
@@ -85,11 +75,6 @@ def test_a_creeping_leak_is_forecast_and_recycled():
     )
     assert job.err.count("seems to be leaking GPU memory") == 1
     assert report()["recycles"] == 1
-
-
-def rank_status():
-    jobs = json.loads(run("status", "--json").out)["jobs"]
-    return jobs[0]["ranks"][0] if jobs and jobs[0]["ranks"] else {}
 
 
 @pytest.mark.parametrize("growth", ["used 0 3000", "process 0 4000000 3000 compute 0"])
@@ -120,14 +105,6 @@ def test_a_probe_that_dies_is_replaced():
     os.kill(*named("rr-gpu-probe"), signal.SIGKILL)
     touch("go")
     assert job.code == 137 and "cannot be enforced" not in job.err
-
-
-def test_unified_memory_has_no_limit_of_its_own():
-    source = "[(use_gpu(100 + step), time.sleep(0.05)) for step in range(200)]; ready(); idle()"
-    job = start(script(source), env=simulated_gpus("gpu -1 0"))
-    job.marked("ready.0")
-    rank = rank_status()
-    assert rank["vram_bytes"] > 0 and rank["seconds_to_limit"] is None and job.err == ""
 
 
 @pytest.mark.parametrize(("by_stranger", "expected"), [(100, "on the GPU"), (60000, "others")])

@@ -6,24 +6,24 @@
 #include "host/ipc/journal.h"
 #include "host/memory/process_memory.h"
 #include "host/process/process.h"
-#include "launcher/commands/report_page.h"
+#include "launcher/commands/past/report_page.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/slurm/node_list.h"
 #include "rendezvous/builtin/frames.h"
 #include "rendezvous/store/store.h"
-#include "supervisor/agents/agent_messages.h"
-#include "supervisor/agents/tally_message.h"
 #include "supervisor/cleanup/run_record.h"
-#include "supervisor/nodes/plan_json.h"
+#include "supervisor/diagnose/failure/explain.h"
+#include "supervisor/diagnose/failure/first_failure.h"
+#include "supervisor/diagnose/memory/growth.h"
+#include "supervisor/diagnose/progress/standstill.h"
+#include "supervisor/diagnose/progress/straggler.h"
+#include "supervisor/observe/agents/agent_messages.h"
+#include "supervisor/observe/agents/tally_message.h"
+#include "supervisor/observe/rank_table.h"
 #include "supervisor/policy/coordinator.h"
-#include "supervisor/policy/detectors/growth.h"
-#include "supervisor/policy/detectors/tally_log.h"
-#include "supervisor/policy/inner_ranks.h"
 #include "supervisor/policy/node_policy.h"
-#include "supervisor/policy/stacks.h"
+#include "supervisor/report/closing_block.h"
 #include "supervisor/report/stack_format.h"
-#include "supervisor/report/stall_diagnosis.h"
-#include "supervisor/report/straggler_diagnosis.h"
 #include "tests/support/scratch.h"
 
 namespace rankrun {
@@ -69,9 +69,10 @@ void StatesAndPlans(Text bytes) {
     const NodeId id = std::to_string(line[0] % 3);
     NodeState state{.info = {.max_nodes = 2}};
     Decode(json, state);
-    json.is_null() ? coordinator.Lose(id, "", now, now) : coordinator.Hear(id, state, now);
+    json.is_null() ? coordinator.Lose(id, "", now, now) : coordinator.NoteState(id, state, now);
     coordinator.Decide(now += 600ms);
     job.Step(event::PlanUpdated{Decoded<Plan>(json), Decoded<NodeStatus>(json)}, now);
+    if (state.failure) ClosingBlock("", AccountOf(*state.failure), {});
     if (line[0] % 2 == 0) job.Step(event::DeadlineReached{}, now);
   }
 }
@@ -138,18 +139,21 @@ void AgentMessages(Text bytes) {
     growth.Observe({.at = now, .ram = ram, .ram_room = kGiB, .steps_began_at = Instant()});
     if (message.kind == "census") growth.Add(number, number > 1, 2, process.census);
   }
-  EvidenceOf(processes, FindInnerRanks(processes), 0, {});
+  NodeSnapshot node{.pythons = processes};
+  UpdateRanks({{}}, FindInnerRanks(processes), {}, now, node);
+  AccountOf(Explain(FactsFromAgents(node, {})));
   std::vector<HangSample> waits;
   std::vector<PaceSample> paces;
   for (const auto& [rank, log] : logs) {
     waits.push_back(
         {.stack = {.rank = rank, .frames = log.latest().stack}, .collectives = log.latest().state});
-    paces.push_back({.rank = rank, .slices = log.Slices(), .lines = log.BusiestLines()});
+    paces.push_back({.id = {rank}, .slices = log.Slices(), .lines = log.BusiestLines()});
     log.Lately();
   }
-  if (const auto stall = DiagnoseStall(waits, true)) Describe(*stall, StallEnd::kNone);
+  if (const auto stall = DiagnoseStall(waits, true))
+    AccountOf(CauseOf(*stall, Standstill::End::kNone));
   MeasureDelays(paces);
-  for (const Straggler& straggler : FindStragglers(paces)) Describe(straggler);
+  for (const Straggler& straggler : FindStragglers(paces)) AccountOf({.facts = {straggler}});
 }
 
 constexpr void (*kParsers[])(Text) = {StoreProtocol, Frames,       StatesAndPlans, Arguments,

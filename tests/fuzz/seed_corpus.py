@@ -69,7 +69,7 @@ def census(pid, number):
 seeds = [
     b"a\x00\xce\xf7\x85\x3c" + store_requests(1),
     b"a" + store_requests(0),
-    b"bRANKRUN\1" + 2 * b'\0\0\0\7{"a":1}',
+    b"bRANKRUN\2" + 2 * b'\0\0\0\7{"a":1}',
     b"c" + (HERE / "states.txt").read_bytes(),
     b"d" + "\n".join(ARGUMENTS.split()).encode(),
     b"erack[1-2]n[08-11,3],login",

@@ -12,6 +12,7 @@
 
 #include "supervisor/policy/coordinator.h"
 #include "supervisor/policy/node_policy.h"
+#include "tests/support/samples.h"
 
 namespace rankrun {
 
@@ -92,7 +93,7 @@ class ClusterSimulation {
 
   void EndRank(Node& node, int rank, ExitStatus status, const std::string& traceback = "") {
     if (node.running.erase(rank) == 0) return;
-    Send(node, event::RankExited{rank, status, now, {traceback}});
+    Send(node, ExitOf(node.job.attempt()->ranks()[rank].id, status, now, {traceback}));
     Send(node, event::TreeEmptied{rank});
     if (!status.ok()) FailPeersOf(node.attempt);
   }
@@ -144,7 +145,7 @@ class ClusterSimulation {
     }
     if (coordinating_node_ == nullptr) return;
     coordinator_.emplace(rules_, quorum_, now, plan_, statuses_);
-    for (const auto& [id, state] : states_) coordinator_->Hear(id, state, now);
+    for (const auto& [id, state] : states_) coordinator_->NoteState(id, state, now);
     Decide();
   }
 
@@ -218,7 +219,7 @@ class ClusterSimulation {
     node.up_free_at = std::max(node.up_free_at, now + (&node == coordinating_node_ ? 0s : Delay()));
     At(node.up_free_at, [this, id = node.id, state = post.state] {
       states_[id] = state;
-      if (coordinator_) coordinator_->Hear(id, state, now);
+      if (coordinator_) coordinator_->NoteState(id, state, now);
       Decide();
     });
   }

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "supervisor/policy/coordinator.h"
 #include "supervisor/policy/node_policy.h"
+#include "tests/support/samples.h"
 
 namespace rankrun {
 
@@ -38,8 +39,8 @@ class JobDriver {
     return Join(words, " ");
   }
 
-  std::string Exits(int rank, ExitStatus status, const Evidence& evidence = {}) {
-    return Send(event::RankExited{rank, status, now, evidence});
+  std::string Exits(int rank, ExitStatus status, FailureFacts facts = {}) {
+    return Send(ExitOf(IdOf(rank), status, now, std::move(facts)));
   }
 
   std::string After(Duration time) {
@@ -63,7 +64,7 @@ class JobDriver {
       for (const Action& action : job.Step(events.front(), now)) {
         all.push_back(action);
         if (const auto* post = std::get_if<action::Post>(&action))
-          coordinator.Hear("", post->state, now);
+          coordinator.NoteState("", post->state, now);
         if (std::holds_alternative<action::PrepareStore>(action))
           events.emplace_back(event::StoreReady{});
       }

@@ -66,7 +66,7 @@ def to_json(value: object) -> str:
 
 
 def send(kind: str, **facts: object) -> None:
-    """supervisor/agents/agent_messages.h has the format."""
+    """supervisor/observe/agents/agent_messages.h has the format."""
     if _connected_pid != os.getpid():
         _connect()
     facts.update({name: os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK")}, kind=kind)

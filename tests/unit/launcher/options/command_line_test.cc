@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include "base/macros.h"
 #include "base/text.h"
 #include "launcher/options/values.h"
-#include "supervisor/ranks/rank_command.h"
 #include "tests/support/property.h"
 
 namespace rankrun {

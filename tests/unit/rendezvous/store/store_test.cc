@@ -5,14 +5,14 @@
 namespace rankrun {
 namespace {
 
-std::string Request(int opcode, const std::vector<std::string>& fields) {
+std::string RequestOf(int opcode, const std::vector<std::string>& fields) {
   std::string bytes(1, static_cast<char>(opcode));
   for (const std::string& field : fields) PutBytes(bytes, field);
   return bytes;
 }
 
 TEST(StoreProtocol, ARequestMayBeSplitAnywhere) {
-  const std::string bytes = Request(2, {"key", "old", "new"});
+  const std::string bytes = RequestOf(2, {"key", "old", "new"});
   for (size_t length = 0; length < bytes.size(); ++length) {
     StoreDialect dialect = StoreDialect::kCurrent;
     const ParsedRequest parsed =
@@ -24,11 +24,12 @@ TEST(StoreProtocol, ARequestMayBeSplitAnywhere) {
 
 TEST(StoreProtocol, OpcodeEightTellsTheOldDialectsApart) {
   StoreDialect dialect = StoreDialect::kUnknown;
-  EXPECT_TRUE(ParseStoreRequest(Request(8, {"key"}), dialect).ambiguous);
-  EXPECT_EQ(ParseStoreRequest(Request(8, {"key", "more"}), dialect).request->op, StoreOp::kAppend);
-  EXPECT_FALSE(ParseStoreRequest(Request(8, {"key"}), dialect).ambiguous);
+  EXPECT_TRUE(ParseStoreRequest(RequestOf(8, {"key"}), dialect).ambiguous);
+  EXPECT_EQ(ParseStoreRequest(RequestOf(8, {"key", "more"}), dialect).request->op,
+            StoreOp::kAppend);
+  EXPECT_FALSE(ParseStoreRequest(RequestOf(8, {"key"}), dialect).ambiguous);
   dialect = StoreDialect::kTorch20;
-  EXPECT_EQ(ParseStoreRequest(Request(8, {"key"}), dialect).request->op, StoreOp::kDelete);
+  EXPECT_EQ(ParseStoreRequest(RequestOf(8, {"key"}), dialect).request->op, StoreOp::kDelete);
 }
 
 TEST(StoreProtocol, AnyBytesAreServedRefusedOrAwaited) {

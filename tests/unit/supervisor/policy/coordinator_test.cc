@@ -61,8 +61,7 @@ std::shared_ptr<int> PlanFaults(ClusterSimulation& world, const Quorum& quorum) 
       if (fault == 0) world.Kill(node);
       if (fault == 1) world.Cut(node, std::chrono::seconds(world.Pick(30)));
       if (fault == 2) world.Send(node, event::StopRequested{SIGTERM});
-      if (fault == 3)
-        world.Send(node, event::RecycleRequested{{.kind = CauseKind::kRssBudget, .local_rank = 0}});
+      if (fault == 3) world.Send(node, OverBudget(event::Trouble::Remedy::kRecycle, 0));
       if (fault == 4 && node.running.contains(0)) {
         ++*failures;
         world.EndRank(node, 0, {.code = 7});

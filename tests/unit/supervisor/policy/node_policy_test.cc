@@ -11,7 +11,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-const Evidence kLostPeer{"RuntimeError: [gloo/pair.cc:534] Connection closed by peer"};
+const FailureFacts kLostPeer{"RuntimeError: [gloo/pair.cc:534] Connection closed by peer"};
 
 TEST(Policy, AFailureStopsEveryTreeAndThenKills) {
   JobDriver run({.shutdown_timeout = 7s});
@@ -79,13 +79,8 @@ TEST(Policy, TheRankThatRaisedFirstIsTheCauseEvenIfWeEndIt) {
   run.now += 1ms;
   run.Exits(1, {.signal = SIGTERM}, {"ValueError", raised_at, true});
   run.CleansUp();
-  EXPECT_EQ(run.job.verdict().cause->local_rank, 1);
+  EXPECT_EQ(run.job.verdict().cause->rank->rank, 1);
   EXPECT_EQ(run.job.verdict().exit_code, 1);
-}
-
-TEST(Policy, ADownloadThatWasResetBlamesNoPeer) {
-  EXPECT_FALSE(BlamesPeer({"ConnectionResetError: [Errno 104] Connection reset by peer"}));
-  EXPECT_TRUE(BlamesPeer(kLostPeer));
 }
 
 TEST(Policy, QuickFailuresBackOffAndALongAttemptResetsThat) {
@@ -143,7 +138,8 @@ TEST(Policy, AnyOrderOfEventsEndsAndSignalsNobodyTwice) {
         last = run.After(std::chrono::seconds(Pick(1, 20)));
       } else if (stage[rank]++ == 0) {
         any_failed |= choice < 8;
-        last = run.Exits(rank, {.code = choice < 8 ? 1 : 0}, choice == 4 ? kLostPeer : Evidence());
+        last =
+            run.Exits(rank, {.code = choice < 8 ? 1 : 0}, choice == 4 ? kLostPeer : FailureFacts());
       } else {
         last = run.Send(event::TreeEmptied{rank});
       }
@@ -162,12 +158,12 @@ TEST(Policy, AnyOrderOfEventsEndsAndSignalsNobodyTwice) {
 
 TEST(Recycle, ARankThatTheOomKillerTakesWhileItSavesHasFailed) {
   JobDriver driver({});
-  driver.Send(event::RecycleRequested{{.kind = CauseKind::kRssBudget, .local_rank = 0}});
+  driver.Send(OverBudget(event::Trouble::Remedy::kRecycle, 0));
   driver.Exits(0, {});
-  driver.Exits(1, {.signal = SIGKILL}, {.kind = CauseKind::kOom, .what = "was killed"});
+  driver.Exits(1, {.signal = SIGKILL}, {.oom_kill = OomKill()});
   EXPECT_EQ(driver.CleansUp(), "exit");
   EXPECT_EQ(driver.job.verdict().cause->kind, CauseKind::kOom);
-  EXPECT_EQ(driver.job.verdict().cause->rank, 1);
+  EXPECT_EQ(driver.job.verdict().cause->rank->rank, 1);
 }
 
 TEST(Policy, TheRankThatExitedZeroIsTheCauseOnlyOfALostConnectionThatFollowed) {
@@ -178,15 +174,16 @@ TEST(Policy, TheRankThatExitedZeroIsTheCauseOnlyOfALostConnectionThatFollowed) {
   } kCases[] = {{"RuntimeError: Connection closed by peer", -1min, 1},
                 {"RuntimeError: Connection closed by peer", 100ms, 1},
                 {"RuntimeError: Connection closed by peer", 3s, 0},
+                {"torch.distributed.DistNetworkError: Broken pipe", -1min, 0},
                 {"KeyError: 'loss'", -1min, 0}};
   for (const auto& [error, left_after_failure, wanted] : kCases) {
     JobDriver run({});
     const Instant raised_at = run.now += 1h;
     run.now += 4s;
-    run.Exits(1, {}, {.left_at = raised_at + left_after_failure});
+    run.Exits(1, {}, {.finished = {{IdOf(1), raised_at + left_after_failure}}});
     run.Exits(0, {.code = 3}, {error, raised_at});
     run.CleansUp();
-    EXPECT_EQ(run.job.verdict().cause.value_or(Cause()).rank, wanted) << error;
+    EXPECT_EQ(run.job.verdict().cause.value().rank.value().rank, wanted) << error;
     EXPECT_EQ(run.job.verdict().exit_code, 3);
   }
 }

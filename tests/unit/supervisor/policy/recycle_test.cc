@@ -5,11 +5,11 @@
 namespace rankrun {
 namespace {
 
-const Cause kOverBudget{.kind = CauseKind::kRssBudget, .exit_code = 137, .local_rank = 1};
+using enum event::Trouble::Remedy;
 
 TEST(Budgets, TheRankOverItsBudgetIsKilledAndTheOthersGetTheirGrace) {
   JobDriver run({});
-  EXPECT_EQ(run.Send(event::KillRequested{kOverBudget}), "kill>1 15>0");
+  EXPECT_EQ(run.Send(OverBudget(kKillRank, 1)), "kill>1 15>0");
   run.now += 1ms;
   run.Exits(0, {.code = 1});
   run.CleansUp();
@@ -19,7 +19,7 @@ TEST(Budgets, TheRankOverItsBudgetIsKilledAndTheOthersGetTheirGrace) {
 TEST(Budgets, ABreachDuringAStopIsKilledButIsNotTheCause) {
   JobDriver run({});
   run.Exits(0, {.code = 3});
-  EXPECT_EQ(run.Send(event::KillRequested{kOverBudget}), "kill>1");
+  EXPECT_EQ(run.Send(OverBudget(kKillRank, 1)), "kill>1");
   run.CleansUp();
   EXPECT_EQ(run.job.verdict().exit_code, 3);
 }
@@ -27,7 +27,7 @@ TEST(Budgets, ABreachDuringAStopIsKilledButIsNotTheCause) {
 TEST(Recycling, WaitsForEveryRankAndSpendsNoRestart) {
   JobDriver run({.checkpoint_timeout = 60s});
   run.now += 1h;
-  EXPECT_EQ(run.Send(event::RecycleRequested{kOverBudget}), "10>0 10>1");
+  EXPECT_EQ(run.Send(OverBudget(kRecycle, 1)), "10>0 10>1");
   EXPECT_EQ(run.Exits(0, {.code = 9}), "");
   EXPECT_EQ(run.After(60s), "15>0 15>1");
   EXPECT_EQ(run.CleansUp(), "start");
@@ -39,7 +39,7 @@ TEST(Recycling, GivesUpOnAJobThatIsBackAtOnce) {
     JobDriver run({});
     do {
       run.now += lasts;
-      run.Send(event::RecycleRequested{kOverBudget, steep});
+      run.Send(OverBudget(kRecycle, 1, steep));
     } while (run.CleansUp() == "start" && run.job.plan().counters.attempts < 50);
     return run.job.plan().counters.attempts;
   };

@@ -1,0 +1,16 @@
+#include "supervisor/diagnose/diagnosers.h"
+
+namespace rankrun {
+
+Step Diagnosers::Next(NodeSnapshot& node, Instant now) {
+  Step step;
+  if (node.NewsOf<news::AttemptBegan>()) progress = ProgressDiagnoser(spec);
+  saves.Next(node, now, step);
+  node.saves = saves.News(now);
+  node.gets_further = saves.GetsFurther();
+  memory.Next(node, now, step);
+  progress.Next(node, now, step);
+  return step;
+}
+
+}  // namespace rankrun

@@ -1,0 +1,146 @@
+#include "supervisor/diagnose/failure/first_failure.h"
+
+#include <csignal>
+
+#include "base/text.h"
+#include "supervisor/diagnose/failure/errors.h"
+#include "supervisor/model/traceback.h"
+
+namespace rankrun {
+
+namespace {
+
+// A death is heard of after its sockets have closed, and so perhaps after its victim has failed.
+constexpr Duration kSameMoment = 50ms;
+constexpr Duration kTimeToNoticeWorker = 10s;
+
+FailureFacts FailureOf(const PythonProcess& process) {
+  FailureFacts facts{.traceback = process.crash};
+  if (!process.failure || !process.crash.empty()) return facts;
+  facts.traceback = process.failure->traceback;
+  facts.raised_at = process.failure->at;
+  facts.exit_code = process.failure->exit_code;
+  facts.write = process.failure->write;
+  facts.dead_loader = process.failure->dead_loader;
+  facts.was_forming_group =
+      process.group.is_forming() && Contains(facts.traceback, "in init_process_group");
+  return facts;
+}
+
+bool LeftNoWord(const FailureFacts& facts) { return facts.traceback.empty() && !facts.exit_code; }
+
+std::optional<FinishedRank> FirstFinishedPeer(const NodeSnapshot& node, const RankId& failed) {
+  std::optional<FinishedRank> first;
+  for (const Rank& rank : node.started_by_command()) {
+    const PythonProcess& process = node.pythons.at(rank.python);
+    const bool is_done =
+        (process.status && process.status->ok()) || (process.has_finished && !process.failure);
+    const std::optional<Instant> left_at = process.left_at ? process.left_at : process.ended_at;
+    if (is_done && left_at && rank.id != failed && (!first || *left_at < first->left_at))
+      first = {rank.id, *left_at};
+  }
+  return first;
+}
+
+std::optional<FailureFacts> FirstInnerFailure(const NodeSnapshot& node, Instant command_ended_at) {
+  const bool has_victims = std::ranges::any_of(node.started_by_command(), [&](const Rank& rank) {
+    return IsLossOfPeer(FailureOf(node.pythons.at(rank.python)).traceback);
+  });
+  Instant last_ended_at;
+  std::vector<FailureFacts> failures;
+  for (const Rank& rank : node.started_by_command()) {
+    const PythonProcess& process = node.pythons.at(rank.python);
+    last_ended_at = std::max(last_ended_at, process.ended_at.value_or(command_ended_at));
+    const std::optional<Instant> failed_at = FailedAt(process, has_victims);
+    if (!failed_at) continue;
+    FailureFacts& facts = failures.emplace_back(FailureOf(process));
+    facts.id = rank.id;
+    // What happened to it after its exception is its launcher's doing.
+    facts.status = facts.raised_at == failed_at
+                       ? std::optional(ExitStatus{.code = *facts.exit_code})
+                       : process.status;
+    facts.raised_at = failed_at;
+  }
+  if (failures.empty() || command_ended_at - last_ended_at > kFailureIsStaleAfter)
+    return std::nullopt;
+  // One that died silently well after another had failed was most likely ended for that.
+  const Instant first_at =
+      *std::ranges::min_element(failures, {}, &FailureFacts::raised_at)->raised_at;
+  std::erase_if(failures, [&](const FailureFacts& one) {
+    return LeftNoWord(one) && *one.raised_at > first_at + kSameMoment;
+  });
+  FailureFacts first = *std::ranges::min_element(failures, {}, [](const FailureFacts& one) {
+    // Their launcher stops the rest once one has failed, and that must not outrank a victim.
+    return std::tuple(LeftNoWord(one) && one.status.value_or(ExitStatus()).signal == SIGTERM,
+                      IsLossOfPeer(one.traceback), *one.raised_at);
+  });
+  first.finished = FirstFinishedPeer(node, first.id);
+  return first;
+}
+
+FailureFacts OwnFailure(const NodeSnapshot& node, const event::RankExited& exited) {
+  const RankId& tree = node.rows.at(exited.rank).id;
+  FailureFacts latest;
+  for (const auto& [number, process] : node.pythons) {
+    if (process.slot != exited.rank || process.parent != 0) continue;
+    if (!process.crash.empty()) {
+      // A process can survive such a signal by handling it.
+      if (exited.status.signal != SIGKILL && exited.status.signal != SIGTERM)
+        latest = FailureOf(process);
+    } else if (process.failure) {
+      const bool is_doomed = process.failure->is_uncaught && process.pid == tree.pid;
+      if (!is_doomed &&
+          (exited.status.signal != 0 || exited.at - process.failure->at > kFailureIsStaleAfter))
+        continue;
+      if (process.failure->at >= latest.raised_at)
+        (latest = FailureOf(process)).was_doomed = is_doomed;
+    }
+  }
+  latest.id = tree;
+  latest.status = exited.status;
+  return latest;
+}
+
+bool IsCauseOf(const PythonProcess& worker, const FailureFacts& facts) {
+  if (NamesWorker(facts.traceback, worker.loader_pid)) return true;
+  // One that has not ended yet is still dumping its core.
+  return worker.slot == facts.id.slot && LostWorkerMidBatch(facts.traceback) &&
+         (!worker.ended_at || *worker.ended_at + kTimeToNoticeWorker > facts.raised_at);
+}
+
+CrashedLoader CrashOf(const PythonProcess& worker) {
+  std::vector<Frame> frames = ParseFrames(worker.crash);
+  // A forked worker still has the frames of its rank below its own.
+  frames.erase(std::ranges::find(frames, "_worker_loop", &Frame::function), frames.end());
+  return {worker.loader_index.value_or(0), worker.pid,
+          ReplaceAll(Split(worker.crash, '\n').front(), kCrashMark, ""), std::move(frames)};
+}
+
+}  // namespace
+
+FailureFacts FactsFromAgents(const NodeSnapshot& node, const event::RankExited& exited) {
+  FailureFacts facts = OwnFailure(node, exited);
+  // If the launcher of the ranks failed first, their deaths are its doing.
+  if (const std::optional<FailureFacts> of_rank = FirstInnerFailure(node, exited.at);
+      of_rank &&
+      (!facts.raised_at || facts.raised_at >= of_rank->raised_at || IsLossOfPeer(facts.traceback)))
+    facts = *of_rank;
+  for (const auto& [number, process] : node.pythons) {
+    if (process.loader_index && !process.crash.empty() && IsCauseOf(process, facts))
+      facts.crashed_loader = CrashOf(process);
+  }
+  facts.shell_code = exited.status.shell_code();
+  facts.dead_keeper = exited.facts.dead_keeper;
+  facts.has_peers_on_other_nodes = node.attempt.placement.nodes > 1;
+  return facts;
+}
+
+bool MayNameCulpritYet(const NodeSnapshot& node, const event::RankExited& exited) {
+  const auto may_fail = [&](const Rank& rank) {
+    return !node.pythons.at(rank.python).ended_at && !node.pythons.at(rank.python).failure;
+  };
+  return std::ranges::any_of(node.started_by_command(), may_fail) &&
+         IsLossOfPeer(FactsFromAgents(node, exited).traceback);
+}
+
+}  // namespace rankrun

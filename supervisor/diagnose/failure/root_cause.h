@@ -1,0 +1,15 @@
+#pragma once
+
+// Which of an attempt's failures on one node came first.
+
+#include "supervisor/model/events.h"
+
+namespace rankrun {
+
+// The first failure that was neither rankrun's doing nor, if there is a choice, a peer's.
+std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instant started_at);
+std::optional<Cause> FindFirstFinished(const std::vector<RankHistory>& ranks, Instant started_at);
+// If `failure` is only that of a rank which lost `finished`, the latter is the cause.
+Cause BlameEarlyExit(const Cause& failure, const Cause& finished);
+
+}  // namespace rankrun

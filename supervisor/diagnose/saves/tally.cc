@@ -1,0 +1,121 @@
+#include "supervisor/diagnose/saves/tally.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "supervisor/diagnose/saves/names.h"
+
+namespace rankrun {
+
+namespace {
+
+constexpr size_t kMostTorn = 8;
+constexpr Duration kWaitForOtherNodes = 10s;
+
+SaveProgress Merged(const SaveTally::Nodes& nodes) {
+  SaveProgress all{.is_gate_closed = true};
+  for (const auto& [id, node] : nodes) {
+    const SaveProgress& own = node->save_progress;
+    all.saving = std::max(all.saving, own.saving);
+    all.begun = std::max(all.begun, own.begun);
+    all.holds_stop |= own.holds_stop;
+    all.is_replacing |= own.is_replacing;
+    all.is_gate_closed &= own.is_gate_closed || node->done;
+    all.resumption = std::max(all.resumption, own.resumption);
+    all.parts += node->saves.count;
+  }
+  return all;
+}
+
+void AddDamage(const SaveTally::Nodes& nodes, Saves& job) {
+  std::vector<std::string> torn;
+  bool is_short = true;
+  for (const auto& [id, node] : nodes) {
+    const Saves& own = node->saves;
+    torn.insert(torn.end(), own.torn.begin(), own.torn.end());
+    is_short &= own.torn.empty() || own.is_short;
+    job.has_overwritten |=
+        job.count > 0 && (own.has_overwritten || node->save_progress.lost_save == job.count);
+    if (!own.unsure.empty()) job.unsure = own.unsure;
+  }
+  torn.resize(std::min(torn.size(), kMostTorn));
+  if (torn.empty()) return;
+  std::tie(job.torn, job.is_short) = std::tie(torn, is_short);
+  job.unsure.clear();
+}
+
+}  // namespace
+
+void SaveTally::BeginRound() {
+  for (auto& [id, saves] : counted_) saves.count = 0;
+  partial_since_.reset();
+  saving_.clear();
+}
+
+SaveTally::Parts SaveTally::NewParts(const Nodes& nodes) {
+  Parts parts;
+  for (const auto& [id, node] : nodes) {
+    const Saves& saves = node->saves;
+    if (saves.count > counted_[id].count && (!parts.largest || saves.bytes > parts.largest->bytes))
+      parts.largest = &saves;
+  }
+  for (const auto& [id, node] : nodes) {
+    const int added = node->saves.count - counted_[id].count;
+    // Not a node that keeps only its generators' states, or some other output.
+    if (added <= 0 || 4 * node->saves.bytes < std::max(largest_part_, parts.largest->bytes))
+      continue;
+    parts.are_level &= parts.writers++ == 0 || added == parts.saves;
+    parts.saves = std::max(parts.saves, added);
+    parts.has_overwritten |= node->saves.name == counted_[id].name;
+  }
+  return parts;
+}
+
+std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node, Plan& plan,
+                                         Instant now) {
+  Saves& job = plan.saves;
+  SaveProgress progress = Merged(nodes);
+  const auto all = [&](const auto& holds) {
+    return std::ranges::all_of(nodes, [&](const auto& one) { return holds(*one.second); });
+  };
+  if (progress.resumption == Resumption::kFromOtherKind) largest_part_ = 0;
+  const auto [largest, added, writers, are_level, has_overwritten] = NewParts(nodes);
+  const int count = static_cast<int>(nodes.size());
+  const bool has_all_parts = writers >= std::min(writers_ > 0 ? writers_ : count, count);
+  const bool is_over = all([](const NodeState& node) { return node.done; });
+  const bool is_confirmed =
+      all([&](const NodeState& node) { return node.save_progress.parts == progress.parts; });
+  // If the usual writers are level, what any of them is still writing is the next save.
+  const bool is_intact =
+      (writers_ > 0 && are_level) || (progress.saving.empty() && all([](const NodeState& node) {
+                                        return node.saves.torn.empty() && node.saves.unsure.empty();
+                                      }));
+  const bool is_whole = count == 1 || all([](const NodeState& node) { return node.succeeded; }) ||
+                        (is_intact && (is_confirmed ? has_all_parts || writers_ == 0
+                                                    : is_over && has_all_parts && are_level));
+  if (!has_lost_node) saving_ = progress.saving;
+  if (writers > 0 && is_whole && !has_lost_node) {
+    job = {job.count + added, largest->name, largest->main_file, largest->bytes,
+           largest->known_after};
+    std::tie(writers_, largest_part_) = std::pair(writers, count > 1 ? largest->bytes : 0);
+    for (const auto& [id, node] : nodes) counted_[id] = node->saves;
+    partial_since_.reset();
+  } else if (is_over && (writers > 0 || (has_lost_node && !saving_.empty()))) {
+    job.unsure = writers > 0 ? largest->name : saving_;
+    job.has_overwritten |= has_overwritten || (job.count > 0 && IsWithin(job.unsure, job.name));
+  } else if (writers > 0 && !has_all_parts && !has_lost_node) {
+    const Instant until =
+        (partial_since_ = partial_since_.value_or(now)).value() + kWaitForOtherNodes;
+    progress.holds_stop |= progress.is_gate_closed && now < until;
+  }
+  AddDamage(nodes, job);
+  // Every node hears of each change of the plan, so it changes only when they have to act.
+  progress.saving.clear();
+  if (!is_intact || (!has_all_parts && writers_ > 0)) progress.parts = plan.save_progress.parts;
+  plan.save_progress = progress;
+  if (!progress.holds_stop || !partial_since_) return std::nullopt;
+  return *partial_since_ + kWaitForOtherNodes;
+}
+
+}  // namespace rankrun

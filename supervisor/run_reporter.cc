@@ -1,0 +1,315 @@
+#include "supervisor/run_reporter.h"
+
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "host/net/net.h"
+#include "host/process/process.h"
+#include "supervisor/history/past_runs.h"
+#include "supervisor/ranks/error_file.h"
+#include "supervisor/report/closing_block.h"
+#include "supervisor/report/report_json.h"
+#include "supervisor/report/stack_format.h"
+
+namespace rankrun {
+
+namespace {
+
+constexpr size_t kAttemptsRemembered = 100;
+
+std::string PastRunFolder(const JobSpec& spec) {
+  const Result<std::string> folder = HistoryFolder(spec.environment);
+  if (!spec.keeps_history || !folder) return {};
+  const std::string job = fmt::format("{} {} {}", spec.rendezvous.job, spec.rendezvous.port,
+                                      Lookup(spec.environment, "SLURM_JOB_ID").value_or(""));
+  return NewHistoryEntry(*folder, spec.is_alone() ? "" : job);
+}
+
+Json JsonOf(const std::optional<Cause>& cause) {
+  return cause ? CauseJson(AccountOf(*cause)) : Json();
+}
+
+}  // namespace
+
+RunReporter::RunReporter(EventLoop& loop, const JobSpec& spec, const NodePolicy& policy,
+                         const RankLogs& logs, Console& console,
+                         std::function<std::optional<SaveNews>()> save_news)
+    : spec_(spec),
+      policy_(policy),
+      logs_(logs),
+      console_(console),
+      past_run_(PastRunFolder(spec)),
+      recorder_(logs.KeptRunFolder(), past_run_, spec.environment),
+      background_(loop),
+      save_news_(std::move(save_news)) {
+  recorder_.AddEvent(Json::Object{
+      {"event", "run_started"},
+      {"version", kHistoryVersion},
+      {"run_id", spec.run_id},
+      {"host", HostName()},
+      {"pid", getpid()},
+      {"pid_started", static_cast<int64_t>(ReadProcess(getpid()).value_or(Process()).id.started)},
+      {"pid_scope", PidScope()},
+      {"checkpoint_dir", spec.real_checkpoint_folder},
+      {"command", spec.title.substr(0, 2000)}});
+}
+
+void RunReporter::Record(const char* name, Json::Object fields) {
+  fields.insert(fields.begin(), {{"event", name}, {"attempt", attempt_number_}});
+  recorder_.AddEvent(std::move(fields));
+}
+
+void RunReporter::AttemptStarted(int number) {
+  attempt_number_ = number;
+  attempt_started_ = UnixTime();
+  has_steps_ = stopping_ = false;
+  stall_at_stop_.reset();
+  PrintEvent("attempt_started");
+  if (policy_.placement().node_rank == 0 && !std::exchange(has_pruned_, true))
+    recorder_.PrunePastRuns();
+  if (policy_.plan().counters.attempts <= 1) WarnOfOtherJobSavingHere();
+  if (!policy_.is_preflight())
+    Record("attempt_started",
+           {{"nodes", policy_.placement().nodes}, {"world_size", policy_.placement().world_size}});
+}
+
+void RunReporter::StepsHaveBegun() {
+  if (!std::exchange(has_steps_, true)) Record("steps_began", {});
+}
+
+void RunReporter::AttemptStopping() {
+  if (!std::exchange(stopping_, true)) PrintEvent("attempt_stopping");
+}
+
+void RunReporter::AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces) {
+  outcome_.paces = std::move(paces);
+  outcome_.cleanup.Add(cleanup);
+  if (recorder_.is_on()) {  // the total, since earlier lines may be trimmed
+    const SweepResult& ipc = outcome_.cleanup.ipc;
+    const Cleanup total{.processes = outcome_.cleanup.processes,
+                        .ipc = {ipc.semaphores, ipc.segments, ipc.folders, ipc.bytes}};
+    Record("attempt_ended",
+           {{"cleanup", CleanupJson(cleanup)}, {"cleanup_total", CleanupJson(total)}});
+  }
+  untold_cleanup_ = std::move(cleanup);
+
+  if (policy_.is_preflight()) return;
+  const Attempt& attempt = *policy_.attempt();
+  std::vector<AttemptRecord>& history = outcome_.history;
+  if (history.size() == kAttemptsRemembered) history.erase(history.begin());
+  history.push_back({attempt_number_, attempt_started_, Clock::now() - attempt.started_at(),
+                     policy_.placement().nodes, policy_.placement().world_size});
+  timed_out_ = attempt.timed_out();
+  awaits_cause_ = true;
+}
+
+// The cause is the whole job's, and so comes later than this node's end of the attempt.
+void RunReporter::RecordCause(const std::optional<Cause>& cause, bool recycled, bool reformed) {
+  if (!std::exchange(awaits_cause_, false)) return;
+  AttemptRecord& record = outcome_.history.back();
+  record.recycled = recycled;
+  record.reformed = reformed;
+  if (cause) (record.cause = AccountOf(*cause))->traceback = std::string();
+}
+
+void RunReporter::NoteRenewal(const LoaderRenewed& renewal) {
+  ++outcome_.loader_renewals;
+  Record("loader_renewed", {{"rank", renewal.rank}, {"freed_bytes", renewal.freed}});
+}
+
+void RunReporter::NoteSave() {
+  if (const std::optional<SaveNews> news = save_news_())
+    Record("saved", {{"path", news->PathOf(news->saves.name)}});
+  // Of two that start together, neither may see the other before its first save.
+  if (!std::exchange(has_saved_, true) && policy_.has_ranks_running()) WarnOfOtherJobSavingHere();
+}
+
+void RunReporter::WarnOfOtherJobSavingHere() {
+  if (spec_.checkpoint_folder.empty() || has_named_other_job_ || policy_.placement().node_rank != 0)
+    return;
+  background_.Run<std::optional<PastLauncher>>(
+      1min,
+      [folder = spec_.real_checkpoint_folder, own = past_run_] {
+        return FindOtherJobSavingIn(folder, own);
+      },
+      [this](const auto& found) {
+        if (found && *found && !std::exchange(has_named_other_job_, true))
+          console_.PrintMessage(DescribeOtherJob(spec_.checkpoint_folder, (*found)->header));
+      });
+}
+
+Account RunReporter::WithSaves(Account cause) const {
+  if (const std::optional<SaveNews> news = save_news_()) Word(*news, cause);
+  return cause;
+}
+
+void RunReporter::PrintNotice(const Cause& cause) {
+  const Account account = AccountOf(cause);
+  console_.PrintMessage(ClosingBlock(Headline(account), account, {}));
+  for (const Detail& detail : account.details) {
+    if (detail.label == "grows") grows_ = detail;
+  }
+  Json forecast;
+  if (const auto* found = cause.Find<LeakFound>()) {
+    const double seconds = ToSeconds(found->leak.time_to_limit);
+    forecast = Json::Object{
+        {"of_vram", found->use.resource == Resource::kVram},
+        {"limit", found->use.usage.total() +
+                      static_cast<Bytes>(found->leak.trend.bytes_per_second * seconds)},
+        {"seconds", seconds}};
+  }
+  Record("notice", {{"cause", CauseJson(account)}, {"forecast", forecast}});
+}
+
+std::string RunReporter::ShowHungStacks(const std::vector<RankStack>& stacks, Cause& cause) {
+  const bool is_command = spec_.rules.is_command && stacks.size() == 1;
+  const std::string text = FormatHungStacks(stacks, is_command);
+  if (recorder_.keeps_logs()) {
+    const std::string path = logs_.attempt_folder() + "/stacks.txt";
+    recorder_.AddFile(path, text);
+    cause.facts.emplace_back(Detail{"stacks", path});
+  }
+  std::string message = fmt::format(
+      "the job {}; {} here:\n{}", stall_at_stop_ ? "is stopped while it stands still" : "has hung",
+      is_command ? "the command is" : "its ranks are", text.substr(0, text.size() - 1));
+  console_.PrintMessage(message);
+  return message;
+}
+
+void RunReporter::NoteStop(StoppedInStandstill stop) {
+  ShowHungStacks(stop.stacks, stall_at_stop_.emplace(std::move(stop.cause)));
+}
+
+void RunReporter::NoteEnd(const StandstillEnded& standstill) {
+  console_.PrintMessage("the ranks' wait has ended after " + FormatDuration(standstill.lasted));
+  Record("stall_ended", {{"seconds", ToSeconds(standstill.lasted)}});
+}
+
+void RunReporter::Announce(const Restart& restart) {
+  using Kind = Restart::Kind;
+  if (restart.kind == Kind::kPreflightPassed) return;
+  const char* next = restart.kind == Kind::kReform    ? "re-form"
+                     : restart.kind == Kind::kRecycle ? "recycle"
+                                                      : "restart";
+  Record("interlude", {{"cause", JsonOf(restart.cause)}, {"next", next}, {"note", restart.note}});
+  RecordCause(restart.cause, restart.kind == Kind::kRecycle, restart.kind == Kind::kReform);
+  if (restart.kind != Kind::kRecycle && restart.cause) {
+    Account cause = AccountOf(*restart.cause);
+    cause.Add(next, restart.note);
+    if (restart.kind == Kind::kRestart) {
+      cause = repeats_.ForRestart(std::move(cause), attempt_number_);
+    }
+    console_.PrintMessage(Explanation(WithSaves(std::move(cause))));
+  } else if (!restart.note.empty()) {
+    console_.PrintMessage(restart.note);
+  }
+}
+
+void RunReporter::Rejoining(const Cause& cause) {
+  RecordCause(cause, false, true);
+  Account account = AccountOf(cause);
+  account.Add("re-form", "no rank runs here now; this node tries to join again");
+  console_.PrintMessage(Explanation(std::move(account)));
+}
+
+std::function<std::vector<std::string>()> RunReporter::JobEnded() {
+  const Findings& findings = policy_.plan().findings;
+  const Verdict& verdict = policy_.verdict();
+  outcome_.exit_code = verdict.exit_code;
+  outcome_.error = verdict.error;
+  const bool recycled = !findings.failure && findings.recycle;
+  const bool lost_node = verdict.cause && verdict.cause->kind == CauseKind::kNodeLost;
+  RecordCause(lost_node  ? verdict.cause
+              : recycled ? findings.recycle
+                         : findings.failure,
+              recycled, false);
+  if (verdict.cause) outcome_.cause = WithSaves(AccountOf(*verdict.cause));
+  if (stall_at_stop_ && outcome_.cause && outcome_.cause->kind == CauseKind::kInterrupted) {
+    const Account stall = AccountOf(*stall_at_stop_);
+    std::ranges::copy(stall.details, std::back_inserter(outcome_.cause->details));
+    outcome_.cause->traceback = stall.traceback;
+  }
+  outcome_.saves = save_news_();
+  outcome_.first_failure = repeats_.first();
+  outcome_.run_id = spec_.run_id;
+  outcome_.counters = policy_.plan().counters;
+  if (policy_.attempt()) {
+    outcome_.placement = policy_.placement();
+    outcome_.ranks = policy_.attempt()->ranks();
+  }
+  PrintEvent("job_ended");
+  if (recorder_.is_on()) Record("job_ended", {{"report", MakeReport(outcome_)}});
+  const std::string ending = Ending();
+  if (!ending.empty()) console_.PrintMessage(ending);
+  recorder_.AddEnding(Json::Object{{"version", kEndingVersion},
+                                   {"time", UnixTime()},
+                                   {"exit_code", verdict.exit_code},
+                                   {"text", ending}});
+  if (!policy_.attempt()) recorder_.PrunePastRuns();
+  return ReportWriter();
+}
+
+std::string RunReporter::Ending() {
+  if (!outcome_.error.empty()) return outcome_.error;
+  Account finish = outcome_.cause ? *outcome_.cause : WithSaves({});
+  if (outcome_.loader_renewals > 0)
+    finish.Add("renewed", Counted(outcome_.loader_renewals, "loader worker"));
+  if (outcome_.cause) return Explanation(repeats_.ForVerdict(finish));
+  if (outcome_.counters.recycles > 0)
+    finish.Add("recycled", Counted(outcome_.counters.recycles, "time"));
+  if (grows_ && outcome_.loader_renewals + outcome_.counters.recycles > 0)
+    finish.details.push_back(*grows_);
+  if (const std::vector<Detail> earlier = repeats_.DescribeEarlier(); !earlier.empty()) {
+    finish.Add("restarts", std::to_string(outcome_.counters.restarts));
+    std::ranges::copy(earlier, std::back_inserter(finish.details));
+  }
+  std::string leftovers = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
+  if (finish.details.empty()) return leftovers;
+  return ClosingBlock(leftovers.empty() ? "the job finished" : leftovers, finish, {});
+}
+
+bool RunReporter::IsOfThisNode(const Account& cause) const {
+  return policy_.attempt() && cause.rank && cause.rank->node == policy_.placement().node_rank &&
+         cause.rank->slot >= 0 && cause.rank->slot < spec_.ranks;
+}
+
+std::string RunReporter::Explanation(Account cause) {
+  if (std::exchange(timed_out_, false)) {
+    cause.Add("forced", fmt::format("SIGKILL for what still ran after {} (--shutdown-timeout)",
+                                    FormatDuration(spec_.rules.shutdown_timeout)));
+  }
+  const std::string logs = IsOfThisNode(cause) ? logs_.KeptFolder(cause.rank->slot) : "";
+  if (!logs.empty()) cause.Add("logs", logs);
+  return ClosingBlock(Headline(cause), cause, std::exchange(untold_cleanup_, {}));
+}
+
+std::function<std::vector<std::string>()> RunReporter::ReportWriter() const {
+  const std::optional<Account>& cause = outcome_.cause;
+  const bool blames_rank = spec_.has_ranks() && cause && cause->rank;
+  return
+      [path = spec_.report_path, cause,
+       report = spec_.report_path ? MakeReport(outcome_).Pretty() : "",
+       error_file = blames_rank ? LookupNonEmpty(spec_.environment, "TORCHELASTIC_ERROR_FILE")
+                                : std::nullopt,
+       ranks_file = blames_rank && IsOfThisNode(*cause) ? logs_.ErrorFile(cause->rank->slot) : ""] {
+        std::vector<std::string> failures;
+        const auto check = [&](const Status& written) {
+          if (!written) failures.push_back(written.error().message);
+        };
+        if (path) check(WriteFileAtomically(*path, report));
+        if (error_file) check(WriteErrorFile(*error_file, *cause, ranks_file));
+        return failures;
+      };
+}
+
+void RunReporter::PrintEvent(const char* name) {
+  if (!spec_.logs.prints_events || (policy_.is_preflight() && policy_.has_ranks_running())) return;
+  const Json event = Json::Object{{"event", name},
+                                  {"time", UnixTime()},
+                                  {"run_id", spec_.run_id},
+                                  {"attempt", attempt_number_}};
+  console_.PrintMessage(event.Compact());
+}
+
+}  // namespace rankrun
