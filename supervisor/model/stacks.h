@@ -24,6 +24,7 @@ enum class StackProblem {
   kClosedSocket,
   kExited,
   kNoAnswer,
+  kNoFrames,
   kHasFinished,
   kNoTally,
   kInCollectives

@@ -217,10 +217,10 @@ void Inspector::ExamineForStacks(const std::vector<int64_t>& pythons, bool is_en
     const PythonProcess* python = parts_.node.Python(number);
     const std::optional<AgentServer::Contact> contact = agents.ContactOf(number);
     if (python == nullptr) continue;
-    // One that an earlier inspection has given up on has a problem, and no frames.
+    // Another inspection may have given up on it meanwhile.
     const bool has_answered =
         !python->stack_asked_at &&
-        (python->stack.problem == StackProblem::kNone || !python->stack.frames.empty());
+        (python->stack.problem == StackProblem::kNoFrames || !python->stack.frames.empty());
     requests.push_back({number, contact.value_or(AgentServer::Contact()),
                         parts_.keepers.KeeperOf(python->slot), has_answered,
                         !has_answered && is_ending, StackProblem::kNoAnswer,

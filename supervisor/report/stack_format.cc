@@ -141,6 +141,8 @@ std::string Describe(StackProblem problem) {
       return "it has just exited";
     case kNoAnswer:
       return "it does not answer, as when native code keeps Python's GIL";
+    case kNoFrames:
+      return "its main thread runs no Python code, as in a native exit handler";
     case kHasFinished:
       return "it has come to its end";
     case kNoTally:

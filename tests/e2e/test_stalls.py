@@ -104,6 +104,17 @@ def test_a_pipeline_names_the_stage_at_the_end_of_the_chain(python):
     assert cause["rank"] == 0 and re.search(r"ranks 1-2 waited .* in recv", lines)
 
 
+def test_a_rank_that_is_stuck_in_a_native_exit_handler_is_said_to_run_no_python():
+    source = """
+    import atexit
+    atexit.register(time.sleep, 999) if rank else dist.all_reduce(ones, group=short)
+    """
+    job = script(GLOO + source, "job.py")
+    ended = run("--nproc=2", job, env={"RANKRUN_DEBUG": "1"}, expect=1)
+    assert re.search("absent +rank 1 .*native exit handler", ended.err)
+    assert "the agent in pid" not in ended.err
+
+
 @pytest.mark.parametrize("leaves", ["os._exit(0)", "sys.exit()"])
 def test_a_rank_that_exits_0_early_is_the_cause(leaves):
     cause, lines = verdict(f"    {leaves} if rank else dist.barrier(group=None)", 2)

@@ -97,6 +97,8 @@ class Watch:
         now = time.monotonic()
         # At a random moment of the next period, or it could keep meeting the same part of a step.
         after((1 + os.urandom(1)[0] / 256) * _PERIOD - now % _PERIOD, "sample", self.sample)
+        if not stacks.main_frames(1):  # as in a native exit handler
+            return
         if now - self.counted_at > _STILL / 2:
             self._count(now)
         self._glance(now)

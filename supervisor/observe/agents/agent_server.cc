@@ -135,6 +135,7 @@ void AgentServer::NoteStack(int64_t number, std::vector<Frame> frames, StackProb
   const auto found = processes_.find(number);
   if (found == processes_.end()) return;
   PythonProcess& process = found->second;
+  if (frames.empty() && problem == StackProblem::kNone) problem = StackProblem::kNoFrames;
   process.stack = {process.pid, std::move(frames), problem};
   process.stack_at = Clock::now();
   process.stack_asked_at.reset();
