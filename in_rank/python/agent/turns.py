@@ -13,28 +13,30 @@ if TYPE_CHECKING:
 
 _timers: dict[str, tuple[float, Callable[[], object]]] = {}
 os.register_at_fork(after_in_child=_timers.clear)
-_pids_with_census: set[int] = set()
+# Each gets a turn of its own, since the job waits while it is compiled.
+_uncompiled = ["walk", "weights", "places", "census"]
 
 
 def after(seconds: float, name: str, function: Callable[[], object]) -> None:
     _timers[name] = time.monotonic() + seconds, function
 
 
-def _begin_census(number: int) -> None:
-    """The first imports from Python's library, so the held main thread must own no lock of that."""
-    is_first = os.getpid() not in _pids_with_census
-    if not (is_first and stacks.is_any_thread_importing()):
+def _take_census(number: int) -> None:
+    if not _uncompiled:
         from . import census
 
-        _pids_with_census.add(os.getpid())
-        after(0.02 if is_first else 0, "census", lambda: census.take(number))  # two shorter turns
+        after(0, "census", lambda: census.take(number))  # in place of one that was put off
+    # They import from Python's library, so the held main thread must own no lock of that.
+    elif not stacks.is_any_thread_importing():
+        __import__("", globals(), None, (_uncompiled.pop(0),), 1)
+        after(0.01, "census", lambda: _take_census(number))
 
 
 def _answer(topic: str, *words: str) -> None:
     if topic == "stack":
         send("stack", stack=stacks.main_stack())
     elif topic == "census":
-        _begin_census(*map(int, words))
+        _take_census(*map(int, words))
     elif topic == "watch":
         from . import collectives
 
