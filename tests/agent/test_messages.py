@@ -60,6 +60,18 @@ def test_it_needs_no_lock_that_an_importing_job_owns(python):
         job.stdin.write(b"\n")
 
 
+def test_a_job_that_trains_within_an_import_gets_its_census():
+    (WORK / "train.py").write_text("print(); input()")
+    launcher = Launcher()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    command = [sys.executable, "-uc", "import train"]
+    with subprocess.Popen(command, cwd=WORK, env=VARIABLES, **pipes) as job:
+        launcher.accept()
+        job.stdout.readline()
+        assert launcher.ask("census 1")["number"] == 1
+        job.stdin.write(b"\n")
+
+
 @pytest.mark.parametrize(
     ("status", "error", "wanted"),
     [

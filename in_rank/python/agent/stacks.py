@@ -54,9 +54,18 @@ def frames_of_all_threads() -> list[FrameType]:
     return [frame for top in sys._current_frames().values() for frame in frames_from(top)]
 
 
+def _imports_library(top: FrameType) -> bool:
+    """A job may do all of its training within the import of a module of its own."""
+    for code in (frame.f_code for frame in frames_from(top)):
+        if code.co_name == "_find_and_load":
+            return True
+        if code.co_name == "<module>" and is_users(code.co_filename):
+            break
+    return False
+
+
 def is_any_thread_importing() -> bool:
-    running = {frame.f_code.co_name for frame in frames_of_all_threads()}
-    return "_find_and_load" in running or _imp.lock_held()
+    return _imp.lock_held() or any(map(_imports_library, sys._current_frames().values()))
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
