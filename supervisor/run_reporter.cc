@@ -114,7 +114,9 @@ void RunReporter::RecordCause(const std::optional<Cause>& cause, bool recycled, 
 }
 
 void RunReporter::NoteRenewal(const LoaderRenewed& renewal) {
-  ++outcome_.loader_renewals;
+  // Later renewals bend the curve that a census is compared with.
+  if (++outcome_.loader_renewals == 1 && renewal.grows)
+    grows_ = {"grows", Describe(*renewal.grows, Resource::kRam)};
   Record("loader_renewed", {{"rank", renewal.rank}, {"freed_bytes", renewal.freed}});
 }
 

@@ -65,7 +65,7 @@ class RunReporter {
   bool awaits_cause_ = false;
   Cleanup untold_cleanup_;
   Repeats repeats_;
-  std::optional<Detail> grows_;  // of the latest notice that had one
+  std::optional<Detail> grows_;  // of the latest notice that had one, or the first renewal
   std::optional<Cause> stall_at_stop_;
   bool has_pruned_ = false;
   bool has_saved_ = false;

@@ -9,6 +9,7 @@ namespace rankrun {
 struct LoaderRenewed {
   int rank = 0;
   Bytes freed = 0;
+  std::optional<GrowthCause> grows;  // the census may have come after the notice
 };
 
 struct JobSaved {};

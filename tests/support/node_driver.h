@@ -92,6 +92,7 @@ class NodeDriver {
   Diagnosers diagnosers{spec};
   std::vector<Found> found;
   std::vector<Request> requests;
+  std::vector<LoaderRenewed> renewals;
   event::SavesChanged saves;
   std::optional<Duration> helpers_worked_at;
 
@@ -118,7 +119,8 @@ class NodeDriver {
         },
         [&](const event::HelpersAtWork& /*helpers*/) { helpers_worked_at = now - kStart; },
         [&](const event::SavesChanged& changed) { saves = changed; },
-        [](const LoaderRenewed& /*renewal*/) {}, [](const JobSaved& /*save*/) {},
+        [&](const LoaderRenewed& renewal) { renewals.push_back(renewal); },
+        [](const JobSaved& /*save*/) {},
         [&](const auto& one) {
           found.push_back({now - kStart, Describe(one)});
         }});

@@ -63,6 +63,11 @@ void MemoryDiagnoser::Next(const NodeSnapshot& node, Instant now, Step& step) {
     Notify({.rank = hidden->of, .facts = {*hidden}}, node, now, step);
   if (const auto* deleted = node.NewsOf<StateDeleted>())
     Notify({.facts = {*deleted}}, node, now, step);
+  if (const auto* answer = node.NewsOf<RenewalAnswer>(); answer != nullptr && answer->was_renewed) {
+    const RankId& rank = RankAbove(*answer, node);
+    step.findings.emplace_back(
+        LoaderRenewed{rank.rank, answer->growth, GrowthOf(rank.row, Resource::kRam)});
+  }
   if (std::optional<RenewalDue> due = renewals_.Next(node, now, step)) {
     due->use = Annotated(due->use);
     Notify({.kind = due->frees_only ? CauseKind::kExit : CauseKind::kRssBudget,

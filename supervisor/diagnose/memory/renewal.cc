@@ -11,18 +11,18 @@ constexpr Duration kFutileAfter = 3s;
 constexpr Bytes kWorthRenewingIsOneIn = 32;
 constexpr size_t kMostLoadersNamed = 8;
 
-int RankAbove(const RenewalAnswer& answer, const NodeSnapshot& node) {
+}  // namespace
+
+const RankId& RankAbove(const RenewalAnswer& answer, const NodeSnapshot& node) {
   const std::span<const Rank> ranks = node.ranks();
   for (auto* above = node.Python(answer.parent); above != nullptr;
        above = node.Python(above->parent)) {
     if (const auto rank = std::ranges::find(ranks, above->number, &Rank::python);
         rank != ranks.end())
-      return rank->id.rank;
+      return rank->id;
   }
-  return ranks[node.counts_trees ? answer.slot : 0].id.rank;
+  return ranks[node.counts_trees ? answer.slot : 0].id;
 }
-
-}  // namespace
 
 void RenewalRounds::NoteDue(const std::vector<int64_t>& workers, bool is_draining, Bytes used,
                             Bytes limit, Instant now) {
@@ -112,9 +112,7 @@ void RenewalWatch::OnAnswer(const RenewalAnswer& answer, const NodeSnapshot& nod
       rounds.NoteAnswer(answer.worker, answer.was_renewed, answer.growth);
   }
   if (answer.was_renewed) {
-    const int rank = RankAbove(answer, node);
-    ++renewals_[rank];
-    step.findings.emplace_back(LoaderRenewed{rank, answer.growth});
+    ++renewals_[RankAbove(answer, node).rank];
   } else if (!answer.obstacle.empty() && left_alone_.size() < kMostLoadersNamed &&
              left_alone_.emplace(answer.dataset, answer.obstacle).second) {
     step.findings.emplace_back(answer);

@@ -52,4 +52,6 @@ class RenewalWatch {
   std::set<std::pair<std::string, std::string>> left_alone_;
 };
 
+const RankId& RankAbove(const RenewalAnswer& answer, const NodeSnapshot& node);
+
 }  // namespace rankrun

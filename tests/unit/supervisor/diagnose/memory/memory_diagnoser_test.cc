@@ -150,6 +150,15 @@ TEST(MemoryDiagnoser, WorkersAreAskedToRenewOneAtATime) {
   EXPECT_THAT(run.Headlines(), ElementsAre(HasSubstr("has reached 87% of its share")));
 }
 
+TEST(MemoryDiagnoser, ARenewalNamesWhatGrowsThoughItsNoticeCouldNot) {
+  NodeDriver run({.memory = {.renew_share = 0.8}});
+  run.Take(RenewalDue{kUseOfRank1, kGiB, 1});
+  GrowInCache(run, 1min, 0);
+  run.Take(RenewalAnswer{7, 2, 1, true, 100 * kMiB});
+  EXPECT_THAT(run.found.at(0).text, testing::Not(HasSubstr("grows")));
+  EXPECT_EQ(run.renewals.at(0).grows.value().growers.at(0).holder.path, "cache");
+}
+
 TEST(MemoryDiagnoser, AVramBudgetIsPassedOnlyByTheRanksOwnMemoryInTwoSamples) {
   const GpuUser under{7, 100 * kMiB, IdOf(0)};
   const GpuUser over{7, 2 * kGiB, IdOf(0)};
