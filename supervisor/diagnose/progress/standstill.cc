@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "base/exit_codes.h"
+#include "base/text.h"
 #include "supervisor/diagnose/failure/errors.h"
 #include "supervisor/diagnose/progress/survey.h"
 
@@ -70,7 +71,7 @@ std::string KeyOfPlace(const HangSample& sample) {
   for (const PythonStack& one : stack.loaders)
     loaders.insert(one.frames.empty() ? std::to_string(one.pid) : PlaceOf(one.frames));
   return fmt::format("{} {} {}", PlaceOf(stack.frames), WaitsForLoader(stack.frames),
-                     fmt::join(loaders, " "));
+                     Join({loaders.begin(), loaders.end()}, " "));
 }
 
 std::string SizeOf(const Collective& call) {
