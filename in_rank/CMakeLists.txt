@@ -14,13 +14,18 @@ set_target_properties(rankrun_journal PROPERTIES OUTPUT_NAME rankrun-journal
 # Loaded by python/agent/__init__.py. Python's symbols come from the process.
 add_library(rankrun_agent_core MODULE agent_core/crashes.c agent_core/link.c agent_core/module.c
   agent_core/taps.c agent_core/thread.c agent_core/turn.c)
-target_include_directories(rankrun_agent_core PRIVATE "${PROJECT_SOURCE_DIR}")
-target_compile_definitions(rankrun_agent_core PRIVATE _GNU_SOURCE)
-target_compile_options(rankrun_agent_core PRIVATE -fvisibility=hidden -fno-sanitize=all)
-target_link_options(rankrun_agent_core PRIVATE -fno-sanitize=all)
-target_link_libraries(rankrun_agent_core PRIVATE pthread ${CMAKE_DL_LIBS})
-set_target_properties(rankrun_agent_core PROPERTIES PREFIX "" OUTPUT_NAME core
-  LIBRARY_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}/python/agent" SKIP_BUILD_RPATH ON UNITY_BUILD OFF)
+# Loaded only beside PyTorch, which brings libstdc++.
+add_library(rankrun_agent_flight_recorder MODULE flight_recorder/reader.cc)
+foreach(name core flight_recorder)
+  set(target rankrun_agent_${name})
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
+  target_compile_options(${target} PRIVATE -fvisibility=hidden -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
+  target_link_options(${target} PRIVATE -fno-sanitize=all)
+  target_link_libraries(${target} PRIVATE pthread ${CMAKE_DL_LIBS})
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+    LIBRARY_OUTPUT_DIRECTORY "${RANKRUN_SUPPORT_DIR}/python/agent" SKIP_BUILD_RPATH ON UNITY_BUILD OFF)
+endforeach()
 
 file(GLOB agent RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS python/agent/*.py)
 foreach(file python/sitecustomize.py ${agent})

@@ -9,7 +9,7 @@ target_include_directories(rankrun_launcher SYSTEM PRIVATE "${YAML_CPP_INCLUDE_D
 add_executable(rankrun main.cc)
 target_compile_definitions(rankrun PRIVATE RANKRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(rankrun PRIVATE rankrun_launcher)
-add_dependencies(rankrun rankrun_journal rankrun_agent_core)
+add_dependencies(rankrun rankrun_journal rankrun_agent_core rankrun_agent_flight_recorder)
 # It can then be copied to a cluster, and starts in a third of the time. With `now`, keepers need
 # not each look the same symbols up.
 if(NOT RANKRUN_SANITIZE)

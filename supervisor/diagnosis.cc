@@ -113,8 +113,8 @@ void Diagnosis::Fulfil(const Request& request) {
 }
 
 void Diagnosis::Answer(const Survey& question, const Surveyor::Then& reply) {
-  if (question.topic == Survey::Topic::kWaits) parts_.observer.agents().Drain();
-  Take(news::Surveyed{question.topic});
+  if (question.topic <= Survey::Topic::kWaits) parts_.observer.agents().Drain();
+  Take(news::Surveyed{question.topic, question.is_ending});
   parts_.observer.inspector().Inspect(InspectionFor(question), [this, question, reply] {
     const NodeSnapshot& node = parts_.observer.Snapshot();
     Survey answer = AnswerTo(question, node, Clock::now());

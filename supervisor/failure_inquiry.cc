@@ -52,7 +52,7 @@ void FailureInquiry::AskAgents() {
            !MayNameCulpritYet(parts_.observer.Snapshot(), exited());
   };
   const auto has_verdict = [this] {
-    return !parts_.diagnosis.progress().standstills().AwaitsVerdict(parts_.observer.Snapshot(),
+    return !parts_.diagnosis.progress().hangs().AwaitsVerdict(parts_.observer.Snapshot(),
                                                                     Clock::now());
   };
   awaiter_.Await(is_settled, [this, has_verdict] {

@@ -140,7 +140,12 @@ class Supervisor {
       observer_->gpus().Hurry(kOutputGrace);
     };
     handlers.notify = [this](int signal) { ranks_.PassOnNotice(signal); };
-    handlers.pause = [this] { ranks_.Pause(); };
+    handlers.pause = [this] {
+      ranks_.Pause();
+      diagnosis_->Take(news::Pausing{});
+      // The console's thread is about to stop with this process.
+      for (int tries = 0; tries < 100 && !console_.Drained(); ++tries) usleep(1000);
+    };
     handlers.resume = [this](Duration paused) {
       ranks_.Resume(paused);
       observer_->NoteResumed();

@@ -1,6 +1,6 @@
 """The jobs of the benchmark, and what a launcher should say about each."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
 
 
@@ -18,6 +18,7 @@ class Setup:
     name: str
     script: str
     start: Start
+    on_gpus: bool = False  # simulated ones, with the CUDA build of PyTorch
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Case:
     ranks: int = 2
     options: str = ""  # for the script
     flags: str = ""  # for rankrun
+    env: dict[str, str] = field(default_factory=dict)
     # The group's. Short where a job runs into it; otherwise a busy machine must not reach it.
     timeout: int = 300
     small_folder: str = ""  # gets a file system of 64 KiB

@@ -8,6 +8,7 @@ from cases import Case, Start
 JOBS = Path(__file__).resolve().parent / "jobs"
 TOOLS = Path(sys.executable).parent
 REPORT = "report.json"
+CUDA_PYTHON = JOBS.parents[2] / ".deps/cuda/bin/python"
 
 
 def _script(case: Case) -> list[str]:
@@ -20,7 +21,7 @@ def without_rankrun(case: Case) -> list[str]:
         case Start.LAUNCHER | Start.TORCHRUN:
             starter = [str(TOOLS / "torchrun"), f"--nproc-per-node={case.ranks}"]
         case Start.SCRIPT:
-            starter = [sys.executable]
+            starter = [str(CUDA_PYTHON) if case.setup.on_gpus else sys.executable]
         case Start.ACCELERATE:
             # --cpu starts one process unless it has MPI. This starts several, and needs no GPU.
             several = ["--multi_gpu", f"--num_processes={case.ranks}"]
@@ -38,6 +39,17 @@ def with_rankrun(case: Case, rankrun: Path) -> list[str]:
     return [str(rankrun), "exec", *flags, "--", *without_rankrun(case)]
 
 
+def simulated_gpus(folder: Path, rankrun: Path) -> dict[str, str]:
+    (folder / "gpus").mkdir()
+    libraries = rankrun.parent / "tests/simgpu"
+    return {
+        "PYTHON_EXEC": str(CUDA_PYTHON),
+        "SIMGPU": str(folder / "gpus"),
+        "LD_LIBRARY_PATH": str(libraries),
+        "LD_PRELOAD": str(libraries / "libcuda.so.1"),
+    }
+
+
 def environment(case: Case, folder: Path) -> dict[str, str]:
     return {
         "PATH": f"{TOOLS}:/usr/bin:/bin",
@@ -50,5 +62,6 @@ def environment(case: Case, folder: Path) -> dict[str, str]:
         "OMP_NUM_THREADS": "1",
         "HF_HUB_OFFLINE": "1",
         "BUG": case.bug,
+        **case.env,
         **({} if case.rank is None else {"BUG_RANK": str(case.rank)}),
     }

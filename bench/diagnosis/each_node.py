@@ -13,6 +13,9 @@ import sys
 def _become(node: int) -> None:
     os.unshare(os.CLONE_NEWUTS)
     socket.sethostname(f"127.0.0.{node + 1}")
+    if "SIMGPU" in os.environ:
+        os.environ["SIMGPU"] += f"/{node}"
+        os.mkdir(os.environ["SIMGPU"])
 
 
 def main(nodes: int, rankrun: str, *arguments: str) -> int:

@@ -7,6 +7,8 @@ The torchrun column is the same job with torchrun in rankrun's place, judged by 
 section. For a job under `rankrun exec` it is the bare command, judged by what it prints last.
 Neither has a memory budget, so a leak runs to its end there, and the cases that are about naming a
 leak's variable, a hang or a straggler are left out. judge.py has the rules.
+
+The cases named nccl-* run on simulated GPUs. `scripts/test tests/cuda` installs what they need.
 """
 
 import argparse
@@ -21,6 +23,7 @@ from pathlib import Path
 
 import commands
 import judge
+import nccl_cases
 import wait_cases
 from cases import CASES, Case
 from namespaces import isolated
@@ -29,14 +32,14 @@ SECONDS_PER_CASE = 180
 VERDICTS = ("right", "silent", "wrong", "quiet", "spoke", "failed")
 
 
-def run(case: Case, command: list[str], folder: Path) -> tuple[int | None, str]:
+def run(case: Case, command: list[str], folder: Path, **env: str) -> tuple[int | None, str]:
     (folder / "checkpoints").mkdir()
     with open(folder / "stderr", "w") as stderr:
         try:
             status = subprocess.call(
                 isolated(command, case.small_folder),
                 cwd=folder,
-                env=commands.environment(case, folder),
+                env=commands.environment(case, folder) | env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
@@ -52,7 +55,8 @@ def ending_of(case: Case, launcher: str, rankrun: Path) -> judge.Ending:
         folder = Path(name)
         if launcher == "torchrun":
             return judge.of_torchrun(*run(case, commands.without_rankrun(case), folder))
-        status, stderr = run(case, commands.with_rankrun(case, rankrun), folder)
+        gpus = commands.simulated_gpus(folder, rankrun) if case.setup.on_gpus else {}
+        status, stderr = run(case, commands.with_rankrun(case, rankrun), folder, **gpus)
         return judge.of_rankrun(status, stderr, folder / commands.REPORT)
 
 
@@ -65,6 +69,8 @@ def show(case: Case, launcher: str, ending: judge.Ending) -> None:
 
 def kind_of(case: Case) -> str:
     """Of the cases that are run under rankrun alone."""
+    if case.setup.on_gpus:
+        return "nccl hangs" if case in nccl_cases.HANGS else "nccl pace"
     if case.setup is wait_cases.PACED:
         return "pace"
     return "leaks" if case.grows else "hangs" if case in wait_cases.HANGS else ""
@@ -84,15 +90,17 @@ def main() -> int:
     parser.add_argument("rankrun", type=Path, help="the program to score")
     parser.add_argument("--only", metavar="REGEX", default="", help="cases whose name matches")
     parser.add_argument("--launcher", choices=["rankrun", "torchrun", "both"], default="both")
-    parser.add_argument("--show", action="store_true", help="print the output of each miss")
+    parser.add_argument("--show", action="store_true", help="print the output of each miss, or of a lone case")
     parser.add_argument("--jobs", type=int, default=1, help="how many cases to run at once")
     arguments = parser.parse_args()
-    known = {**CASES, **wait_cases.CASES}
+    known = {**CASES, **wait_cases.CASES, **nccl_cases.CASES}
     cases = [case for name, case in known.items() if re.search(arguments.only, name)]
     if not cases:
         parser.error(f"no case matches {arguments.only}")
     if not arguments.rankrun.is_file():
         parser.error(f"{arguments.rankrun} is not a file")
+    if any(case.setup.on_gpus for case in cases) and not commands.CUDA_PYTHON.exists():
+        parser.error("the NCCL cases need `scripts/test tests/cuda` first; --only '^(?!nccl)' skips them")
     if subprocess.call(isolated(["true"], "")) != 0:
         parser.error("the jobs need root or user namespaces")
 
@@ -106,8 +114,8 @@ def main() -> int:
         for (case, launcher), ending in zip(runs, endings, strict=True):
             verdict = judge.verdict(case, ending)
             totals[kind_of(case) or launcher][verdict] += 1
-            print(f"{case.name:36}{launcher:10}{verdict}", flush=True)
-            if arguments.show and verdict not in ("right", "quiet"):
+            print(f"{case.name:44}{launcher:10}{verdict}", flush=True)
+            if arguments.show and (verdict not in ("right", "quiet") or len(cases) == 1):
                 show(case, launcher, ending)
     print_totals(totals)
     ours = sum((totals[kind] for kind in totals if kind != "torchrun"), Counter[str]())

@@ -7,33 +7,34 @@ from typing import Any
 from cases import ACCELERATE, DDP, FORK, LIGHTNING, SPAWN, TRAINER, Case, Cause, Setup, Start
 
 PACED = Setup("paced", "train_paced.py", Start.LAUNCHER)
-_SOURCE = (Path(__file__).parent / "jobs/waits.py").read_text()
 
 
-def _lines_of(function: str) -> str:
+def lines_of(function: str) -> str:
     """A pattern for FILE:LINE, of any line of its body."""
-    found = re.search(rf"^def {function}\(.*\n((?:    .*\n)+)", _SOURCE, re.MULTILINE)
-    assert found
-    first = _SOURCE.count("\n", 0, found.start(1)) + 1
-    numbers = range(first, first + found[1].count("\n"))
-    return rf"waits\.py:({'|'.join(map(str, numbers))})\b"
+    for name in ("waits", "gpu_waits"):
+        source = (Path(__file__).parent / f"jobs/{name}.py").read_text()
+        if found := re.search(rf"^def {function}\(.*\n((?:    .*\n)+)", source, re.MULTILINE):
+            first = source.count("\n", 0, found.start(1)) + 1
+            numbers = range(first, first + found[1].count("\n"))
+            return rf"\b{name}\.py:({'|'.join(map(str, numbers))})\b"
+    raise KeyError(function)
 
 
 def _hang(setup: Setup, bug: str, rank: int, says: str = "", **more: Any) -> Case:
     function = bug.partition("@")[0]
-    cause = Cause(says or rf"rank {rank} is at .*{_lines_of(function)}", r"(?i)timed out|SIGTERM")
+    cause = Cause(says or rf"rank {rank} is at .*{lines_of(function)}", r"(?i)timed out|SIGTERM")
     title = "hang-" + function.replace("_", "-") + "-nodes" * ("nodes" in more)
     flags = "--hang-timeout 15" if setup is TRAINER else ""  # it ignores ddp_timeout on a CPU
     return Case(setup, title, bug, rank, cause, timeout=15, flags=flags, **more)
 
 
 def _disagreement(setup: Setup, bug: str, rank: int | None, call: str, **more: Any) -> Case:
-    says = rf"in {call}\b.*\({_lines_of(bug.partition('@')[0])}"
+    says = rf"in {call}\b.*\({lines_of(bug.partition('@')[0])}"
     return _hang(setup, bug, rank, says, has_culprit=False, **more)  # type: ignore[arg-type]
 
 
 def _straggler(title: str, bug: str, rank: int | None, why: str = "", **more: Any) -> Case:
-    cause = Cause(why or _lines_of(bug.partition("@")[0]))
+    cause = Cause(why or lines_of(bug.partition("@")[0]))
     return Case(PACED, f"straggler-{title}", bug, rank, cause, is_slow=True, **more)
 
 

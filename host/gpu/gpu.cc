@@ -29,7 +29,7 @@ const Gpu* FindGpu(const std::vector<Gpu>& all, std::string_view entry) {
 
 RANKRUN_FIELDS(GpuProcess, pid, used)
 RANKRUN_FIELDS(Gpu, index, uuid, model, pci_address, minor, total, used, mig_uuids, processes,
-               listing_problem, throttle_reasons)
+               listing_problem, throttle_reasons, mhz)
 RANKRUN_FIELDS(XidEvent, gpu, number)
 RANKRUN_FIELDS(GpuSnapshot, gpus, problem, driver_failed, has_unified_memory, cuda_uuids, xids)
 

@@ -22,6 +22,7 @@ inline constexpr uint64_t kValueNotAvailable = ~uint64_t{0};
 inline constexpr unsigned kUuidSize = 96;
 inline constexpr unsigned kNameSize = 96;
 
+inline constexpr int kSmClock = 1;
 // Of the reasons for a low clock, those that are no one's choice.
 inline constexpr int64_t kThrottledByPower = 0x4 | 0x80;
 inline constexpr int64_t kThrottledByHeat = 0x20 | 0x40;

@@ -23,8 +23,7 @@ constexpr uint32_t kEstablished = 1 << 1;
 
 void AddConnection(const nlmsghdr* message, std::map<uint64_t, TcpConnection>& connections) {
   const auto* socket = static_cast<const inet_diag_msg*>(NLMSG_DATA(message));
-  TcpConnection& connection = connections[socket->idiag_inode] = {ntohs(socket->id.idiag_sport),
-                                                                  ntohs(socket->id.idiag_dport)};
+  TcpConnection& connection = connections[socket->idiag_inode] = {ntohs(socket->id.idiag_dport)};
   int left = static_cast<int>(message->nlmsg_len - NLMSG_LENGTH(sizeof *socket));
   for (const auto* extra = reinterpret_cast<const rtattr*>(socket + 1); RTA_OK(extra, left);
        extra = RTA_NEXT(extra, left)) {

@@ -11,7 +11,8 @@ bool OpenLink(void);
 // Returns the socket, or -1.
 int ConnectLink(const char* run_folder);
 bool IsLinkConnected(void);
-void SendOnLink(const char* message, size_t length);
+// Also for flight_recorder/, from its own thread.
+__attribute__((visibility("default"))) void SendOnLink(const char* message, size_t length);
 void WakeLink(void);
 // Waits for WakeLink, questions or that many milliseconds (-1: for ever). Returns the length of the
 // questions, or -1 once the link is lost.

@@ -37,6 +37,8 @@ static PYTHON_FUNCTION(MainThreadId) { return Py_BuildValue("k", (unsigned long)
 
 static PYTHON_FUNCTION(HoldsMainThread) { return PyBool_FromLong(IsMainThreadHeld()); }
 
+static PYTHON_FUNCTION(CountHolds) { return PyLong_FromLong(Holds()); }
+
 static PYTHON_FUNCTION(IsUsers) {
   const char* file = NULL;
   return PyArg_ParseTuple(args, "y", &file) ? PyBool_FromLong(PathInLibrary(file) == NULL) : NULL;
@@ -93,6 +95,7 @@ static PyMethodDef functions[] = {
     {"at_exit", AtExit},
     {"main_thread", MainThreadId},
     {"holds_main_thread", HoldsMainThread},
+    {"count_holds", CountHolds},
     {"is_users", IsUsers},
     {"slots_at", SlotsAt},
     {"page_faults", PageFaults},

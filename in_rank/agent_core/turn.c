@@ -14,6 +14,7 @@ static struct Gate gate;
 static _Atomic bool is_turn;
 static bool is_hold_queued;
 static bool is_held;
+static long holds;
 static _Thread_local bool is_queueing;
 static long own_threshold;  // the job's
 
@@ -34,6 +35,7 @@ static bool IsOver(void) { return !is_turn; }
 // Python calls this on the main thread, between two instructions.
 static int Hold(__attribute__((unused)) void* nothing) {
   is_hold_queued = false;
+  ++holds;
   if (!is_turn) return 0;
   is_held = true;
   // By the time that this thread has the GIL again, the next turn may have begun.
@@ -83,3 +85,5 @@ bool QueueOnMainThread(int (*function)(void*)) {
 bool IsQueueing(void) { return is_queueing; }
 
 bool IsMainThreadHeld(void) { return is_held; }
+
+long Holds(void) { return holds; }

@@ -18,3 +18,5 @@ bool QueueOnMainThread(int (*function)(void*));
 bool IsQueueing(void);
 // Whether it is the agent that the main thread waits for.
 bool IsMainThreadHeld(void);
+// It rises with each turn during or after which the main thread has run any Python.
+long Holds(void);

@@ -24,14 +24,16 @@ class ActivityTracker {
   // When it last moved data over TCP faster than a logger does.
   Instant traffic_at() const { return traffic_at_; }
   double cpu_share() const { return cpu_share_; }  // of one core, over the last second or so
-  // Over a twentieth of a core. A rank that spins in NCCL is busy too.
+  // Over a twentieth of a core. A rank that waits for its GPU is busy too.
   bool is_busy() const { return cpu_share_ > 0.05; }
+  Instant busy_at() const { return busy_at_; }
   const std::deque<Bytes>& recent_memory() const { return recent_memory_; }
 
  private:
   Instant output_at_;
   Instant active_at_;
   Instant traffic_at_;
+  Instant busy_at_;
   double cpu_share_ = 0;
   std::deque<Bytes> recent_memory_;
   Instant paced_at_;

@@ -42,6 +42,7 @@ struct GpuSample {
   bool has_mig = false;
   std::string listing_problem;
   int64_t throttle_reasons = 0;
+  int mhz = 0;
   std::optional<int> minor;  // of its device file
   // Of that file. The first is known only while a budget has no figures, and where such files have
   // their usual names; the second only when a wait for memory is given up.

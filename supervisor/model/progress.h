@@ -11,23 +11,24 @@
 namespace rankrun {
 
 struct HangSample {
-  enum class Fate { kRunning, kFinished, kTimedOut, kFailed };
+  enum class Fate { kRunning, kFinished, kFailed };
 
   RankStack stack;
   RankId id;
-  Duration still_for{};  // since its last output, I/O, allocation, collective or burst of CPU
-  bool busy = false;
-  std::vector<int64_t> active_links;  // TCP connections, but for the store
+  CollectiveState state;
+  // Since its last collective or transfer over TCP; also output, I/O or allocation; also use of a core.
+  Duration quiet_for{};
+  Duration inactive_for{};
+  Duration idle_for{};
   std::optional<Duration> since_heartbeat;
-  std::optional<CollectiveState> collectives;  // if its agent counts them
-  bool works = false;                          // it has moved about in PyTorch lately
-  Fate fate = Fate::kRunning;                  // one that only lost a peer counts as running
+  Fate fate = Fate::kRunning;  // one that only lost a peer counts as running
+  bool is_in_debugger = false;
+  std::optional<int> gpu;
+  std::string dump;  // the file that PyTorch has written in this wait
 
   bool is_frozen() const { return IsFrozen(stack.problem); }
-  bool keeps_gil() const { return stack.problem == StackProblem::kNoAnswer; }
 };
-RANKRUN_FIELDS(HangSample, stack, id, still_for, busy, active_links, since_heartbeat, collectives,
-               works, fate)
+RANKRUN_FIELDS(HangSample, stack, id, state, quiet_for, inactive_for, idle_for, since_heartbeat, fate, is_in_debugger, gpu, dump)
 
 // Ranks that are at the same place, or else the rest, which are at several.
 struct RanksAlike {
@@ -35,33 +36,30 @@ struct RanksAlike {
   RankStack stack;  // of the first, with only the frames that name the place
   Collective call;  // what they have in common of it
   Duration waited{};
+  bool waits_for_gpu = false;
+  std::optional<int> gpu;
   int other_places = 0;
 };
-RANKRUN_FIELDS(RanksAlike, ranks, stack, call, waited, other_places)
+RANKRUN_FIELDS(RanksAlike, ranks, stack, call, waited, waits_for_gpu, gpu, other_places)
 
 // Who waits for whom, in a size that does not grow with the job's.
 struct Standstill {
-  enum class End { kNone, kTimeout, kAbort, kRankrun };
-  // Why no rank is named, if none is.
-  enum class Reason {
-    kCulprit,
-    kCulpritHasFinished,
-    kSomeAreElsewhere,
-    kUnmatchedTransfers,
-    kDifferentCalls,
-    kDifferentSizes,
-    kNoneIsMissing
-  };
+  enum class End { kNone, kTimeout, kRankrun };
+  // The first three have a culprit.
+  enum class Reason { kAbsent, kHasFinished, kGpuIsLate, kSomeAreElsewhere, kSomeAreUnseen, kCircle, kDifferentCalls, kDifferentSizes, kAllHaveIssued, kNoGpuHasStarted, kAllHaveStarted, kNoneWaits };
 
   End end = End::kNone;
-  Reason reason = Reason::kCulprit;
+  Reason reason = Reason::kAbsent;
   std::vector<RanksAlike> waiting;
+  std::vector<RanksAlike> behind;     // in calls that those hold up
   std::vector<RanksAlike> elsewhere;  // the culprits, if there are any
   Duration waited{};
+  bool lacks_recorder = false;
+  std::string dump;
 
-  bool has_culprit() const { return reason <= Reason::kCulpritHasFinished; }
+  bool has_culprit() const { return reason <= Reason::kGpuIsLate; }
 };
-RANKRUN_FIELDS(Standstill, end, reason, waiting, elsewhere, waited)
+RANKRUN_FIELDS(Standstill, end, reason, waiting, behind, elsewhere, waited, lacks_recorder, dump)
 
 // The ranks have gone on after a notice of a standstill.
 struct StandstillEnded {
@@ -72,42 +70,39 @@ RANKRUN_FIELDS(StandstillEnded, lasted)
 struct HangTimeout {
   Duration timeout{};
   std::set<int> late_heartbeats;  // empty if it was told from the lack of progress
+  bool is_early = false;  // since the wait can never end
 };
-RANKRUN_FIELDS(HangTimeout, timeout, late_heartbeats)
+RANKRUN_FIELDS(HangTimeout, timeout, late_heartbeats, is_early)
 
-// The likeliest culprit of a hang in which no rank waits in a collective.
-struct Suspect {
-  // What sets it apart, if anything does.
-  enum class Sign {
-    kFrozen,
-    kOnlyRank,
-    kSameStacks,
-    kRarestStack,
-    kNoneInCollective,
-    kPeersSpin,
-    kPeersWait,
-    kWaitsElsewhere
-  };
-
-  HangSample sample;
-  Sign sign = Sign::kSameStacks;
+// PyTorch's timeout runs on while the job is paused.
+struct PauseAndTimeout {
+  Duration timeout{};
+  std::optional<Duration> paused;  // if it is over
 };
-RANKRUN_FIELDS(Suspect, sample, sign)
+
+// What the driver has said of a rank's GPU for most of half a minute.
+struct GpuClock {
+  int gpu = 0;
+  int mhz = 0;
+  int64_t throttle_reasons = 0;
+};
+RANKRUN_FIELDS(GpuClock, gpu, mhz, throttle_reasons)
 
 struct PaceSample {
   RankId id;
   std::vector<TimeSpent> slices;  // newest first
   std::vector<LineTime> lines;
-  int64_t throttle_reasons = 0;  // NVML's, that have held for most of that time
+  std::vector<double> timings;
+  std::optional<GpuClock> clock;
 };
-RANKRUN_FIELDS(PaceSample, id, slices, lines, throttle_reasons)
+RANKRUN_FIELDS(PaceSample, id, slices, lines, timings, clock)
 
 // By rank, the share of the job's time that the others wait for it.
 using Delays = std::map<int, double>;
 
 // A rank that is slower than its peers.
 struct Straggler {
-  enum class Reason { kUnknown, kLoader, kCores, kThrottled, kOwnCode };
+  enum class Reason { kUnknown, kLoader, kCores, kOwnCode, kGpu };
 
   RankId id;
   std::set<int> ranks;  // all that are slow on its host
@@ -119,10 +114,11 @@ struct Straggler {
   double share = 0;
   double usual_share = 0;
   LineTime line;
-  int64_t throttle_reasons = 0;
+  std::optional<GpuClock> clock;
+  GpuClock usual_clock;
+  bool is_timed = false;
 };
-RANKRUN_FIELDS(Straggler, id, ranks, is_whole_host, cost, over, reason, share, usual_share, line,
-               throttle_reasons)
+RANKRUN_FIELDS(Straggler, id, ranks, is_whole_host, cost, over, reason, share, usual_share, line, clock, usual_clock, is_timed)
 
 // It has raised an exception, and does not exit.
 struct StuckExit {

@@ -22,9 +22,10 @@ struct Rank {
   ActivityTracker activity;
   // As of the last inspection.
   std::vector<ProcessSample> processes;
-  std::vector<int64_t> active_links;  // TCP connections, by a number that both ends agree on
+  
   bool may_be_at_store = true;
   std::optional<Instant> heartbeat_at;  // when its file was last seen to change
+  std::string dump;  // the file that PyTorch has written in its present wait
 };
 
 struct AttemptState {
@@ -57,6 +58,7 @@ struct Inspection {
   bool is_ending = false;
   bool processes = false;  // with their traffic
   bool heartbeats = false;
+  bool dumps = false;
   Duration lookups{};  // how long to wait for the addresses of the stores that ranks dial
 };
 
@@ -97,7 +99,9 @@ struct GpusSampled {
 };
 struct Surveyed {
   Survey::Topic topic;
+  bool is_ending = false;
 };
+struct Pausing {};
 // Before the failure is taken as that.
 struct RankFailed {
   std::string traceback;
@@ -109,7 +113,7 @@ struct RankFailed {
 // sampler's thread, which holds ranks to their budgets without waiting for the loop.
 using News =
     OneOf<news::Tick, news::AttemptBegan, news::AttemptEnded, news::RanksSampled, news::GpusSampled,
-          news::Surveyed, news::RankFailed, event::StopRequested, event::Resumed, Inspection,
+          news::Surveyed, news::RankFailed, news::Pausing, event::StopRequested, event::Resumed, Inspection,
           Survey, Writers, RenewalAnswer, VramUnenforced, BudgetCrossed, LeakFound, Shortage,
           RenewalDue, HiddenProcess, StateDeleted, Notice, event::Trouble, StandstillEnded, Delays>;
 
@@ -142,6 +146,8 @@ struct NodeSnapshot {
   // As it was last asked for.
   RankStack StackOf(const Rank& rank) const;
   std::vector<RankStack> StacksOfRunningRanks() const;
+  // The one on which the driver shows most of its memory.
+  const GpuSample* GpuOf(const Rank& rank) const;
   bool uses_torch() const;
   // The latest among the trees.
   std::optional<Instant> first_backward_at() const;

@@ -9,29 +9,7 @@
 #include "in_rank/agent_core/library_path.h"
 
 namespace rankrun {
-namespace {
 
-constexpr std::string_view kWaitingFiles[] = {"torch/distributed/", "torch/nn/parallel/",
-                                              "torch/autograd/", "torch/cuda/", "torch/futures/"};
-constexpr std::string_view kWaitingCalls[] = {
-    "wait(",  "is_completed(", "barrier", "synchronize(", "all_reduce", "allreduce", "broadcast",
-    "gather", "allgather",     "store.",  "item(",        "cpu(",       "tolist("};
-
-bool IsUnder(const Frame& frame, std::string_view library_path) {
-  const char* path = PathInLibrary(frame.file.c_str());
-  return path != nullptr && std::string_view(path).starts_with(library_path);
-}
-
-// Not in a comment, and not as the end of a longer word.
-bool Calls(std::string_view line, std::string_view call) {
-  line = line.substr(0, line.find(" #"));
-  for (size_t at = line.find(call); at != std::string_view::npos; at = line.find(call, at + 1)) {
-    if (at == 0 || std::isalpha(static_cast<unsigned char>(line[at - 1])) == 0) return true;
-  }
-  return false;
-}
-
-}  // namespace
 
 std::vector<Frame> ParseFrames(std::string_view text) {
   constexpr std::string_view kFile = "  File \"";
@@ -62,18 +40,6 @@ std::string PlaceOf(const std::vector<Frame>& frames) {
   return frames.empty() ? "" : FormatPlace(InnermostOwn(frames).file, InnermostOwn(frames).line);
 }
 
-bool MayWaitForPeers(const std::vector<Frame>& frames) {
-  if (frames.empty()) return true;
-  const Frame& innermost = frames[0];
-  return std::ranges::any_of(kWaitingFiles, [&](auto part) { return IsUnder(innermost, part); }) ||
-         std::ranges::any_of(kWaitingCalls,
-                             [&](auto part) { return Calls(innermost.source, part); });
-}
-
-bool PollsPeers(const std::vector<Frame>& frames) {
-  return !frames.empty() && Calls(frames[0].source, "is_completed(");
-}
-
 bool WaitsForLoader(const std::vector<Frame>& frames) {
   return std::ranges::any_of(frames, [](const Frame& frame) {
     return frame.file.ends_with("/torch/utils/data/dataloader.py") &&
@@ -100,10 +66,13 @@ const Frame& InnermostOwn(const std::vector<Frame>& frames) {
   return own == frames.end() ? frames.at(0) : *own;
 }
 
+// A debugger that has only started the job is further out than the job's own code.
 bool IsInDebugger(const std::vector<Frame>& frames) {
-  return std::ranges::any_of(frames, [](const Frame& frame) {
-    return frame.file.ends_with("/pdb.py") || Contains(frame.file, "/pydevd");
-  });
+  for (const Frame& frame : frames) {
+    if (frame.file.ends_with("/pdb.py") || frame.file.ends_with("/bdb.py") || Contains(frame.file, "/pydevd")) return true;
+    if (LibraryOf(frame.file).empty() && !frame.file.starts_with('<')) break;
+  }
+  return false;
 }
 
 }  // namespace rankrun

@@ -26,7 +26,6 @@ enum class StackProblem {
   kNoAnswer,
   kNoFrames,
   kHasFinished,
-  kNoTally,
   kInCollectives
 };
 
@@ -53,10 +52,7 @@ std::vector<Frame> ParseFrames(std::string_view text);
 std::string FormatPlace(std::string_view file, int line);
 // That of the user's innermost frame. Empty if there are no frames.
 std::string PlaceOf(const std::vector<Frame>& frames);
-// Whether it may be waiting for another rank or its GPU. In doubt, it is.
-bool MayWaitForPeers(const std::vector<Frame>& frames);
-// Whether it asks if a collective is done, which it does with the GIL held.
-bool PollsPeers(const std::vector<Frame>& frames);
+
 // Whether it waits for a DataLoader's workers.
 bool WaitsForLoader(const std::vector<Frame>& frames);
 // Whether a DataLoader's worker has a batch to make.

@@ -30,7 +30,7 @@ struct OutlastedCheckpointSignal {
 using Finding = OneOf<event::Trouble, event::HelpersAtWork, event::SavesChanged, Notice,
                       LoaderRenewed, JobSaved, StoppedInStandstill, StandstillEnded, RenewalAnswer,
                       VramUnenforced, BusyGpu, Xid, NoCheckpointHandler, NotResumed, Overwrite,
-                      OutlastedCheckpointSignal, LastRank, GroupProblem, MissingRanks>;
+                      OutlastedCheckpointSignal, LastRank, PauseAndTimeout, GroupProblem, MissingRanks>;
 
 namespace request {
 struct AskNodes {

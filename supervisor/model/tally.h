@@ -9,36 +9,56 @@
 
 namespace rankrun {
 
-struct GroupCount {
-  std::string group;  // the same on all its members
-  int64_t entered = 0;
-};
-RANKRUN_FIELDS(GroupCount, group, entered)
+inline bool IsOfNccl(std::string_view group) { return group.starts_with("nccl:"); }
 
-// A call of torch.distributed, as far as it is known.
+struct GroupCount {
+  std::string group;  // "backend:name:...", the same on all its members
+  int size = 0;
+  int place = 0;  // the rank's, in it
+  int64_t entered = 0;
+  Duration timeout{};
+  bool is_recorded = false;  // by a flight recorder that can be read
+
+  bool on_gpu() const { return IsOfNccl(group); }
+};
+RANKRUN_FIELDS(GroupCount, group, size, place, entered, timeout, is_recorded)
+
+// An unfinished call of torch.distributed, as far as it is known.
 struct Collective {
   std::string name;
-  bool is_explicit = false;  // the main thread is inside it, so the rank has entered it
-  int64_t number = 0;        // in its group
-  std::optional<int64_t> elements;
+  std::string group;
+  std::string label;   // of the group, unless it is the default one
+  int64_t number = 0;  // in its group
+  std::optional<int> peer;  // of a transfer; its place in the group, until the waits are followed
+  std::optional<int64_t> elements;  // if all ranks must pass as many
   std::string dtype;
-  std::optional<int> peer;
-
-  bool is_point_to_point() const { return name == "send" || name == "recv"; }
+  bool is_recorded = false;  // rather than seen on the stack or in the counts
+  bool has_started = false;  // on the GPU, which shows only with timing
+  bool is_of_backward = false;
+  std::vector<Frame> origin;
+  int64_t record = 0;
 };
-RANKRUN_FIELDS(Collective, name, is_explicit, number, elements, dtype, peer)
+RANKRUN_FIELDS(Collective, name, group, label, number, peer, elements, dtype, is_recorded, has_started, is_of_backward, origin)
 
 // Where a rank stands among the collectives.
 struct CollectiveState {
   std::vector<GroupCount> counts;
-  Duration still_for{};   // since they changed
-  Duration stayed_for{};  // at one line, with these counts
-  bool waits = false;     // for its peers or, on a GPU, for that
-  bool on_gpu = false;
-  Collective call;
+  std::vector<Collective> calls;  // oldest first
+  Duration still_for{};           // since any was entered or finished
+  Duration blocked_for{};         // since its main thread ran any Python
+  Duration gpu_busy_for{};
+  bool is_timed = false;
   bool is_silent = false;  // its agent cannot run, as when native code keeps the GIL
+
+  bool is_blocked() const { return std::min(blocked_for, still_for) >= 1s; }
+  Duration waited_for_gpu() const { return std::min(blocked_for, gpu_busy_for); }
+  bool waits_for_gpu() const { return waited_for_gpu() >= 2s; }
+  const GroupCount* CountOf(const std::string& group) const;
+  int64_t Entered(const std::string& group) const { return CountOf(group) != nullptr ? CountOf(group)->entered : 0; }
+  // Whether it has waited until the timeout of an NCCL group, less `slack`.
+  bool IsOverdue(Duration slack) const;
 };
-RANKRUN_FIELDS(CollectiveState, counts, still_for, stayed_for, waits, on_gpu, call, is_silent)
+RANKRUN_FIELDS(CollectiveState, counts, calls, still_for, blocked_for, gpu_busy_for, is_timed, is_silent)
 
 struct LineTime {
   std::string file;
@@ -82,10 +102,29 @@ struct Tally {
   Instant at;
   TimeSpent spent;
   std::vector<LineTime> lines;  // of the user's own, for the rest of the time
+  std::vector<GroupCount> counts;
+  Duration still_for{};  // since they changed
+  Duration blocked_for{};
+  Duration gap{};  // the longest time without a collective that has ended since the last tally
+  // While the counts stand still.
+  std::vector<Frame> stack;
+  std::optional<Collective> call;  // that the main thread is in
+  std::vector<std::string> dumps;  // only in the first
+};
+
+// It comes each second, even while the GIL is kept.
+struct RecorderStatus {
+  Instant at;
+  int64_t moves = 0;
+  bool has_unfinished = false;
+  bool is_timed = false;
+  Duration gpu_busy_for{};
+};
+
+struct PastWait {
+  Instant at;
   CollectiveState state;
-  Duration gap{};      // the longest time without a collective that has ended since the last tally
-  bool works = false;  // it has moved about in PyTorch, as when it evaluates, saves or compiles
-  std::vector<Frame> stack;  // while the counts stand still
+  std::vector<Frame> stack;
 };
 
 // Keeps what matters of one rank's tallies.
@@ -96,16 +135,26 @@ class TallyLog {
   static constexpr int kMostSlices = 6;
 
   void Add(Tally tally);
+  void Add(const RecorderStatus& status);
+  void NoteUnfinished(std::vector<Collective> calls, Instant now);
+  void NoteOrigin(int64_t record, const std::vector<Frame>& frames);
+  // For how long the GPU has been in collectives.
+  void NoteTiming(const TimeSpent& timing);
   // A pause is no gap, and no rank's slowness.
   void NoteResumed();
 
   const Tally& latest() const { return latest_; }
   // The wait that an exception may have ended.
-  const std::optional<Tally>& last_wait() const { return last_wait_; }
+  const std::optional<PastWait>& last_wait() const { return last_wait_; }
   Duration longest_gap() const { return longest_gap_; }
-  // When it last entered a collective.
-  Instant counted_at() const { return latest_.at - latest_.state.still_for; }
-  Instant worked_at() const { return worked_at_; }
+  // When it last entered or finished a collective.
+  Instant moved_at() const { return std::max(latest_.at - latest_.still_for, moved_at_); }
+  Instant told_at() const { return std::max(latest_.at, status_.at); }
+  CollectiveState StateAt(Instant now) const;
+  // The files of which PyTorch may write one before it aborts.
+  const std::vector<std::string>& dumps() const { return dumps_; }
+  // The shares of the last few timings, newest first. A pause ends the row.
+  const std::vector<double>& timings() const { return timings_; }
   const TimeSpent& total() const { return total_; }
   // Of about the last ten seconds.
   TimeSpent Lately() const;
@@ -116,14 +165,20 @@ class TallyLog {
   std::vector<LineTime> BusiestLines() const;
 
  private:
-  Duration UsualGap() const;
+  Duration LongestStep() const;
+  void RememberWait(Instant now);
 
   Tally latest_;
-  std::optional<Tally> last_wait_;
+  RecorderStatus status_;
+  Instant moved_at_;
+  std::optional<std::vector<Collective>> unfinished_;  // if read since then
+  std::vector<double> timings_;
+  std::vector<std::string> dumps_;
+  std::optional<PastWait> last_wait_;
   std::deque<Tally> recent_;  // newest first, without their stacks
   TimeSpent total_;
   Duration longest_gap_{};
-  Instant worked_at_;
+  
   bool was_paused_ = false;
 };
 

@@ -12,12 +12,7 @@ namespace {
 constexpr Duration kTimeToTellStack = 1s;
 
 constexpr Duration kTimeToListProcesses = 30s;
-constexpr size_t kMostLinks = 64;
 
-int64_t LinkOf(const TcpConnection& connection) {
-  const auto [low, high] = std::minmax(connection.local_port, connection.remote_port);
-  return int64_t{low} << 16 | high;
-}
 
 }  // namespace
 
@@ -38,6 +33,7 @@ void Inspector::Inspect(const Inspection& what, const Then& then) {
   if (std::exchange(rest.stacks, Inspection::Stacks::kNone) != Inspection::Stacks::kNone)
     return AskForStacks(what, go_on());
   if (std::exchange(rest.heartbeats, false)) return ReadHeartbeats(go_on());
+  if (std::exchange(rest.dumps, false)) return FindDumps(go_on());
   if (std::exchange(rest.lookups, 0s) > 0s) return LookUpAddresses(what.lookups, go_on());
   if (std::exchange(rest.processes, false)) return ListProcesses(go_on());
   then();
@@ -67,6 +63,33 @@ void Inspector::ReadHeartbeats(const Then& then) {
         seen_at = Clock::now();
       }
     }
+    then();
+  });
+}
+
+void Inspector::FindDumps(const Then& then) {
+  using Files = std::map<int, std::string>;  // by row
+  std::vector<std::tuple<int, std::string, double>> candidates;
+  for (const Rank& rank : parts_.node.ranks()) {
+    const TallyLog* log = parts_.node.TalliesOf(rank);
+    if (log == nullptr) continue;
+    // One from an earlier wait is older than half of this one, even by a file server's clock.
+    const double since = UnixTime() - ToSeconds(Clock::now() - log->moved_at()) / 2;
+    for (const std::string& path : log->dumps()) candidates.emplace_back(rank.id.row, path, since);
+  }
+  if (candidates.empty()) return then();
+  const auto find = [candidates] {
+    Files files;
+    for (const auto& [row, path, since] : candidates) {
+      // A second after its last write, it is taken to be whole.
+      if (struct stat file{}; stat(path.c_str(), &file) == 0 && file.st_size > 0 && static_cast<double>(file.st_mtime) > since &&
+                              std::abs(UnixTime() - static_cast<double>(file.st_mtime) - 1) > 1)
+        files[row] = path;
+    }
+    return files;
+  };
+  Run<Files>(1s, find, [this, then](const std::optional<Files>& files) {
+    for (Rank& rank : parts_.node.rows) rank.dump = files && files->contains(rank.id.row) ? files->at(rank.id.row) : "";
     then();
   });
 }
@@ -142,7 +165,7 @@ void Inspector::NoteProcesses(const SeenTrees& trees) {
     rank.processes.clear();
     rank.may_be_at_store = !KernelCountsTcpTraffic();
     std::map<uint64_t, Bytes> moved;
-    std::set<int64_t> links;
+    
     for (const auto& [sample, connections, is_hidden] : trees.at(rank.id.slot)) {
       const auto is_that_peer = [&, pid = sample.pid](const Rank& one) {
         return one.id.pid == pid && &one != &rank;
@@ -157,11 +180,10 @@ void Inspector::NoteProcesses(const SeenTrees& trees) {
         rank.may_be_at_store |= is_store;
         if (is_store || !is_continuous || connection.transferred == before[inode]) continue;
         rank.processes.back().sent += moved[inode] = connection.transferred - before[inode];
-        links.insert(LinkOf(connection));
+        
       }
     }
-    rank.active_links.assign(links.begin(), links.end());
-    rank.active_links.resize(std::min(links.size(), kMostLinks));
+    
     Bytes total = 0;
     for (const auto& [inode, bytes] : moved) total += bytes;
     rank.activity.NoteTraffic(total, gap, now);

@@ -42,6 +42,7 @@ class Inspector {
   template <typename T>
   void Run(Duration patience, std::function<T()> work, std::function<void(std::optional<T>&)> take);
   void ReadHeartbeats(const Then& then);
+  void FindDumps(const Then& then);
   void LookUpAddresses(Duration patience, const Then& then);
   void ListProcesses(const Then& then);
   void NoteProcesses(const SeenTrees& trees);

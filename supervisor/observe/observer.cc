@@ -8,7 +8,7 @@ Observer::Observer(EventLoop& loop, Parts parts, MemoryPools pools, Handlers han
     : loop_(loop),
       parts_(parts),
       handlers_(std::move(handlers)),
-      agents_(loop, parts.spec.ranks, node_.pythons, AgentHandlers()),
+      agents_(loop, parts.spec, node_.pythons, AgentHandlers()),
       memory_(loop, parts.spec, parts.resources, std::move(pools),
               [this](const auto& samples, const News& news) { OnSamples(samples, news); }),
       gpus_(loop, parts.spec, node_,

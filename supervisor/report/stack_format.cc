@@ -4,7 +4,7 @@
 #include <climits>
 #include <map>
 #include <set>
-#include <tuple>
+
 
 #include "base/result.h"
 #include "base/text.h"
@@ -95,8 +95,7 @@ std::string FormatStackGroups(const std::vector<RankStack>& stacks, Libraries li
   groups.reserve(by_text.size());
   for (auto& [text, group] : by_text) groups.push_back(std::move(group));
   std::ranges::sort(groups, {}, [](const Group& group) {
-    return std::tuple(-std::ssize(group.ranks), !MayWaitForPeers(group.first->frames),
-                      *group.ranks.begin());
+    return std::pair(-std::ssize(group.ranks), *group.ranks.begin());
   });
 
   std::string text;
@@ -145,8 +144,7 @@ std::string Describe(StackProblem problem) {
       return "its main thread runs no Python code, as in a native exit handler";
     case kHasFinished:
       return "it has come to its end";
-    case kNoTally:
-      return "its agent has sent none";
+    
     case kInCollectives:
       return "it keeps entering collectives";
   }

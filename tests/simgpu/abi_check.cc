@@ -33,6 +33,7 @@ static_assert(nvml::kProcessSizeV2 == sizeof(nvmlProcessInfo_v2_t));
 static_assert(nvml::kProcessSizeV2 == sizeof(nvmlProcessInfo_t));
 static_assert(offsetof(nvml::ProcessHead, used) == offsetof(nvmlProcessInfo_t, usedGpuMemory));
 
+static_assert(nvml::kSmClock == NVML_CLOCK_SM);
 static_assert(nvml::kThrottledByHeat ==
               (nvmlClocksEventReasonSwThermalSlowdown | nvmlClocksThrottleReasonHwThermalSlowdown));
 static_assert(nvml::kThrottledByPower ==

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 else:
     core = type(sys)("rankrun.core")
 
+FOLDER = os.path.dirname(__file__)
 NOTES_IMPORTS = "RANKRUN_NOTE_IMPORTS" in os.environ
 _DEBUGS = os.environ.get("RANKRUN_DEBUG", "") not in ("", "0")
 _SIGURG = 23
@@ -124,7 +125,7 @@ def _on_exit_call(status: object, error: "BaseException | None") -> None:
 def load_core() -> bool:
     import _ctypes  # ctypes itself takes several times as long to import
 
-    library = _ctypes.dlopen(f"{os.path.dirname(__file__)}/core.so", os.RTLD_NOW)
+    library = _ctypes.dlopen(f"{FOLDER}/core.so", os.RTLD_NOW)
     return bool(_ctypes.call_function(_ctypes.dlsym(library, "rankrun_fill_core"), ()))
 
 

@@ -20,7 +20,7 @@ _MOST_FRAMES, _MOST_SOURCES_KEPT = 100, 1024
 _HAS_FAST_LOCALS = 1
 # In the frame objects of Python 3.11 and 3.12, and in the frames that they point to.
 _FRAME_SIZE, _FRAME_POINTER_AT, _VARIABLES_AT = 120, 24, 72
-_sources: dict[tuple[str, int], list[str]] = {}
+_sources: dict[tuple[str, int], str] = {}
 
 
 def is_users(file: object) -> bool:
@@ -91,30 +91,29 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
     return variables
 
 
-def lines_up_to(file: str, line: int) -> list[str]:
-    """The last few, with that one first. linecache would keep whole files."""
+def source_at(file: str, line: int) -> str:
+    """linecache would keep whole files."""
     if (file, line) not in _sources:
         if len(_sources) == _MOST_SOURCES_KEPT:
             _sources.clear()
         try:
             with open(file, "rb") as source:
-                lines = source.readlines()[max(line - 6, 0) : line]
+                text = b"".join(source.readlines()[line - 1 : line])
         except OSError:
-            lines = []
-        _sources[file, line] = [text[:200].decode(errors="replace") for text in lines[::-1]]
+            text = b""
+        _sources[file, line] = text[:200].decode(errors="replace").strip()
     return _sources[file, line]
 
 
-def source_at(file: str, line: int) -> str:
-    return "".join(lines_up_to(file, line)[:1]).strip()
+def described(places: list[tuple[str, int, str]]) -> list[dict[str, object]]:
+    stack: list[dict[str, object]] = []
+    for file, line, function in places[:_MOST_FRAMES]:
+        source = source_at(file, line) if not stack or is_users(file) else ""
+        stack.append({"file": file, "line": line, "function": function, "source": source})
+    return stack
 
 
 def main_stack() -> list[dict[str, object]]:
     # The frames are dropped before any file is read, which may outlast the turn.
     places = [(one.f_code, one.f_lineno or 0) for one in main_frames() if not is_agents(one)]
-    stack: list[dict[str, object]] = []
-    for code, line in places:
-        file = code.co_filename
-        source = source_at(file, line) if not stack or is_users(file) else ""
-        stack.append({"file": file, "line": line, "function": code.co_name, "source": source})
-    return stack
+    return described([(code.co_filename, line, code.co_name) for code, line in places])

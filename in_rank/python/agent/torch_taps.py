@@ -44,10 +44,14 @@ def _untap(function: tuple[str, str], notes_steps: bool = False) -> None:
         names[function[1]] = stand_in(real, core.tap_steps) if notes_steps else real
 
 
+def uses_cuda() -> bool:
+    return getattr(sys.modules.get("torch.cuda"), "_initialized", False) is True
+
+
 def on_first_backward(*_: object) -> None:
     # That training goes on shows where a save ends.
     _untap(_BACKWARD, notes_steps="RANKRUN_SAVES_FOLDER" in os.environ)
-    send("backward")
+    send("backward", on_gpu=uses_cuda())
     if NOTES_IMPORTS:
         from . import imports
 
@@ -83,13 +87,20 @@ def on_dialling(caller: object, arguments: tuple[Any, ...]) -> None:
 def on_new_group(caller: FrameType, _: object) -> None:
     if "rendezvous_iterator" in stacks.variables_of(caller):
         send("store")
+    from . import flight_recorder
+
+    flight_recorder.turn_on()
 
 
 def on_default_group(_: FrameType, arguments: tuple[Any, ...]) -> None:
     if arguments[0] is None:
         send("left")
     else:
+        from . import turns
+
         send("joined", rank=arguments[0].rank(), world_size=arguments[0].size())
+        if arguments[0].size() > 1:
+            turns.answer(b"watch")
 
 
 def on_spawned(caller: FrameType, _: object) -> None:

@@ -41,6 +41,10 @@ def _answer(topic: str, *words: str) -> None:
         from . import collectives
 
         collectives.watch()
+    elif topic == "origins":
+        from . import flight_recorder
+
+        flight_recorder.send_origins(*words)
     elif topic == "renew":
         from . import loader_renewal
 

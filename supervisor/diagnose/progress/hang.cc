@@ -1,216 +1,225 @@
 #include "supervisor/diagnose/progress/hang.h"
 
+#include <bit>
+
+#include <bit>
+
 #include "base/exit_codes.h"
-#include "supervisor/diagnose/progress/standstill.h"
+#include "supervisor/diagnose/failure/errors.h"
+#include "supervisor/diagnose/progress/survey.h"
 
 namespace rankrun {
 
 namespace {
 
-constexpr Duration kTimeToAnswer = 10s;
+using Topic = Survey::Topic;
+using End = Standstill::End;
 
-bool HasWaited(const HangSample& sample, Duration time) {
-  return sample.collectives && sample.collectives->waits && sample.collectives->stayed_for >= time;
+constexpr Duration kTimeToSurveyWaits = 3s;
+constexpr Duration kTimeToTakePulse = 10s;
+constexpr Duration kShortestStall = 3s;
+// If the launcher has not run for this long, the whole job was suspended, as Slurm can do.
+constexpr Duration kLongestLapse = 5s;
+// A rank that keeps the GIL writes its dump 15 s late.
+constexpr Duration kPatienceWithDumps = 20s;
+
+// Of many nodes that have the same reason to ask all the others, the first is enough.
+Duration TurnToAsk(const NodeSnapshot& node) {
+  return 250ms * static_cast<int>(std::bit_width(static_cast<unsigned>(node.attempt.placement.node_rank)));
 }
 
-// A rank lets go of the GIL while it sleeps in a collective.
-bool IsStuckByItself(const HangSample& sample) {
-  return sample.is_frozen() || (!sample.busy && !HasWaited(sample, 0s) &&
-                                (sample.keeps_gil() || !MayWaitForPeers(sample.stack.frames)));
-}
-
-// For what is not counted: send and recv, and other libraries than PyTorch. NCCL keeps talking
-// while it spins, and a logger talks to others than ranks.
-bool AreInCollectives(const std::vector<HangSample>& samples) {
-  std::map<int64_t, std::set<int>> ends;
-  for (const HangSample& sample : samples) {
-    for (const int64_t link : sample.active_links) ends[link].insert(sample.stack.rank);
+// What this node knows without asking.
+struct Local {
+  Local(const NodeSnapshot& node, Instant now) : ranks(AnswerTo({Topic::kWaits}, node, now)) {
+    for (const HangSample& rank : ranks.waits) {
+      const CollectiveState& state = rank.state;
+      if (rank.fate == HangSample::Fate::kFinished) continue;
+      // Only other nodes' counts can show whether such a rank waits.
+      if (!state.calls.empty() || state.is_blocked()) wait = std::max(wait, state.still_for);
+      is_overdue |= state.IsOverdue(0s);
+      heartbeat = std::max(heartbeat, rank.since_heartbeat);
+    }
+    for (const auto& [number, python] : node.pythons) {
+      if (python.tallies) gap = std::max(gap, python.tallies->longest_gap());
+    }
   }
-  return std::ranges::all_of(samples, [&](const HangSample& sample) {
-    return !sample.busy && std::ranges::any_of(sample.active_links, [&](int64_t link) {
-      return ends[link].size() == 2;
-    });
-  });
-}
 
-// A loop that spins stays in one call, on whichever of its lines.
-bool InSameCall(const std::vector<Frame>& a, const std::vector<Frame>& b) {
-  if (a.empty() || b.empty()) return a.empty() == b.empty();
-  return a[0].function == b[0].function &&
-         std::equal(a.begin() + 1, a.end(), b.begin() + 1, b.end());
-}
+  Survey ranks;
+  Duration wait{};
+  Duration gap{};                     // the longest without a collective, before that
+  std::optional<Duration> heartbeat;  // the age of the oldest
+  bool is_overdue = false;
+};
 
-// One that is frozen, or waits for nobody; else the one with the rarest stack; else the first to
-// stand still.
-Hang Blame(const std::vector<HangSample>& samples, Duration timeout) {
-  using enum Suspect::Sign;
-  std::map<std::vector<Frame>, int> sharing;
-  for (const HangSample& sample : samples) ++sharing[sample.stack.frames];
-  const HangSample& culprit = *std::ranges::min_element(samples, {}, [&](const HangSample& sample) {
-    return std::tuple(!sample.is_frozen(), !IsStuckByItself(sample),
-                      MayWaitForPeers(sample.stack.frames), sharing[sample.stack.frames],
-                      -sample.since_heartbeat.value_or(sample.still_for));
-  });
-  const auto sign = [&] {
-    if (culprit.is_frozen()) return kFrozen;
-    if (samples.size() == 1) return kOnlyRank;
-    if (sharing.size() == 1) return kSameStacks;
-    if (!culprit.since_heartbeat && std::ranges::all_of(samples, IsStuckByItself))
-      return 2 * sharing[culprit.stack.frames] < std::ssize(samples) ? kRarestStack
-                                                                     : kNoneInCollective;
-    if (MayWaitForPeers(culprit.stack.frames)) return kWaitsElsewhere;
-    return !culprit.busy && std::ranges::any_of(samples, &HangSample::busy) ? kPeersSpin
-                                                                            : kPeersWait;
-  };
-  return {{culprit, sign()}, {timeout}};
-}
-
-event::Trouble TroubleOf(const Hang& hang, const Survey& pulse) {
-  Cause cause{.kind = CauseKind::kHang, .exit_code = kExitHung, .facts = {hang.suspect}};
-  const auto& [sample, sign] = hang.suspect;
-  if (hang.stall) {
-    cause = CauseOf(*hang.stall, Standstill::End::kRankrun);
-  } else if ((sign != Suspect::Sign::kSameStacks && sign != Suspect::Sign::kNoneInCollective) ||
-             !hang.timeout.late_heartbeats.empty() || !sample.collectives) {
-    PutBlameOn(sample, cause);
-  }
-  cause.facts.insert(cause.facts.begin(), hang.timeout);
-  return {event::Trouble::Remedy::kEndAttempt, std::move(cause), pulse.Stacks()};
+bool HasFate(const Survey& survey, HangSample::Fate fate) {
+  return std::ranges::count(survey.waits, fate, &HangSample::fate) > 0;
 }
 
 }  // namespace
 
-Duration StillnessToAsk(Duration timeout, int node_rank, int nodes, Duration since_other_asked) {
-  if (node_rank == 0) return timeout / 8;
-  return since_other_asked > timeout / 2 ? timeout / 2 + timeout / 2 / nodes * node_rank
-                                         : Duration::max();
-}
-
-std::optional<Hang> HangDetector::Observe(const std::vector<HangSample>& samples, Instant now) {
-  if (samples.empty()) return std::nullopt;
-  if (std::ranges::any_of(
-          samples, [](const HangSample& sample) { return sample.since_heartbeat.has_value(); })) {
-    return JudgeHeartbeats(samples);
-  }
-  // A busy rank is working if all idle ones may be waiting for it, and spinning if one is not.
-  const bool all_wait = std::ranges::all_of(
-      samples, [&](const HangSample& one) { return HasWaited(one, timeout_ / 8); });
-  const bool looks_stuck = all_wait || std::ranges::none_of(samples, &HangSample::busy) ||
-                           std::ranges::any_of(samples, IsStuckByItself);
-  const Duration still_for = std::ranges::min(samples, {}, &HangSample::still_for).still_for;
-  if (!looks_stuck || (!all_wait && HasMoved(samples))) stuck_since_.reset();
-  if (looks_stuck && !stuck_since_) stuck_since_ = now;
-  previous_.clear();
-  for (const HangSample& sample : samples) previous_[sample.stack.rank] = sample;
-  if (!stuck_since_ || now - *stuck_since_ < timeout_ * 2 / 3 || still_for < timeout_)
-    return std::nullopt;
-  return Explain(samples);
-}
-
-Hang HangDetector::Explain(const std::vector<HangSample>& samples) const {
-  if (std::optional<Hang> hang = JudgeHeartbeats(samples)) return *hang;
-  Hang hang = Blame(samples, timeout_);
-  hang.stall = DiagnoseStall(samples, true);
-  return hang;
-}
-
-std::optional<Hang> HangDetector::JudgeHeartbeats(const std::vector<HangSample>& samples) const {
-  std::set<int> late;
-  for (const HangSample& sample : samples) {
-    if (sample.since_heartbeat >= timeout_) late.insert(sample.stack.rank);
-  }
-  if (late.empty()) return std::nullopt;
-  // A rank that still beats is well, whatever its stack.
-  std::vector<HangSample> suspects = samples;
-  std::erase_if(suspects, [&](const HangSample& sample) {
-    return sample.since_heartbeat && *sample.since_heartbeat < timeout_ / 2;
-  });
-  Hang hang = Blame(suspects, timeout_);
-  hang.timeout.late_heartbeats = std::move(late);
-  if (suspects.size() == samples.size()) hang.stall = DiagnoseStall(samples, true);
-  return hang;
-}
-
-bool HangDetector::HasMoved(const std::vector<HangSample>& samples) const {
-  if (samples.size() != previous_.size()) return true;
-  for (const HangSample& sample : samples) {
-    const auto before = previous_.find(sample.stack.rank);
-    if (before == previous_.end() || !InSameCall(before->second.stack.frames, sample.stack.frames))
-      return true;
-  }
-  return AreInCollectives(samples);
-}
-
 void HangWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
-  using enum Survey::Topic;
-  if (timeout_ == 0s || !node.attempt.trains()) return;
-  if (node.NewsOf<event::Resumed>()) {
-    detector_.Reset();
-    was_paused_ = true;
-  }
-  if (const auto* asked = node.NewsOf<news::Surveyed>();
-      asked && asked->topic == kPulse && !is_waiting_)
+  PassOnBulletin(node, now, step);
+  if (!node.attempt.trains() || (timeout_ == 0s && !node.counts_collectives())) return;
+  if (node.NewsOf<event::Resumed>() || (looked_at_ != Instant() && now - looked_at_ > kLongestLapse))
+    excused_at_ = now;
+  if (const auto* asked = node.NewsOf<news::Surveyed>(); asked && asked->topic <= Topic::kWaits && !is_asking_)
     asked_by_other_at_ = now;
-  if (node.Inspected().heartbeats) {
-    was_paused_ = false;
-    is_waiting_ = HasReasonToAsk(node, now);
-    is_waiting_ ? step.Ask(kPulse, kTimeToAnswer) : detector_.Reset();
+  if (node.Inspected().heartbeats) reads_heartbeats_ = false;
+  if (node.NewsOf<event::StopRequested>()) OnStopRequested(node, now, step);
+  if (const auto* survey = node.NewsOf<Survey>(); survey && survey->topic <= Topic::kWaits) {
+    is_asking_ = false;
+    survey->is_ending ? Conclude(*survey, now, step) : Judge(*survey, node, now, step);
   }
-  if (const Survey* pulse = node.SurveyOf(kPulse)) {
-    is_waiting_ = false;
-    if (!was_paused_) Judge(*pulse, now, step);
-  }
-  if (const Survey* last = node.SurveyOf(kStacks)) {
-    for (const HangSample& fresh : last->waits) {
-      for (HangSample& sample : hung_.waits) {
-        if (sample.stack.rank == fresh.stack.rank) sample.stack = fresh.stack;
-      }
-    }
-    step.findings.emplace_back(TroubleOf(detector_.Explain(hung_.waits), hung_));
-  }
-  if (now >= std::max(checked_at_, node.attempt.started_at) + timeout_ / 8) {
-    checked_at_ = now;
-    // While their disk does not answer, nothing is asked or told, and so no hang is declared.
-    if (!std::exchange(is_waiting_, true))
-      step.requests.emplace_back(Inspection{.heartbeats = true});
-  }
-  step.Reached(std::max(checked_at_, node.attempt.started_at) + timeout_ / 8, now);
+  const Duration period = timeout_ > 0s ? std::min<Duration>(timeout_ / 8, 1s) : 1s;
+  if (now >= looked_at_ + period) Look(node, looked_at_ = now, step);
+  step.Reached(looked_at_ + period, now);
+  if (verdict_due_at_) step.Reached(*verdict_due_at_, now);
+  if (!step.Reached(conclude_at_, now)) return;
+  conclude_at_ = Instant::max();
+  is_asking_ = true;
+  // The attempt ends whatever they show, so ranks that do not answer are signalled for their stacks.
+  step.Ask(Topic::kWaits, kTimeToSurveyWaits, true);
 }
 
-bool HangWatch::HasReasonToAsk(const NodeSnapshot& node, Instant now) const {
-  std::optional<Instant> active_at;
+void HangWatch::PassOnBulletin(const NodeSnapshot& node, Instant now, Step& step) {
+  const auto* notice = node.NewsOf<Notice>();
+  if (const auto* standstill = notice != nullptr && !notice_ ? notice->cause.Find<Standstill>() : nullptr) {
+    notice_ = notice->cause;
+    stalled_at_ = now - standstill->waited;
+    step.findings.emplace_back(*notice);
+  }
+  // The job may finish before the next tally.
+  if (node.NewsOf<StandstillEnded>() || (node.NewsOf<news::AttemptEnded>() && node.attempt.succeeded)) {
+    own_wait_.reset();
+    if (std::exchange(notice_, std::nullopt)) step.findings.emplace_back(StandstillEnded{now - stalled_at_});
+  }
+  if (const auto* verdict = node.NewsOf<event::Trouble>()) step.findings.emplace_back(*verdict);
+  // Another node has come to the end first, and will tell.
+  if (const auto* asked = node.NewsOf<news::Surveyed>(); asked && asked->is_ending) conclude_at_ = Instant::max();
+}
+
+void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
+  // While their disk does not answer, no pulse is taken, and so no hang is declared.
+  if (timeout_ > 0s && now >= heartbeats_at_ + timeout_ / 8 && !std::exchange(reads_heartbeats_, true)) {
+    heartbeats_at_ = now;
+    step.requests.emplace_back(Inspection{.heartbeats = true});
+  }
+  const Local here(node, now);
+  if (own_wait_ && here.wait < *own_wait_) step.requests.emplace_back(Bulletin(StandstillEnded{}));
+  if (own_wait_) own_wait_ = here.wait;
+  // Each node's answer costs the loop of the one that asks some time.
+  const Duration pause = std::max<Duration>(2s, 50ms * node.attempt.placement.nodes);
+  const Duration turn = 2 * TurnToAsk(node);
+  if (is_asking_ || now < verdict_due_at_ || now < asked_by_other_at_ + std::max(pause, timeout_ / 8) + 1s + turn) return;
+  const Duration wait = Unexcused(here.wait, now) - turn;
+  const bool is_quiet = timeout_ > 0s && (here.heartbeat || !needs_heartbeat_) && !here.ranks.waits.empty() &&
+                        here.heartbeat.value_or(JudgeStandstill(here.ranks.waits).idle_for) >= timeout_ / 4 + std::min(turn, timeout_ / 4);
+  const bool may_end = here.is_overdue || (timeout_ > 0s && wait >= kShortestStall);
+  const bool may_tell = least_wait_ > 0s && !notice_ && wait >= std::max(least_wait_, 5 * here.gap);
+  if (!is_quiet) seemed_hung_ = false;
+  const bool takes_pulse = is_quiet && now >= pulse_at_ + timeout_ / 8;
+  if (!takes_pulse && (now < asked_at_ + pause || !(may_end || may_tell))) return;
+  if (takes_pulse) pulse_at_ = now;
+  asked_at_ = now;
+  is_asking_ = true;
+  takes_pulse ? step.Ask(Topic::kPulse, kTimeToTakePulse) : step.Ask(Topic::kWaits, kTimeToSurveyWaits);
+}
+
+void HangWatch::Judge(const Survey& survey, const NodeSnapshot& node, Instant now, Step& step) {
+  if (std::ranges::any_of(survey.waits, &HangSample::is_in_debugger)) excused_at_ = now;
+  if (now == excused_at_ || now < verdict_due_at_ || survey.waits.empty()) return;
+  const HangVerdict verdict = JudgeStandstill(survey.waits);
+  if (timeout_ > 0s && verdict.is_proven && Unexcused(verdict.shortest_wait, now) >= kShortestStall)
+    hang_ = HangTimeout{.timeout = timeout_, .is_early = true};
+  if (survey.topic == Topic::kPulse && !hang_) hang_ = HasHung(survey, verdict, now);
+  if (hang_ || HasTimedOut(survey, now)) {
+    exit_code_ = hang_ ? kExitHung : ExitCodeForSignal(SIGABRT);
+    conclude_at_ = now;
+    verdict_due_at_ = now + kTimeToSurveyWaits + 1s;
+    return;
+  }
+  // Well over the job's longest gap so far. A rank that evaluates or compiles gets longer.
+  const Local here(node, now);
+  const Duration waited = Unexcused(verdict.standstill.waited, now);
+  const bool is_for_work = verdict.idle_for < std::min<Duration>(waited / 2, 30s);
+  if (least_wait_ == 0s || notice_ || !verdict.has_waits() ||
+      waited < std::max(least_wait_ * (is_for_work ? 5 : 1), 5 * here.gap))
+    return;
+  Cause cause = CauseOf(verdict, End::kNone);
+  cause.after = now - node.attempt.started_at;
+  own_wait_ = here.wait;
+  step.requests.emplace_back(Bulletin(Notice{std::move(cause)}));
+}
+
+std::optional<HangTimeout> HangWatch::HasHung(const Survey& pulse, const HangVerdict& verdict, Instant now) {
+  HangTimeout hang{timeout_};
   bool has_heartbeats = false;
-  for (const Rank& tree : node.trees()) {
-    if (!tree.is_running) continue;
-    if (tree.heartbeat_at && now - *tree.heartbeat_at >= timeout_) return true;
-    has_heartbeats |= tree.heartbeat_at.has_value();
-    active_at = std::max(active_at.value_or(Instant()), tree.activity.active_at());
+  for (const HangSample& rank : pulse.waits) {
+    has_heartbeats |= rank.since_heartbeat.has_value();
+    if (rank.since_heartbeat >= timeout_) hang.late_heartbeats.insert(rank.id.rank);
   }
-  if (has_heartbeats || needs_heartbeat_ || !active_at) return false;
-  for (const auto& [number, python] : node.pythons) {
-    if (python.tallies) active_at = std::max(*active_at, python.tallies->counted_at());
-  }
-  const Placement& placement = node.attempt.placement;
-  return now - *active_at >=
-         StillnessToAsk(timeout_, placement.node_rank, placement.nodes, now - asked_by_other_at_);
+  // A node that does not answer is the rendezvous' business. Traffic shows from the second pulse on.
+  const bool has_seen_traffic = std::exchange(seemed_hung_, pulse.silent_nodes == 0);
+  if (pulse.silent_nodes > 0 || Unexcused(timeout_, now) < timeout_ ||
+      (has_heartbeats ? hang.late_heartbeats.empty() : !has_seen_traffic || verdict.idle_for < timeout_))
+    return std::nullopt;
+  return hang;
 }
 
-void HangWatch::Judge(const Survey& pulse, Instant now, Step& step) {
-  // A node that does not answer is the rendezvous' business.
-  if (pulse.silent_nodes > 0) return detector_.Reset();
-  const std::optional<Hang> hang = detector_.Observe(pulse.waits, now);
-  if (!hang) return;
-  const auto lacks_stack = [](const HangSample& one) {
-    return one.keeps_gil() || std::ranges::any_of(one.stack.loaders, [](const PythonStack& loader) {
-             return loader.frames.empty();
-           });
-  };
-  if (std::ranges::none_of(pulse.waits, lacks_stack))
-    return (void)step.findings.emplace_back(TroubleOf(*hang, pulse));
-  // The job is ended whatever they show, so those that did not answer may be signalled for them.
-  hung_ = pulse;
-  is_waiting_ = true;
-  step.Ask(Survey::Topic::kStacks, kTimeToAnswer, true);
+// NCCL's watchdog has the ranks write their dumps, and then sleeps for a minute before it aborts.
+bool HangWatch::HasTimedOut(const Survey& survey, Instant now) {
+  const auto has_dumped = [](const HangSample& one) { return !one.dump.empty(); };
+  if (std::ranges::none_of(survey.waits, has_dumped) ||
+      std::ranges::none_of(survey.waits, [](const HangSample& one) { return one.state.IsOverdue(0s); }))
+    return false;
+  if (!first_dump_at_) first_dump_at_ = now;
+  return now - *first_dump_at_ >= kPatienceWithDumps || std::ranges::all_of(survey.waits, [&](const HangSample& one) {
+    return has_dumped(one) || one.is_frozen() || one.fate == HangSample::Fate::kFinished;
+  });
+}
+
+void HangWatch::Conclude(const Survey& survey, Instant now, Step& step) {
+  verdict_due_at_ = now;
+  HangVerdict verdict = JudgeStandstill(survey.waits);
+  // A rank's own error says more.
+  if (!hang_ && (!verdict.has_waits() || HasFate(survey, HangSample::Fate::kFailed))) return;
+  for (const HangSample& rank : survey.waits) {
+    if (verdict.standstill.dump.empty()) verdict.standstill.dump = rank.dump;
+    // Its heartbeat has stopped, while another's goes on.
+    if (hang_ && !verdict.has_waits() && rank.since_heartbeat >= timeout_ && !verdict.culprit &&
+        std::ranges::any_of(survey.waits, [&](const HangSample& one) { return one.since_heartbeat.value_or(timeout_) < timeout_ / 2; }))
+      verdict.culprit = rank;
+  }
+  Cause cause = CauseOf(std::move(verdict), hang_ ? End::kRankrun : End::kTimeout);
+  cause.exit_code = exit_code_;
+  if (hang_) cause.facts.insert(cause.facts.begin(), *hang_);
+  step.requests.emplace_back(Bulletin(event::Trouble{event::Trouble::Remedy::kEndAttempt, std::move(cause), survey.Stacks()}));
+}
+
+// The ranks may be gone in a moment, and the other nodes too, so this asks nobody.
+void HangWatch::OnStopRequested(const NodeSnapshot& node, Instant now, Step& step) const {
+  const Local here(node, now);
+  const HangVerdict verdict = JudgeStandstill(here.ranks.waits);
+  const bool is_alone = node.attempt.placement.nodes == 1;
+  const bool is_unusual = Unexcused(here.wait, now) >= std::clamp<Duration>(2 * here.gap, kShortestStall, 1min);
+  const bool waits_here = is_unusual && verdict.has_waits();
+  // Other nodes may be waiting for a rank of this one.
+  if (!waits_here && !notice_ && (is_alone || !is_unusual)) return;
+  step.findings.emplace_back(StoppedInStandstill{
+      here.ranks.Stacks(), notice_ && (!waits_here || !is_alone) ? *notice_
+                           : waits_here                          ? CauseOf(verdict, End::kRankrun)
+                                                                 : Cause()});
+}
+
+void HangWatch::NoteFailure(const news::RankFailed& failure, const NodeSnapshot& node, Instant now) {
+  if (!node.attempt.trains() || !node.counts_collectives() || now < verdict_due_at_ || hang_) return;
+  // NCCL's watchdog leaves no exception. It counts from the call, which may precede the stall.
+  const bool is_watchdog = failure.exit_code == ExitCodeForSignal(SIGABRT) &&
+                           std::ranges::any_of(Local(node, now).ranks.waits, [](const HangSample& one) { return one.state.IsOverdue(3s); });
+  if (!is_watchdog && !IsCollectiveTimeout(failure.traceback)) return;
+  conclude_at_ = now + TurnToAsk(node);
+  verdict_due_at_ = conclude_at_ + kTimeToSurveyWaits + 1s;
+  exit_code_ = failure.exit_code;
 }
 
 }  // namespace rankrun

@@ -1,62 +1,56 @@
 #pragma once
 
-// Tells a hung job from a slow one. docs/hangs.md gives the rule and its limits.
-
-#include "supervisor/diagnose/progress/stall.h"
+#include "supervisor/diagnose/progress/verdict.h"
 #include "supervisor/model/job_spec.h"
 #include "supervisor/model/step.h"
 
 namespace rankrun {
 
-struct Hang {
-  Suspect suspect;
-  HangTimeout timeout;
-  std::optional<Stall> stall;  // if ranks wait in collectives; it then overrules the suspect
-};
-
-// How long this node's ranks must have stood still before it asks the others. One node's asking is
-// enough, so the later ones give the first time to do it.
-Duration StillnessToAsk(Duration timeout, int node_rank, int nodes, Duration since_other_asked);
-
-class HangDetector {
- public:
-  explicit HangDetector(Duration timeout) : timeout_(timeout) {}
-
-  // Takes the samples of all running ranks of the job, every eighth of the timeout or so.
-  std::optional<Hang> Observe(const std::vector<HangSample>& samples, Instant now);
-  // For a job that has been found hung.
-  Hang Explain(const std::vector<HangSample>& samples) const;
-  void Reset() { stuck_since_.reset(); }
-
- private:
-  std::optional<Hang> JudgeHeartbeats(const std::vector<HangSample>& samples) const;
-  bool HasMoved(const std::vector<HangSample>& samples) const;
-
-  Duration timeout_;
-  std::optional<Instant> stuck_since_;
-  std::map<int, HangSample> previous_;
-};
-
-// Surveys the whole job when this node's ranks have gone quiet, and ends an attempt that has hung.
+// Surveys the job when this node's ranks wait or have gone quiet. It tells of a long wait, and ends
+// an attempt that --hang-timeout or PyTorch's own timeout has given up.
 class HangWatch {
  public:
   explicit HangWatch(const JobSpec& spec)
-      : timeout_(spec.hang_timeout), needs_heartbeat_(spec.hang_needs_heartbeat) {}
+      : timeout_(spec.hang_timeout), needs_heartbeat_(spec.hang_needs_heartbeat), least_wait_(spec.stall_warning) {}
 
   void Next(const NodeSnapshot& node, Instant now, Step& step);
+  // If a failure may be a timeout, all nodes are asked before it is taken as the cause.
+  void NoteFailure(const news::RankFailed& failure, const NodeSnapshot& node, Instant now);
+  bool AwaitsVerdict(const NodeSnapshot& node, Instant now) const {
+    return node.attempt.trains() && now < verdict_due_at_;
+  }
 
  private:
-  bool HasReasonToAsk(const NodeSnapshot& node, Instant now) const;
-  void Judge(const Survey& pulse, Instant now, Step& step);
+  void PassOnBulletin(const NodeSnapshot& node, Instant now, Step& step);
+  void Look(const NodeSnapshot& node, Instant now, Step& step);
+  void Judge(const Survey& survey, const NodeSnapshot& node, Instant now, Step& step);
+  std::optional<HangTimeout> HasHung(const Survey& pulse, const HangVerdict& verdict, Instant now);
+  bool HasTimedOut(const Survey& survey, Instant now);
+  void Conclude(const Survey& survey, Instant now, Step& step);
+  void OnStopRequested(const NodeSnapshot& node, Instant now, Step& step) const;
+  Duration Unexcused(Duration time, Instant now) const { return std::min(time, now - excused_at_); }
 
   Duration timeout_;
   bool needs_heartbeat_;
-  HangDetector detector_{timeout_};
-  Instant checked_at_;
+  Duration least_wait_;
+  Instant looked_at_;
+  Instant excused_at_;  // by a pause or a debugger
+  Instant asked_at_;
   Instant asked_by_other_at_;
-  bool is_waiting_ = false;  // for heartbeats or for an answer
-  bool was_paused_ = false;  // since it asked
-  Survey hung_;              // while the last stacks are taken
+  Instant pulse_at_;
+  Instant heartbeats_at_;
+  bool is_asking_ = false;
+  bool reads_heartbeats_ = false;
+  bool seemed_hung_ = false;
+  std::optional<Instant> first_dump_at_;
+  std::optional<Cause> notice_;       // of the standstill that goes on
+  std::optional<Duration> own_wait_;  // if this node gave that notice
+  Instant stalled_at_;
+  // The end of the attempt, whose last stacks are being taken.
+  std::optional<HangTimeout> hang_;
+  int exit_code_ = 0;
+  Instant conclude_at_ = Instant::max();
+  std::optional<Instant> verdict_due_at_;
 };
 
 }  // namespace rankrun

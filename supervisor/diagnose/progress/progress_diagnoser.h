@@ -4,7 +4,7 @@
 #include "supervisor/diagnose/progress/group.h"
 #include "supervisor/diagnose/progress/hang.h"
 #include "supervisor/diagnose/progress/helper_work.h"
-#include "supervisor/diagnose/progress/standstill.h"
+
 #include "supervisor/diagnose/progress/straggler.h"
 
 namespace rankrun {
@@ -16,20 +16,20 @@ class ProgressDiagnoser {
   explicit ProgressDiagnoser(const JobSpec& spec)
       : groups_(spec.arrival_warning),
         hangs_(spec),
-        standstills_(spec.stall_warning),
+        
         stuck_exits_(spec.rules.shutdown_timeout),
         last_rank_(spec.hang_timeout),
         helpers_(spec.rules.linger) {}
 
   void Next(const NodeSnapshot& node, Instant now, Step& step);
 
-  const StandstillWatch& standstills() const { return standstills_; }
+  const HangWatch& hangs() const { return hangs_; }
   const PaceWatch& paces() const { return paces_; }
 
  private:
   GroupWatch groups_;
   HangWatch hangs_;
-  StandstillWatch standstills_;
+  
   PaceWatch paces_;
   StuckExitWatch stuck_exits_;
   LastRankWatch last_rank_;

@@ -13,6 +13,17 @@ constexpr size_t kMostNoticesAtOnce = 3;
 constexpr double kLeastCost = 0.10;
 constexpr size_t kLeastSlices = 3;
 constexpr double kGlancesPerSecond = 16;
+// A wait in a collective may overlap the GPU's own work, and so overstate the cost.
+constexpr double kLeastCostOfGpu = 0.20;
+
+template <typename Value>
+size_t MiddleBy(const std::vector<PaceSample>& samples, Value value_of) {
+  std::vector<size_t> order(samples.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto middle = order.begin() + std::ssize(order) / 2;
+  std::ranges::nth_element(order, middle, {}, value_of);
+  return *middle;
+}
 
 // The ranks' time over some of their slices.
 class Window {
@@ -22,11 +33,7 @@ class Window {
     for (size_t at = 0; at < samples.size(); ++at) {
       for (size_t slice = first; slice < end; ++slice) spent_[at].Add(samples[at].slices[slice]);
     }
-    std::vector<size_t> order(samples.size());
-    std::iota(order.begin(), order.end(), 0);
-    const auto middle = order.begin() + std::ssize(order) / 2;
-    std::ranges::nth_element(order, middle, {}, [&](size_t at) { return WaitOf(at); });
-    usual_ = *middle;
+    usual_ = MiddleBy(samples, [&](size_t at) { return WaitOf(at); });
   }
 
   const TimeSpent& of(size_t at) const { return spent_[at]; }
@@ -78,9 +85,7 @@ void Explain(Straggler& straggler, const TimeSpent& own, const TimeSpent& usual,
   if (accounts(kCores, own.ShareOf(own.queued), usual.ShareOf(usual.queued)) ||
       accounts(kLoader, own.ShareOf(own.loading), usual.ShareOf(usual.loading)))
     return;
-  // Under load, every GPU may be at its power limit.
-  straggler.throttle_reasons = slowest.throttle_reasons & ~usual_rank.throttle_reasons;
-  if (straggler.throttle_reasons != 0) straggler.reason = kThrottled;
+  
   const auto line = std::ranges::max_element(slowest.lines, {}, [&](const LineTime& one) {
     return ToSeconds(one.time) - ShareAt(usual_rank, one);
   });
@@ -89,24 +94,54 @@ void Explain(Straggler& straggler, const TimeSpent& own, const TimeSpent& usual,
     straggler.line = *line;
 }
 
-std::vector<Straggler> ByHost(const std::vector<PaceSample>& samples, std::vector<size_t> slow,
-                              const Window& window) {
-  std::ranges::sort(slow, std::greater(), [&](size_t at) { return window.DelayBy(at); });
+// By its timings if all have some, and else by the clock of a GPU that alone is throttled.
+std::vector<Straggler> FindSlowGpus(const std::vector<PaceSample>& samples) {
+  if (SlicesOfAll(samples) < kLeastSlices) return {};
+  const Window window(samples, 0, kLeastSlices);
+  const bool is_timed = std::ranges::any_of(samples, [](const PaceSample& one) { return !one.timings.empty(); });
+  const auto timing = [&](size_t at, size_t age) { return std::min(samples[at].timings[age], 1.0); };
+  const auto clock = [&](size_t at) { return samples[at].clock.value_or(GpuClock()); };
+  if (is_timed && std::ranges::any_of(samples, [](const PaceSample& one) { return one.timings.size() < kLeastSlices; })) return {};
+  const GpuClock usual_clock = clock(MiddleBy(samples, [&](size_t at) { return clock(at).mhz; }));
+  const size_t usual = is_timed ? MiddleBy(samples, [&](size_t at) { return timing(at, 1); }) : 0;
+  std::vector<Straggler> slow;
+  for (size_t at = 0; at < samples.size(); ++at) {
+    double cost = 0;
+    for (size_t age = 0; is_timed && age < kLeastSlices; ++age) {
+      const double share = timing(usual, age) - timing(at, age);
+      cost += share < kLeastCost ? -1 : share / kLeastSlices;
+    }
+    const TimeSpent& spent = window.of(at);
+    // Under load, every GPU may be at its power limit.
+    if (!is_timed && (clock(at).throttle_reasons & ~usual_clock.throttle_reasons) != 0 && clock(at).mhz > 0 && usual_clock.mhz > 0 && spent.collectives > 0)
+      cost = std::min(spent.ShareOf(spent.waited), 1.0) * (1 - 1.0 * clock(at).mhz / usual_clock.mhz);
+    // A GPU whose host is late has short collectives too.
+    if (cost < kLeastCostOfGpu || window.DelayBy(at) > cost / 4) continue;
+    slow.push_back({.id = samples[at].id, .cost = cost, .over = spent.lasted, .reason = Straggler::Reason::kGpu,
+                    .clock = samples[at].clock, .usual_clock = usual_clock, .is_timed = is_timed});
+  }
+  // In a mesh, the ranks that wait for it in one group keep their other groups waiting.
+  const double most = slow.empty() ? 0 : std::ranges::max(slow, {}, &Straggler::cost).cost;
+  std::erase_if(slow, [&](const Straggler& one) { return one.cost < most - kLeastCost; });
+  return slow;
+}
+
+std::vector<Straggler> ByHost(const std::vector<PaceSample>& samples, std::vector<Straggler> slow) {
+  std::ranges::sort(slow, std::greater(), &Straggler::cost);
   std::vector<Straggler> stragglers;
   std::map<std::string, size_t> places;
-  for (const size_t at : slow) {
-    const PaceSample& sample = samples[at];
-    Straggler one{sample.id, {sample.id.rank}, false, window.DelayBy(at), window.of(at).lasted};
-    Explain(one, window.of(at), window.of(window.usual()), sample, samples[window.usual()]);
-    const auto [place, is_first] = places.try_emplace(sample.id.host, stragglers.size());
+  for (Straggler& one : slow) {
+    const RankId id = one.id;
+    one.ranks = {id.rank};
+    const auto [place, is_first] = places.try_emplace(id.host, stragglers.size());
     if (is_first) {
       stragglers.push_back(std::move(one));
       continue;
     }
     Straggler& host = stragglers[place->second];
-    host.ranks.insert(sample.id.rank);
+    host.ranks.insert(id.rank);
     host.is_whole_host = std::ssize(host.ranks) ==
-                         std::ranges::count(samples, sample.id.host,
+                         std::ranges::count(samples, id.host,
                                             [](const PaceSample& other) { return other.id.host; });
   }
   return stragglers;
@@ -119,18 +154,16 @@ Duration TimeBetweenQuestions(int nodes) {
 
 }  // namespace
 
-void ThrottleLog::Add(int64_t reasons, Instant now) {
-  samples_.emplace_back(now, reasons);
+void ClockLog::Add(const GpuSample& gpu, Instant now) {
+  samples_.emplace_back(now, GpuClock{gpu.index, gpu.mhz, gpu.throttle_reasons});
   while (now - samples_.front().first > 30s) samples_.pop_front();
 }
 
-int64_t ThrottleLog::Lasting() const {
-  int64_t lasting = 0;
-  for (int64_t reason = 1; reason < 0x100; reason *= 2) {
-    const auto holds = [&](const auto& sample) { return (sample.second & reason) != 0; };
-    if (2 * std::ranges::count_if(samples_, holds) > std::ssize(samples_)) lasting |= reason;
-  }
-  return lasting;
+GpuClock ClockLog::Lasting() const {
+  std::vector<GpuClock> clocks;
+  for (const auto& [at, clock] : samples_) clocks.push_back(clock);
+  std::ranges::sort(clocks, {}, &GpuClock::mhz);
+  return clocks.at(clocks.size() / 2);
 }
 
 Delays MeasureDelays(const std::vector<PaceSample>& samples) {
@@ -141,6 +174,7 @@ Delays MeasureDelays(const std::vector<PaceSample>& samples) {
   for (size_t at = 0; at < samples.size(); ++at) {
     if (window.StandsOut(at)) delays[samples[at].id.rank] = window.DelayBy(at);
   }
+  for (const Straggler& one : FindSlowGpus(samples)) delays[one.id.rank] = one.cost;
   return delays;
 }
 
@@ -159,15 +193,17 @@ std::vector<Straggler> FindStragglers(const std::vector<PaceSample>& samples) {
       return window.StandsOut(at) && window.DelayBy(at) - window.NoiseOf(at) > kLeastCost;
     };
     // Beside one that is certain, its neighbours need only stand out.
-    std::vector<size_t> slow;
-    std::map<std::string, bool> has_certain;
+    std::vector<Straggler> slow;
+ std::map<std::string, bool> has_certain;
     for (const size_t at : steady) has_certain[samples[at].id.host] |= is_certain(at);
-    std::ranges::copy_if(steady, std::back_inserter(slow), [&](size_t at) {
-      return has_certain[samples[at].id.host] && window.StandsOut(at);
-    });
-    if (!slow.empty()) return ByHost(samples, std::move(slow), window);
+    for (const size_t at : steady) {
+      if (!has_certain[samples[at].id.host] || !window.StandsOut(at)) continue;
+      slow.push_back({.id = samples[at].id, .cost = window.DelayBy(at), .over = window.of(at).lasted});
+      Explain(slow.back(), window.of(at), window.of(window.usual()), samples[at], samples[window.usual()]);
+    }
+    if (!slow.empty()) return ByHost(samples, std::move(slow));
   }
-  return {};
+  return ByHost(samples, FindSlowGpus(samples));
 }
 
 void PaceWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
@@ -182,12 +218,7 @@ void PaceWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
   if (!node.counts_collectives() || !node.attempt.trains()) return;
   for (const Rank& rank :
        node.NewsOf<news::GpusSampled>() ? node.ranks() : std::span<const Rank>()) {
-    int64_t reasons = 0;
-    for (const GpuSample& gpu : node.gpus.gpus) {
-      if (std::ranges::any_of(gpu.users, [&](const GpuUser& user) { return user.IsOf(rank.id); }))
-        reasons |= gpu.throttle_reasons;
-    }
-    throttling_[rank.id.row].Add(reasons, now);
+    if (const GpuSample* gpu = node.GpuOf(rank)) clocks_[rank.id.row].Add(*gpu, now);
   }
   if (const Survey* survey = node.SurveyOf(Survey::Topic::kPace))
     Judge(survey->paces, now - node.attempt.started_at, step);
@@ -221,7 +252,7 @@ std::vector<PaceSample> PaceWatch::Sample(const NodeSnapshot& node, Instant now)
     if (log == nullptr || !rank.is_running || now - log->latest().at > TallyLog::kSlice) continue;
     samples.push_back(
         {rank.id, log->Slices(), log->BusiestLines(),
-         throttling_.contains(rank.id.row) ? throttling_.at(rank.id.row).Lasting() : 0});
+         log->timings(), clocks_.contains(rank.id.row) ? std::optional(clocks_.at(rank.id.row).Lasting()) : std::nullopt});
   }
   return samples;
 }
@@ -229,7 +260,7 @@ std::vector<PaceSample> PaceWatch::Sample(const NodeSnapshot& node, Instant now)
 std::optional<RankPace> PaceWatch::PaceOf(const Rank& rank, const NodeSnapshot& node,
                                           Instant now) const {
   const TallyLog* log = node.TalliesOf(rank);
-  if (log == nullptr) return std::nullopt;
+  if (log == nullptr || !HasGroup(*node.Python(rank.python))) return std::nullopt;
   const int number = rank.id.rank;
   const bool is_telling = now - log->latest().at < TallyLog::kSlice && rank.is_running;
   return RankPace{number, log->total(), is_telling ? log->Lately() : TimeSpent(),

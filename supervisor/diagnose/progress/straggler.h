@@ -1,20 +1,21 @@
 #pragma once
 
 // Finds the ranks that the others keep waiting for. All ranks take equally long over a step,
-// so the time that one waits less than its peers is the time that they wait for it.
+// so the time that one waits less than its peers is the time that they wait for it. On a GPU, that is
+// the time for which its stream runs dry or, if the GPU itself is slow, is not in a collective.
 
 #include "supervisor/model/step.h"
 
 namespace rankrun {
 
-// Tells which of the driver's reasons for throttling have held for most of half a minute.
-class ThrottleLog {
+// Sums up what the driver has said of a GPU in the last half minute.
+class ClockLog {
  public:
-  void Add(int64_t reasons, Instant now);
-  int64_t Lasting() const;
+  void Add(const GpuSample& gpu, Instant now);
+  GpuClock Lasting() const;
 
  private:
-  std::deque<std::pair<Instant, int64_t>> samples_;
+  std::deque<std::pair<Instant, GpuClock>> samples_;
 };
 
 // Those that stand out from the noise, over the last slice or three.
@@ -39,7 +40,7 @@ class PaceWatch {
   Delays delays_;
   Instant delays_at_;
   std::map<int, Duration> delayed_;        // by rank
-  std::map<int, ThrottleLog> throttling_;  // by row
+  std::map<int, ClockLog> clocks_;  // by row
 };
 
 }  // namespace rankrun

@@ -92,9 +92,15 @@ bool AgentServer::Read(int64_t number) {
 
 void AgentServer::Dispatch(PythonProcess& process, const AgentMessage& message) {
   const std::string& kind = message.kind;
-  if (kind == "tally" && process.tallies) {
-    process.tallies->Add(TallyIn(message, Clock::now()));
-    return FollowLoaders(process, process.tallies->latest().stack);
+  if (process.tallies && Apply(message, Clock::now(), *process.tallies)) {
+    if (kind == "tally") FollowLoaders(process, process.tallies->latest().stack);
+    if (kind != "unfinished") return;
+    std::string records;
+    for (const Collective& call : process.tallies->StateAt(Clock::now()).calls) {
+      if (call.is_recorded && IsOfNccl(call.group) && call.origin.empty()) records += fmt::format(" {}", call.record);
+    }
+    if (!records.empty()) Ask(process.number, "origins" + records);
+    return;
   }
   if (kind == "stack") {
     NoteStack(process.number, StackIn(message), StackProblem::kNone);
@@ -106,9 +112,11 @@ void AgentServer::Dispatch(PythonProcess& process, const AgentMessage& message) 
                               message.Text("why").substr(0, 200)});
   }
   if (kind == "imports") handlers_.imports_noted();
-  if (kind == "joined" && process.group.world_size > 1) {
-    if (!process.tallies) process.tallies.emplace();
-    Ask(process.number, "watch");
+  // The agent of a rank with peers starts its tallies by itself. Only those tell a GPU's hang from work.
+  const bool trains = kind == "backward" && message.Is("on_gpu") && watches_lone_ranks_;
+  if (!process.tallies && (trains || (kind == "joined" && process.group.world_size > 1))) {
+    process.tallies.emplace();
+    if (trains) Ask(process.number, "watch");
   }
   ranks_may_differ_ |= kind != "census";
 }

@@ -2,6 +2,7 @@
 
 #include "base/event_loop.h"
 #include "host/process/process.h"
+#include "supervisor/model/job_spec.h"
 #include "supervisor/observe/agents/agent_messages.h"
 #include "supervisor/observe/rank_table.h"
 
@@ -28,8 +29,8 @@ class AgentServer {
   };
 
   // Ranks that the command starts are told apart only if it is alone on its node.
-  AgentServer(EventLoop& loop, int slots, PythonProcesses& processes, Handlers handlers)
-      : loop_(loop), slots_(slots), processes_(processes), handlers_(std::move(handlers)) {}
+  AgentServer(EventLoop& loop, const JobSpec& spec, PythonProcesses& processes, Handlers handlers)
+      : loop_(loop), slots_(spec.ranks), watches_lone_ranks_(spec.hang_timeout > 0s), processes_(processes), handlers_(std::move(handlers)) {}
 
   Status Listen(const std::string& path);
   // `variables_of` gives those that a slot's first process has.
@@ -69,6 +70,7 @@ class AgentServer {
 
   EventLoop& loop_;
   int slots_;
+  bool watches_lone_ranks_;
   PythonProcesses& processes_;
   Handlers handlers_;
   std::function<RankVariables(int)> variables_of_;

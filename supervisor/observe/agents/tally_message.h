@@ -1,13 +1,14 @@
 #pragma once
 
-// Reads the messages of agent/collectives.py and agent/stacks.py.
+// Reads the messages of agent/collectives.py, agent/stacks.py and in_rank/flight_recorder/.
 
 #include "supervisor/model/tally.h"
 #include "supervisor/observe/agents/agent_messages.h"
 
 namespace rankrun {
 
-Tally TallyIn(const AgentMessage& message, Instant now);
+// Returns whether it is a message for the log.
+bool Apply(const AgentMessage& message, Instant now, TallyLog& log);
 std::vector<Frame> StackIn(const AgentMessage& message);
 
 }  // namespace rankrun

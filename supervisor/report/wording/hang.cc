@@ -29,79 +29,70 @@ std::string WhereItIs(const RankStack& stack) {
                      source.empty() ? "" : ": " + source);
 }
 
-std::string WhyThisRank(const Suspect& suspect) {
-  using enum Suspect::Sign;
-  const std::string likely = "it is the likely culprit: ";
-  switch (suspect.sign) {
-    case kFrozen:
-      return Describe(suspect.sample.stack.problem);
-    case kOnlyRank:
-      return suspect.sample.busy ? "it is busy" : "it uses no CPU";
-    case kSameStacks:
-      return suspect.sample.stack.frames.empty()
-                 ? "without Python stacks, no rank stands out"
-                 : "all ranks are at the same line, so none stands out";
-    case kRarestStack:
-      return "no rank is in a collective, and this one has the rarest stack";
-    case kNoneInCollective:
-      return "no rank is in a collective, and none stands out";
-    case kPeersSpin:
-      return likely + "it is in no collective, while its peers spin";
-    case kPeersWait:
-      return likely + "it is in no collective, while its peers wait";
-    case kWaitsElsewhere:
-      return likely +
-             "it waits at another place than its peers, so they may disagree on the next "
-             "collective";
-  }
-  return {};
-}
-
 // "all_reduce #12 of 1,024 float32".
 std::string NameOf(const Collective& call) {
-  std::string text = call.name;
+  std::string text = call.name.empty() ? "collective" : Printable(call.name);
   if (call.number > 0) text += " #" + WithCommas(call.number);
-  if (call.elements) text += fmt::format(" of {} {}", WithCommas(*call.elements), call.dtype);
+  if (call.elements) text += fmt::format(" of {} {}", WithCommas(*call.elements), Printable(call.dtype));
   if (call.peer)
     text += fmt::format(" {} rank {}", call.name == "send" ? "to" : "from", *call.peer);
-  return text;
+  return call.label.empty() ? text : fmt::format("{} in group {}", text, Printable(call.label));
+}
+
+// "train.py:31, through lightning's _sync_ddp". NCCL's calls return at once, so the rank may be further.
+std::string OriginOf(const RanksAlike& alike) {
+  const Collective& call = alike.call;
+  const bool has_origin = !call.origin.empty() && !call.is_of_backward;
+  const std::vector<Frame>& frames = has_origin ? call.origin : alike.stack.frames;
+  const bool is_further = !has_origin && IsOfNccl(call.group) && (call.is_recorded || call.name.empty());
+  std::vector<std::string> parts;
+  if (call.is_of_backward) parts.emplace_back("from the backward pass");
+  if (!frames.empty()) parts.push_back((is_further ? "now at " : "") + PlaceOf(frames));
+  if (const std::string library = frames.empty() ? "" : LibraryOf(frames[0].file); !is_further && !library.empty() && library != "torch")
+    parts.push_back(Printable(fmt::format("through {} in {}", frames[0].function, library)));
+  return Join(parts, ", ");
 }
 
 std::string WaitOf(const RanksAlike& alike, bool goes_on) {
-  const std::string call = NameOf(alike.call);
-  const std::string place = PlaceOf(alike.stack.frames);
-  return fmt::format("{}waited {}{}",
-                     !goes_on                  ? ""
-                     : alike.ranks.size() == 1 ? "has "
-                                               : "have ",
-                     FormatDuration(alike.waited),
-                     call.empty() ? " at " + place : fmt::format(" in {} ({})", call, place));
+  const std::string origin = OriginOf(alike);
+  return fmt::format("{}waited {} in {}{}", !goes_on ? "" : alike.ranks.size() == 1 ? "has " : "have ",
+                     FormatDuration(alike.waited), NameOf(alike.call), origin.empty() ? "" : " (" + origin + ")");
 }
 
 std::string AbsenceOf(const RanksAlike& alike) {
   const bool is_one = alike.ranks.size() == 1;
-  return alike.stack.frames.empty()
-             ? fmt::format("show{} no stack: {}", is_one ? "s" : "", Describe(alike.stack.problem))
-             : fmt::format("{} {}", is_one ? "is" : "are", WhereItIs(alike.stack));
+  const std::string gpu = !is_one ? "their GPUs" : alike.gpu ? fmt::format("GPU {}", *alike.gpu) : "its GPU";
+  if (alike.stack.frames.empty())
+    return fmt::format("show{} no stack: {}", is_one ? "s" : "", Describe(alike.stack.problem));
+  const bool waits_for_gpu = alike.waits_for_gpu && !WaitsForLoader(alike.stack.frames);
+  return fmt::format("{} {}{}", is_one ? "is" : "are", WhereItIs(alike.stack), waits_for_gpu ? ", with unfinished work on " + gpu : "");
 }
 
 const char* TextOf(Standstill::Reason reason) {
   using enum Standstill::Reason;
   switch (reason) {
-    case kCulpritHasFinished:
+    case kHasFinished:
       return "the ranks may disagree on how many steps there are";
+    case kGpuIsLate:
+      return "it has issued the call, but its GPU has not reached it: earlier work there has not ended";
     case kSomeAreElsewhere:
       return "not all ranks have come to the same call; see whether each of them should make it";
-    case kUnmatchedTransfers:
-      return "each waits for a send or recv that its peer has not come to";
+    case kSomeAreUnseen:
+      return "they may wait for ranks that rankrun has not heard from";
+    case kCircle:
+      return "each waits for a rank that waits in another call, as when their order differs";
     case kDifferentCalls:
-      return "the ranks are in different calls, as when only some take a branch or have a batch "
-             "left";
+      return "the ranks are in different calls, as when only some take a branch or have a batch left";
     case kDifferentSizes:
-      return "the ranks pass different sizes to the same call";
+      return "the ranks pass different sizes or types to the same call";
+    case kAllHaveIssued:
+      return "all have issued the call, so either one's GPU has not reached it, or its data does not get through";
+    case kNoGpuHasStarted:
+      return "all have issued the call, and no GPU has reached it: earlier work there has not ended";
+    case kAllHaveStarted:
+      return "all have started the call, and it does not end: look at the network between them";
     default:
-      return "no rank that rankrun sees is missing: look at the groups that they use, and the "
-             "network";
+      return "";
   }
 }
 
@@ -112,28 +103,20 @@ void Word(const HangTimeout& fact, Account& account) {
                                   ? "no rank has made progress"
                                   : "no heartbeat from " + RanksNamed(fact.late_heartbeats, 8);
   account.what = "hung";
-  account.Add("hang",
-              fmt::format("{} for {} (--hang-timeout)", symptom, FormatDuration(fact.timeout)));
-}
-
-void Word(const Suspect& fact, Account& account) {
-  const RankStack& stack = fact.sample.stack;
-  account.Add("why", WhyThisRank(fact));
-  if (WaitsForLoader(stack.frames))
-    account.Add("worker", fmt::format("rank {} is {}", stack.rank, WhereItIs(stack)));
+  account.Add("hang", fact.is_early ? "this wait can never end, so --hang-timeout did not let it last"
+      : fmt::format("{} for {} (--hang-timeout)", symptom, FormatDuration(fact.timeout)));
 }
 
 void Word(const Standstill& fact, Account& account) {
   using enum Standstill::End;
   const bool goes_on = fact.end == kNone;
-  account.what = fact.reason == Standstill::Reason::kCulpritHasFinished
+  account.what = fact.reason == Standstill::Reason::kHasFinished
                      ? "came to its end before its peers"
                  : !goes_on           ? "hung"
                  : fact.has_culprit() ? "keeps its peers waiting"
                                       : "stands still";
   if (fact.end == kTimeout) account.Add("hang", "PyTorch's timeout ended the ranks that waited");
-  if (fact.end == kAbort)
-    account.Add("hang", "a waiting rank aborted, as at the timeout of NCCL's watchdog");
+  
   const auto add = [&](const char* label, const RanksAlike& alike, const std::string& text) {
     account.Add(label, fmt::format("{} {}", RanksNamed(alike.ranks, 6),
                                    alike.other_places > 0
@@ -141,15 +124,28 @@ void Word(const Standstill& fact, Account& account) {
                                        : text));
   };
   for (const RanksAlike& alike : fact.waiting) add("waiting", alike, WaitOf(alike, goes_on));
+  for (const RanksAlike& alike : fact.behind) add("behind", alike, WaitOf(alike, goes_on));
   for (const RanksAlike& alike : fact.elsewhere)
-    add(fact.has_culprit() ? "absent" : "others", alike, AbsenceOf(alike));
-  if (fact.reason != Standstill::Reason::kCulprit) account.Add("why", TextOf(fact.reason));
+    add(fact.has_culprit() ? "absent" : fact.waiting.empty() ? "where" : "others", alike, AbsenceOf(alike));
+  if (*TextOf(fact.reason) != '\0') account.Add("why", TextOf(fact.reason));
+  if (fact.lacks_recorder) {
+    account.Add("try", "PyTorch 2.7 or later, with its flight recorder on, would name the calls");
+  } else if (fact.reason == Standstill::Reason::kAllHaveIssued) {
+    account.Add("try", "TORCH_NCCL_ENABLE_TIMING=1 would tell which, and name the GPU");
+  }
+  if (!fact.dump.empty()) account.Add("dump", fmt::format("PyTorch has written {}, and the like for each rank", Printable(fact.dump)));
 }
 
 void Word(const RankStack& fact, Account& account) {
   const std::string text = FormatFrames(fact.frames, "  ") + FormatLoaders(fact, "  ");
   if (!text.empty())
     account.traceback = "Stack (most recent call last):\n" + text.substr(0, text.size() - 1);
+}
+
+std::string Describe(const PauseAndTimeout& found) {
+  const std::string timeout = FormatDuration(found.timeout);
+  return found.paused ? fmt::format("the pause of {} has outlasted PyTorch's timeout of {}, so ranks that were in a collective will fail", FormatDuration(*found.paused), timeout)
+                      : fmt::format("PyTorch's timeout runs on in a pause, so the job may fail unless it is resumed within {}", timeout);
 }
 
 std::string Describe(const LastRank& found) {

@@ -62,7 +62,7 @@ void Word(const FreshSave& fact, Account& account);
 void Word(const SaveNews& fact, Account& account);
 void Word(const HangTimeout& fact, Account& account);
 void Word(const Standstill& fact, Account& account);
-void Word(const Suspect& fact, Account& account);
+
 void Word(const RankStack& fact, Account& account);
 void Word(const Straggler& fact, Account& account);
 void Word(const StuckExit& fact, Account& account);
@@ -79,6 +79,7 @@ std::string Describe(const NotResumed& found);
 std::string Describe(const Overwrite& found);
 std::string Describe(const OutlastedCheckpointSignal& found);
 std::string Describe(const LastRank& found);
+std::string Describe(const PauseAndTimeout& found);
 std::string Describe(const GroupProblem& found);
 std::string Describe(const MissingRanks& found);
 std::string Describe(const OwnPort& found);
