@@ -10,6 +10,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -70,7 +71,7 @@ WATCHED = """
 import glob, os, time, torch, torch.distributed as dist
 def others():
     threads = set(glob.glob("/proc/self/task/*")) - {f"/proc/self/task/{os.getpid()}"}
-    ours = [path for path in threads if open(path + "/comm").read() == "rr-agent\\n"]
+    ours = [path for path in threads if open(path + "/comm").read().startswith("rr-")]
     return sum(int(open(path + "/schedstat").read().split()[0]) for path in ours) / 1e9
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256))
@@ -79,6 +80,23 @@ def train(steps):
         model(torch.ones(64, 256)).sum().backward(); time.sleep(0.01)
 train(100); began, before = time.monotonic(), others(); train(500)
 if dist.get_rank() == 0: print((others() - before) / (time.monotonic() - began) * 100)
+dist.destroy_process_group()
+"""
+
+
+# FSDP2, whose many collectives each pay for the recorder. It prints the time of a step.
+ON_GPUS = """
+import ctypes, os, time, torch, torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"])); dist.init_process_group("nccl")
+ctypes.CDLL(None).simgpu_kernel_us(2000)
+model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(12))).cuda()
+for module in [*model, model]: fully_shard(module)
+def train(steps):
+    for _ in range(steps):
+        (loss := model(torch.ones(8, 64, device="cuda")).sum()).backward(); loss.item()
+train(10); began = time.monotonic(); train(60)
+if dist.get_rank() == 0: print((time.monotonic() - began) / 60)
 dist.destroy_process_group()
 """
 
@@ -153,7 +171,22 @@ def training() -> None:
 def collectives() -> None:
     job = ["--nproc=2", "--no-python", sys.executable, "-c", WATCHED]
     shares = sorted(measure(*job) for _ in range(PAIRS))
-    print("the agent's thread in a DDP rank, % of a core:", *(f"{one:.2f}" for one in shares))
+    print("the agent's threads in a DDP rank, % of a core:", *(f"{one:.2f}" for one in shares))
+
+
+def nccl() -> None:
+    """On simulated GPUs, which `scripts/test tests/cuda` installs."""
+    libraries = RANKRUN.parent / "tests/simgpu"
+    python = HERE.parent / ".deps/cuda/bin/python"
+    with tempfile.TemporaryDirectory() as node:
+        gpus = (
+            f"SIMGPU={node}",
+            f"LD_LIBRARY_PATH={libraries}",
+            f"LD_PRELOAD={libraries}/libcuda.so.1",
+        )
+        job = ["--nproc=2", "--no-python", "env", *gpus, python, "-c", ON_GPUS]
+        print(f"a step without the agent: {measure('--no-python-hook', *job) * 1000:.0f} ms")
+        compare("with the agent and the recorder", ["--no-python-hook", *job], [*job])
 
 
 def cpu_seconds(pid: int) -> float:
@@ -163,7 +196,7 @@ def cpu_seconds(pid: int) -> float:
 
 SECTIONS: dict[str, Callable[[], None]] = {
     section.__name__: section
-    for section in (journal, overshoot, segments, idle, training, collectives)
+    for section in (journal, overshoot, segments, idle, training, collectives, nccl)
 }
 
 if __name__ == "__main__":

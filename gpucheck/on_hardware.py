@@ -81,6 +81,19 @@ while True:
     weight.sum().backward(); outputs.append(take(0.002)); time.sleep(0.05)
 """
 
+# The backward pass makes rankrun watch the GPU.
+GRAPH_CAPTURE = """
+import time, torch
+ones, graph = torch.ones(1 << 20, device="cuda"), torch.cuda.CUDAGraph()
+ones.clone().requires_grad_().sum().backward()
+with torch.cuda.graph(graph):
+    for _ in range(50):
+        ones.mul_(1); time.sleep(0.1)
+until = time.monotonic() + 15
+while time.monotonic() < until:
+    graph.replay(); torch.cuda.synchronize()
+"""
+
 # With one GPU, two ranks can share it only if NCCL takes them for two hosts.
 NCCL_HANG = """
 import datetime, os, sys, threading, torch, torch.distributed as dist
@@ -259,7 +272,14 @@ def nccl_timeout() -> str:
 def nccl_deadlock() -> str:
     job = run(["--nproc-per-node=2", "--hang-timeout=30"], NCCL_HANG, "disagrees", "120")
     job.expect(job.status == 124, "--hang-timeout to end ranks that all spin")
+    job.expect("in broadcast #" in job.err or "would name the calls" in job.err, "the calls' names")
     return str(job.report["root_cause"]["details"][1]["text"])
+
+
+def graph_capture() -> str:
+    job = run(["--nproc-per-node=1", "--hang-timeout=10"], GRAPH_CAPTURE)
+    job.expect(job.status == 0, "a capture to survive rankrun's queries, and replays to be no hang")
+    return "a capture of 5 s and replays of 15 s were left alone"
 
 
 CHECKS: list[Callable[[], str]] = [
@@ -267,6 +287,7 @@ CHECKS: list[Callable[[], str]] = [
     nccl_step,
     nccl_timeout,
     nccl_deadlock,
+    graph_capture,
     vram_breach,
     vram_leak,
     orphaned_holder,

@@ -53,7 +53,7 @@ void FailureInquiry::AskAgents() {
   };
   const auto has_verdict = [this] {
     return !parts_.diagnosis.progress().hangs().AwaitsVerdict(parts_.observer.Snapshot(),
-                                                                    Clock::now());
+                                                              Clock::now());
   };
   awaiter_.Await(is_settled, [this, has_verdict] {
     const FailureFacts& facts = exited().facts =

@@ -1,5 +1,6 @@
 """Hangs and slow ranks over NCCL, on simulated GPUs."""
 
+import re
 from typing import Any
 
 from cases import Case, Cause, Setup, Start
@@ -10,16 +11,29 @@ WATCHED = "--hang-timeout 10"
 RANKS = {"ddp": 3, "mesh": 4, "pipeline": 3}
 
 
-def _case(way: str, bug: str, rank: int | None, cause: Cause | None, workers: int = 0, **more: Any) -> Case:
-    setup = Setup(f"nccl-{way}", "train_gpu.py", Start.SCRIPT if way == "lightning" else Start.LAUNCHER, on_gpus=True)
-    title = (bug.partition("@")[0].replace("_", "-") or "healthy") + "-timed" * ("env" in more) + "-nodes" * ("nodes" in more)
+def _case(
+    way: str, bug: str, rank: int | None, cause: Cause | None, workers: int = 0, **more: Any
+) -> Case:
+    setup = Setup(
+        f"nccl-{way}",
+        "train_gpu.py",
+        Start.SCRIPT if way == "lightning" else Start.LAUNCHER,
+        on_gpus=True,
+    )
+    title = (
+        (re.sub("[_@]", "-", bug.removesuffix("@step")) or "healthy")
+        + "-timed" * ("env" in more)
+        + "-nodes" * ("nodes" in more)
+    )
     more.setdefault("ranks", RANKS.get(way, 2))
     return Case(setup, title, bug, rank, cause, options=f"--way={way} --workers={workers}", **more)
 
 
 def _absent(way: str, bug: str, rank: int, says: str = "", **more: Any) -> Case:
     says = says or rf"rank {rank} is at .*{lines_of(bug.partition('@')[0])}"
-    return _case(way, bug, rank, Cause(says, "SIGABRT"), timeout=300 if "flags" in more else 15, **more)
+    return _case(
+        way, bug, rank, Cause(says, "SIGABRT"), timeout=300 if "flags" in more else 15, **more
+    )
 
 
 def _no_culprit(way: str, bug: str, rank: int | None, says: str, **more: Any) -> Case:
@@ -27,12 +41,15 @@ def _no_culprit(way: str, bug: str, rank: int | None, says: str, **more: Any) ->
 
 
 def _lone(way: str, bug: str, call: str, **more: Any) -> Case:
-    says = rf"(?s)rank 0 waited \S+ s in {call} [^\n]*\({lines_of(bug.partition('@')[0])}.*(different calls|order differs)"
+    why = "different (calls|sizes)|order differs"
+    says = rf"(?s)rank 0 waited \S+ s in {call} [^\n]*\({lines_of(bug.partition('@')[0])}.*({why})"
     return _no_culprit(way, bug, 0, says, **more)
 
 
 def _slow(way: str, bug: str, rank: int, says: str = "", **more: Any) -> Case:
-    return _case(way, bug, rank, Cause(says or lines_of(bug.partition("@")[0])), is_slow=True, **more)
+    return _case(
+        way, bug, rank, Cause(says or lines_of(bug.partition("@")[0])), is_slow=True, **more
+    )
 
 
 LATE_GPU = "(?s)unfinished work on GPU 1.*its GPU has not reached it"
@@ -45,13 +62,31 @@ HANGS = [
     _absent("ddp", "holds_the_gil@step", 0),
     _absent("ddp", "stopped@step", 1, "rank 1 shows no stack: it is stopped", flags=WATCHED),
     _absent("ddp", "leaves_early@step", 1, "came to its end before", flags="--hang-timeout 1h"),
-    _absent("ddp", "peers_keep_the_gil@step", None, rf"rank 2 is at {lines_of('deadlock')}", flags=WATCHED),  # type: ignore[arg-type]
+    _absent(
+        "ddp",
+        "peers_keep_the_gil@step",
+        None,
+        rf"rank 2 is at {lines_of('deadlock')}",
+        flags=WATCHED,
+    ),  # type: ignore[arg-type]
     _absent("ddp", "endless_kernel_and_sync@step", 1, flags=WATCHED),
     _absent("ddp", "endless_kernel@step", 1, LATE_GPU, env=TIMED),
     _no_culprit("ddp", "endless_kernel@step", 1, UNDECIDED, flags=WATCHED),
     _lone("ddp", "lone_barrier@step", "barrier"),
-    _no_culprit("ddp", "uneven_sizes@step", None, rf"of 4,113 float32 \({lines_of('uneven_sizes')}", flags="--hang-timeout 1h"),
-    _no_culprit("ddp", "crossed_groups@step", None, rf"(?s){lines_of('crossed_groups')}.*order differs", flags=WATCHED),
+    _no_culprit(
+        "ddp",
+        "uneven_sizes@step",
+        None,
+        rf"of 4,113 float32 \({lines_of('uneven_sizes')}",
+        flags="--hang-timeout 1h",
+    ),
+    _no_culprit(
+        "ddp",
+        "crossed_groups@step",
+        None,
+        rf"(?s){lines_of('crossed_groups')}.*order differs",
+        flags=WATCHED,
+    ),
     _absent("fsdp2", "endless_kernel@step", 1, LATE_GPU, env=TIMED, flags=WATCHED),
     _no_culprit("fsdp2", "endless_kernel@step", 1, UNDECIDED, flags=WATCHED),
     _absent("fsdp2", "stuck_helper@log", 0),
@@ -86,12 +121,17 @@ STRAGGLERS = [
 ]
 
 HEALTHY = [
-    *(_case(way, "", None, None, env=TIMED, flags=WATCHED) for way in ("ddp", "fsdp2", "mesh", "pipeline", "trainer", "lightning")),
+    *(
+        _case(way, "", None, None, env=TIMED, flags=WATCHED)
+        for way in ("ddp", "fsdp2", "mesh", "pipeline", "trainer", "lightning")
+    ),
     _case("ddp", "reads_the_loss_otherwise@log", 0, None),
     _case("ddp", "works_beside_its_gpu@log", 0, None),
     _case("fsdp2", "slightly_slow_gpu@step", 1, None, env=TIMED),
     _case("fsdp2", "evaluates_on_its_gpu@step", 0, None, flags=WATCHED),
-    _case("ddp", "replays_a_graph@step", None, None, env=TIMED, flags=f"{WATCHED} --stall-warning 3"),
+    _case(
+        "ddp", "replays_a_graph@step", None, None, env=TIMED, flags=f"{WATCHED} --stall-warning 3"
+    ),
     _case("ddp", "builds_under_a_lock@step", None, None, flags=WATCHED),
 ]
 

@@ -90,7 +90,9 @@ def main() -> int:
     parser.add_argument("rankrun", type=Path, help="the program to score")
     parser.add_argument("--only", metavar="REGEX", default="", help="cases whose name matches")
     parser.add_argument("--launcher", choices=["rankrun", "torchrun", "both"], default="both")
-    parser.add_argument("--show", action="store_true", help="print the output of each miss, or of a lone case")
+    parser.add_argument(
+        "--show", action="store_true", help="print the output of each miss, or of a lone case"
+    )
     parser.add_argument("--jobs", type=int, default=1, help="how many cases to run at once")
     arguments = parser.parse_args()
     known = {**CASES, **wait_cases.CASES, **nccl_cases.CASES}
@@ -100,7 +102,9 @@ def main() -> int:
     if not arguments.rankrun.is_file():
         parser.error(f"{arguments.rankrun} is not a file")
     if any(case.setup.on_gpus for case in cases) and not commands.CUDA_PYTHON.exists():
-        parser.error("the NCCL cases need `scripts/test tests/cuda` first; --only '^(?!nccl)' skips them")
+        parser.error(
+            "the NCCL cases need `scripts/test tests/cuda` first; --only '^(?!nccl)' skips them"
+        )
     if subprocess.call(isolated(["true"], "")) != 0:
         parser.error("the jobs need root or user namespaces")
 

@@ -29,7 +29,7 @@ struct Gpu {
   std::vector<GpuProcess> processes;
   std::string listing_problem;   // why `processes` may lack some
   int64_t throttle_reasons = 0;  // those of nvml::kThrottled
-  int mhz = 0;  // of its SMs
+  int mhz = 0;                   // of its SMs
 };
 
 struct XidEvent {

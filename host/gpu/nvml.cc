@@ -143,7 +143,9 @@ class Driver {
     if (Call("nvmlDeviceGetCurrentClocksEventReasons", device, &reasons) == nvml::kFunctionNotFound)
       Call("nvmlDeviceGetCurrentClocksThrottleReasons", device, &reasons);  // before driver 535
     gpu.throttle_reasons = static_cast<int64_t>(reasons) & nvml::kThrottled;
-    if (unsigned mhz = 0; Call("nvmlDeviceGetClockInfo", device, nvml::kSmClock, &mhz) == nvml::kSuccess) gpu.mhz = static_cast<int>(mhz);
+    if (unsigned mhz = 0;
+        Call("nvmlDeviceGetClockInfo", device, nvml::kSmClock, &mhz) == nvml::kSuccess)
+      gpu.mhz = static_cast<int>(mhz);
     // Under MIG only the instances answer an ordinary user.
     const std::vector<nvml::Device> instances = MigInstances(device);
     for (nvml::Device instance : instances) gpu.mig_uuids.push_back(Uuid(instance));

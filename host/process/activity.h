@@ -29,7 +29,6 @@ Transfers TransfersOf(pid_t pid);
 std::set<uint64_t> SocketsOf(pid_t pid);
 
 struct TcpConnection {
-  
   uint16_t remote_port = 0;
   Bytes transferred = 0;
 };

@@ -1,6 +1,6 @@
-// Tells the launcher each second what PyTorch's flight recorders hold, and whether the GPU has work.
-// Its thread never takes the GIL, which a rank may keep while it waits. It is C++ only to catch
-// PyTorch's exceptions, and uses nothing that an old libstdc++ lacks.
+// Tells the launcher each second what PyTorch's flight recorders hold, and whether the GPU has
+// work. Its thread never takes the GIL, which a rank may keep while it waits. It is C++ only to
+// catch PyTorch's exceptions, and uses nothing that an old libstdc++ lacks.
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -101,7 +101,8 @@ Status StatusOf(decltype(dump_nccl) dump) {
   Text groups = After(trace, R"("pg_status":{)");
   Status status{std::hash<Text>()(groups)};
   while (!(groups = After(groups, R"(":{)")).empty()) {
-    status.has_unfinished |= Field(groups, R"(enqueued_collective":)") != Field(groups, R"(completed_collective":)");
+    status.has_unfinished |=
+        Field(groups, R"(enqueued_collective":)") != Field(groups, R"(completed_collective":)");
     status.is_timed |= Field(groups, R"(started_collective":)") != R"("-1")";
   }
   return status;
@@ -114,8 +115,18 @@ bool AreOfOneCall(Text a, Text b) {
   return true;
 }
 
+bool IsUnfinished(Text entry, double moved_at) {
+  // A transfer that was captured in a graph stays for ever. It never moved the status, and never
+  // timed out.
+  const double age = (moved_at - Number(entry, R"("time_created_ns":)")) / 1e6;
+  return Field(entry, R"("retired":)") == "false" &&
+         Field(entry, R"("state":)") != R"("completed")" &&
+         (Field(entry, R"("is_p2p":)") == "false" ||
+          (age > 0 && age < Number(entry, R"("timeout_ms":)")));
+}
+
 // Sends the oldest unfinished collective of each group, and all unfinished transfers.
-void SendUnfinished(bool of_nccl, bool of_gloo) {
+void SendUnfinished(bool of_nccl, bool of_gloo, double moved_at) {
   static char message[24 << 10];  // so small that it is sent in one piece
   size_t length = snprintf(message, sizeof message, "\x1e{\"kind\":\"unfinished\",\"entries\":[");
   for (const auto dump : {of_nccl ? dump_nccl : nullptr, of_gloo ? dump_gloo : nullptr}) {
@@ -127,9 +138,12 @@ void SendUnfinished(bool of_nccl, bool of_gloo) {
       Text last = first;
       while (AreOfOneCall(last, next = Pop(entries))) last = next;
       const Text call(first.data(), last.data() + last.size() + 1);
-      const uint64_t group = Field(first, R"("is_p2p":)") == "true" ? 0 : uint64_t{1} << static_cast<int>(Number(first, R"("pg_id":)")) % 64;
-      if (Field(last, R"("retired":)") == "true" || Field(last, R"("state":)") == R"("completed")" ||
-          (groups_told & group) != 0 || length + call.size() + 8 > sizeof message)
+      const uint64_t group = Field(first, R"("is_p2p":)") == "true"
+                                 ? 0
+                                 : uint64_t{1}
+                                       << static_cast<int>(Number(first, R"("pg_id":)")) % 64;
+      if (!IsUnfinished(last, moved_at) || (groups_told & group) != 0 ||
+          length + call.size() + 8 > sizeof message)
         continue;
       groups_told |= group;
       length += call.copy(message + length, call.size());
@@ -155,28 +169,39 @@ void SendTiming() {
     counted_until = created;
   }
   char message[128];
-  send_on_link(message, snprintf(message, sizeof message, "\x1e{\"kind\":\"timing\",\"within\":%.0f,\"lasted\":%.0f}\n", within, (counted_until - since) / 1e6));
+  send_on_link(message, snprintf(message, sizeof message,
+                                 "\x1e{\"kind\":\"timing\",\"within\":%.0f,\"lasted\":%.0f}\n",
+                                 within, (counted_until - since) / 1e6));
 }
 
 void Read() {
   static size_t last = 0;
   static unsigned moves = 0;
   static unsigned still = 0;
+  static double moved_at = 0;
   const Status nccl = StatusOf(dump_nccl);
   const Status gloo = StatusOf(dump_gloo);
   const size_t fingerprint = nccl.fingerprint * 3 + gloo.fingerprint;
   still = fingerprint == last ? still + 1 : 0;
-  moves += still == 0 ? 1 : 0;
+  if (still == 0) {
+    ++moves;
+    moved_at = static_cast<double>(std::chrono::system_clock::now().time_since_epoch() / 1ns);
+  }
   last = fingerprint;
   // Before any call of CUDA's, which may have to wait for one of the job's.
   char message[128];
-  send_on_link(message, snprintf(message, sizeof message, "\x1e{\"kind\":\"recorder\",\"moves\":%u,\"has_unfinished\":%s,\"is_timed\":%s,\"gpu_busy\":%lld}\n",
-                                 moves, nccl.has_unfinished || gloo.has_unfinished ? "true" : "false", nccl.is_timed ? "true" : "false",
-                                 uses_cuda ? static_cast<long long>((Clock::now() - gpu_idle_at.load()) / 1ms) : 0));
+  send_on_link(
+      message,
+      snprintf(message, sizeof message,
+               "\x1e{\"kind\":\"recorder\",\"moves\":%u,\"has_unfinished\":%s,\"is_timed\":%s,"
+               "\"gpu_busy\":%lld}\n",
+               moves, nccl.has_unfinished || gloo.has_unfinished ? "true" : "false",
+               nccl.is_timed ? "true" : "false",
+               uses_cuda ? static_cast<long long>((Clock::now() - gpu_idle_at.load()) / 1ms) : 0));
   // Transfers count in the same fields as collectives, so a group may only seem to be level.
   const bool nccl_may_wait = IsGpuBusy() || (uses_cuda && nccl.has_unfinished);
   if (std::has_single_bit(still) && (nccl_may_wait || gloo.has_unfinished))
-    SendUnfinished(nccl_may_wait, gloo.has_unfinished);
+    SendUnfinished(nccl_may_wait, gloo.has_unfinished, moved_at);
   static int ticks = kSecondsBetweenTimings / 2;
   if (nccl.is_timed && uses_cuda && ++ticks >= kSecondsBetweenTimings && still == 0) {
     ticks = 0;
@@ -189,7 +214,8 @@ void* Run(void* /*nothing*/) {
   for (; is_reading = true, owner != 0; sleep(1)) {
     try {
       Read();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): as for a name that is no UTF-8
+    } catch (
+        const std::exception&) {  // NOLINT(bugprone-empty-catch): as for a name that is no UTF-8
     }
     is_reading = false;
   }
@@ -208,10 +234,14 @@ extern "C" {
 int rankrun_follow(const char* core, int may_read_nccl) {
   if (owner.exchange(getpid()) != getpid()) {
     send_on_link = reinterpret_cast<decltype(send_on_link)>(Find(core, "SendOnLink"));
-    dump_gloo = reinterpret_cast<decltype(dump_gloo)>(Find("libtorch_cpu.so", "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb"));
-    dump_nccl = reinterpret_cast<decltype(dump_nccl)>(may_read_nccl != 0 ? Find("libtorch_cuda.so", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb") : nullptr);
+    dump_gloo = reinterpret_cast<decltype(dump_gloo)>(
+        Find("libtorch_cpu.so", "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb"));
+    dump_nccl = reinterpret_cast<decltype(dump_nccl)>(
+        may_read_nccl != 0 ? Find("libtorch_cuda.so", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb")
+                           : nullptr);
     gpu_idle_at = Clock::now();
-    if (pthread_t thread; pthread_create(&thread, nullptr, Run, nullptr) == 0) pthread_detach(thread);
+    if (pthread_t thread; pthread_create(&thread, nullptr, Run, nullptr) == 0)
+      pthread_detach(thread);
   }
   return (dump_nccl != nullptr ? 1 : 0) + (dump_gloo != nullptr ? 2 : 0);
 }

@@ -20,11 +20,10 @@ void ActivityTracker::Add(const RankSample& sample) {
   if (now - paced_at_ < 900ms) return;
   const double seconds = ToSeconds(now - std::exchange(paced_at_, now));
   const RankSample before = std::exchange(paced_, sample);
-  
+
   cpu_share_ = std::max(ToSeconds(sample.cpu - before.cpu), 0.0) / seconds;
   if (is_busy()) busy_at_ = now;
-  if (
-      static_cast<double>(sample.transferred - before.transferred) > kWorkingTransfer * seconds ||
+  if (static_cast<double>(sample.transferred - before.transferred) > kWorkingTransfer * seconds ||
       static_cast<double>(sample.faults - before.faults) > kWorkingFaults * seconds ||
       std::abs(sample.memory.usage.total() - before.memory.usage.total()) > 4 * kMiB) {
     active_at_ = std::max(active_at_, now);

@@ -16,7 +16,8 @@ struct HangSample {
   RankStack stack;
   RankId id;
   CollectiveState state;
-  // Since its last collective or transfer over TCP; also output, I/O or allocation; also use of a core.
+  // Since its last collective or transfer over TCP; also output, I/O or allocation; also use of a
+  // core.
   Duration quiet_for{};
   Duration inactive_for{};
   Duration idle_for{};
@@ -28,7 +29,8 @@ struct HangSample {
 
   bool is_frozen() const { return IsFrozen(stack.problem); }
 };
-RANKRUN_FIELDS(HangSample, stack, id, state, quiet_for, inactive_for, idle_for, since_heartbeat, fate, is_in_debugger, gpu, dump)
+RANKRUN_FIELDS(HangSample, stack, id, state, quiet_for, inactive_for, idle_for, since_heartbeat,
+               fate, is_in_debugger, gpu, dump)
 
 // Ranks that are at the same place, or else the rest, which are at several.
 struct RanksAlike {
@@ -46,7 +48,20 @@ RANKRUN_FIELDS(RanksAlike, ranks, stack, call, waited, waits_for_gpu, gpu, other
 struct Standstill {
   enum class End { kNone, kTimeout, kRankrun };
   // The first three have a culprit.
-  enum class Reason { kAbsent, kHasFinished, kGpuIsLate, kSomeAreElsewhere, kSomeAreUnseen, kCircle, kDifferentCalls, kDifferentSizes, kAllHaveIssued, kNoGpuHasStarted, kAllHaveStarted, kNoneWaits };
+  enum class Reason {
+    kAbsent,
+    kHasFinished,
+    kGpuIsLate,
+    kSomeAreElsewhere,
+    kSomeAreUnseen,
+    kCircle,
+    kDifferentCalls,
+    kDifferentSizes,
+    kAllHaveIssued,
+    kNoGpuHasStarted,
+    kAllHaveStarted,
+    kNoneWaits
+  };
 
   End end = End::kNone;
   Reason reason = Reason::kAbsent;
@@ -70,7 +85,7 @@ RANKRUN_FIELDS(StandstillEnded, lasted)
 struct HangTimeout {
   Duration timeout{};
   std::set<int> late_heartbeats;  // empty if it was told from the lack of progress
-  bool is_early = false;  // since the wait can never end
+  bool is_early = false;          // since the wait can never end
 };
 RANKRUN_FIELDS(HangTimeout, timeout, late_heartbeats, is_early)
 
@@ -118,7 +133,8 @@ struct Straggler {
   GpuClock usual_clock;
   bool is_timed = false;
 };
-RANKRUN_FIELDS(Straggler, id, ranks, is_whole_host, cost, over, reason, share, usual_share, line, clock, usual_clock, is_timed)
+RANKRUN_FIELDS(Straggler, id, ranks, is_whole_host, cost, over, reason, share, usual_share, line,
+               clock, usual_clock, is_timed)
 
 // It has raised an exception, and does not exit.
 struct StuckExit {

@@ -60,7 +60,8 @@ const GpuSample* NodeSnapshot::GpuOf(const Rank& rank) const {
   std::pair<Bytes, const GpuSample*> most(-1, nullptr);
   for (const GpuSample& gpu : gpus.gpus) {
     for (const GpuUser& user : gpu.users) {
-      if (user.IsOf(rank.id) && user.used.value_or(0) > most.first) most = {user.used.value_or(0), &gpu};
+      if (user.IsOf(rank.id) && user.used.value_or(0) > most.first)
+        most = {user.used.value_or(0), &gpu};
     }
   }
   return most.second;

@@ -22,10 +22,10 @@ struct Rank {
   ActivityTracker activity;
   // As of the last inspection.
   std::vector<ProcessSample> processes;
-  
+
   bool may_be_at_store = true;
   std::optional<Instant> heartbeat_at;  // when its file was last seen to change
-  std::string dump;  // the file that PyTorch has written in its present wait
+  std::string dump;                     // the file that PyTorch has written in its present wait
 };
 
 struct AttemptState {
@@ -111,11 +111,11 @@ struct RankFailed {
 
 // An Inspection, a Survey and Writers answer requests. The findings about RAM are those of the
 // sampler's thread, which holds ranks to their budgets without waiting for the loop.
-using News =
-    OneOf<news::Tick, news::AttemptBegan, news::AttemptEnded, news::RanksSampled, news::GpusSampled,
-          news::Surveyed, news::RankFailed, news::Pausing, event::StopRequested, event::Resumed, Inspection,
-          Survey, Writers, RenewalAnswer, VramUnenforced, BudgetCrossed, LeakFound, Shortage,
-          RenewalDue, HiddenProcess, StateDeleted, Notice, event::Trouble, StandstillEnded, Delays>;
+using News = OneOf<news::Tick, news::AttemptBegan, news::AttemptEnded, news::RanksSampled,
+                   news::GpusSampled, news::Surveyed, news::RankFailed, news::Pausing,
+                   event::StopRequested, event::Resumed, Inspection, Survey, Writers, RenewalAnswer,
+                   VramUnenforced, BudgetCrossed, LeakFound, Shortage, RenewalDue, HiddenProcess,
+                   StateDeleted, Notice, event::Trouble, StandstillEnded, Delays>;
 
 struct NodeSnapshot {
   // The table of ranks: first a row for each keeper's tree, and then, if a lone command has started

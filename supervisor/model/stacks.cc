@@ -10,7 +10,6 @@
 
 namespace rankrun {
 
-
 std::vector<Frame> ParseFrames(std::string_view text) {
   constexpr std::string_view kFile = "  File \"";
   constexpr std::string_view kLine = "\", line ";
@@ -69,7 +68,9 @@ const Frame& InnermostOwn(const std::vector<Frame>& frames) {
 // A debugger that has only started the job is further out than the job's own code.
 bool IsInDebugger(const std::vector<Frame>& frames) {
   for (const Frame& frame : frames) {
-    if (frame.file.ends_with("/pdb.py") || frame.file.ends_with("/bdb.py") || Contains(frame.file, "/pydevd")) return true;
+    if (frame.file.ends_with("/pdb.py") || frame.file.ends_with("/bdb.py") ||
+        Contains(frame.file, "/pydevd"))
+      return true;
     if (LibraryOf(frame.file).empty() && !frame.file.starts_with('<')) break;
   }
   return false;

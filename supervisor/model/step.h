@@ -27,10 +27,11 @@ struct OutlastedCheckpointSignal {
 
 // Events go to the policy. From RenewalAnswer on, each is one message, with a Describe in
 // report/wording/.
-using Finding = OneOf<event::Trouble, event::HelpersAtWork, event::SavesChanged, Notice,
-                      LoaderRenewed, JobSaved, StoppedInStandstill, StandstillEnded, RenewalAnswer,
-                      VramUnenforced, BusyGpu, Xid, NoCheckpointHandler, NotResumed, Overwrite,
-                      OutlastedCheckpointSignal, LastRank, PauseAndTimeout, GroupProblem, MissingRanks>;
+using Finding =
+    OneOf<event::Trouble, event::HelpersAtWork, event::SavesChanged, Notice, LoaderRenewed,
+          JobSaved, StoppedInStandstill, StandstillEnded, RenewalAnswer, VramUnenforced, BusyGpu,
+          Xid, NoCheckpointHandler, NotResumed, Overwrite, OutlastedCheckpointSignal, LastRank,
+          PauseAndTimeout, GroupProblem, MissingRanks>;
 
 namespace request {
 struct AskNodes {

@@ -31,7 +31,8 @@ const GroupCount* CollectiveState::CountOf(const std::string& group) const {
 bool CollectiveState::IsOverdue(Duration slack) const {
   return std::ranges::any_of(counts, [&](const GroupCount& count) {
     // Without a recorder, it is not known in which group it waits.
-    const bool waits = std::ranges::count(calls, count.group, &Collective::group) > 0 || (!count.is_recorded && waits_for_gpu());
+    const bool waits = std::ranges::count(calls, count.group, &Collective::group) > 0 ||
+                       (!count.is_recorded && waits_for_gpu());
     return waits && count.on_gpu() && count.timeout > 0s && still_for + slack >= count.timeout;
   });
 }
@@ -49,16 +50,15 @@ void TallyLog::Add(Tally tally) {
     longest_gap_ = std::max(longest_gap_, tally.gap);
   }
   total_.Add(tally.spent);
-  recent_.push_front({tally.at,
-                      tally.spent,
-                      std::move(tally.lines),
-                      {}, tally.still_for, {}, tally.gap});
+  recent_.push_front(
+      {tally.at, tally.spent, std::move(tally.lines), {}, tally.still_for, {}, tally.gap});
   if (recent_.size() > kMostTallies) recent_.pop_back();
 }
 
 void TallyLog::Add(const RecorderStatus& status) {
   if (status.moves != status_.moves) {
-    if (!was_paused_ && moved_at_ != Instant()) longest_gap_ = std::max(longest_gap_, status.at - moved_at() - 1s);
+    if (!was_paused_ && moved_at_ != Instant())
+      longest_gap_ = std::max(longest_gap_, status.at - moved_at() - 1s);
     moved_at_ = status.at;
     unfinished_.reset();
   }
@@ -89,19 +89,25 @@ void TallyLog::NoteTiming(const TimeSpent& timing) {
 
 CollectiveState TallyLog::StateAt(Instant now) const {
   const bool is_silent = now - latest_.at > kSilence;
-  CollectiveState state{latest_.counts, {}, std::max(now - moved_at(), Duration()),
+  CollectiveState state{latest_.counts,
+                        {},
+                        std::max(now - moved_at(), Duration()),
                         latest_.blocked_for + (is_silent ? now - latest_.at : 0s),
-                        status_.gpu_busy_for, status_.is_timed, is_silent};
+                        status_.gpu_busy_for,
+                        status_.is_timed,
+                        is_silent};
   for (Collective call : unfinished_.value_or(std::vector<Collective>())) {
     // The recorder knows a group by its name alone, and remembers those that are gone.
-    const auto count = std::ranges::find_if(state.counts, [&](const GroupCount& one) { return one.group.starts_with(call.group); });
+    const auto count = std::ranges::find_if(
+        state.counts, [&](const GroupCount& one) { return one.group.starts_with(call.group); });
     if (count == state.counts.end()) continue;
     call.group = count->group;
     state.calls.push_back(std::move(call));
   }
   if (state.calls.empty() && latest_.call && !is_silent) state.calls = {*latest_.call};
   // Reading the entries has to wait for a call of the job's to CUDA.
-  if (state.calls.empty() && !unfinished_ && status_.has_unfinished && state.still_for > 2 * kSilence && !state.counts.empty())
+  if (state.calls.empty() && !unfinished_ && status_.has_unfinished &&
+      state.still_for > 2 * kSilence && !state.counts.empty())
     state.calls = {{.group = state.counts[0].group}};
   return state;
 }
@@ -110,7 +116,8 @@ CollectiveState TallyLog::StateAt(Instant now) const {
 void TallyLog::RememberWait(Instant now) {
   const CollectiveState state = StateAt(now);
   if ((!state.calls.empty() || state.is_blocked()) &&
-      (!last_wait_ || state.still_for >= last_wait_->state.still_for || EnteredSince(state.counts, last_wait_->state.counts) > 1))
+      (!last_wait_ || state.still_for >= last_wait_->state.still_for ||
+       EnteredSince(state.counts, last_wait_->state.counts) > 1))
     last_wait_ = {now, state, latest_.stack};
 }
 

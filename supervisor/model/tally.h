@@ -27,8 +27,8 @@ RANKRUN_FIELDS(GroupCount, group, size, place, entered, timeout, is_recorded)
 struct Collective {
   std::string name;
   std::string group;
-  std::string label;   // of the group, unless it is the default one
-  int64_t number = 0;  // in its group
+  std::string label;        // of the group, unless it is the default one
+  int64_t number = 0;       // in its group
   std::optional<int> peer;  // of a transfer; its place in the group, until the waits are followed
   std::optional<int64_t> elements;  // if all ranks must pass as many
   std::string dtype;
@@ -38,7 +38,8 @@ struct Collective {
   std::vector<Frame> origin;
   int64_t record = 0;
 };
-RANKRUN_FIELDS(Collective, name, group, label, number, peer, elements, dtype, is_recorded, has_started, is_of_backward, origin)
+RANKRUN_FIELDS(Collective, name, group, label, number, peer, elements, dtype, is_recorded,
+               has_started, is_of_backward, origin)
 
 // Where a rank stands among the collectives.
 struct CollectiveState {
@@ -54,11 +55,14 @@ struct CollectiveState {
   Duration waited_for_gpu() const { return std::min(blocked_for, gpu_busy_for); }
   bool waits_for_gpu() const { return waited_for_gpu() >= 2s; }
   const GroupCount* CountOf(const std::string& group) const;
-  int64_t Entered(const std::string& group) const { return CountOf(group) != nullptr ? CountOf(group)->entered : 0; }
+  int64_t Entered(const std::string& group) const {
+    return CountOf(group) != nullptr ? CountOf(group)->entered : 0;
+  }
   // Whether it has waited until the timeout of an NCCL group, less `slack`.
   bool IsOverdue(Duration slack) const;
 };
-RANKRUN_FIELDS(CollectiveState, counts, calls, still_for, blocked_for, gpu_busy_for, is_timed, is_silent)
+RANKRUN_FIELDS(CollectiveState, counts, calls, still_for, blocked_for, gpu_busy_for, is_timed,
+               is_silent)
 
 struct LineTime {
   std::string file;
@@ -178,7 +182,7 @@ class TallyLog {
   std::deque<Tally> recent_;  // newest first, without their stacks
   TimeSpent total_;
   Duration longest_gap_{};
-  
+
   bool was_paused_ = false;
 };
 

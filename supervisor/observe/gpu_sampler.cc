@@ -55,7 +55,7 @@ DriverSample GpuSampler::Annotate(const GpuSnapshot& snapshot) const {
                            .has_mig = !gpu.mig_uuids.empty(),
                            .listing_problem = gpu.listing_problem,
                            .throttle_reasons = gpu.throttle_reasons,
-.mhz = gpu.mhz,
+                           .mhz = gpu.mhz,
                            .minor = gpu.minor});
     for (const GpuProcess& process : gpu.processes) {
       const std::string name = ReadProcess(process.pid).value_or(Process()).name;

@@ -13,7 +13,6 @@ constexpr Duration kTimeToTellStack = 1s;
 
 constexpr Duration kTimeToListProcesses = 30s;
 
-
 }  // namespace
 
 template <typename T>
@@ -72,7 +71,10 @@ void Inspector::FindDumps(const Then& then) {
   std::vector<std::tuple<int, std::string, double>> candidates;
   for (const Rank& rank : parts_.node.ranks()) {
     const TallyLog* log = parts_.node.TalliesOf(rank);
-    if (log == nullptr) continue;
+    const auto may_time_out = [&](const GroupCount& count) {
+      return count.on_gpu() && Clock::now() - log->moved_at() > count.timeout / 2;
+    };
+    if (log == nullptr || std::ranges::none_of(log->latest().counts, may_time_out)) continue;
     // One from an earlier wait is older than half of this one, even by a file server's clock.
     const double since = UnixTime() - ToSeconds(Clock::now() - log->moved_at()) / 2;
     for (const std::string& path : log->dumps()) candidates.emplace_back(rank.id.row, path, since);
@@ -82,14 +84,16 @@ void Inspector::FindDumps(const Then& then) {
     Files files;
     for (const auto& [row, path, since] : candidates) {
       // A second after its last write, it is taken to be whole.
-      if (struct stat file{}; stat(path.c_str(), &file) == 0 && file.st_size > 0 && static_cast<double>(file.st_mtime) > since &&
+      if (struct stat file{}; stat(path.c_str(), &file) == 0 && file.st_size > 0 &&
+                              static_cast<double>(file.st_mtime) > since &&
                               std::abs(UnixTime() - static_cast<double>(file.st_mtime) - 1) > 1)
         files[row] = path;
     }
     return files;
   };
   Run<Files>(1s, find, [this, then](const std::optional<Files>& files) {
-    for (Rank& rank : parts_.node.rows) rank.dump = files && files->contains(rank.id.row) ? files->at(rank.id.row) : "";
+    for (Rank& rank : parts_.node.rows)
+      rank.dump = files && files->contains(rank.id.row) ? files->at(rank.id.row) : "";
     then();
   });
 }
@@ -165,7 +169,7 @@ void Inspector::NoteProcesses(const SeenTrees& trees) {
     rank.processes.clear();
     rank.may_be_at_store = !KernelCountsTcpTraffic();
     std::map<uint64_t, Bytes> moved;
-    
+
     for (const auto& [sample, connections, is_hidden] : trees.at(rank.id.slot)) {
       const auto is_that_peer = [&, pid = sample.pid](const Rank& one) {
         return one.id.pid == pid && &one != &rank;
@@ -180,10 +184,9 @@ void Inspector::NoteProcesses(const SeenTrees& trees) {
         rank.may_be_at_store |= is_store;
         if (is_store || !is_continuous || connection.transferred == before[inode]) continue;
         rank.processes.back().sent += moved[inode] = connection.transferred - before[inode];
-        
       }
     }
-    
+
     Bytes total = 0;
     for (const auto& [inode, bytes] : moved) total += bytes;
     rank.activity.NoteTraffic(total, gap, now);

@@ -5,7 +5,6 @@
 #include <map>
 #include <set>
 
-
 #include "base/result.h"
 #include "base/text.h"
 
@@ -144,7 +143,7 @@ std::string Describe(StackProblem problem) {
       return "its main thread runs no Python code, as in a native exit handler";
     case kHasFinished:
       return "it has come to its end";
-    
+
     case kInCollectives:
       return "it keeps entering collectives";
   }

@@ -83,7 +83,7 @@ constexpr Figure kFigures[] = {
     {"collectives_per_second", [](Facts r) { return r.pace ? Json(r.pace->lately.CollectivesPerSecond()) : Json(); },
      {"COLL", 3, RateCell}},
     {"wait_seconds", [](Facts r) { return r.pace ? Json(ToSeconds(r.pace->total.waited)) : Json(); }, {},
-     {"wait_seconds_total", "For which it has waited for its peers or its GPU."}},
+     {"wait_seconds_total", "For which it has waited for its peers, or its GPU has had work."}},
     {"delay_seconds", [](Facts r) { return r.pace ? Json(ToSeconds(r.pace->delay)) : Json(); }, {},
      {"delay_seconds_total", "For which the other ranks have waited for it."}},
     {"delay_share", [](Facts r) { return r.pace ? Json(r.pace->delay_share) : Json(); }, {"DELAY", 5, DelayCell}},

@@ -152,8 +152,11 @@ def test_a_rank_is_followed_from_dialling_to_leaving():
     for _ in range(3):
         dist.all_reduce(torch.ones(1))
     launcher.send("watch")
+    (count,) = launcher.receive("tally")["counts"]
+    wanted = {"group": "gloo:0:0:1", "entered": 3, "timeout": 1_800_000, "is_recorded": True}
+    assert count.items() >= wanted.items()
     tally = launcher.receive("tally")
-    assert tally["counts"] == [{"group": "0:0:1", "entered": 3}]
     assert tally["stack"] and tally["lines"][0].keys() == {"file", "line", "time"}
+    assert launcher.receive("recorder")["has_unfinished"] is False
     dist.destroy_process_group()
     assert launcher.receive("left")

@@ -61,17 +61,24 @@ def test_the_stuck_rank_is_named_and_the_stacks_come_first(peers, doing):
     assert "in load_batch" in saved.read_text()
 
 
-def test_ranks_that_all_wait_and_spin_have_hung_and_none_is_blamed():
+def test_different_calls_end_the_attempt_at_once_and_none_is_blamed():
+    job = script(GLOO + "    spin_in_collective() if rank else dist.barrier()")
+    err = run(*FLAGS, "--hang-timeout=1h", "--nproc=2", job, expect=124).err
+    assert "the job hung after" in err and report()["root_cause"]["rank"] is None
+    assert "can never end" in err and "in barrier #1" in err and "in all_reduce #1 of 4 " in err
+
+
+def test_a_rank_at_a_debuggers_prompt_has_not_hung():
     job = script(
         GLOO
         + """
-    work = dist.irecv(ones, 1 - rank) if rank else dist.barrier(async_op=True)
-    while not work.is_completed():
-        pass
+    if rank:
+        sys.stdin = os.popen("sleep 7; echo continue")
+        breakpoint()
+    dist.barrier(); dist.destroy_process_group()
     """
     )
-    err = run(*FLAGS, "--nproc=2", job, expect=124).err
-    assert "the job hung after" in err and report()["root_cause"]["rank"] is None
+    assert "rankrun:" not in run(*FLAGS, "--stall-warning=2", "--nproc=2", job).err
 
 
 def test_ranks_that_all_wait_for_their_loaders_show_where_a_worker_is():
@@ -82,7 +89,7 @@ def test_ranks_that_all_wait_for_their_loaders_show_where_a_worker_is():
     list(torch.utils.data.DataLoader(Shards(), num_workers=1, multiprocessing_context="fork"))
     """
     err = run(*FLAGS, "--nproc=2", script(GLOO + source), expect=124).err
-    assert re.search(r"\n  worker .* waiting for its loader worker, which is at .*os.read", err)
+    assert re.search(r"\n  where .* waiting for its loader worker, which is at .*os.read", err)
 
 
 def test_a_deadlock_across_nodes_restarts_the_whole_job():
@@ -178,10 +185,9 @@ def test_a_chatty_thread_does_not_hide_a_hang(ranks):
 
 
 def test_a_stopped_rank_is_found_while_its_peer_spins():
-    job = script("""
-        if RANK == 1: os.kill(os.getpid(), signal.SIGSTOP)
-        while True: pass
-    """)
+    job = script(
+        GLOO + "    os.kill(os.getpid(), signal.SIGSTOP) if rank else spin_in_collective()"
+    )
     assert "it is stopped" in run(*FLAGS, "--nproc=2", job, expect=124).err
     assert report()["root_cause"]["rank"] == 1
 
@@ -192,11 +198,14 @@ def test_looking_at_a_rank_does_not_end_its_wait_for_a_signal():
 
 
 def test_a_rank_that_hangs_with_the_gil_shows_its_stack_once_it_is_to_be_ended():
-    job = script("""
-        import ctypes
-        def deadlock(): [ctypes.PyDLL(None).sleep(999) for _ in range(2)]
-        deadlock() if RANK == 1 else sum(1 for _ in iter(int, 1))
-    """)
+    job = script(
+        GLOO
+        + """
+    import ctypes
+    def deadlock(): [ctypes.PyDLL(None).sleep(999) for _ in range(2)]
+    deadlock() if RANK == 1 else spin_in_collective()
+    """
+    )
     run(*FLAGS, "--nproc=2", job, expect=124)
     cause = report()["root_cause"]
     assert cause["rank"] == 1 and "in deadlock" in cause["traceback"]
@@ -235,6 +244,17 @@ def test_a_pause_is_no_hang():
     assert "not answering" in run("status").out  # which takes longer than the timeout to find out
     job.signal(signal.SIGCONT)
     until(lambda: "running" in run("status").out)
+    touch("end")
+    assert job.code == 0
+
+
+def test_a_pause_is_warned_of_while_pytorchs_timeout_runs():
+    job = start("--nproc=2", script(GLOO + "    wait_for('end'); dist.destroy_process_group()"))
+    job.until(lambda: ranks_with_tallies() == 2)
+    job.signal(signal.SIGTSTP)
+    until(lambda: state_of(job.pid) == "T")
+    assert "unless it is resumed within 30 min" in job.err
+    job.signal(signal.SIGCONT)
     touch("end")
     assert job.code == 0
 

@@ -5,7 +5,6 @@ import re
 import signal
 
 import pytest
-from gpus import gpu_device_files, simulated_gpus
 from harness import (
     OLD_PYTHON,
     PYTHON,
@@ -179,19 +178,6 @@ def test_a_slow_rank_is_named_with_its_line_and_shown_everywhere():
     assert job.code == 0 and job.err.count("slows the job") == 1
     fast, slow = report()["collectives"]
     assert slow["delay_seconds"] > fast["delay_seconds"] and fast["per_second"] > 0
-
-
-def test_a_slow_rank_whose_gpu_is_throttled_is_told_so():
-    gpu_device_files()
-    source = """
-    use_gpu(100, gpu=rank)
-    while True: time.sleep(0.05 + 0.1 * rank); dist.all_reduce(ones)
-    """
-    gpus = simulated_gpus("gpu 8000 0", "gpu 8000 1", f"throttled 1 {0x40} 60")
-    job = start("--nproc=2", script(GLOO + source), env=gpus)
-    job.until(lambda: "slows the job" in job.err)
-    assert "rankrun: rank 1 " in job.err and "its GPU is throttled by heat" in job.err
-    assert "in its own code at" in job.err
 
 
 def test_a_rank_that_keeps_the_gil_from_the_start_is_named():

@@ -15,8 +15,8 @@
 #include "supervisor/diagnose/failure/explain.h"
 #include "supervisor/diagnose/failure/first_failure.h"
 #include "supervisor/diagnose/memory/growth.h"
-#include "supervisor/diagnose/progress/standstill.h"
 #include "supervisor/diagnose/progress/straggler.h"
+#include "supervisor/diagnose/progress/verdict.h"
 #include "supervisor/observe/agents/agent_messages.h"
 #include "supervisor/observe/agents/tally_message.h"
 #include "supervisor/observe/rank_table.h"
@@ -134,7 +134,7 @@ void AgentMessages(Text bytes) {
     process.number = number;
     process.parent = message.Small("parent").value_or(0) % number;
     Apply(message, now += 3s, process);
-    if (message.kind == "tally") logs[number].Add(TallyIn(message, now));
+    Apply(message, now, logs[number]);
     const Usage ram{.own = (now - Instant() - 1h) / 1s * 40 * kMiB};
     growth.Observe({.at = now, .ram = ram, .ram_room = kGiB, .steps_began_at = Instant()});
     if (message.kind == "census") growth.Add(number, number > 1, 2, process.census);
@@ -145,13 +145,16 @@ void AgentMessages(Text bytes) {
   std::vector<HangSample> waits;
   std::vector<PaceSample> paces;
   for (const auto& [rank, log] : logs) {
-    waits.push_back(
-        {.stack = {.rank = rank, .frames = log.latest().stack}, .collectives = log.latest().state});
-    paces.push_back({.id = {rank}, .slices = log.Slices(), .lines = log.BusiestLines()});
+    waits.push_back({.stack = {.rank = rank, .frames = log.latest().stack},
+                     .id = {rank},
+                     .state = log.StateAt(now)});
+    paces.push_back({.id = {rank},
+                     .slices = log.Slices(),
+                     .lines = log.BusiestLines(),
+                     .timings = log.timings()});
     log.Lately();
   }
-  if (const auto stall = DiagnoseStall(waits, true))
-    AccountOf(CauseOf(*stall, Standstill::End::kNone));
+  AccountOf(CauseOf(JudgeStandstill(waits), Standstill::End::kNone));
   MeasureDelays(paces);
   for (const Straggler& straggler : FindStragglers(paces)) AccountOf({.facts = {straggler}});
 }

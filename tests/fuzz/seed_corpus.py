@@ -43,12 +43,18 @@ def message(kind, **facts):
 
 
 def wait(pid):
-    call = {"call": "allreduce", "number": 4, "elements": 8, "dtype": "float32", "peer": 1}
-    state = {"waits": pid == 0, "is_explicit": True, "works": True, "on_gpu": True}
-    counts = [{"group": "0", "entered": 4 - pid}]
+    counts = [{"group": "nccl:0:0:2", "size": 2, "place": pid, "entered": 4, "is_recorded": True}]
     stack = [{"file": "a.py", "line": 3, "function": "f", "source": "user"}]
-    return message(
-        "tally", pid=pid, still=9000, stayed=9000, counts=counts, stack=stack, **call, **state
+    call = {"process_group": ["0", "tp"], "input_sizes": [[8, pid]], "input_dtypes": ["Float"]}
+    entries = [
+        {"profiling_name": "nccl:recv 0<-1", "is_p2p": True, "state": "started", **call},
+        {"profiling_name": "nccl:all_reduce", "collective_seq_id": 4, "record_id": 1, **call},
+    ]
+    return (
+        message("tally", pid=pid, still=9000, blocked=9000, counts=counts, stack=stack, call="send")
+        + message("recorder", pid=pid, moves=1, has_unfinished=True, is_timed=True, gpu_busy=9000)
+        + message("unfinished", pid=pid, entries=entries)
+        + message("origin", pid=pid, record=1, stack=stack)
     )
 
 
@@ -56,7 +62,8 @@ def pace(pid, number):
     times = {"lasted": 10000, "waited": 1000 if pid else 7000, "loading": 9, "queued": 9, "gap": 9}
     counts = [{"group": "0", "entered": number * 100}]
     lines = [{"file": "a", "line": 3, "time": 900}]
-    return message("tally", pid=pid, counts=counts, lines=lines, **times)
+    timing = message("timing", pid=pid, lasted=10000, within=4000 * pid)
+    return message("tally", pid=pid, counts=counts, lines=lines, **times) + timing
 
 
 def census(pid, number):

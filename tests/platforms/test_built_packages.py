@@ -42,4 +42,8 @@ def test_a_package_needs_only_glibc_2_28_and_works(install):
             assert re.match(r"lib(c|m|dl|rt|pthread)\.|ld-", library)
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers))) <= 28
         assert bytes(ROOT) not in (prefix / name).read_bytes()
+    # It is loaded beside PyTorch, and takes that one's libstdc++, which may be GCC 8's.
+    headers = call("objdump", "-p", prefix / "lib/rankrun/python/agent/flight_recorder.so")
+    assert max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", headers))) <= 25
+    assert max(map(int, re.findall(r"CXXABI_1\.3\.(\d+)", headers))) <= 11
     check_installation(prefix)

@@ -1,4 +1,4 @@
-"""As waits.py, for what only a job on GPUs can do. tests/simgpu/README.md has the simulator's calls."""
+"""As waits.py, for what only a job on GPUs can do. tests/simgpu has the simulator's calls."""
 
 import ctypes
 import fcntl

@@ -25,7 +25,11 @@ parser.add_argument("--way", required=True)
 parser.add_argument("--workers", type=int, default=0)
 options = parser.parse_args()
 RANK, LOCAL_RANK = (int(os.environ.get(name, 0)) for name in ("RANK", "LOCAL_RANK"))
-RANKS = int(os.environ.get("WORLD_SIZE", options.ranks)) if "GROUP_RANK" in os.environ else options.ranks
+RANKS = (
+    int(os.environ.get("WORLD_SIZE", options.ranks))
+    if "GROUP_RANK" in os.environ
+    else options.ranks
+)
 RANK = RANK if "GROUP_RANK" in os.environ else LOCAL_RANK
 STEPS, TIMEOUT = 280, timedelta(seconds=options.timeout)
 LOADING = {"num_workers": options.workers, "pin_memory": True}
@@ -48,7 +52,12 @@ class Samples:
 class Network(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.blocks = nn.Sequential(*(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH)) for _ in range(BLOCKS)))
+        self.blocks = nn.Sequential(
+            *(
+                nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
+                for _ in range(BLOCKS)
+            )
+        )
         self.steps = 0
 
     def reach(self, place: str, subject: Any = None) -> None:
@@ -73,7 +82,10 @@ def pipeline_step(model: Network, features: Any) -> Any:
         dist.recv(features, RANK - 1)
     loss = model(features.requires_grad_())["loss"]
     if RANK < RANKS - 1:
-        both = [dist.P2POp(call, torch.empty_like(features), RANK + 1) for call in (dist.isend, dist.irecv)]
+        both = [
+            dist.P2POp(call, torch.empty_like(features), RANK + 1)
+            for call in (dist.isend, dist.irecv)
+        ]
         for one in both:
             one.op(one.tensor, one.peer).wait()
     loss.backward()

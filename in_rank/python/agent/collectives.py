@@ -24,7 +24,12 @@ _MOST_GROUPS = 32
 _torch = sys.modules["torch"]
 _C10D, _LOADER, _AUTOGRAD, _DDP = (
     f"{_torch.__path__[0]}/{path}"
-    for path in ("distributed/distributed_c10d.py", "utils/data/dataloader.py", "autograd/", "nn/parallel/distributed.py")
+    for path in (
+        "distributed/distributed_c10d.py",
+        "utils/data/dataloader.py",
+        "autograd/",
+        "nn/parallel/distributed.py",
+    )
 )
 _watched_pids: set[int] = set()
 
@@ -39,13 +44,15 @@ def _counts_of(group: Any) -> list[dict[str, Any]]:
     with Guard():  # a backend may not count
         for backend in dict.fromkeys(map(group._get_backend, group._device_types)):
             size, options = backend.size(), getattr(backend, "options", None)
-            counts.append({
-                "group": f"{backend.name()}:{name}:{next(iter(members or [0]))}:{size}",
-                "size": size,
-                "place": backend.rank(),
-                "entered": backend._get_sequence_number_for_group(),
-                "timeout": int(options._timeout.total_seconds() * 1000) if options else 0,
-            })
+            counts.append(
+                {
+                    "group": f"{backend.name()}:{name}:{next(iter(members or [0]))}:{size}",
+                    "size": size,
+                    "place": backend.rank(),
+                    "entered": backend._get_sequence_number_for_group(),
+                    "timeout": int(options._timeout.total_seconds() * 1000) if options else 0,
+                }
+            )
     return counts
 
 
@@ -79,9 +86,9 @@ def _call_in() -> dict[str, object]:
         return {}
     frame = [one for one in frames if one.f_code.co_filename == _C10D][-1]
     call, given = frame.f_code.co_name, stacks.variables_of(frame)
-    if call == "destroy_process_group":
-        return {}
     group = given.get("group") or _world().default_pg
+    if call == "destroy_process_group" or group not in _world().pg_names:
+        return {}
     count = _counts_of(group)[0]
     facts = {"call": call, "group": count["group"]}
     if call in ("send", "recv"):

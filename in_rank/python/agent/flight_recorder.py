@@ -39,9 +39,13 @@ def follow() -> set[str]:
     # Without its cache PyTorch frees events that entries point to. With blocking waits, it has no
     # watchdog to retire them.
     blocks = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
-    may_read = not _is_off("TORCH_NCCL_CUDA_EVENT_CACHE") and (not _setting(*blocks) or _is_off(*blocks))
+    may_read = not _is_off("TORCH_NCCL_CUDA_EVENT_CACHE") and (
+        not _setting(*blocks) or _is_off(*blocks)
+    )
     found = _ctypes.call_function(_follow, (os.fsencode(f"{FOLDER}/core.so"), may_read))
-    return {name for bit, name in ((1, "nccl"), (2, "gloo")) if found & bit and not _is_off(*_SIZES)}
+    return {
+        name for bit, name in ((1, "nccl"), (2, "gloo")) if found & bit and not _is_off(*_SIZES)
+    }
 
 
 def is_held_up(on_gpu: bool) -> bool:
@@ -54,7 +58,11 @@ def dump_files(rank: int) -> list[dict[str, str]]:
         return []
     chosen = _setting("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
     cache = _setting("XDG_CACHE_HOME") or f"{_setting('HOME')}/.cache"
-    usual = f"{cache}/torch/comm_lib_trace_rank_", f"{cache}/torch/nccl_trace_rank_", "/tmp/nccl_trace_rank_"
+    usual = (
+        f"{cache}/torch/comm_lib_trace_rank_",
+        f"{cache}/torch/nccl_trace_rank_",
+        "/tmp/nccl_trace_rank_",
+    )
     return [{"path": os.path.abspath(f"{one}{rank}")} for one in ([chosen] if chosen else usual)]
 
 

@@ -15,10 +15,15 @@ constexpr std::string_view kLostPeerPhrases[] = {
     "Connection closed by peer", "Connection reset by peer", "remote process exited",
     "ncclRemoteError",           "DistNetworkError",         "Gloo connectFullMesh failed"};
 
-// From gloo, monitored_barrier, Work.wait, NCCL with TORCH_NCCL_BLOCKING_WAIT, and the store when NCCL's id does not come.
-constexpr std::string_view kTimeoutPhrases[] = {
-    "operation to complete", "failed to pass monitoredBarrier", "timed out in monitoredBarrier",
-    "Operation timed out!", "caught collective operation timeout", "got error: wait timeout", "got error: Socket Timeout"};
+// From gloo, monitored_barrier, Work.wait, NCCL with TORCH_NCCL_BLOCKING_WAIT, and the store when
+// NCCL's id does not come.
+constexpr std::string_view kTimeoutPhrases[] = {"operation to complete",
+                                                "failed to pass monitoredBarrier",
+                                                "timed out in monitoredBarrier",
+                                                "Operation timed out!",
+                                                "caught collective operation timeout",
+                                                "got error: wait timeout",
+                                                "got error: Socket Timeout"};
 
 std::string_view LastExceptionOf(std::string_view traceback) {
   return traceback.substr(Contains(traceback, "\n  File ") ? traceback.rfind("\n  File ") : 0);

@@ -25,7 +25,8 @@ constexpr Duration kPatienceWithDumps = 20s;
 
 // Of many nodes that have the same reason to ask all the others, the first is enough.
 Duration TurnToAsk(const NodeSnapshot& node) {
-  return 250ms * static_cast<int>(std::bit_width(static_cast<unsigned>(node.attempt.placement.node_rank)));
+  return 250ms *
+         static_cast<int>(std::bit_width(static_cast<unsigned>(node.attempt.placement.node_rank)));
 }
 
 // What this node knows without asking.
@@ -60,9 +61,11 @@ bool HasFate(const Survey& survey, HangSample::Fate fate) {
 void HangWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
   PassOnBulletin(node, now, step);
   if (!node.attempt.trains() || (timeout_ == 0s && !node.counts_collectives())) return;
-  if (node.NewsOf<event::Resumed>() || (looked_at_ != Instant() && now - looked_at_ > kLongestLapse))
+  if (node.NewsOf<event::Resumed>() ||
+      (looked_at_ != Instant() && now - looked_at_ > kLongestLapse))
     excused_at_ = now;
-  if (const auto* asked = node.NewsOf<news::Surveyed>(); asked && asked->topic <= Topic::kWaits && !is_asking_)
+  if (const auto* asked = node.NewsOf<news::Surveyed>();
+      asked && asked->topic <= Topic::kWaits && !is_asking_)
     asked_by_other_at_ = now;
   if (node.Inspected().heartbeats) reads_heartbeats_ = false;
   if (node.NewsOf<event::StopRequested>()) OnStopRequested(node, now, step);
@@ -77,30 +80,36 @@ void HangWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
   if (!step.Reached(conclude_at_, now)) return;
   conclude_at_ = Instant::max();
   is_asking_ = true;
-  // The attempt ends whatever they show, so ranks that do not answer are signalled for their stacks.
+  // The attempt ends whatever they show, so ranks that do not answer are signalled for their
+  // stacks.
   step.Ask(Topic::kWaits, kTimeToSurveyWaits, true);
 }
 
 void HangWatch::PassOnBulletin(const NodeSnapshot& node, Instant now, Step& step) {
   const auto* notice = node.NewsOf<Notice>();
-  if (const auto* standstill = notice != nullptr && !notice_ ? notice->cause.Find<Standstill>() : nullptr) {
+  if (const auto* standstill =
+          notice != nullptr && !notice_ ? notice->cause.Find<Standstill>() : nullptr) {
     notice_ = notice->cause;
     stalled_at_ = now - standstill->waited;
     step.findings.emplace_back(*notice);
   }
   // The job may finish before the next tally.
-  if (node.NewsOf<StandstillEnded>() || (node.NewsOf<news::AttemptEnded>() && node.attempt.succeeded)) {
+  if (node.NewsOf<StandstillEnded>() ||
+      (node.NewsOf<news::AttemptEnded>() && node.attempt.succeeded)) {
     own_wait_.reset();
-    if (std::exchange(notice_, std::nullopt)) step.findings.emplace_back(StandstillEnded{now - stalled_at_});
+    if (std::exchange(notice_, std::nullopt))
+      step.findings.emplace_back(StandstillEnded{now - stalled_at_});
   }
   if (const auto* verdict = node.NewsOf<event::Trouble>()) step.findings.emplace_back(*verdict);
   // Another node has come to the end first, and will tell.
-  if (const auto* asked = node.NewsOf<news::Surveyed>(); asked && asked->is_ending) conclude_at_ = Instant::max();
+  if (const auto* asked = node.NewsOf<news::Surveyed>(); asked && asked->is_ending)
+    conclude_at_ = Instant::max();
 }
 
 void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
   // While their disk does not answer, no pulse is taken, and so no hang is declared.
-  if (timeout_ > 0s && now >= heartbeats_at_ + timeout_ / 8 && !std::exchange(reads_heartbeats_, true)) {
+  if (timeout_ > 0s && now >= heartbeats_at_ + timeout_ / 8 &&
+      !std::exchange(reads_heartbeats_, true)) {
     heartbeats_at_ = now;
     step.requests.emplace_back(Inspection{.heartbeats = true});
   }
@@ -110,10 +119,14 @@ void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
   // Each node's answer costs the loop of the one that asks some time.
   const Duration pause = std::max<Duration>(2s, 50ms * node.attempt.placement.nodes);
   const Duration turn = 2 * TurnToAsk(node);
-  if (is_asking_ || now < verdict_due_at_ || now < asked_by_other_at_ + std::max(pause, timeout_ / 8) + 1s + turn) return;
+  if (is_asking_ || now < verdict_due_at_ ||
+      now < asked_by_other_at_ + std::max(pause, timeout_ / 8) + 1s + turn)
+    return;
   const Duration wait = Unexcused(here.wait, now) - turn;
-  const bool is_quiet = timeout_ > 0s && (here.heartbeat || !needs_heartbeat_) && !here.ranks.waits.empty() &&
-                        here.heartbeat.value_or(JudgeStandstill(here.ranks.waits).idle_for) >= timeout_ / 4 + std::min(turn, timeout_ / 4);
+  const bool is_quiet = timeout_ > 0s && (here.heartbeat || !needs_heartbeat_) &&
+                        std::ranges::any_of(node.trees(), &Rank::is_running) &&
+                        here.heartbeat.value_or(JudgeStandstill(here.ranks.waits).idle_for) >=
+                            timeout_ / 4 + std::min(turn, timeout_ / 4);
   const bool may_end = here.is_overdue || (timeout_ > 0s && wait >= kShortestStall);
   const bool may_tell = least_wait_ > 0s && !notice_ && wait >= std::max(least_wait_, 5 * here.gap);
   if (!is_quiet) seemed_hung_ = false;
@@ -122,7 +135,8 @@ void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
   if (takes_pulse) pulse_at_ = now;
   asked_at_ = now;
   is_asking_ = true;
-  takes_pulse ? step.Ask(Topic::kPulse, kTimeToTakePulse) : step.Ask(Topic::kWaits, kTimeToSurveyWaits);
+  takes_pulse ? step.Ask(Topic::kPulse, kTimeToTakePulse)
+              : step.Ask(Topic::kWaits, kTimeToSurveyWaits);
 }
 
 void HangWatch::Judge(const Survey& survey, const NodeSnapshot& node, Instant now, Step& step) {
@@ -151,17 +165,20 @@ void HangWatch::Judge(const Survey& survey, const NodeSnapshot& node, Instant no
   step.requests.emplace_back(Bulletin(Notice{std::move(cause)}));
 }
 
-std::optional<HangTimeout> HangWatch::HasHung(const Survey& pulse, const HangVerdict& verdict, Instant now) {
+std::optional<HangTimeout> HangWatch::HasHung(const Survey& pulse, const HangVerdict& verdict,
+                                              Instant now) {
   HangTimeout hang{timeout_};
   bool has_heartbeats = false;
   for (const HangSample& rank : pulse.waits) {
     has_heartbeats |= rank.since_heartbeat.has_value();
     if (rank.since_heartbeat >= timeout_) hang.late_heartbeats.insert(rank.id.rank);
   }
-  // A node that does not answer is the rendezvous' business. Traffic shows from the second pulse on.
+  // A node that does not answer is the rendezvous' business. Traffic shows from the second pulse
+  // on.
   const bool has_seen_traffic = std::exchange(seemed_hung_, pulse.silent_nodes == 0);
   if (pulse.silent_nodes > 0 || Unexcused(timeout_, now) < timeout_ ||
-      (has_heartbeats ? hang.late_heartbeats.empty() : !has_seen_traffic || verdict.idle_for < timeout_))
+      (has_heartbeats ? hang.late_heartbeats.empty()
+                      : !has_seen_traffic || verdict.idle_for < timeout_))
     return std::nullopt;
   return hang;
 }
@@ -170,12 +187,14 @@ std::optional<HangTimeout> HangWatch::HasHung(const Survey& pulse, const HangVer
 bool HangWatch::HasTimedOut(const Survey& survey, Instant now) {
   const auto has_dumped = [](const HangSample& one) { return !one.dump.empty(); };
   if (std::ranges::none_of(survey.waits, has_dumped) ||
-      std::ranges::none_of(survey.waits, [](const HangSample& one) { return one.state.IsOverdue(0s); }))
+      std::ranges::none_of(survey.waits,
+                           [](const HangSample& one) { return one.state.IsOverdue(0s); }))
     return false;
   if (!first_dump_at_) first_dump_at_ = now;
-  return now - *first_dump_at_ >= kPatienceWithDumps || std::ranges::all_of(survey.waits, [&](const HangSample& one) {
-    return has_dumped(one) || one.is_frozen() || one.fate == HangSample::Fate::kFinished;
-  });
+  return now - *first_dump_at_ >= kPatienceWithDumps ||
+         std::ranges::all_of(survey.waits, [&](const HangSample& one) {
+           return has_dumped(one) || one.is_frozen() || one.fate == HangSample::Fate::kFinished;
+         });
 }
 
 void HangWatch::Conclude(const Survey& survey, Instant now, Step& step) {
@@ -187,13 +206,16 @@ void HangWatch::Conclude(const Survey& survey, Instant now, Step& step) {
     if (verdict.standstill.dump.empty()) verdict.standstill.dump = rank.dump;
     // Its heartbeat has stopped, while another's goes on.
     if (hang_ && !verdict.has_waits() && rank.since_heartbeat >= timeout_ && !verdict.culprit &&
-        std::ranges::any_of(survey.waits, [&](const HangSample& one) { return one.since_heartbeat.value_or(timeout_) < timeout_ / 2; }))
+        std::ranges::any_of(survey.waits, [&](const HangSample& one) {
+          return one.since_heartbeat.value_or(timeout_) < timeout_ / 2;
+        }))
       verdict.culprit = rank;
   }
   Cause cause = CauseOf(std::move(verdict), hang_ ? End::kRankrun : End::kTimeout);
   cause.exit_code = exit_code_;
   if (hang_) cause.facts.insert(cause.facts.begin(), *hang_);
-  step.requests.emplace_back(Bulletin(event::Trouble{event::Trouble::Remedy::kEndAttempt, std::move(cause), survey.Stacks()}));
+  step.requests.emplace_back(Bulletin(
+      event::Trouble{event::Trouble::Remedy::kEndAttempt, std::move(cause), survey.Stacks()}));
 }
 
 // The ranks may be gone in a moment, and the other nodes too, so this asks nobody.
@@ -201,21 +223,26 @@ void HangWatch::OnStopRequested(const NodeSnapshot& node, Instant now, Step& ste
   const Local here(node, now);
   const HangVerdict verdict = JudgeStandstill(here.ranks.waits);
   const bool is_alone = node.attempt.placement.nodes == 1;
-  const bool is_unusual = Unexcused(here.wait, now) >= std::clamp<Duration>(2 * here.gap, kShortestStall, 1min);
+  const bool is_unusual =
+      Unexcused(here.wait, now) >= std::clamp<Duration>(2 * here.gap, kShortestStall, 1min);
   const bool waits_here = is_unusual && verdict.has_waits();
   // Other nodes may be waiting for a rank of this one.
   if (!waits_here && !notice_ && (is_alone || !is_unusual)) return;
-  step.findings.emplace_back(StoppedInStandstill{
-      here.ranks.Stacks(), notice_ && (!waits_here || !is_alone) ? *notice_
-                           : waits_here                          ? CauseOf(verdict, End::kRankrun)
-                                                                 : Cause()});
+  step.findings.emplace_back(
+      StoppedInStandstill{here.ranks.Stacks(), notice_ && (!waits_here || !is_alone) ? *notice_
+                                               : waits_here ? CauseOf(verdict, End::kRankrun)
+                                                            : Cause()});
 }
 
-void HangWatch::NoteFailure(const news::RankFailed& failure, const NodeSnapshot& node, Instant now) {
-  if (!node.attempt.trains() || !node.counts_collectives() || now < verdict_due_at_ || hang_) return;
+void HangWatch::NoteFailure(const news::RankFailed& failure, const NodeSnapshot& node,
+                            Instant now) {
+  if (!node.attempt.trains() || !node.counts_collectives() || now < verdict_due_at_ || hang_)
+    return;
   // NCCL's watchdog leaves no exception. It counts from the call, which may precede the stall.
-  const bool is_watchdog = failure.exit_code == ExitCodeForSignal(SIGABRT) &&
-                           std::ranges::any_of(Local(node, now).ranks.waits, [](const HangSample& one) { return one.state.IsOverdue(3s); });
+  const bool is_watchdog =
+      failure.exit_code == ExitCodeForSignal(SIGABRT) &&
+      std::ranges::any_of(Local(node, now).ranks.waits,
+                          [](const HangSample& one) { return one.state.IsOverdue(3s); });
   if (!is_watchdog && !IsCollectiveTimeout(failure.traceback)) return;
   conclude_at_ = now + TurnToAsk(node);
   verdict_due_at_ = conclude_at_ + kTimeToSurveyWaits + 1s;

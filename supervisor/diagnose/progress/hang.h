@@ -11,7 +11,9 @@ namespace rankrun {
 class HangWatch {
  public:
   explicit HangWatch(const JobSpec& spec)
-      : timeout_(spec.hang_timeout), needs_heartbeat_(spec.hang_needs_heartbeat), least_wait_(spec.stall_warning) {}
+      : timeout_(spec.hang_timeout),
+        needs_heartbeat_(spec.hang_needs_heartbeat),
+        least_wait_(spec.stall_warning) {}
 
   void Next(const NodeSnapshot& node, Instant now, Step& step);
   // If a failure may be a timeout, all nodes are asked before it is taken as the cause.

@@ -10,12 +10,14 @@ void WarnOfPause(const NodeSnapshot& node, Step& step) {
   Duration timeout = Duration::max();
   for (const Rank& rank : node.ranks()) {
     const TallyLog* log = rank.is_running ? node.TalliesOf(rank) : nullptr;
-    for (const GroupCount& count : log != nullptr ? log->latest().counts : std::vector<GroupCount>()) {
+    for (const GroupCount& count :
+         log != nullptr ? log->latest().counts : std::vector<GroupCount>()) {
       if (count.size > 1 && count.timeout > 0s) timeout = std::min(timeout, count.timeout);
     }
   }
   if (timeout == Duration::max() || (resumed != nullptr && resumed->paused < timeout)) return;
-  step.findings.emplace_back(PauseAndTimeout{timeout, resumed != nullptr ? std::optional(resumed->paused) : std::nullopt});
+  step.findings.emplace_back(
+      PauseAndTimeout{timeout, resumed != nullptr ? std::optional(resumed->paused) : std::nullopt});
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ class ProgressDiagnoser {
   explicit ProgressDiagnoser(const JobSpec& spec)
       : groups_(spec.arrival_warning),
         hangs_(spec),
-        
+
         stuck_exits_(spec.rules.shutdown_timeout),
         last_rank_(spec.hang_timeout),
         helpers_(spec.rules.linger) {}
@@ -29,7 +29,7 @@ class ProgressDiagnoser {
  private:
   GroupWatch groups_;
   HangWatch hangs_;
-  
+
   PaceWatch paces_;
   StuckExitWatch stuck_exits_;
   LastRankWatch last_rank_;

@@ -85,7 +85,7 @@ void Explain(Straggler& straggler, const TimeSpent& own, const TimeSpent& usual,
   if (accounts(kCores, own.ShareOf(own.queued), usual.ShareOf(usual.queued)) ||
       accounts(kLoader, own.ShareOf(own.loading), usual.ShareOf(usual.loading)))
     return;
-  
+
   const auto line = std::ranges::max_element(slowest.lines, {}, [&](const LineTime& one) {
     return ToSeconds(one.time) - ShareAt(usual_rank, one);
   });
@@ -98,10 +98,16 @@ void Explain(Straggler& straggler, const TimeSpent& own, const TimeSpent& usual,
 std::vector<Straggler> FindSlowGpus(const std::vector<PaceSample>& samples) {
   if (SlicesOfAll(samples) < kLeastSlices) return {};
   const Window window(samples, 0, kLeastSlices);
-  const bool is_timed = std::ranges::any_of(samples, [](const PaceSample& one) { return !one.timings.empty(); });
-  const auto timing = [&](size_t at, size_t age) { return std::min(samples[at].timings[age], 1.0); };
+  const bool is_timed =
+      std::ranges::any_of(samples, [](const PaceSample& one) { return !one.timings.empty(); });
+  const auto timing = [&](size_t at, size_t age) {
+    return std::min(samples[at].timings[age], 1.0);
+  };
   const auto clock = [&](size_t at) { return samples[at].clock.value_or(GpuClock()); };
-  if (is_timed && std::ranges::any_of(samples, [](const PaceSample& one) { return one.timings.size() < kLeastSlices; })) return {};
+  if (is_timed && std::ranges::any_of(samples, [](const PaceSample& one) {
+        return one.timings.size() < kLeastSlices;
+      }))
+    return {};
   const GpuClock usual_clock = clock(MiddleBy(samples, [&](size_t at) { return clock(at).mhz; }));
   const size_t usual = is_timed ? MiddleBy(samples, [&](size_t at) { return timing(at, 1); }) : 0;
   std::vector<Straggler> slow;
@@ -113,12 +119,21 @@ std::vector<Straggler> FindSlowGpus(const std::vector<PaceSample>& samples) {
     }
     const TimeSpent& spent = window.of(at);
     // Under load, every GPU may be at its power limit.
-    if (!is_timed && (clock(at).throttle_reasons & ~usual_clock.throttle_reasons) != 0 && clock(at).mhz > 0 && usual_clock.mhz > 0 && spent.collectives > 0)
-      cost = std::min(spent.ShareOf(spent.waited), 1.0) * (1 - 1.0 * clock(at).mhz / usual_clock.mhz);
+    if ((clock(at).throttle_reasons & ~usual_clock.throttle_reasons) != 0 && clock(at).mhz > 0 &&
+        usual_clock.mhz > 0 && spent.collectives > 0) {
+      const double by_clock =
+          std::min(spent.ShareOf(spent.waited), 1.0) * (1 - 1.0 * clock(at).mhz / usual_clock.mhz);
+      if (!is_timed || (by_clock >= kLeastCostOfGpu && by_clock < cost)) cost = by_clock;
+    }
     // A GPU whose host is late has short collectives too.
     if (cost < kLeastCostOfGpu || window.DelayBy(at) > cost / 4) continue;
-    slow.push_back({.id = samples[at].id, .cost = cost, .over = spent.lasted, .reason = Straggler::Reason::kGpu,
-                    .clock = samples[at].clock, .usual_clock = usual_clock, .is_timed = is_timed});
+    slow.push_back({.id = samples[at].id,
+                    .cost = cost,
+                    .over = spent.lasted,
+                    .reason = Straggler::Reason::kGpu,
+                    .clock = samples[at].clock,
+                    .usual_clock = usual_clock,
+                    .is_timed = is_timed});
   }
   // In a mesh, the ranks that wait for it in one group keep their other groups waiting.
   const double most = slow.empty() ? 0 : std::ranges::max(slow, {}, &Straggler::cost).cost;
@@ -140,9 +155,9 @@ std::vector<Straggler> ByHost(const std::vector<PaceSample>& samples, std::vecto
     }
     Straggler& host = stragglers[place->second];
     host.ranks.insert(id.rank);
-    host.is_whole_host = std::ssize(host.ranks) ==
-                         std::ranges::count(samples, id.host,
-                                            [](const PaceSample& other) { return other.id.host; });
+    host.is_whole_host =
+        std::ssize(host.ranks) ==
+        std::ranges::count(samples, id.host, [](const PaceSample& other) { return other.id.host; });
   }
   return stragglers;
 }
@@ -194,12 +209,14 @@ std::vector<Straggler> FindStragglers(const std::vector<PaceSample>& samples) {
     };
     // Beside one that is certain, its neighbours need only stand out.
     std::vector<Straggler> slow;
- std::map<std::string, bool> has_certain;
+    std::map<std::string, bool> has_certain;
     for (const size_t at : steady) has_certain[samples[at].id.host] |= is_certain(at);
     for (const size_t at : steady) {
       if (!has_certain[samples[at].id.host] || !window.StandsOut(at)) continue;
-      slow.push_back({.id = samples[at].id, .cost = window.DelayBy(at), .over = window.of(at).lasted});
-      Explain(slow.back(), window.of(at), window.of(window.usual()), samples[at], samples[window.usual()]);
+      slow.push_back(
+          {.id = samples[at].id, .cost = window.DelayBy(at), .over = window.of(at).lasted});
+      Explain(slow.back(), window.of(at), window.of(window.usual()), samples[at],
+              samples[window.usual()]);
     }
     if (!slow.empty()) return ByHost(samples, std::move(slow));
   }
@@ -250,9 +267,10 @@ std::vector<PaceSample> PaceWatch::Sample(const NodeSnapshot& node, Instant now)
   for (const Rank& rank : node.ranks()) {
     const TallyLog* log = node.TalliesOf(rank);
     if (log == nullptr || !rank.is_running || now - log->latest().at > TallyLog::kSlice) continue;
-    samples.push_back(
-        {rank.id, log->Slices(), log->BusiestLines(),
-         log->timings(), clocks_.contains(rank.id.row) ? std::optional(clocks_.at(rank.id.row).Lasting()) : std::nullopt});
+    samples.push_back({rank.id, log->Slices(), log->BusiestLines(), log->timings(),
+                       clocks_.contains(rank.id.row)
+                           ? std::optional(clocks_.at(rank.id.row).Lasting())
+                           : std::nullopt});
   }
   return samples;
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 // Finds the ranks that the others keep waiting for. All ranks take equally long over a step,
-// so the time that one waits less than its peers is the time that they wait for it. On a GPU, that is
-// the time for which its stream runs dry or, if the GPU itself is slow, is not in a collective.
+// so the time that one waits less than its peers is the time that they wait for it. On a GPU, that
+// is the time for which its stream runs dry or, if the GPU itself is slow, is not in a collective.
 
 #include "supervisor/model/step.h"
 
@@ -39,8 +39,8 @@ class PaceWatch {
   std::set<int> named_;
   Delays delays_;
   Instant delays_at_;
-  std::map<int, Duration> delayed_;        // by rank
-  std::map<int, ClockLog> clocks_;  // by row
+  std::map<int, Duration> delayed_;  // by rank
+  std::map<int, ClockLog> clocks_;   // by row
 };
 
 }  // namespace rankrun

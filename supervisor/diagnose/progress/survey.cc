@@ -6,7 +6,6 @@ namespace rankrun {
 
 namespace {
 
-
 constexpr int kMostNodesWithWholeStacks = 32;
 
 // From its tallies, which outlast it.
@@ -31,26 +30,37 @@ void AddWait(const Rank& rank, const NodeSnapshot& node, Instant now, HangSample
   }
   if (node.IsSilent(rank, now) && python.stack_at > log.latest().at) return;
   sample.stack.frames = *frames;
-  sample.stack.problem = !frames->empty() ? StackProblem::kNone : sample.state.is_silent ? StackProblem::kNoAnswer : StackProblem::kInCollectives;
+  sample.stack.problem = !frames->empty()         ? StackProblem::kNone
+                         : sample.state.is_silent ? StackProblem::kNoAnswer
+                                                  : StackProblem::kInCollectives;
 }
 
 HangSample HangSampleOf(const Rank& rank, const NodeSnapshot& node, Instant now, bool is_any_busy) {
   // What the command does beside the ranks that it has started is progress too.
   const Rank& tree = node.rows[rank.id.slot];
   const TallyLog* log = node.TalliesOf(rank);
-  const Instant quiet_at = std::max({node.attempt.started_at, rank.activity.traffic_at(), log != nullptr ? log->moved_at() : Instant()});
-  const Instant active_at = std::max({quiet_at, rank.activity.active_at(), tree.activity.active_at()});
-  HangSample sample{.stack = node.StackOf(rank), .id = rank.id, .quiet_for = now - quiet_at, .inactive_for = now - active_at,
-                    .idle_for = now - std::max({active_at, rank.activity.busy_at(), is_any_busy ? Instant() : tree.activity.busy_at()}),
+  const Instant quiet_at = std::max({node.attempt.started_at, rank.activity.traffic_at(),
+                                     log != nullptr ? log->moved_at() : Instant()});
+  const Instant active_at =
+      std::max({quiet_at, rank.activity.active_at(), tree.activity.active_at()});
+  HangSample sample{.stack = node.StackOf(rank),
+                    .id = rank.id,
+                    .quiet_for = now - quiet_at,
+                    .inactive_for = now - active_at,
+                    .idle_for = now - std::max({active_at, rank.activity.busy_at(),
+                                                is_any_busy ? Instant() : tree.activity.busy_at()}),
                     .dump = rank.dump};
   if (tree.heartbeat_at && rank.is_running) sample.since_heartbeat = now - *tree.heartbeat_at;
   if (const GpuSample* gpu = node.GpuOf(rank)) sample.gpu = gpu->index;
   if (rank.exit_code == 0) sample.fate = HangSample::Fate::kFinished;
   if (log != nullptr) AddWait(rank, node, now, sample);
-  if (sample.fate == HangSample::Fate::kFinished) sample.stack = {rank.id.rank, rank.id.host, sample.stack.pid, {}, StackProblem::kHasFinished};
+  if (sample.fate == HangSample::Fate::kFinished)
+    sample.stack = {rank.id.rank, rank.id.host, sample.stack.pid, {}, StackProblem::kHasFinished};
   // A tracer such as gdb stops it with a state of its own.
-  sample.is_in_debugger = rank.is_running && (IsInDebugger(sample.stack.frames) || rank.sample.state == 't');
-  if (node.attempt.placement.nodes > kMostNodesWithWholeStacks && !sample.state.calls.empty() && !sample.stack.frames.empty())
+  sample.is_in_debugger =
+      rank.is_running && (IsInDebugger(sample.stack.frames) || rank.sample.state == 't');
+  if (node.attempt.placement.nodes > kMostNodesWithWholeStacks && !sample.state.calls.empty() &&
+      !sample.stack.frames.empty())
     sample.stack.frames = {InnermostOwn(sample.stack.frames)};
   return sample;
 }
@@ -68,26 +78,28 @@ Inspection InspectionFor(const Survey& question) {
   using enum Survey::Topic;
   using enum Inspection::Stacks;
   const Survey::Topic topic = question.topic;
-  return {.stacks = topic == kStacks ? kAll : topic <= kWaits ? kOfSilentRanks
-                                                        : kNone,
+  return {.stacks = topic == kStacks  ? kAll
+                    : topic <= kWaits ? kOfSilentRanks
+                                      : kNone,
           .is_ending = question.is_ending,
           .processes = topic == kPulse || topic == kArrivals,
           .heartbeats = topic == kPulse,
- .dumps = topic <= kWaits && !question.is_ending,
+          .dumps = topic <= kWaits && !question.is_ending,
           .lookups = topic == kGroup ? 1s : 0s};
 }
 
 Survey AnswerTo(Survey question, const NodeSnapshot& node, Instant now) {
   using enum Survey::Topic;
   const Survey::Topic topic = question.topic;
-  const bool is_any_busy = std::ranges::any_of(node.ranks(), [](const Rank& one) { return one.is_running && one.activity.is_busy(); });
+  const bool is_any_busy = std::ranges::any_of(
+      node.ranks(), [](const Rank& one) { return one.is_running && one.activity.is_busy(); });
   for (const Rank& rank : topic == kArrivals ? node.trees() : node.ranks()) {
     if (topic == kGroup || topic == kArrivals || topic == kRunning)
       question.groups.push_back(GroupOf(rank, node));
     if (topic <= kWaits) question.waits.push_back(HangSampleOf(rank, node, now, is_any_busy));
     if (topic == kStacks && rank.is_running) question.waits.push_back({node.StackOf(rank)});
-    }
- return question;
+  }
+  return question;
 }
 
 }  // namespace rankrun

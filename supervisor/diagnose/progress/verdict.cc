@@ -28,7 +28,9 @@ std::vector<Frame> OnlyPlacesOf(const std::vector<Frame>& frames) {
 
 RanksAlike AlikeOf(const Wait& wait, bool shows_sizes) {
   const HangSample& rank = *wait.rank;
-  RanksAlike alike{{rank.id.rank}, rank.stack, wait.call, rank.state.still_for, rank.state.waits_for_gpu(), rank.gpu};
+  RanksAlike alike{
+      {rank.id.rank}, rank.stack, wait.call, rank.state.still_for, rank.state.waits_for_gpu(),
+      rank.gpu};
   alike.stack.frames = OnlyPlacesOf(rank.stack.frames);
   alike.call.origin = OnlyPlacesOf(wait.call.origin);
   if (!shows_sizes || wait.call.name == "barrier") alike.call.elements.reset();
@@ -44,13 +46,17 @@ std::string KeyOf(const RanksAlike& alike, bool waits) {
   const RankStack& stack = alike.stack;
   if (waits) {
     // Ranks may have gone on from their call to any line.
-    return fmt::format("{} {} {} {} {}", call.name, call.label, call.elements.value_or(0), call.elements ? call.dtype : "",
-                       call.is_recorded && IsOfNccl(call.group) ? PlaceOf(call.origin) : stack.frames.empty() ? "" : InnermostOwn(stack.frames).function);
+    return fmt::format("{} {} {} {} {}", call.name, call.label, call.elements.value_or(0),
+                       call.elements ? call.dtype : "",
+                       call.is_recorded && IsOfNccl(call.group) ? PlaceOf(call.origin)
+                       : stack.frames.empty()                   ? ""
+                                              : InnermostOwn(stack.frames).function);
   }
   std::set<std::string> loaders;
   for (const PythonStack& one : stack.loaders)
     loaders.insert(one.frames.empty() ? std::to_string(one.pid) : PlaceOf(one.frames));
-  return fmt::format("{} {} {} {} {}", static_cast<int>(stack.problem), PlaceOf(stack.frames), WaitsForLoader(stack.frames), alike.waits_for_gpu,
+  return fmt::format("{} {} {} {} {}", static_cast<int>(stack.problem), PlaceOf(stack.frames),
+                     WaitsForLoader(stack.frames), alike.waits_for_gpu,
                      Join({loaders.begin(), loaders.end()}, " "));
 }
 
@@ -84,9 +90,13 @@ std::vector<RanksAlike> Grouped(const std::vector<Wait>& waits, bool shows_sizes
 // A rank spins while it waits, so its use of a core shows work only while it runs Python.
 Duration IdleFor(const HangSample& rank, const Waits& waits) {
   const CollectiveState& state = rank.state;
-  if (!waits.calls.contains(&rank)) {
-    return state.waits_for_gpu() ? std::min(rank.inactive_for, std::max(rank.idle_for, state.waited_for_gpu()))
-                                 : rank.idle_for;
+  // The counts alone can mislead, but for a rank that makes a communicator.
+  const auto calls = waits.calls.find(&rank);
+  if (calls == waits.calls.end() ||
+      (calls->second[0].name.empty() && calls->second[0].number != 1)) {
+    return state.waits_for_gpu()
+               ? std::min(rank.inactive_for, std::max(rank.idle_for, state.waited_for_gpu()))
+               : rank.idle_for;
   }
   const Duration idle_for = waits.awaited.contains(&rank) ? rank.idle_for : rank.inactive_for;
   return std::max(idle_for, std::min(rank.quiet_for, state.blocked_for));
@@ -111,9 +121,14 @@ HangVerdict JudgeStandstill(const std::vector<HangSample>& samples) {
     standstill.lacks_recorder |= count != nullptr && count->on_gpu() && !count->is_recorded;
   }
   std::vector<Wait> behind;
+  const auto is_running = [](const HangSample& one) {
+    return one.fate != HangSample::Fate::kFinished;
+  };
+  const auto running = std::ranges::count_if(samples, is_running);
   for (const HangSample& rank : samples) {
     verdict.idle_for = std::min(verdict.idle_for, IdleFor(rank, waits));
-    if (waits.calls.empty() && (samples.size() == 1 || rank.is_frozen()) && !verdict.culprit)
+    if (waits.calls.empty() && ((running == 1 && is_running(rank)) || rank.is_frozen()) &&
+        !verdict.culprit)
       verdict.culprit = rank;
     if (shown.contains(&rank)) continue;
     if (waits.calls.contains(&rank)) {
@@ -132,7 +147,8 @@ HangVerdict JudgeStandstill(const std::vector<HangSample>& samples) {
 
 Cause CauseOf(HangVerdict verdict, Standstill::End end) {
   verdict.standstill.end = end;
-  Cause cause{.kind = CauseKind::kHang, .exit_code = kExitHung, .facts = {std::move(verdict.standstill)}};
+  Cause cause{
+      .kind = CauseKind::kHang, .exit_code = kExitHung, .facts = {std::move(verdict.standstill)}};
   if (verdict.culprit) {
     (cause.rank = verdict.culprit->id)->pid = verdict.culprit->stack.pid;
     cause.facts.emplace_back(verdict.culprit->stack);

@@ -6,7 +6,6 @@ namespace rankrun {
 
 namespace {
 
-
 // One collective or transfer, and the ranks that it needs.
 struct Meeting {
   std::vector<Wait> present;
@@ -18,9 +17,9 @@ struct Meeting {
 };
 
 struct Group {
-  GroupCount count;                         // of any member
+  GroupCount count;                          // of any member
   std::map<int, const HangSample*> members;  // by their place in it
-  int64_t least = INT64_MAX;                // that any of them has entered
+  int64_t least = INT64_MAX;                 // that any of them has entered
 };
 
 std::map<std::string, Group> GroupsOf(const std::vector<HangSample>& samples) {
@@ -44,7 +43,8 @@ std::map<std::string, Group> GroupsOf(const std::vector<HangSample>& samples) {
 }
 
 // What is not recorded, such as the making of a communicator, shows in the counts.
-std::vector<Collective> CallsOf(const HangSample& rank, const std::map<std::string, Group>& groups) {
+std::vector<Collective> CallsOf(const HangSample& rank,
+                                const std::map<std::string, Group>& groups) {
   const CollectiveState& state = rank.state;
   if (rank.is_frozen() || rank.fate == HangSample::Fate::kFinished) return {};
   if (!state.calls.empty() || !state.is_blocked() || WaitsForLoader(rank.stack.frames))
@@ -64,7 +64,8 @@ bool HasIssued(const HangSample& rank, const Wait& wait) {
   if (call.number == 0) return rank.state.waits_for_gpu();  // so it may have
   // gloo counts transfers too, but leaves them out of the recorder's numbers.
   const bool has_own_numbers = call.is_recorded && !IsOfNccl(call.group);
-  return rank.state.Entered(call.group) >= (has_own_numbers ? wait.rank->state.Entered(call.group) : call.number);
+  return rank.state.Entered(call.group) >=
+         (has_own_numbers ? wait.rank->state.Entered(call.group) : call.number);
 }
 
 std::vector<Meeting> MeetingsOf(const std::map<std::string, Group>& groups, Waits& waits) {
@@ -122,9 +123,13 @@ std::optional<Standstill::Reason> DisagreementIn(const Meeting& meeting) {
 
 // NCCL's barrier is an all_reduce of one number, and pairs with another such.
 bool CannotPair(const Meeting& meeting) {
-  return meeting.is_whole() && std::ranges::all_of(meeting.present, [](const Wait& one) { return one.call.is_recorded; }) &&
+  return meeting.is_whole() &&
+         std::ranges::all_of(meeting.present,
+                             [](const Wait& one) { return one.call.is_recorded; }) &&
          !std::ranges::all_of(meeting.present, [](const Wait& one) {
-           return IsOfNccl(one.call.group) && (one.call.name == "barrier" || (one.call.name == "all_reduce" && one.call.elements == 1));
+           return IsOfNccl(one.call.group) &&
+                  (one.call.name == "barrier" ||
+                   (one.call.name == "all_reduce" && one.call.elements == 1));
          });
 }
 
@@ -148,8 +153,9 @@ bool FindAbsent(const std::vector<Meeting>& meetings, bool only_oldest, Waits& w
     absent.insert(meeting.absent.begin(), meeting.absent.end());
     waits.at_root.insert(waits.at_root.end(), meeting.present.begin(), meeting.present.end());
     const Collective& call = meeting.present[0].call;
-    waits.is_proven |= !call.name.empty() && (call.number > 0 || call.peer) &&
-                       std::ranges::count(meeting.absent, HangSample::Fate::kFinished, &HangSample::fate) > 0;
+    waits.is_proven |=
+        !call.name.empty() && (call.number > 0 || call.peer) &&
+        std::ranges::count(meeting.absent, HangSample::Fate::kFinished, &HangSample::fate) > 0;
   }
   if (absent.empty()) return false;
   std::vector<const HangSample*>& culprits = waits.culprits = {absent.begin(), absent.end()};
@@ -157,7 +163,8 @@ bool FindAbsent(const std::vector<Meeting>& meetings, bool only_oldest, Waits& w
   std::ranges::stable_sort(culprits, {}, [](const HangSample* one) {
     return std::tuple(!one->is_frozen(), one->state.waits_for_gpu(), -one->idle_for);
   });
-  waits.reason = culprits[0]->fate == HangSample::Fate::kFinished ? Standstill::Reason::kHasFinished : Standstill::Reason::kAbsent;
+  waits.reason = culprits[0]->fate == HangSample::Fate::kFinished ? Standstill::Reason::kHasFinished
+                                                                  : Standstill::Reason::kAbsent;
   // When most ranks are elsewhere, it is as likely that the few should not be waiting.
   if (culprits.size() > waits.calls.size() && !culprits[0]->is_frozen()) {
     culprits.clear();
@@ -173,7 +180,8 @@ bool FindLateGpu(const std::vector<Meeting>& meetings, Waits& waits) {
     std::vector<const HangSample*> late;
     for (const Wait& wait : meeting.present) {
       if (wait.call.has_started) started.push_back(wait);
-      if (!wait.call.has_started && wait.is_oldest && wait.call.is_recorded && wait.rank->state.is_timed)
+      if (!wait.call.has_started && wait.is_oldest && wait.call.is_recorded &&
+          wait.rank->state.is_timed)
         late.push_back(wait.rank);
     }
     if (started.empty() || late.empty()) continue;
@@ -190,10 +198,12 @@ bool FindWholeMeeting(const std::vector<Meeting>& meetings, Waits& waits) {
     if (!meeting.is_whole() || !all(&Wait::is_oldest)) continue;
     const Collective& call = meeting.present[0].call;
     if (!IsOfNccl(call.group) && call.number == 0 && !call.peer) continue;
-    waits.reason = !IsOfNccl(call.group) || all([](const Wait& one) { return one.call.has_started; })
-                       ? Standstill::Reason::kAllHaveStarted
-                   : all([](const Wait& one) { return one.rank->state.is_timed; }) ? Standstill::Reason::kNoGpuHasStarted
-                                                                                   : Standstill::Reason::kAllHaveIssued;
+    waits.reason =
+        !IsOfNccl(call.group) || all([](const Wait& one) { return one.call.has_started; })
+            ? Standstill::Reason::kAllHaveStarted
+        : all([](const Wait& one) { return one.rank->state.is_timed; })
+            ? Standstill::Reason::kNoGpuHasStarted
+            : Standstill::Reason::kAllHaveIssued;
     waits.at_root = meeting.present;
     return true;
   }

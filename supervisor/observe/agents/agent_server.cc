@@ -97,7 +97,8 @@ void AgentServer::Dispatch(PythonProcess& process, const AgentMessage& message) 
     if (kind != "unfinished") return;
     std::string records;
     for (const Collective& call : process.tallies->StateAt(Clock::now()).calls) {
-      if (call.is_recorded && IsOfNccl(call.group) && call.origin.empty()) records += fmt::format(" {}", call.record);
+      if (call.is_recorded && IsOfNccl(call.group) && call.origin.empty())
+        records += fmt::format(" {}", call.record);
     }
     if (!records.empty()) Ask(process.number, "origins" + records);
     return;
@@ -112,7 +113,8 @@ void AgentServer::Dispatch(PythonProcess& process, const AgentMessage& message) 
                               message.Text("why").substr(0, 200)});
   }
   if (kind == "imports") handlers_.imports_noted();
-  // The agent of a rank with peers starts its tallies by itself. Only those tell a GPU's hang from work.
+  // The agent of a rank with peers starts its tallies by itself. Only those tell a GPU's hang from
+  // work.
   const bool trains = kind == "backward" && message.Is("on_gpu") && watches_lone_ranks_;
   if (!process.tallies && (trains || (kind == "joined" && process.group.world_size > 1))) {
     process.tallies.emplace();

@@ -30,7 +30,11 @@ class AgentServer {
 
   // Ranks that the command starts are told apart only if it is alone on its node.
   AgentServer(EventLoop& loop, const JobSpec& spec, PythonProcesses& processes, Handlers handlers)
-      : loop_(loop), slots_(spec.ranks), watches_lone_ranks_(spec.hang_timeout > 0s), processes_(processes), handlers_(std::move(handlers)) {}
+      : loop_(loop),
+        slots_(spec.ranks),
+        watches_lone_ranks_(spec.hang_timeout > 0s),
+        processes_(processes),
+        handlers_(std::move(handlers)) {}
 
   Status Listen(const std::string& path);
   // `variables_of` gives those that a slot's first process has.

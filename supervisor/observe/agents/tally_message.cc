@@ -9,7 +9,8 @@ namespace {
 // It is shown within one line.
 std::string PhraseIn(const AgentMessage& item, const char* key) {
   std::string text = item.Text(key, 400);
-  std::ranges::replace_if(text, [](char c) { return c == '\t' || c == '\n'; }, ' ');
+  std::ranges::replace_if(
+      text, [](char c) { return c == '\t' || c == '\n'; }, ' ');
   return text;
 }
 
@@ -26,16 +27,23 @@ Tally TallyIn(const AgentMessage& message, Instant now) {
               .gap = time("gap"),
               .stack = StackIn(message)};
   if (message.Has("call")) {
-    tally.call = {.name = message.Text("call", 64), .group = PhraseIn(message, "group"), .number = message.Large("number"), .peer = message.Small("peer")};
+    tally.call = {.name = message.Text("call", 64),
+                  .group = PhraseIn(message, "group"),
+                  .number = message.Large("number"),
+                  .peer = message.Small("peer")};
   }
   for (const AgentMessage& count : message.Items("counts", 64)) {
-    tally.counts.push_back({PhraseIn(count, "group"), count.Small("size").value_or(0), count.Small("place").value_or(0),
-                            std::min(count.Large("entered"), int64_t{1} << 40), MillisecondsIn(count, "timeout"), count.Is("is_recorded")});
+    tally.counts.push_back({PhraseIn(count, "group"), count.Small("size").value_or(0),
+                            count.Small("place").value_or(0),
+                            std::min(count.Large("entered"), int64_t{1} << 40),
+                            MillisecondsIn(count, "timeout"), count.Is("is_recorded")});
   }
   for (const AgentMessage& line : message.Items("lines", 32)) {
-    tally.lines.push_back({PhraseIn(line, "file"), line.Small("line").value_or(0), MillisecondsIn(line, "time")});
+    tally.lines.push_back(
+        {PhraseIn(line, "file"), line.Small("line").value_or(0), MillisecondsIn(line, "time")});
   }
-  for (const AgentMessage& dump : message.Items("dumps", 4)) tally.dumps.push_back(dump.Text("path", 4096));
+  for (const AgentMessage& dump : message.Items("dumps", 4))
+    tally.dumps.push_back(dump.Text("path", 4096));
   return tally;
 }
 
@@ -44,25 +52,30 @@ Tally TallyIn(const AgentMessage& message, Instant now) {
 std::pair<std::string, bool> KindOf(std::string name) {
   const std::string full = name;
   std::erase(name, '_');
-  for (const auto& [part, kind, has_one_size] :
-       {std::tuple("barrier", "barrier", false), {"allreduce", "all_reduce", true}, {"allgather", "all_gather", true},
-        {"reducescatter", "reduce_scatter", true}, {"alltoall", "all_to_all", false}}) {
+  for (const auto& [part, kind, has_one_size] : {std::tuple("barrier", "barrier", false),
+                                                 {"allreduce", "all_reduce", true},
+                                                 {"allgather", "all_gather", true},
+                                                 {"reducescatter", "reduce_scatter", true},
+                                                 {"alltoall", "all_to_all", false}}) {
     if (Contains(name, part)) return {kind, has_one_size};
   }
   return {full, full == "broadcast" || full == "reduce" || full == "send" || full == "recv"};
 }
 
 void AddSize(const AgentMessage& entry, Collective& call) {
-  static const std::map<std::string, std::string> kDtypes = {{"Float", "float32"}, {"Double", "float64"}, {"Half", "float16"},
-      {"Long", "int64"}, {"Int", "int32"}, {"Byte", "uint8"}};
+  static const std::map<std::string, std::string> kDtypes = {
+      {"Float", "float32"}, {"Double", "float64"}, {"Half", "float16"},
+      {"Long", "int64"},    {"Int", "int32"},      {"Byte", "uint8"}};
   double elements = 0;
   for (const Json& shape : entry.facts["input_sizes"].items()) {
     double product = 1;
-    for (const Json& size : shape.items()) product *= std::clamp(size.number().value_or(0), 0.0, 1e12);
+    for (const Json& size : shape.items())
+      product *= std::clamp(size.number().value_or(0), 0.0, 1e12);
     elements += product;
   }
   call.elements = elements < 1e18 ? static_cast<int64_t>(elements) : 0;
-  for (const Json& dtype : entry.facts["input_dtypes"].items()) call.dtype = dtype.text().value_or("").substr(0, 32);
+  for (const Json& dtype : entry.facts["input_dtypes"].items())
+    call.dtype = dtype.text().value_or("").substr(0, 32);
   call.dtype = kDtypes.contains(call.dtype) ? kDtypes.at(call.dtype) : ToLower(call.dtype);
 }
 
@@ -74,7 +87,8 @@ std::vector<Collective> CallsIn(const AgentMessage& message) {
   for (const AgentMessage& entry : message.Items("entries", 64)) {
     const std::string title = entry.Text("profiling_name", 64);
     const std::string backend = title.substr(0, title.find(':') + 1);
-    const auto [name, has_one_size] = KindOf(title.substr(backend.size(), title.find(' ') - backend.size()));
+    const auto [name, has_one_size] =
+        KindOf(title.substr(backend.size(), title.find(' ') - backend.size()));
     const std::vector<Json> names = entry.facts["process_group"].items();
     if (names.size() != 2) continue;
     Collective call{.name = name,
@@ -86,7 +100,8 @@ std::vector<Collective> CallsIn(const AgentMessage& message) {
                     .record = entry.Large("record_id")};
     if (call.label == "undefined") call.label = names[0].text().value_or("").substr(0, 64);
     if (call.label == "default_pg") call.label.clear();
-    const std::string key = fmt::format("{} {} {}", call.group, entry.Large("collective_seq_id"), entry.Large("p2p_seq_id"));
+    const std::string key = fmt::format("{} {} {}", call.group, entry.Large("collective_seq_id"),
+                                        entry.Large("p2p_seq_id"));
     if (std::exchange(of_batch, key) != key) batch = calls.size();
     // Only the entry that closes a batch has a state.
     for (size_t at = batch; at < calls.size(); ++at) calls[at].has_started = call.has_started;
@@ -116,13 +131,15 @@ bool Apply(const AgentMessage& message, Instant now, TallyLog& log) {
   if (message.kind == "tally") {
     log.Add(TallyIn(message, now));
   } else if (message.kind == "recorder") {
-    log.Add(RecorderStatus{now, message.Large("moves"), message.Is("has_unfinished"), message.Is("is_timed"), MillisecondsIn(message, "gpu_busy")});
+    log.Add(RecorderStatus{now, message.Large("moves"), message.Is("has_unfinished"),
+                           message.Is("is_timed"), MillisecondsIn(message, "gpu_busy")});
   } else if (message.kind == "unfinished") {
     log.NoteUnfinished(CallsIn(message), now);
   } else if (message.kind == "origin") {
     log.NoteOrigin(message.Large("record"), StackIn(message));
   } else if (message.kind == "timing") {
-    log.NoteTiming({.lasted = MillisecondsIn(message, "lasted"), .waited = MillisecondsIn(message, "within")});
+    log.NoteTiming(
+        {.lasted = MillisecondsIn(message, "lasted"), .waited = MillisecondsIn(message, "within")});
   } else {
     return false;
   }

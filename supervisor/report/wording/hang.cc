@@ -33,39 +33,50 @@ std::string WhereItIs(const RankStack& stack) {
 std::string NameOf(const Collective& call) {
   std::string text = call.name.empty() ? "collective" : Printable(call.name);
   if (call.number > 0) text += " #" + WithCommas(call.number);
-  if (call.elements) text += fmt::format(" of {} {}", WithCommas(*call.elements), Printable(call.dtype));
+  if (call.elements)
+    text += fmt::format(" of {} {}", WithCommas(*call.elements), Printable(call.dtype));
   if (call.peer)
     text += fmt::format(" {} rank {}", call.name == "send" ? "to" : "from", *call.peer);
   return call.label.empty() ? text : fmt::format("{} in group {}", text, Printable(call.label));
 }
 
-// "train.py:31, through lightning's _sync_ddp". NCCL's calls return at once, so the rank may be further.
+// "train.py:31, through lightning's _sync_ddp". NCCL's calls return at once, so the rank may be
+// further.
 std::string OriginOf(const RanksAlike& alike) {
   const Collective& call = alike.call;
   const bool has_origin = !call.origin.empty() && !call.is_of_backward;
   const std::vector<Frame>& frames = has_origin ? call.origin : alike.stack.frames;
-  const bool is_further = !has_origin && IsOfNccl(call.group) && (call.is_recorded || call.name.empty());
+  const bool is_further =
+      !has_origin && IsOfNccl(call.group) && (call.is_recorded || call.name.empty());
   std::vector<std::string> parts;
   if (call.is_of_backward) parts.emplace_back("from the backward pass");
   if (!frames.empty()) parts.push_back((is_further ? "now at " : "") + PlaceOf(frames));
-  if (const std::string library = frames.empty() ? "" : LibraryOf(frames[0].file); !is_further && !library.empty() && library != "torch")
+  if (const std::string library = frames.empty() ? "" : LibraryOf(frames[0].file);
+      !is_further && !library.empty() && library != "torch")
     parts.push_back(Printable(fmt::format("through {} in {}", frames[0].function, library)));
   return Join(parts, ", ");
 }
 
 std::string WaitOf(const RanksAlike& alike, bool goes_on) {
   const std::string origin = OriginOf(alike);
-  return fmt::format("{}waited {} in {}{}", !goes_on ? "" : alike.ranks.size() == 1 ? "has " : "have ",
-                     FormatDuration(alike.waited), NameOf(alike.call), origin.empty() ? "" : " (" + origin + ")");
+  return fmt::format("{}waited {} in {}{}",
+                     !goes_on                  ? ""
+                     : alike.ranks.size() == 1 ? "has "
+                                               : "have ",
+                     FormatDuration(alike.waited), NameOf(alike.call),
+                     origin.empty() ? "" : " (" + origin + ")");
 }
 
 std::string AbsenceOf(const RanksAlike& alike) {
   const bool is_one = alike.ranks.size() == 1;
-  const std::string gpu = !is_one ? "their GPUs" : alike.gpu ? fmt::format("GPU {}", *alike.gpu) : "its GPU";
+  const std::string gpu = !is_one     ? "their GPUs"
+                          : alike.gpu ? fmt::format("GPU {}", *alike.gpu)
+                                      : "its GPU";
   if (alike.stack.frames.empty())
     return fmt::format("show{} no stack: {}", is_one ? "s" : "", Describe(alike.stack.problem));
   const bool waits_for_gpu = alike.waits_for_gpu && !WaitsForLoader(alike.stack.frames);
-  return fmt::format("{} {}{}", is_one ? "is" : "are", WhereItIs(alike.stack), waits_for_gpu ? ", with unfinished work on " + gpu : "");
+  return fmt::format("{} {}{}", is_one ? "is" : "are", WhereItIs(alike.stack),
+                     waits_for_gpu ? ", with unfinished work on " + gpu : "");
 }
 
 const char* TextOf(Standstill::Reason reason) {
@@ -74,7 +85,8 @@ const char* TextOf(Standstill::Reason reason) {
     case kHasFinished:
       return "the ranks may disagree on how many steps there are";
     case kGpuIsLate:
-      return "it has issued the call, but its GPU has not reached it: earlier work there has not ended";
+      return "it has issued the call, but its GPU has not reached it: earlier work there has not "
+             "ended";
     case kSomeAreElsewhere:
       return "not all ranks have come to the same call; see whether each of them should make it";
     case kSomeAreUnseen:
@@ -82,13 +94,16 @@ const char* TextOf(Standstill::Reason reason) {
     case kCircle:
       return "each waits for a rank that waits in another call, as when their order differs";
     case kDifferentCalls:
-      return "the ranks are in different calls, as when only some take a branch or have a batch left";
+      return "the ranks are in different calls, as when only some take a branch or have a batch "
+             "left";
     case kDifferentSizes:
       return "the ranks pass different sizes or types to the same call";
     case kAllHaveIssued:
-      return "all have issued the call, so either one's GPU has not reached it, or its data does not get through";
+      return "all have issued the call, so either one's GPU has not reached it, or its data does "
+             "not get through";
     case kNoGpuHasStarted:
-      return "all have issued the call, and no GPU has reached it: earlier work there has not ended";
+      return "all have issued the call, and no GPU has reached it: earlier work there has not "
+             "ended";
     case kAllHaveStarted:
       return "all have started the call, and it does not end: look at the network between them";
     default:
@@ -103,8 +118,10 @@ void Word(const HangTimeout& fact, Account& account) {
                                   ? "no rank has made progress"
                                   : "no heartbeat from " + RanksNamed(fact.late_heartbeats, 8);
   account.what = "hung";
-  account.Add("hang", fact.is_early ? "this wait can never end, so --hang-timeout did not let it last"
-      : fmt::format("{} for {} (--hang-timeout)", symptom, FormatDuration(fact.timeout)));
+  account.Add("hang", fact.is_early
+                          ? "this wait can never end, so --hang-timeout did not let it last"
+                          : fmt::format("{} for {} (--hang-timeout)", symptom,
+                                        FormatDuration(fact.timeout)));
 }
 
 void Word(const Standstill& fact, Account& account) {
@@ -116,7 +133,7 @@ void Word(const Standstill& fact, Account& account) {
                  : fact.has_culprit() ? "keeps its peers waiting"
                                       : "stands still";
   if (fact.end == kTimeout) account.Add("hang", "PyTorch's timeout ended the ranks that waited");
-  
+
   const auto add = [&](const char* label, const RanksAlike& alike, const std::string& text) {
     account.Add(label, fmt::format("{} {}", RanksNamed(alike.ranks, 6),
                                    alike.other_places > 0
@@ -126,14 +143,19 @@ void Word(const Standstill& fact, Account& account) {
   for (const RanksAlike& alike : fact.waiting) add("waiting", alike, WaitOf(alike, goes_on));
   for (const RanksAlike& alike : fact.behind) add("behind", alike, WaitOf(alike, goes_on));
   for (const RanksAlike& alike : fact.elsewhere)
-    add(fact.has_culprit() ? "absent" : fact.waiting.empty() ? "where" : "others", alike, AbsenceOf(alike));
+    add(fact.has_culprit()     ? "absent"
+        : fact.waiting.empty() ? "where"
+                               : "others",
+        alike, AbsenceOf(alike));
   if (*TextOf(fact.reason) != '\0') account.Add("why", TextOf(fact.reason));
   if (fact.lacks_recorder) {
     account.Add("try", "PyTorch 2.7 or later, with its flight recorder on, would name the calls");
   } else if (fact.reason == Standstill::Reason::kAllHaveIssued) {
     account.Add("try", "TORCH_NCCL_ENABLE_TIMING=1 would tell which, and name the GPU");
   }
-  if (!fact.dump.empty()) account.Add("dump", fmt::format("PyTorch has written {}, and the like for each rank", Printable(fact.dump)));
+  if (!fact.dump.empty())
+    account.Add("dump", fmt::format("PyTorch has written {}, and the like for each rank",
+                                    Printable(fact.dump)));
 }
 
 void Word(const RankStack& fact, Account& account) {
@@ -144,8 +166,14 @@ void Word(const RankStack& fact, Account& account) {
 
 std::string Describe(const PauseAndTimeout& found) {
   const std::string timeout = FormatDuration(found.timeout);
-  return found.paused ? fmt::format("the pause of {} has outlasted PyTorch's timeout of {}, so ranks that were in a collective will fail", FormatDuration(*found.paused), timeout)
-                      : fmt::format("PyTorch's timeout runs on in a pause, so the job may fail unless it is resumed within {}", timeout);
+  return found.paused ? fmt::format(
+                            "the pause of {} has outlasted PyTorch's timeout of {}, so ranks that "
+                            "were in a collective will fail",
+                            FormatDuration(*found.paused), timeout)
+                      : fmt::format(
+                            "PyTorch's timeout runs on in a pause, so the job may fail unless it "
+                            "is resumed within {}",
+                            timeout);
 }
 
 std::string Describe(const LastRank& found) {

@@ -18,7 +18,6 @@ TEST(Traceback, TheUsersCodeIsWhatIsNotInstalled) {
       {"/usr/lib64/python3.9/subprocess.py", "Python"},
       {"<frozen runpy>", "Python"}};
   for (const auto& [file, library] : kCases) EXPECT_EQ(LibraryOf(file), library) << file;
-  EXPECT_FALSE(MayWaitForPeers({{kCases[0].first, 3, "load"}}));
 }
 
 TEST(Traceback, IsSummedUpByItsError) {

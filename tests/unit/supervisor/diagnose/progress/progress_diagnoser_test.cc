@@ -16,7 +16,8 @@ constexpr const char* kTimeout =
     "RuntimeError: Timed out waiting 10000ms for recv operation to complete";
 
 // A step each second until `from`. Then rank 0 waits for rank 1, and at `until` both go on.
-void TallyAWait(NodeDriver& run, Duration age, Duration from, Duration until = 24h) {
+void TallyAWait(NodeDriver& run, Duration age, Duration from, Duration until = 24h,
+                const std::string& group = "gloo:0:") {
   const bool stalls = age > from && age < until;
   const Duration still = stalls ? age - from : 0s;
   for (const int rank : {0, 1}) {
@@ -26,15 +27,26 @@ void TallyAWait(NodeDriver& run, Duration age, Duration from, Duration until = 2
     if (!python.tallies) python.tallies.emplace();
     const bool waits = stalls && rank == 0;
     const int64_t entered = (age - still) / 1s + (waits ? 1 : 0);
-    python.tallies->Add({.at = run.now,
-                         .state = {{{"0", entered}},
-                                   still,
-                                   still,
-                                   waits,
-                                   false,
-                                   {waits ? "all_reduce" : "", waits, entered}},
-                         .stack = stalls ? python.stack.frames : std::vector<Frame>()});
+    python.tallies->Add(Tally{.at = run.now,
+                              .counts = {{group, 2, rank, entered, 1min, true}},
+                              .still_for = still,
+                              .blocked_for = still,
+                              .stack = stalls ? python.stack.frames : std::vector<Frame>()});
+    python.tallies->Add(RecorderStatus{.at = run.now, .moves = entered - (waits ? 1 : 0)});
+    if (waits)
+      python.tallies->NoteUnfinished(
+          {{.name = "all_reduce", .group = group, .number = entered, .is_recorded = true}},
+          run.now);
   }
+}
+
+// Rank 1 waits too, in another call.
+void TallyAMismatch(NodeDriver& run, Duration age, Duration from) {
+  TallyAWait(run, age, from);
+  if (age > from)
+    run.python(1).tallies.value().NoteUnfinished(
+        {{.name = "barrier", .group = "gloo:0:", .number = from / 1s + 1, .is_recorded = true}},
+        run.now);
 }
 
 TEST(ProgressDiagnoser, AHangIsDeclaredOnlyAfterTheTimeoutWithoutAnyProgress) {
@@ -50,14 +62,37 @@ TEST(ProgressDiagnoser, AHangIsDeclaredOnlyAfterTheTimeoutWithoutAnyProgress) {
     };
   };
   const std::tuple<const char*, Change, Lines> kCases[] = {
-      {"idle", [](auto&, auto) {}, {"80 s: end: rank 0 (node, pid 100) hung"}},
+      {"idle", [](auto&, auto) {}, {"80 s: end: the job hung"}},
       {"one rank prints", prints_until(24h), {}},
-      {"it stops printing", prints_until(100s), {"180 s: end: rank 1 (node, pid 101) hung"}},
+      {"it stops printing", prints_until(100s), {"180 s: end: the job hung"}},
       {"all compute",
        [](NodeDriver& run, Duration age) {
          run.node.rows[0].sample.cpu = run.node.rows[1].sample.cpu = age;
        },
        {}},
+      {"one builds, and the other waits for its lock",
+       [](NodeDriver& run, Duration age) { run.node.rows[0].sample.cpu = age; },
+       {}},
+      {"a debugger's prompt for 200 s",
+       [](NodeDriver& run, Duration age) {
+         run.python(1).stack.frames[0].file =
+             age <= 200s ? "/usr/lib/python3.12/pdb.py" : "/job/train.py";
+       },
+       {"280 s: end: the job hung"}},
+      {"gdb", [](NodeDriver& run, auto) { run.node.rows[1].sample.state = 't'; }, {}},
+      {"a pause",
+       [](NodeDriver& run, Duration age) {
+         if (age == 50s) run.Take(event::Resumed{30s});
+       },
+       {"130 s: end: the job hung"}},
+      {"a suspended launcher",
+       [](NodeDriver& run, Duration age) {
+         if (age == 50s) run.now += 100s;
+       },
+       {"230 s: end: the job hung"}},
+      {"a mismatch",
+       [](NodeDriver& run, Duration age) { TallyAMismatch(run, age, 100s); },
+       {"103 s: end: the job hung"}},
       {"quiet, with heartbeats", beats_until(24h), {}},
       {"one heartbeat ends", beats_until(100s), {"180 s: end: rank 1 (node, pid 101) hung"}},
       {"a preflight", [](NodeDriver& run, auto) { run.node.attempt.is_preflight = true; }, {}},
@@ -90,7 +125,7 @@ TEST(ProgressDiagnoser, ALongWaitGetsOneNoticeAndALineWhenItEnds) {
       {59s, {}},
       {200s,
        {"70 s: rank 1 (node, pid 101) keeps its peers waiting",
-        "210 s: went on after 3 min 20 s"}}};
+        "210 s: went on after 3 min 21 s"}}};
   for (const auto& [lasts, wanted] : kCases) {
     NodeDriver run({});
     run.Run(10min, [&, lasts = lasts](Duration age) { TallyAWait(run, age, 10s, 10s + lasts); });
@@ -110,8 +145,55 @@ TEST(ProgressDiagnoser, AFailureInAWaitIsPutDownToTheAbsentRankOnlyIfItIsATimeou
     if (*of_peer != '\0') run.python(1).failure = {run.now, true, 1, of_peer};
     run.Take(news::RankFailed{of_waiter, 1});
     EXPECT_THAT(run.Headlines(), ElementsAreArray(wanted)) << of_waiter << of_peer;
-    EXPECT_FALSE(run.diagnosers.progress.standstills().AwaitsVerdict(run.node, run.now));
+    EXPECT_FALSE(run.diagnosers.progress.hangs().AwaitsVerdict(run.node, run.now));
   }
+}
+
+TEST(ProgressDiagnoser, ANoticeComesLaterWhileTheAbsentRankWorks) {
+  NodeDriver run({});
+  run.Run(10min, [&](Duration age) {
+    TallyAWait(run, age, 10s);
+    run.node.rows[1].sample.cpu = age;
+  });
+  EXPECT_THAT(run.Headlines(),
+              ElementsAre("310 s: rank 1 (node, pid 101) keeps its peers waiting"));
+}
+
+TEST(ProgressDiagnoser, NcclsTimeoutEndsTheAttemptOnceTheDumpsAreWritten) {
+  const std::tuple<Duration, Duration, Lines> kCases[] = {
+      {72s, 76s, {"76 s: end: rank 1 (node, pid 101) hung"}},
+      {72s, 24h, {"92 s: end: rank 1 (node, pid 101) hung"}},
+      {20s, 20s, {"70 s: end: rank 1 (node, pid 101) hung"}},
+      {24h, 24h, {}}};
+  for (const auto& [first, second, wanted] : kCases) {
+    NodeDriver run({.stall_warning = 0s});
+    run.Run(10min, [&, first = first, second = second](Duration age) {
+      TallyAWait(run, age, 10s, 24h, "nccl:0:");
+      run.node.rows[0].dump = age >= first ? "dump0" : "";
+      run.node.rows[1].dump = age >= second ? "dump1" : "";
+    });
+    EXPECT_THAT(run.Headlines(), ElementsAreArray(wanted));
+  }
+}
+
+TEST(ProgressDiagnoser, AnAbortIsATimeoutOnlyAfterThatLong) {
+  for (const Duration waited : {20s, 60s}) {
+    NodeDriver run({.stall_warning = 0s});
+    run.Run(10s + waited, [&](Duration age) { TallyAWait(run, age, 10s, 24h, "nccl:0:"); });
+    run.Take(news::RankFailed{"", 134});
+    EXPECT_EQ(run.found.size(), waited == 60s ? 1U : 0U);
+  }
+}
+
+TEST(ProgressDiagnoser, APauseIsSetAgainstPyTorchsTimeout) {
+  NodeDriver run({});
+  run.Take(news::Pausing{});
+  run.Run(5s, [&](Duration age) { TallyAWait(run, age, 24h); });
+  run.Take(news::Pausing{});
+  run.Take(event::Resumed{59s});
+  run.Take(event::Resumed{2min});
+  EXPECT_THAT(run.Headlines(),
+              ElementsAre(HasSubstr("resumed within 1 min"), HasSubstr("2 min has outlasted")));
 }
 
 TEST(ProgressDiagnoser, AStopTellsOfAWaitOnlyIfThatIsUnusual) {

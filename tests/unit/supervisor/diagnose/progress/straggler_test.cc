@@ -34,6 +34,46 @@ TEST(Straggler, ARankThatIsAFifthSlowerIsFoundWithinAMinute) {
   }
 }
 
+TEST(Straggler, AGpuIsSlowByItsTimingsOrElseByAThrottleThatItAloneHas) {
+  using Timings = std::vector<double>;
+  const Timings usual = {0.4, 0.4, 0.4};
+  const struct {
+    const char* name;
+    Timings timings;
+    GpuClock clock;
+    int64_t usual_reasons;
+    double busy;
+    std::optional<double> cost;
+  } kCases[] = {{"short collectives", {0.07, 0.07, 0.07}, {3, 1410}, 0, 0.98, 0.33},
+                {"a little shorter", {0.3, 0.3, 0.3}, {3, 1410}, 0, 0.98, {}},
+                {"not steadily", {0, 0.4, 0}, {3, 1410}, 0, 0.98, {}},
+                {"too few timings", {0, 0}, {3, 1410}, 0, 0.98, {}},
+                {"hot", {}, {3, 846, 0x40}, 0, 0.98, 0.39},
+                {"hot, at no cost", usual, {3, 846, 0x40}, 0, 0.98, {}},
+                {"all at their power limit", {}, {3, 846, 0x4}, 0x4, 0.98, {}},
+                {"hot, and mostly idle", {}, {3, 846, 0x40}, 0, 0.2, {}}};
+  for (const auto& one : kCases) {
+    std::vector<PaceSample> samples = Job(4, 3, [&](int, int) { return one.busy; });
+    for (PaceSample& sample : samples) {
+      const bool is_it = sample.id.rank == 3;
+      sample.timings = is_it || one.timings.empty() ? one.timings : usual;
+      sample.clock = is_it ? one.clock : GpuClock{0, 1410, one.usual_reasons};
+    }
+    const std::vector<Straggler> found = FindStragglers(samples);
+    ASSERT_EQ(found.size(), one.cost ? 1U : 0U) << one.name;
+    for (const Straggler& slow : found) {
+      EXPECT_EQ(std::pair(slow.id.rank, slow.reason), std::pair(3, Straggler::Reason::kGpu));
+      EXPECT_NEAR(slow.cost, one.cost.value_or(0), 0.02) << one.name;
+    }
+  }
+}
+
+TEST(Straggler, ALateHostIsNoSlowGpu) {
+  std::vector<PaceSample> samples = Job(4, 3, [](int rank, int) { return rank == 3 ? 0.7 : 0.98; });
+  for (PaceSample& sample : samples) sample.timings.assign(3, sample.id.rank == 3 ? 0 : 0.3);
+  EXPECT_NE(FindStragglers(samples).at(0).reason, Straggler::Reason::kGpu);
+}
+
 TEST(Straggler, NeedsHalfAMinute) {
   EXPECT_TRUE(FindStragglers(Job(2, 2, [](int rank, int) { return 0.5 * rank; })).empty());
 }

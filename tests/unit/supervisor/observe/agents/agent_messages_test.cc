@@ -59,8 +59,10 @@ TEST(AgentMessage, ListsAndTheirItemsAreBounded) {
   };
   EXPECT_EQ(StackIn(with("stack")).size(), 100U);
   EXPECT_EQ(StackIn(with("stack"))[0].file, "a " + std::string(398, 'b'));
-  EXPECT_EQ(TallyIn(with("counts"), {}).state.counts.at(31).entered, int64_t{1} << 40);
-  EXPECT_EQ(TallyIn(with("lines"), {}).lines.at(31).time, 24h * 100);
+  TallyLog log;
+  Apply(MessageOf(Json::Object{{"kind", "tally"}, {"counts", many}, {"lines", many}}), {}, log);
+  EXPECT_EQ(log.latest().counts.at(63).entered, int64_t{1} << 40);
+  EXPECT_EQ(log.latest().lines.at(31).time, 24h * 100);
   PythonProcess process;
   Apply(with("holders"), {}, process);
   EXPECT_EQ(process.census.holders.size(), 16U);
