@@ -10,6 +10,7 @@
 #include <atomic>
 #include <bit>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <string>
 
@@ -22,16 +23,23 @@ using Text = std::string_view;
 constexpr int kSecondsBetweenTimings = 10;
 
 // c10d's dump_nccl_trace_json and dump_fr_trace_json, which is gloo's.
-std::string (*dump_nccl)(bool with_entries, bool only_active);
-std::string (*dump_gloo)(bool with_entries, bool only_active);
+using Dump = std::string (*)(bool with_entries, bool only_active);
+Dump dump_nccl, dump_gloo;
 void (*send_on_link)(const char*, size_t);
 std::atomic<pid_t> owner;
 std::atomic<bool> uses_cuda, is_reading;
 std::atomic<Clock::time_point> gpu_idle_at;
 
-void* Find(const char* library, const char* symbol) {
+template <typename Function = void*>
+Function Find(const char* library, const char* symbol) {
   void* loaded = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-  return loaded != nullptr ? dlsym(loaded, symbol) : nullptr;
+  return reinterpret_cast<Function>(loaded != nullptr ? dlsym(loaded, symbol) : nullptr);
+}
+
+template <typename... Facts>
+void Send(const char* format, Facts... facts) {
+  char message[128];
+  send_on_link(message, snprintf(message, sizeof message, format, facts...));
 }
 
 template <typename... Arguments>
@@ -75,11 +83,8 @@ Text Field(Text object, Text key) {
 }
 
 double Number(Text object, Text key) {
-  double number = 0;
-  const Text digits = Field(object, key);
-  for (const char digit : digits.substr(0, digits.find_first_not_of("0123456789")))
-    number = number * 10 + (digit - '0');
-  return number;
+  static const auto kPlain = newlocale(LC_ALL_MASK, "C", nullptr);
+  return strtod_l(After(object, key).data(), nullptr, kPlain);
 }
 
 // Takes the next object off a list.
@@ -95,7 +100,7 @@ struct Status {
   bool is_timed = false;
 };
 
-Status StatusOf(decltype(dump_nccl) dump) {
+Status StatusOf(Dump dump) {
   if (dump == nullptr) return {};
   const std::string trace = dump(false, false);
   Text groups = After(trace, R"("pg_status":{)");
@@ -138,10 +143,9 @@ void SendUnfinished(bool of_nccl, bool of_gloo, double moved_at) {
       Text last = first;
       while (AreOfOneCall(last, next = Pop(entries))) last = next;
       const Text call(first.data(), last.data() + last.size() + 1);
-      const uint64_t group = Field(first, R"("is_p2p":)") == "true"
-                                 ? 0
-                                 : uint64_t{1}
-                                       << static_cast<int>(Number(first, R"("pg_id":)")) % 64;
+      const bool is_transfer = Field(first, R"("is_p2p":)") == "true";
+      const uint64_t group =
+          is_transfer ? 0 : 1ULL << std::lround(Number(first, R"("pg_id":)")) % 64;
       if (!IsUnfinished(last, moved_at) || (groups_told & group) != 0 ||
           length + call.size() + 8 > sizeof message)
         continue;
@@ -161,17 +165,13 @@ void SendTiming() {
   const double since = std::max(counted_until, Number(entries, R"("time_created_ns":)"));
   double within = 0;
   for (Text entry; !(entry = Pop(entries)).empty();) {
-    const Text milliseconds = Field(entry, R"("duration_ms":)");
     const double created = Number(entry, R"("time_created_ns":)");
-    if (milliseconds.empty() || created <= since) continue;
-    static const locale_t kPlain = newlocale(LC_ALL_MASK, "C", nullptr);
-    within += strtod_l(milliseconds.data(), nullptr, kPlain);
+    if (After(entry, R"("duration_ms":)").empty() || created <= since) continue;
+    within += Number(entry, R"("duration_ms":)");
     counted_until = created;
   }
-  char message[128];
-  send_on_link(message, snprintf(message, sizeof message,
-                                 "\x1e{\"kind\":\"timing\",\"within\":%.0f,\"lasted\":%.0f}\n",
-                                 within, (counted_until - since) / 1e6));
+  Send("\x1e{\"kind\":\"timing\",\"within\":%.0f,\"lasted\":%.0f}\n", within,
+       (counted_until - since) / 1e6);
 }
 
 void Read() {
@@ -189,15 +189,9 @@ void Read() {
   }
   last = fingerprint;
   // Before any call of CUDA's, which may have to wait for one of the job's.
-  char message[128];
-  send_on_link(
-      message,
-      snprintf(message, sizeof message,
-               "\x1e{\"kind\":\"recorder\",\"moves\":%u,\"has_unfinished\":%s,\"is_timed\":%s,"
-               "\"gpu_busy\":%lld}\n",
-               moves, nccl.has_unfinished || gloo.has_unfinished ? "true" : "false",
-               nccl.is_timed ? "true" : "false",
-               uses_cuda ? static_cast<long long>((Clock::now() - gpu_idle_at.load()) / 1ms) : 0));
+  Send("\x1e{\"kind\":\"recorder\",\"moves\":%u,\"unfinished\":%d,\"timed\":%d,\"gpu_busy\":%ld}\n",
+       moves, nccl.has_unfinished || gloo.has_unfinished, nccl.is_timed,
+       uses_cuda ? (Clock::now() - gpu_idle_at.load()) / 1ms : 0);
   // Transfers count in the same fields as collectives, so a group may only seem to be level.
   const bool nccl_may_wait = IsGpuBusy() || (uses_cuda && nccl.has_unfinished);
   if (std::has_single_bit(still) && (nccl_may_wait || gloo.has_unfinished))
@@ -214,8 +208,7 @@ void* Run(void* /*nothing*/) {
   for (; is_reading = true, owner != 0; sleep(1)) {
     try {
       Read();
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): as for a name that is no UTF-8
+    } catch (const std::exception&) {  // as for a thread's name that is no UTF-8
     }
     is_reading = false;
   }
@@ -233,12 +226,10 @@ extern "C" {
 // mask, and so takes none of the job's signals.
 int rankrun_follow(const char* core, int may_read_nccl) {
   if (owner.exchange(getpid()) != getpid()) {
-    send_on_link = reinterpret_cast<decltype(send_on_link)>(Find(core, "SendOnLink"));
-    dump_gloo = reinterpret_cast<decltype(dump_gloo)>(
-        Find("libtorch_cpu.so", "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb"));
-    dump_nccl = reinterpret_cast<decltype(dump_nccl)>(
-        may_read_nccl != 0 ? Find("libtorch_cuda.so", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb")
-                           : nullptr);
+    send_on_link = Find<decltype(send_on_link)>(core, "SendOnLink");
+    dump_gloo = Find<Dump>("libtorch_cpu.so", "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb");
+    if (may_read_nccl != 0)
+      dump_nccl = Find<Dump>("libtorch_cuda.so", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb");
     gpu_idle_at = Clock::now();
     if (pthread_t thread; pthread_create(&thread, nullptr, Run, nullptr) == 0)
       pthread_detach(thread);

@@ -59,7 +59,7 @@ using Fact = OneOf<Detail, Interrupted, NodeLost,
                    BudgetCrossed, OutgrowsSaves, LeakFound, Shortage, OomKill, RenewalDue,
                    HiddenProcess, StateDeleted, Overwrite, AwaitedSave, FreshSave,
                    // Of progress.
-                   HangTimeout, Standstill, RankStack, Straggler, StuckExit>;
+                   HangTimeout, PauseAndTimeout, Standstill, RankStack, Straggler, StuckExit>;
 
 // Why an attempt ended, or what is wrong with one that goes on.
 struct Cause {

@@ -94,6 +94,7 @@ struct PauseAndTimeout {
   Duration timeout{};
   std::optional<Duration> paused;  // if it is over
 };
+RANKRUN_FIELDS(PauseAndTimeout, timeout, paused)
 
 // What the driver has said of a rank's GPU for most of half a minute.
 struct GpuClock {

@@ -18,10 +18,11 @@ struct GroupCount {
   int64_t entered = 0;
   Duration timeout{};
   bool is_recorded = false;  // by a flight recorder that can be read
+  std::vector<int> ranks;    // only of a small group
 
   bool on_gpu() const { return IsOfNccl(group); }
 };
-RANKRUN_FIELDS(GroupCount, group, size, place, entered, timeout, is_recorded)
+RANKRUN_FIELDS(GroupCount, group, size, place, entered, timeout, is_recorded, ranks)
 
 // An unfinished call of torch.distributed, as far as it is known.
 struct Collective {

@@ -157,6 +157,6 @@ def test_a_rank_is_followed_from_dialling_to_leaving():
     assert count.items() >= wanted.items()
     tally = launcher.receive("tally")
     assert tally["stack"] and tally["lines"][0].keys() == {"file", "line", "time"}
-    assert launcher.receive("recorder")["has_unfinished"] is False
+    assert launcher.receive("recorder")["unfinished"] == 0
     dist.destroy_process_group()
     assert launcher.receive("left")

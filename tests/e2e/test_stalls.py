@@ -100,7 +100,7 @@ def test_ranks_in_different_calls_are_shown_and_none_is_blamed(python):
 @each_torch
 def test_a_pipeline_names_the_stage_at_the_end_of_the_chain(python):
     cause, lines = verdict("    dist.recv(ones, rank - 1, short) if rank else stuck()", 3, python)
-    assert cause["rank"] == 0 and re.search(r"ranks 1-2 waited .* in recv", lines)
+    assert cause["rank"] == 0 and re.search(r"from rank 0.*\nrank 2 .* recv from rank 1", lines)
 
 
 def test_a_rank_that_is_stuck_in_a_native_exit_handler_is_said_to_run_no_python():

@@ -52,7 +52,7 @@ def wait(pid):
     ]
     return (
         message("tally", pid=pid, still=9000, blocked=9000, counts=counts, stack=stack, call="send")
-        + message("recorder", pid=pid, moves=1, has_unfinished=True, is_timed=True, gpu_busy=9000)
+        + message("recorder", pid=pid, moves=1, unfinished=1, timed=1, gpu_busy=9000)
         + message("unfinished", pid=pid, entries=entries)
         + message("origin", pid=pid, record=1, stack=stack)
     )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _PERIOD = 1 / 16
 _STILL = 0.5
-_MOST_GROUPS = 32
+_MOST_GROUPS, _MOST_MEMBERS_TOLD = 32, 16
 _torch = sys.modules["torch"]
 _C10D, _LOADER, _AUTOGRAD, _DDP = (
     f"{_torch.__path__[0]}/{path}"
@@ -48,6 +48,7 @@ def _counts_of(group: Any) -> list[dict[str, Any]]:
                 {
                     "group": f"{backend.name()}:{name}:{next(iter(members or [0]))}:{size}",
                     "size": size,
+                    "ranks": list(members) if members and size <= _MOST_MEMBERS_TOLD else [],
                     "place": backend.rank(),
                     "entered": backend._get_sequence_number_for_group(),
                     "timeout": int(options._timeout.total_seconds() * 1000) if options else 0,

@@ -2,8 +2,6 @@
 
 #include <bit>
 
-#include <bit>
-
 #include "base/exit_codes.h"
 #include "supervisor/diagnose/failure/errors.h"
 #include "supervisor/diagnose/progress/survey.h"
@@ -52,10 +50,6 @@ struct Local {
   bool is_overdue = false;
 };
 
-bool HasFate(const Survey& survey, HangSample::Fate fate) {
-  return std::ranges::count(survey.waits, fate, &HangSample::fate) > 0;
-}
-
 }  // namespace
 
 void HangWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
@@ -66,7 +60,8 @@ void HangWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
     excused_at_ = now;
   if (const auto* asked = node.NewsOf<news::Surveyed>();
       asked && asked->topic <= Topic::kWaits && !is_asking_)
-    asked_by_other_at_ = now;
+    PutOff(asked->topic, node, now + 1s + 2 * TurnToAsk(node));
+  if (node.NewsOf<news::Pausing>() || node.NewsOf<event::Resumed>()) WarnOfPause(node, now, step);
   if (node.Inspected().heartbeats) reads_heartbeats_ = false;
   if (node.NewsOf<event::StopRequested>()) OnStopRequested(node, now, step);
   if (const auto* survey = node.NewsOf<Survey>(); survey && survey->topic <= Topic::kWaits) {
@@ -80,8 +75,7 @@ void HangWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
   if (!step.Reached(conclude_at_, now)) return;
   conclude_at_ = Instant::max();
   is_asking_ = true;
-  // The attempt ends whatever they show, so ranks that do not answer are signalled for their
-  // stacks.
+  // The attempt ends whatever they show, so silent ranks may be signalled for their stacks.
   step.Ask(Topic::kWaits, kTimeToSurveyWaits, true);
 }
 
@@ -106,6 +100,22 @@ void HangWatch::PassOnBulletin(const NodeSnapshot& node, Instant now, Step& step
     conclude_at_ = Instant::max();
 }
 
+void HangWatch::WarnOfPause(const NodeSnapshot& node, Instant now, Step& step) {
+  PauseAndTimeout pause{Duration::max()};
+  const Local here(node, now);
+  for (const HangSample& rank : here.ranks.waits) {
+    for (const GroupCount& count : rank.state.counts) {
+      if (count.size > 1 && count.timeout > 0s)
+        pause.timeout = std::min(pause.timeout, count.timeout);
+    }
+  }
+  if (const auto* resumed = node.NewsOf<event::Resumed>()) pause.paused = resumed->paused;
+  if (pause.timeout == Duration::max() || pause.paused.value_or(pause.timeout) < pause.timeout)
+    return;
+  step.findings.emplace_back(long_pause_ = pause);
+  resumed_at_ = now;
+}
+
 void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
   // While their disk does not answer, no pulse is taken, and so no hang is declared.
   if (timeout_ > 0s && now >= heartbeats_at_ + timeout_ / 8 &&
@@ -116,27 +126,28 @@ void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
   const Local here(node, now);
   if (own_wait_ && here.wait < *own_wait_) step.requests.emplace_back(Bulletin(StandstillEnded{}));
   if (own_wait_) own_wait_ = here.wait;
-  // Each node's answer costs the loop of the one that asks some time.
-  const Duration pause = std::max<Duration>(2s, 50ms * node.attempt.placement.nodes);
+  if (is_asking_ || now < verdict_due_at_) return;
   const Duration turn = 2 * TurnToAsk(node);
-  if (is_asking_ || now < verdict_due_at_ ||
-      now < asked_by_other_at_ + std::max(pause, timeout_ / 8) + 1s + turn)
-    return;
   const Duration wait = Unexcused(here.wait, now) - turn;
   const bool is_quiet = timeout_ > 0s && (here.heartbeat || !needs_heartbeat_) &&
-                        std::ranges::any_of(node.trees(), &Rank::is_running) &&
+                        std::ranges::any_of(node.ranks(), &Rank::is_running) &&
                         here.heartbeat.value_or(JudgeStandstill(here.ranks.waits).idle_for) >=
                             timeout_ / 4 + std::min(turn, timeout_ / 4);
   const bool may_end = here.is_overdue || (timeout_ > 0s && wait >= kShortestStall);
   const bool may_tell = least_wait_ > 0s && !notice_ && wait >= std::max(least_wait_, 5 * here.gap);
   if (!is_quiet) seemed_hung_ = false;
-  const bool takes_pulse = is_quiet && now >= pulse_at_ + timeout_ / 8;
-  if (!takes_pulse && (now < asked_at_ + pause || !(may_end || may_tell))) return;
-  if (takes_pulse) pulse_at_ = now;
-  asked_at_ = now;
+  const Topic topic = is_quiet && now >= may_ask_at_[Topic::kPulse] ? Topic::kPulse : Topic::kWaits;
+  if (topic == Topic::kWaits && (now < may_ask_at_[topic] || !(may_end || may_tell))) return;
+  PutOff(topic, node, now);
   is_asking_ = true;
-  takes_pulse ? step.Ask(Topic::kPulse, kTimeToTakePulse)
-              : step.Ask(Topic::kWaits, kTimeToSurveyWaits);
+  step.Ask(topic, topic == Topic::kPulse ? kTimeToTakePulse : kTimeToSurveyWaits);
+}
+
+// Each node's answer costs the loop of the one that asks some time.
+void HangWatch::PutOff(Topic topic, const NodeSnapshot& node, Instant from) {
+  may_ask_at_[topic] =
+      from + (topic == Topic::kPulse ? timeout_ / 8
+                                     : std::max<Duration>(2s, 50ms * node.attempt.placement.nodes));
 }
 
 void HangWatch::Judge(const Survey& survey, const NodeSnapshot& node, Instant now, Step& step) {
@@ -173,8 +184,7 @@ std::optional<HangTimeout> HangWatch::HasHung(const Survey& pulse, const HangVer
     has_heartbeats |= rank.since_heartbeat.has_value();
     if (rank.since_heartbeat >= timeout_) hang.late_heartbeats.insert(rank.id.rank);
   }
-  // A node that does not answer is the rendezvous' business. Traffic shows from the second pulse
-  // on.
+  // A silent node is the rendezvous' business. Traffic shows from the second pulse on.
   const bool has_seen_traffic = std::exchange(seemed_hung_, pulse.silent_nodes == 0);
   if (pulse.silent_nodes > 0 || Unexcused(timeout_, now) < timeout_ ||
       (has_heartbeats ? hang.late_heartbeats.empty()
@@ -201,7 +211,9 @@ void HangWatch::Conclude(const Survey& survey, Instant now, Step& step) {
   verdict_due_at_ = now;
   HangVerdict verdict = JudgeStandstill(survey.waits);
   // A rank's own error says more.
-  if (!hang_ && (!verdict.has_waits() || HasFate(survey, HangSample::Fate::kFailed))) return;
+  if (!hang_ && (!verdict.has_waits() || std::ranges::count(survey.waits, HangSample::Fate::kFailed,
+                                                            &HangSample::fate) > 0))
+    return;
   for (const HangSample& rank : survey.waits) {
     if (verdict.standstill.dump.empty()) verdict.standstill.dump = rank.dump;
     // Its heartbeat has stopped, while another's goes on.
@@ -211,7 +223,11 @@ void HangWatch::Conclude(const Survey& survey, Instant now, Step& step) {
         }))
       verdict.culprit = rank;
   }
+  const Instant stalled_at = now - verdict.standstill.waited;
   Cause cause = CauseOf(std::move(verdict), hang_ ? End::kRankrun : End::kTimeout);
+  if (long_pause_.paused && stalled_at > resumed_at_ - *long_pause_.paused - kShortestStall &&
+      stalled_at < resumed_at_ + kLongestLapse)
+    cause = {.kind = CauseKind::kHang, .facts = {long_pause_}};
   cause.exit_code = exit_code_;
   if (hang_) cause.facts.insert(cause.facts.begin(), *hang_);
   step.requests.emplace_back(Bulletin(

@@ -24,7 +24,9 @@ class HangWatch {
 
  private:
   void PassOnBulletin(const NodeSnapshot& node, Instant now, Step& step);
+  void WarnOfPause(const NodeSnapshot& node, Instant now, Step& step);
   void Look(const NodeSnapshot& node, Instant now, Step& step);
+  void PutOff(Survey::Topic topic, const NodeSnapshot& node, Instant from);
   void Judge(const Survey& survey, const NodeSnapshot& node, Instant now, Step& step);
   std::optional<HangTimeout> HasHung(const Survey& pulse, const HangVerdict& verdict, Instant now);
   bool HasTimedOut(const Survey& survey, Instant now);
@@ -37,10 +39,10 @@ class HangWatch {
   Duration least_wait_;
   Instant looked_at_;
   Instant excused_at_;  // by a pause or a debugger
-  Instant asked_at_;
-  Instant asked_by_other_at_;
-  Instant pulse_at_;
+  std::map<Survey::Topic, Instant> may_ask_at_;
   Instant heartbeats_at_;
+  PauseAndTimeout long_pause_;  // the last that has outlasted PyTorch's timeout
+  Instant resumed_at_;
   bool is_asking_ = false;
   bool reads_heartbeats_ = false;
   bool seemed_hung_ = false;

@@ -28,15 +28,22 @@ std::map<std::string, Group> GroupsOf(const std::vector<HangSample>& samples) {
     for (const GroupCount& count : rank.state.counts) {
       Group& group = groups.try_emplace(count.group, count).first->second;
       group.members[count.place] = &rank;
+      if (group.count.ranks.empty()) group.count.ranks = count.ranks;
       // If it keeps the GIL in a launch, it has got further than it could tell.
       if (!rank.state.is_silent || !rank.state.waits_for_gpu())
         group.least = std::min(group.least, count.entered);
     }
   }
-  for (const HangSample& rank : samples) {
-    for (auto& [name, group] : groups) {
-      if (!rank.state.counts.empty()) break;
-      if (group.count.size == std::ssize(samples)) group.members.try_emplace(rank.id.rank, &rank);
+  // A rank may have got stuck before it made a group, or could tell of it.
+  std::map<int, const HangSample*> by_rank;
+  for (const HangSample& rank : samples) by_rank[rank.id.rank] = &rank;
+  for (auto& [name, group] : groups) {
+    const std::vector<int>& ranks = group.count.ranks;
+    for (int place = 0;
+         place < (group.count.size == std::ssize(samples) ? group.count.size : std::ssize(ranks));
+         ++place) {
+      const auto member = by_rank.find(place < std::ssize(ranks) ? ranks[place] : place);
+      if (member != by_rank.end()) group.members.try_emplace(place, member->second);
     }
   }
   return groups;

@@ -36,7 +36,8 @@ Tally TallyIn(const AgentMessage& message, Instant now) {
     tally.counts.push_back({PhraseIn(count, "group"), count.Small("size").value_or(0),
                             count.Small("place").value_or(0),
                             std::min(count.Large("entered"), int64_t{1} << 40),
-                            MillisecondsIn(count, "timeout"), count.Is("is_recorded")});
+                            MillisecondsIn(count, "timeout"), count.Is("is_recorded"),
+                            Decoded<std::vector<int>>(count.facts["ranks"])});
   }
   for (const AgentMessage& line : message.Items("lines", 32)) {
     tally.lines.push_back(
@@ -131,8 +132,8 @@ bool Apply(const AgentMessage& message, Instant now, TallyLog& log) {
   if (message.kind == "tally") {
     log.Add(TallyIn(message, now));
   } else if (message.kind == "recorder") {
-    log.Add(RecorderStatus{now, message.Large("moves"), message.Is("has_unfinished"),
-                           message.Is("is_timed"), MillisecondsIn(message, "gpu_busy")});
+    log.Add(RecorderStatus{now, message.Large("moves"), message.Large("unfinished") > 0,
+                           message.Large("timed") > 0, MillisecondsIn(message, "gpu_busy")});
   } else if (message.kind == "unfinished") {
     log.NoteUnfinished(CallsIn(message), now);
   } else if (message.kind == "origin") {

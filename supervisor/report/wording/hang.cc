@@ -124,6 +124,11 @@ void Word(const HangTimeout& fact, Account& account) {
                                         FormatDuration(fact.timeout)));
 }
 
+void Word(const PauseAndTimeout& fact, Account& account) {
+  account.what = "did not survive a pause";
+  account.Add("why", Describe(fact));
+}
+
 void Word(const Standstill& fact, Account& account) {
   using enum Standstill::End;
   const bool goes_on = fact.end == kNone;
@@ -167,8 +172,8 @@ void Word(const RankStack& fact, Account& account) {
 std::string Describe(const PauseAndTimeout& found) {
   const std::string timeout = FormatDuration(found.timeout);
   return found.paused ? fmt::format(
-                            "the pause of {} has outlasted PyTorch's timeout of {}, so ranks that "
-                            "were in a collective will fail",
+                            "the pause of {} has outlasted PyTorch's timeout of {}, which ends "
+                            "ranks that were in a collective",
                             FormatDuration(*found.paused), timeout)
                       : fmt::format(
                             "PyTorch's timeout runs on in a pause, so the job may fail unless it "

@@ -61,6 +61,7 @@ void Word(const AwaitedSave& fact, Account& account);
 void Word(const FreshSave& fact, Account& account);
 void Word(const SaveNews& fact, Account& account);
 void Word(const HangTimeout& fact, Account& account);
+void Word(const PauseAndTimeout& fact, Account& account);
 void Word(const Standstill& fact, Account& account);
 
 void Word(const RankStack& fact, Account& account);

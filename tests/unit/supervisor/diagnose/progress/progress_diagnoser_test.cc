@@ -194,6 +194,9 @@ TEST(ProgressDiagnoser, APauseIsSetAgainstPyTorchsTimeout) {
   run.Take(event::Resumed{2min});
   EXPECT_THAT(run.Headlines(),
               ElementsAre(HasSubstr("resumed within 1 min"), HasSubstr("2 min has outlasted")));
+  run.Run(2s, [&](Duration age) { TallyAWait(run, age, 5s); });
+  run.Take(news::RankFailed{kTimeout, 1});
+  EXPECT_EQ(run.Headlines().back(), "7 s: end: the job did not survive a pause");
 }
 
 TEST(ProgressDiagnoser, AStopTellsOfAWaitOnlyIfThatIsUnusual) {

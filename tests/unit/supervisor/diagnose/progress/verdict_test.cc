@@ -148,6 +148,15 @@ TEST(HangVerdict, ARankThatHasNeverToldAnythingIsStillMissed) {
   EXPECT_EQ(job.Outcome(), std::pair(kAbsent, 1));
 }
 
+TEST(HangVerdict, SoIsOneThatHasNotMadeTheGroupYet) {
+  StillJob job = Mesh();
+  job.Issue({1}, "dp1");
+  job.ranks[3].state.counts.resize(1);
+  EXPECT_EQ(job.Outcome(), std::pair(kSomeAreUnseen, -1));
+  job.ranks[1].state.counts.back().ranks = {1, 3};
+  EXPECT_EQ(job.Outcome(), std::pair(kAbsent, 3));
+}
+
 TEST(HangVerdict, DisagreementsAreShownSideBySideAndProvenOnlyIfTheyCannotPair) {
   const Collective sum{.name = "all_reduce", .elements = 4096, .dtype = "float32"};
   const std::tuple<Collective, Collective, Standstill::Reason, bool, const char*> kCases[] = {

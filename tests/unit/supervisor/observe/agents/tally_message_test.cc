@@ -27,7 +27,7 @@ TallyLog LogWith(const std::string& entries) {
   Tell(
       log,
       R"({"kind":"tally","counts":[{"group":"nccl:10:0:2"},{"group":"nccl:1:0:2","timeout":9000}]})");
-  Tell(log, R"({"kind":"recorder","moves":1,"has_unfinished":true})");
+  Tell(log, R"({"kind":"recorder","moves":1,"unfinished":1})");
   if (!entries.empty()) Tell(log, R"({"kind":"unfinished","entries":[)" + entries + ",{}]}");
   return log;
 }
