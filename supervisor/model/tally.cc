@@ -41,6 +41,7 @@ void TallyLog::Add(Tally tally) {
   tally.spent.collectives = EnteredSince(tally.counts, latest_.counts);
   if (std::max(tally.gap, tally.still_for) > LongestStep()) timings_.clear();
   if (!tally.dumps.empty()) dumps_ = std::move(tally.dumps);
+  tally.is_last |= latest_.is_last && tally.spent.collectives == 0;
   latest_ = tally;
   RememberWait(tally.at);
   if (was_paused_) {
@@ -95,6 +96,7 @@ CollectiveState TallyLog::StateAt(Instant now) const {
                         latest_.blocked_for + (is_silent ? now - latest_.at : 0s),
                         status_.gpu_busy_for,
                         status_.is_timed,
+                        latest_.is_last,
                         is_silent};
   for (Collective call : unfinished_.value_or(std::vector<Collective>())) {
     // The recorder knows a group by its name alone, and remembers those that are gone.
@@ -112,12 +114,13 @@ CollectiveState TallyLog::StateAt(Instant now) const {
   return state;
 }
 
-// After a timeout, an exit handler may wait once more, but for less long.
+// After a timeout the rank runs on, and an exit handler may wait once more, but for less long.
 void TallyLog::RememberWait(Instant now) {
   const CollectiveState state = StateAt(now);
-  if ((!state.calls.empty() || state.is_blocked()) &&
-      (!last_wait_ || state.still_for >= last_wait_->state.still_for ||
-       EnteredSince(state.counts, last_wait_->state.counts) > 1))
+  if (state.calls.empty() && !state.is_blocked()) return;
+  const CollectiveState before = last_wait_.value_or(PastWait()).state;
+  if ((state.still_for >= before.still_for && state.is_blocked() >= before.is_blocked()) ||
+      EnteredSince(state.counts, before.counts) > 1)
     last_wait_ = {now, state, latest_.stack};
 }
 

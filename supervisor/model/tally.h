@@ -50,6 +50,7 @@ struct CollectiveState {
   Duration blocked_for{};         // since its main thread ran any Python
   Duration gpu_busy_for{};
   bool is_timed = false;
+  bool has_last_counts = false;
   bool is_silent = false;  // its agent cannot run, as when native code keeps the GIL
 
   bool is_blocked() const { return std::min(blocked_for, still_for) >= 1s; }
@@ -63,7 +64,7 @@ struct CollectiveState {
   bool IsOverdue(Duration slack) const;
 };
 RANKRUN_FIELDS(CollectiveState, counts, calls, still_for, blocked_for, gpu_busy_for, is_timed,
-               is_silent)
+               has_last_counts, is_silent)
 
 struct LineTime {
   std::string file;
@@ -115,6 +116,7 @@ struct Tally {
   std::vector<Frame> stack;
   std::optional<Collective> call;  // that the main thread is in
   std::vector<std::string> dumps;  // only in the first
+  bool is_last = false;            // its groups are being destroyed, or it exits
 };
 
 // It comes each second, even while the GIL is kept.

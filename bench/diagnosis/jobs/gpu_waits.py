@@ -73,7 +73,7 @@ def peers_keep_the_gil(_: Any) -> None:
 @bug
 def leaves_early(_: Any) -> None:
     torch.cuda.synchronize()
-    os._exit(0)
+    sys.exit()
 
 
 @bug

@@ -6,6 +6,7 @@ tally carries the stack, so that the launcher has it even if the rank is then ki
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import time
@@ -31,7 +32,7 @@ _C10D, _LOADER, _AUTOGRAD, _DDP = (
         "nn/parallel/distributed.py",
     )
 )
-_watched_pids: set[int] = set()
+_watches: dict[int, Watch] = {}  # by pid
 
 
 def _world() -> Any:
@@ -126,9 +127,14 @@ class Watch:
         if now - self.sent_at >= 1 or (is_still and not self.has_sent_stack):
             self._send_tally(now, is_still)
 
+    def send_last(self) -> None:
+        self.ran_at = time.monotonic()
+        self._count(self.ran_at)
+        self._send_tally(self.ran_at, False, is_last=True)
+
     def _count(self, now: float) -> None:
         counts, self.counted_at = _counts(), now
-        if counts != self.counts:
+        if counts and counts != self.counts:  # the last ones outlast their groups
             self.gap = max(self.gap, now - self.changed_at)
             self.counts, self.has_sent_stack, self.changed_at = counts, False, now
 
@@ -178,6 +184,13 @@ class Watch:
 
 
 def watch() -> None:
-    if os.getpid() not in _watched_pids:
-        _watched_pids.add(os.getpid())
-        Watch().sample()
+    if os.getpid() not in _watches:
+        _watches[os.getpid()] = Watch()
+        _watches[os.getpid()].sample()
+        atexit.register(core.tap, int, send_last_counts, None)
+
+
+def send_last_counts(*_: object) -> None:
+    """They tell a rank that never came to a collective from one that has finished it."""
+    if os.getpid() in _watches:
+        _watches[os.getpid()].send_last()

@@ -94,7 +94,10 @@ def on_new_group(caller: FrameType, _: object) -> None:
 
 def on_default_group(_: FrameType, arguments: tuple[Any, ...]) -> None:
     if arguments[0] is None:
+        from . import collectives
+
         send("left")
+        collectives.send_last_counts()
     else:
         from . import turns
 

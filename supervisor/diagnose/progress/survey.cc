@@ -15,20 +15,26 @@ void AddWait(const Rank& rank, const NodeSnapshot& node, Instant now, HangSample
   const TallyLog& log = *python.tallies;
   const bool has_ended = !rank.is_running || python.ended_at || python.has_finished;
   sample.state = log.StateAt(has_ended ? log.told_at() : now);
+  const std::string error = python.failure ? python.failure->traceback : "";
   if (python.has_finished && !python.failure) sample.fate = kFinished;
+  if (!error.empty() && !IsLossOfPeer(error)) sample.fate = kFailed;
   const std::vector<Frame>* frames = &log.latest().stack;
-  if (python.failure && !python.failure->traceback.empty()) {
-    const PythonFailure& failure = *python.failure;
-    const bool is_victim = IsLossOfPeer(failure.traceback);
-    if (!is_victim) sample.fate = kFailed;
-    const std::optional<PastWait>& wait = log.last_wait();
-    const bool was_waiting = wait && failure.at - wait->at < TallyLog::kSilence;
-    if (wait && is_victim && (IsCollectiveTimeout(failure.traceback) || was_waiting)) {
+  if (const std::optional<PastWait>& wait = log.last_wait();
+      wait && (has_ended || python.failure)) {
+    const Duration since = (python.failure ? python.failure->at : log.told_at()) - wait->at;
+    const bool was_waiting = since < TallyLog::kSilence;
+    // NCCL's watchdog lets a rank run on for a moment before it aborts.
+    if (IsCollectiveTimeout(error) ||
+        (was_waiting && (IsLossOfPeer(error) || wait->state.IsOverdue(3s)))) {
+      sample.fate = kRunning;
       frames = &wait->stack;
-      (sample.state = wait->state).still_for += was_waiting ? failure.at - wait->at : 0s;
+      (sample.state = wait->state).still_for += was_waiting ? since : 0s;
     }
   }
-  if (node.IsSilent(rank, now) && python.stack_at > log.latest().at) return;
+  // It has been asked, or signalled, for a stack that its tally lacks.
+  if (node.IsSilent(rank, now) ? python.stack_at > log.latest().at
+                               : frames->empty() && now - python.stack_at < 1s)
+    return;
   sample.stack.frames = *frames;
   sample.stack.problem = !frames->empty()         ? StackProblem::kNone
                          : sample.state.is_silent ? StackProblem::kNoAnswer

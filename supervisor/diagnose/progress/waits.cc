@@ -160,9 +160,13 @@ bool FindAbsent(const std::vector<Meeting>& meetings, bool only_oldest, Waits& w
     absent.insert(meeting.absent.begin(), meeting.absent.end());
     waits.at_root.insert(waits.at_root.end(), meeting.present.begin(), meeting.present.end());
     const Collective& call = meeting.present[0].call;
-    waits.is_proven |=
-        !call.name.empty() && (call.number > 0 || call.peer) &&
-        std::ranges::count(meeting.absent, HangSample::Fate::kFinished, &HangSample::fate) > 0;
+    // Other counts may be a second old, or include transfers.
+    waits.is_proven |= call.is_recorded && IsOfNccl(call.group) && call.number > 0 &&
+                       std::ranges::any_of(meeting.absent, [&](const HangSample* one) {
+                         return one->fate == HangSample::Fate::kFinished &&
+                                one->state.has_last_counts &&
+                                one->state.CountOf(call.group) != nullptr;
+                       });
   }
   if (absent.empty()) return false;
   std::vector<const HangSample*>& culprits = waits.culprits = {absent.begin(), absent.end()};

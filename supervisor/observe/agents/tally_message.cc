@@ -25,7 +25,8 @@ Tally TallyIn(const AgentMessage& message, Instant now) {
               .still_for = time("still"),
               .blocked_for = time("blocked"),
               .gap = time("gap"),
-              .stack = StackIn(message)};
+              .stack = StackIn(message),
+              .is_last = message.Is("is_last")};
   if (message.Has("call")) {
     tally.call = {.name = message.Text("call", 64),
                   .group = PhraseIn(message, "group"),

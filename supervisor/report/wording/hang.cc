@@ -37,7 +37,7 @@ std::string NameOf(const Collective& call) {
     text += fmt::format(" of {} {}", WithCommas(*call.elements), Printable(call.dtype));
   if (call.peer)
     text += fmt::format(" {} rank {}", call.name == "send" ? "to" : "from", *call.peer);
-  return call.label.empty() ? text : fmt::format("{} in group {}", text, Printable(call.label));
+  return text;
 }
 
 // "train.py:31, through lightning's _sync_ddp". NCCL's calls return at once, so the rank may be
@@ -59,12 +59,13 @@ std::string OriginOf(const RanksAlike& alike) {
 
 std::string WaitOf(const RanksAlike& alike, bool goes_on) {
   const std::string origin = OriginOf(alike);
-  return fmt::format("{}waited {} in {}{}",
+  return fmt::format("{}waited {} in {}{}{}",
                      !goes_on                  ? ""
                      : alike.ranks.size() == 1 ? "has "
                                                : "have ",
                      FormatDuration(alike.waited), NameOf(alike.call),
-                     origin.empty() ? "" : " (" + origin + ")");
+                     origin.empty() ? "" : " (" + origin + ")",
+                     alike.call.label.empty() ? "" : " of group " + Printable(alike.call.label));
 }
 
 std::string AbsenceOf(const RanksAlike& alike) {

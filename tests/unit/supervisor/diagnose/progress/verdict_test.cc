@@ -114,7 +114,9 @@ TEST(HangVerdict, ARankThatNeverIssuedTheCallIsNamedOnEachBackend) {
     EXPECT_THAT(job.Text(), HasSubstr("ranks 0,2 waited 1 min in all_reduce #10"));
     job.ranks[1].fate = HangSample::Fate::kFinished;
     EXPECT_EQ(job.Outcome(), std::pair(kHasFinished, 1));
-    EXPECT_TRUE(job.Judge().is_proven);
+    EXPECT_FALSE(job.Judge().is_proven);
+    job.ranks[1].state.has_last_counts = true;
+    EXPECT_EQ(job.Judge().is_proven, backend == std::string("nccl"));
     job.ranks[1].fate = HangSample::Fate::kRunning;
     job.ForgetRecords();
     EXPECT_EQ(job.Outcome(), std::pair(kAbsent, 1));

@@ -42,6 +42,7 @@ def cause():
         ("ddp-deadlock-start", "right"),
         ("ddp-peers-keep-the-gil", "right"),
         ("ddp-uneven-sizes", "right"),
+        ("ddp-leaves-early", "right"),
         ("fsdp2-endless-kernel", "right"),
         ("mesh-endless-kernel-timed", "right"),
         ("pipeline-deadlock", "right"),
@@ -118,10 +119,11 @@ def test_the_hang_timeout_sees_through_spinning_and_keep_alives(torch):
         assert "with unfinished work on GPU 0" in one.err
 
 
-def test_only_a_call_that_all_have_started_points_at_the_network():
+@pytest.mark.parametrize("is_cut_both_ways", [True, False])
+def test_only_a_call_that_all_have_started_points_at_the_network(is_cut_both_ways):
     nodes = make_nodes("a", "b")
     job = script(NCCL + "    mark(f'ready.{rank}'); wait_for('cut'); step()")
-    flags = [*meeting_flags("static", nodes[0], 2), "--master-port=29500", "--stall-warning=4"]
+    flags = [*meeting_flags("static", nodes[0], 2), "--stall-warning=4"]
     jobs = [
         node.start(
             *flags, f"--node-rank={n}", job, env=TIMED | with_cuda(*cards(1), node=node.name)
@@ -129,14 +131,16 @@ def test_only_a_call_that_all_have_started_points_at_the_network():
         for n, node in enumerate(nodes)
     ]
     jobs[0].marked("ready.0", "ready.1")
-    of_nccl = "iifname eth0 tcp sport != 29500 tcp dport != 29500"
+    of_nccl = "iifname eth0 tcp sport > 30000 tcp dport > 30000"
     rules = f"chain in {{ type filter hook input priority 0; {of_nccl} drop; }}"
-    nodes[1].tool("nft", "-f", "-", input=f"table inet cut {{\n{rules}\n}}\n", text=True)
+    for node in nodes if is_cut_both_ways else nodes[1:]:
+        node.tool("nft", "-f", "-", input=f"table inet cut {{\n{rules}\n}}\n", text=True)
     touch("cut")
-    jobs[0].until(lambda: "the job stands still" in jobs[0].err)
-    assert "look at the network" in jobs[0].err
-    jobs[0].signal(signal.SIGTERM)
-    assert jobs[0].code == 143
+    jobs[1].until(lambda: "the job stands still" in jobs[1].err)
+    # A rank that has finished the call, and its script, is not taken for absent.
+    assert ("look at the network" in jobs[1].err) == is_cut_both_ways
+    jobs[1].signal(signal.SIGTERM)
+    assert jobs[1].code == 143
 
 
 def test_a_lone_rank_whose_kernel_never_ends_has_hung():
