@@ -29,7 +29,7 @@ def _case(
     return Case(setup, title, bug, rank, cause, options=f"--way={way} --workers={workers}", **more)
 
 
-def _absent(way: str, bug: str, rank: int, says: str = "", **more: Any) -> Case:
+def _absent(way: str, bug: str, rank: int | None, says: str = "", **more: Any) -> Case:
     says = says or rf"rank {rank} is at .*{lines_of(bug.partition('@')[0])}"
     return _case(
         way, bug, rank, Cause(says, "SIGABRT"), timeout=300 if "flags" in more else 15, **more
@@ -37,11 +37,11 @@ def _absent(way: str, bug: str, rank: int, says: str = "", **more: Any) -> Case:
 
 
 def _no_culprit(way: str, bug: str, rank: int | None, says: str, **more: Any) -> Case:
-    return _absent(way, bug, rank, says, has_culprit=False, **more)  # type: ignore[arg-type]
+    return _absent(way, bug, rank, says, has_culprit=False, **more)
 
 
 def _lone(way: str, bug: str, call: str, **more: Any) -> Case:
-    why = "different (calls|sizes)|order differs"
+    why = "different (calls|sizes)|order or number differs"
     says = rf"(?s)rank 0 waited \S+ s in {call} [^\n]*\({lines_of(bug.partition('@')[0])}.*({why})"
     return _no_culprit(way, bug, 0, says, **more)
 
@@ -68,7 +68,7 @@ HANGS = [
         None,
         rf"rank 2 is at {lines_of('deadlock')}",
         flags=WATCHED,
-    ),  # type: ignore[arg-type]
+    ),
     _absent("ddp", "endless_kernel_and_sync@step", 1, flags=WATCHED),
     _absent("ddp", "endless_kernel@step", 1, LATE_GPU, env=TIMED),
     _no_culprit("ddp", "endless_kernel@step", 1, UNDECIDED, flags=WATCHED),
@@ -84,7 +84,7 @@ HANGS = [
         "ddp",
         "crossed_groups@step",
         None,
-        rf"(?s){lines_of('crossed_groups')}.*order differs",
+        rf"(?s){lines_of('crossed_groups')}.*order or number differs",
         flags=WATCHED,
     ),
     _absent("fsdp2", "endless_kernel@step", 1, LATE_GPU, env=TIMED, flags=WATCHED),

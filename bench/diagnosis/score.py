@@ -39,7 +39,7 @@ def run(case: Case, command: list[str], folder: Path, **env: str) -> tuple[int |
             status = subprocess.call(
                 isolated(command, case.small_folder),
                 cwd=folder,
-                env=commands.environment(case, folder) | env,
+                env={**commands.environment(case, folder), **env},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,

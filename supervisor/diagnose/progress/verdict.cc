@@ -33,6 +33,9 @@ RanksAlike AlikeOf(const Wait& wait, bool shows_sizes) {
       rank.gpu};
   alike.stack.frames = OnlyPlacesOf(rank.stack.frames);
   alike.call.origin = OnlyPlacesOf(wait.call.origin);
+  if (const auto parts = Split(wait.call.group, ':');
+      alike.call.label.empty() && parts.size() > 2 && parts[1] != "0")
+    alike.call.label = parts[1];
   if (!shows_sizes || wait.call.name == "barrier") alike.call.elements.reset();
   if (!WaitsForLoader(rank.stack.frames)) alike.stack.loaders.clear();
   for (PythonStack& loader : alike.stack.loaders) {
@@ -46,8 +49,8 @@ std::string KeyOf(const RanksAlike& alike, bool waits) {
   const RankStack& stack = alike.stack;
   if (waits) {
     // Ranks may have gone on from their call to any line.
-    return fmt::format("{} {} {} {} {}", call.name, call.label, call.elements.value_or(0),
-                       call.elements ? call.dtype : "",
+    return fmt::format("{} {} {} {} {} {}", IsOfNccl(call.group), call.name, call.label,
+                       call.elements.value_or(0), call.elements ? call.dtype : "",
                        call.is_recorded && IsOfNccl(call.group) ? PlaceOf(call.origin)
                        : stack.frames.empty()                   ? ""
                                               : InnermostOwn(stack.frames).function);

@@ -73,6 +73,8 @@ std::string AbsenceOf(const RanksAlike& alike) {
   const std::string gpu = !is_one     ? "their GPUs"
                           : alike.gpu ? fmt::format("GPU {}", *alike.gpu)
                                       : "its GPU";
+  if (alike.stack.problem == StackProblem::kHasFinished)
+    return is_one ? "has come to its end" : "have come to their end";
   if (alike.stack.frames.empty())
     return fmt::format("show{} no stack: {}", is_one ? "s" : "", Describe(alike.stack.problem));
   const bool waits_for_gpu = alike.waits_for_gpu && !WaitsForLoader(alike.stack.frames);
@@ -84,7 +86,7 @@ const char* TextOf(Standstill::Reason reason) {
   using enum Standstill::Reason;
   switch (reason) {
     case kHasFinished:
-      return "the ranks may disagree on how many steps there are";
+      return "the ranks may disagree on how many steps there are, as when one has more batches";
     case kGpuIsLate:
       return "it has issued the call, but its GPU has not reached it: earlier work there has not "
              "ended";
@@ -93,7 +95,8 @@ const char* TextOf(Standstill::Reason reason) {
     case kSomeAreUnseen:
       return "they may wait for ranks that rankrun has not heard from";
     case kCircle:
-      return "each waits for a rank that waits in another call, as when their order differs";
+      return "each waits for a rank that waits in another call, as when their order or number "
+             "differs";
     case kDifferentCalls:
       return "the ranks are in different calls, as when only some take a branch or have a batch "
              "left";
@@ -119,10 +122,9 @@ void Word(const HangTimeout& fact, Account& account) {
                                   ? "no rank has made progress"
                                   : "no heartbeat from " + RanksNamed(fact.late_heartbeats, 8);
   account.what = "hung";
-  account.Add("hang", fact.is_early
-                          ? "this wait can never end, so --hang-timeout did not let it last"
-                          : fmt::format("{} for {} (--hang-timeout)", symptom,
-                                        FormatDuration(fact.timeout)));
+  account.Add("hang", fact.is_early ? "this wait can never end, so --hang-timeout has acted at once"
+                                    : fmt::format("{} for {} (--hang-timeout)", symptom,
+                                                  FormatDuration(fact.timeout)));
 }
 
 void Word(const PauseAndTimeout& fact, Account& account) {
@@ -146,18 +148,31 @@ void Word(const Standstill& fact, Account& account) {
                                        ? "at " + Counted(alike.other_places, "more place")
                                        : text));
   };
-  for (const RanksAlike& alike : fact.waiting) add("waiting", alike, WaitOf(alike, goes_on));
+  const auto is_of_nccl = [](const RanksAlike& one) { return IsOfNccl(one.call.group); };
+  for (const RanksAlike& alike : fact.waiting) {
+    const bool is_odd = !is_of_nccl(alike) && std::ranges::any_of(fact.waiting, is_of_nccl);
+    add("waiting", alike,
+        WaitOf(alike, goes_on) + (is_odd ? ", on the CPU and not over NCCL" : ""));
+  }
   for (const RanksAlike& alike : fact.behind) add("behind", alike, WaitOf(alike, goes_on));
   for (const RanksAlike& alike : fact.elsewhere)
     add(fact.has_culprit()     ? "absent"
         : fact.waiting.empty() ? "where"
                                : "others",
         alike, AbsenceOf(alike));
-  if (*TextOf(fact.reason) != '\0') account.Add("why", TextOf(fact.reason));
+  const bool have_finished = fact.reason == Standstill::Reason::kSomeAreElsewhere &&
+                             !fact.elsewhere.empty() &&
+                             fact.elsewhere[0].stack.problem == StackProblem::kHasFinished;
+  const std::string why = TextOf(have_finished ? Standstill::Reason::kHasFinished : fact.reason);
+  if (!why.empty()) account.Add("why", why);
   if (fact.lacks_recorder) {
     account.Add("try", "PyTorch 2.7 or later, with its flight recorder on, would name the calls");
   } else if (fact.reason == Standstill::Reason::kAllHaveIssued) {
     account.Add("try", "TORCH_NCCL_ENABLE_TIMING=1 would tell which, and name the GPU");
+  } else if (fact.end == kRankrun && fact.reason != Standstill::Reason::kGpuIsLate &&
+             std::ranges::any_of(fact.elsewhere, &RanksAlike::waits_for_gpu)) {
+    account.Add("try",
+                "a longer --hang-timeout, if the job queues that much work before it waits for it");
   }
   if (!fact.dump.empty())
     account.Add("dump", fmt::format("PyTorch has written {}, and the like for each rank",

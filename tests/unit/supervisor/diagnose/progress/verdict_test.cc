@@ -234,6 +234,9 @@ TEST(HangVerdict, GroupsThatAreTakenInAnotherOrderAreACircle) {
   job.Issue({0}, "all");
   job.Issue({1}, "other");
   EXPECT_EQ(job.Outcome(), std::pair(kCircle, -1));
+  job.ranks[1].state.calls[0].group = job.ranks[0].state.counts[1].group =
+      job.ranks[1].state.counts[1].group = "gloo:7:0:2";
+  EXPECT_THAT(job.Text(), HasSubstr("(train.py:7) of group 7, on the CPU and not over NCCL"));
 }
 
 TEST(HangVerdict, APipelineEndsAtTheStageThatWaitsForNoPeer) {
