@@ -26,7 +26,7 @@ std::map<std::string, Group> GroupsOf(const std::vector<HangSample>& samples) {
   std::map<std::string, Group> groups;
   for (const HangSample& rank : samples) {
     for (const GroupCount& count : rank.state.counts) {
-      Group& group = groups.try_emplace(count.group, count).first->second;
+      Group& group = groups.try_emplace(count.group, Group{count}).first->second;
       group.members[count.place] = &rank;
       if (group.count.ranks.empty()) group.count.ranks = count.ranks;
       // If it keeps the GIL in a launch, it has got further than it could tell.
