@@ -29,9 +29,11 @@ std::map<std::string, Group> GroupsOf(const std::vector<HangSample>& samples) {
       Group& group = groups.try_emplace(count.group, Group{count}).first->second;
       group.members[count.place] = &rank;
       if (group.count.ranks.empty()) group.count.ranks = count.ranks;
-      // If it keeps the GIL in a launch, it has got further than it could tell.
-      if (!rank.state.is_silent || !rank.state.waits_for_gpu())
-        group.least = std::min(group.least, count.entered);
+      // If it keeps the GIL in a launch, or has left at once, it got further than it could tell.
+      const bool is_stale = rank.fate == HangSample::Fate::kFinished
+                                ? !rank.state.has_last_counts
+                                : rank.state.is_silent && rank.state.waits_for_gpu();
+      if (!is_stale) group.least = std::min(group.least, count.entered);
     }
   }
   // A rank may have got stuck before it made a group, or could tell of it.
@@ -58,7 +60,7 @@ std::vector<Collective> CallsOf(const HangSample& rank,
     return state.calls;
   for (const GroupCount& count : state.counts) {
     const int64_t least = groups.at(count.group).least;
-    if ((count.on_gpu() || !count.is_recorded) && count.entered > least)
+    if ((!count.is_recorded || (count.on_gpu() && least == 0)) && count.entered > least)
       return {{.group = count.group, .number = least + 1}};
     if (count.on_gpu() && !count.is_recorded && state.is_silent && state.waits_for_gpu())
       return {{.group = count.group}};

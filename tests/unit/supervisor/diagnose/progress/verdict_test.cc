@@ -123,6 +123,17 @@ TEST(HangVerdict, ARankThatNeverIssuedTheCallIsNamedOnEachBackend) {
   }
 }
 
+TEST(HangVerdict, HigherCountsAreNoWaitIfTheRecorderShowsNoneOrThePeersAreOld) {
+  StillJob job(2);
+  job.ranks[1].state.counts[0].entered = 5;
+  EXPECT_FALSE(job.Judge().has_waits());
+  job.ranks[1].state.counts[0].entered = 0;
+  EXPECT_EQ(job.Outcome(), std::pair(kAbsent, 1));
+  job.ForgetRecords();
+  job.ranks[1].fate = HangSample::Fate::kFinished;
+  EXPECT_FALSE(job.Judge().has_waits());
+}
+
 TEST(HangVerdict, OneRankThatWaitsAloneDoesNotMakeCulpritsOfAllOthers) {
   StillJob job(4);
   job.Issue({0}, "all", {"barrier"});
