@@ -114,6 +114,7 @@ HangVerdict JudgeStandstill(const std::vector<HangSample>& samples) {
   Standstill& standstill = verdict.standstill;
   std::set<const HangSample*> shown(waits.culprits.begin(), waits.culprits.end());
   std::vector<Wait> elsewhere;
+  elsewhere.reserve(shown.size());
   for (const HangSample* culprit : shown) elsewhere.push_back({culprit});
   std::erase_if(waits.at_root, [&](const Wait& wait) { return !shown.insert(wait.rank).second; });
   for (const Wait& wait : waits.at_root) {
