@@ -90,7 +90,7 @@ std::vector<Meeting> MeetingsOf(const std::map<std::string, Group>& groups, Wait
       if (call.name == "recv") std::swap(ends.first, ends.second);
       Meeting& meeting = by_call[{call.group, call.number, ends.first, ends.second}];
       const bool is_oldest = &call == calls.data() || (call.peer && calls[0].peer);
-      if (std::ranges::count(meeting.present, rank, &Wait::rank) == 0 || !call.peer)
+      if (!call.peer || std::ranges::count(meeting.present, rank, &Wait::rank) == 0)
         meeting.present.push_back({rank, call, is_oldest});
       meeting.size = call.peer ? 2 : groups.at(call.group).count.size;
       if (!call.peer) continue;
