@@ -64,10 +64,6 @@ std::string ToLower(std::string_view text) { return Mapped(text, std::tolower); 
 
 std::string ToUpper(std::string_view text) { return Mapped(text, std::toupper); }
 
-bool Contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
-
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
   std::string replaced;
   for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {

@@ -15,7 +15,9 @@ inline constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 std::string_view Trim(std::string_view text);
 std::string ToLower(std::string_view text);
 std::string ToUpper(std::string_view text);
-bool Contains(std::string_view text, std::string_view part);
+inline bool Contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
 std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to);
 // Keeps empty pieces.
 std::vector<std::string_view> Split(std::string_view text, char separator);

@@ -5,6 +5,8 @@
 #include "supervisor/diagnose/failure/cuda_oom.h"
 #include "supervisor/diagnose/failure/explain.h"
 #include "supervisor/diagnose/failure/first_failure.h"
+#include "supervisor/diagnose/failure/gpu_scene.h"
+#include "supervisor/diagnose/failure/recognise.h"
 #include "supervisor/ranks/error_file.h"
 
 namespace rankrun {
@@ -12,6 +14,8 @@ namespace rankrun {
 namespace {
 
 constexpr Duration kWaitForInnerCulprit = 2s;
+// A rank may take this long to die after its last words, as when it dumps its core.
+constexpr Duration kOldestWords = 5min;
 // On a disk that does not answer, the failure is reported without its traceback.
 constexpr Duration kPatienceWithFiles = 5s;
 // When a group times out, all nodes fail at once, and each would ask all the others.
@@ -45,30 +49,46 @@ void FailureInquiry::PassOn() {
   }
 }
 
+FailureFacts FailureInquiry::FactsSoFar() {
+  parts_.observer.agents().Drain();
+  const NodeSnapshot& node = parts_.observer.Snapshot();
+  const Instant since = std::max(node.attempt.started_at - 1ms, exited().at - kOldestWords);
+  return FactsFromAgents(node, exited(), parts_.ranks.logs().rings().Read(exited().rank, since));
+}
+
 void FailureInquiry::AskAgents() {
   const auto is_settled = [this, give_up_at = Clock::now() + kWaitForInnerCulprit] {
-    parts_.observer.agents().Drain();
-    return Clock::now() > give_up_at || parts_.is_told_to_stop() ||
-           !MayNameCulpritYet(parts_.observer.Snapshot(), exited());
+    const FailureFacts& facts = exited().facts = FactsSoFar();
+    const NodeSnapshot& node = parts_.observer.Snapshot();
+    const Instant now = Clock::now();
+    return now > give_up_at || parts_.is_told_to_stop() ||
+           (!MayNameCulpritYet(node, facts) &&
+            now >= facts.raised_at.value_or(now) + TimeForPeersToFail(node, facts));
   };
   const auto has_verdict = [this] {
     return !parts_.diagnosis.progress().hangs().AwaitsVerdict(parts_.observer.Snapshot(),
                                                               Clock::now());
   };
   awaiter_.Await(is_settled, [this, has_verdict] {
-    const FailureFacts& facts = exited().facts =
-        FactsFromAgents(parts_.observer.Snapshot(), exited());
-    parts_.diagnosis.Take(
-        news::RankFailed{facts.traceback, facts.status.value_or(exited().status).shell_code()});
+    const FailureFacts& facts = exited().facts;
+    parts_.diagnosis.Take(news::RankFailed{Recognise(facts).is_timeout(), !ErrorOf(facts).empty(),
+                                           facts.status.value_or(exited().status).shell_code()});
     awaiter_.Await(has_verdict, [this] { AskDriver(); });
   });
 }
 
 void FailureInquiry::AskDriver() {
-  const std::optional<CudaOomMessage> message = ParseCudaOom(exited().facts.traceback);
-  if (!message) return AskNodes();
+  const Recognition known = Recognise(exited().facts);
+  const std::optional<CudaOomMessage> message =
+      known.Is("cuda_oom") ? ParseCudaOom(exited().facts.error_text()) : std::nullopt;
+  if (!message && !known.is_gpu_fault() && !known.Is("duplicate_gpu") &&
+      !known.Is("invalid_ordinal"))
+    return AskNodes();
   parts_.observer.gpus().SampleNow([this, message](const DriverSample& sample) {
     FailureFacts& facts = exited().facts;
+    AddGpus(parts_.observer.Snapshot(), sample,
+            Lookup(parts_.spec.environment, "CUDA_VISIBLE_DEVICES").value_or(""), facts);
+    if (!message) return AskNodes();
     const MemoryDiagnoser& memory = parts_.diagnosis.memory();
     CudaOomScene& scene =
         facts.gpu.emplace(CudaOomScene{*message, {}, memory.vram().CurveOf(facts.id.row)});
@@ -110,7 +130,8 @@ void FailureInquiry::ReadFiles() {
   const int round = parts_.observer.attempt().round;
   if (round_of_stuck_disk_ == round) return Finish();
   RankLogs& logs = parts_.ranks.logs();
-  const FailureFiles files{logs.ErrorFile(exited().rank), logs.HiddenStderr(exited().rank)};
+  const FailureFiles files{logs.ErrorFile(exited().rank), logs.HiddenStderr(exited().rank),
+                           parts_.observer.attempt().started_at};
   const auto read = [facts = exited().facts, files]() mutable {
     ReadFailureFiles(files, facts);
     return Reading(facts, Exists(files.error_file));

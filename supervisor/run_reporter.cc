@@ -69,6 +69,7 @@ void RunReporter::AttemptStarted(int number) {
   if (policy_.placement().node_rank == 0 && !std::exchange(has_pruned_, true))
     recorder_.PrunePastRuns();
   if (policy_.plan().counters.attempts <= 1) WarnOfOtherJobSavingHere();
+  WarnIfSaveIsElsewhere();
   if (!policy_.is_preflight())
     Record("attempt_started",
            {{"nodes", policy_.placement().nodes}, {"world_size", policy_.placement().world_size}});
@@ -141,8 +142,24 @@ void RunReporter::WarnOfOtherJobSavingHere() {
       });
 }
 
+// Nodes that each save their own part need no shared disk.
+void RunReporter::WarnIfSaveIsElsewhere() {
+  const std::optional<SaveNews> news = save_news_();
+  if (!news || news->has_saved_here || news->saves.has_overwritten || !missed_save_.empty()) return;
+  const std::string& name = news->age ? news->saves.name : news->saves.unsure;
+  if (name.empty() || policy_.placement().nodes == 1) return;
+  const std::string path = news->PathOf(name);
+  background_.Run<bool>(
+      1min, [path] { return Exists(path); },
+      [this, path](const std::optional<bool>& exists) {
+        if (exists == false)
+          console_.PrintMessage(missed_save_ = DescribeUnsharedSave(path, HostName()));
+      });
+}
+
 Account RunReporter::WithSaves(Account cause) const {
   if (const std::optional<SaveNews> news = save_news_()) Word(*news, cause);
+  if (!missed_save_.empty()) cause.Add("missing", missed_save_);
   return cause;
 }
 

@@ -41,6 +41,7 @@ class RunReporter {
  private:
   void RecordCause(const std::optional<Cause>& cause, bool recycled, bool reformed);
   void WarnOfOtherJobSavingHere();
+  void WarnIfSaveIsElsewhere();
   bool IsOfThisNode(const Account& cause) const;
   std::string Explanation(Account cause);
   Account WithSaves(Account cause) const;
@@ -70,6 +71,7 @@ class RunReporter {
   bool has_pruned_ = false;
   bool has_saved_ = false;
   bool has_named_other_job_ = false;
+  std::string missed_save_;
   Outcome outcome_;
 };
 

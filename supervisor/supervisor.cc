@@ -10,6 +10,7 @@
 #include "supervisor/failure_inquiry.h"
 #include "supervisor/keeper/keeper.h"
 #include "supervisor/ranks/attempt_cleaner.h"
+#include "supervisor/ranks/terminal_modes.h"
 #include "supervisor/report/report_json.h"
 #include "supervisor/status/local_status.h"
 #include "supervisor/status/metrics_server.h"
@@ -209,6 +210,7 @@ class Supervisor {
   void Do(const action::CleanUp& /*unused*/) {
     diagnosis_->Take(news::AttemptEnded{});
     ranks_.FreeDescriptors();
+    if (!policy_.attempt()->succeeded()) terminal_.Restore();
     cleaner_->CleanUp(*policy_.attempt(), [this](Cleanup cleanup, std::string obstacle) {
       LendPortToRank0(false);
       store_.CloseExtras();
@@ -276,6 +278,7 @@ class Supervisor {
   const JobSpec& spec_;
   EventLoop loop_;
   Console console_;
+  TerminalModes terminal_;
   NodePolicy policy_;
   std::deque<Event> events_;
   Timer deadline_{loop_, [this] { Handle(event::DeadlineReached{}); }};

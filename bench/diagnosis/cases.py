@@ -26,6 +26,8 @@ class Cause:
     pattern: str
     # Errors that are true of this job but do not explain it. Showing them is silent, not wrong.
     symptoms: str | None = None
+    live: str = ""  # what only a launcher can add, and a log cannot tell
+    classes: tuple[str, ...] = ()  # if given, any other but "unknown" is wrong
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,15 @@ def _script(case: Case) -> list[str]:
     return [str(JOBS / case.setup.script), *sizes, *case.options.split()]
 
 
+def _on_each_node(case: Case) -> list[str]:
+    return [sys.executable, str(JOBS.parent / "each_node.py"), str(case.nodes)] * (case.nodes > 1)
+
+
 def without_rankrun(case: Case) -> list[str]:
     match case.setup.start:
         case Start.LAUNCHER | Start.TORCHRUN:
-            starter = [str(TOOLS / "torchrun"), f"--nproc-per-node={case.ranks}"]
+            torchrun = (CUDA_PYTHON.parent if case.setup.on_gpus else TOOLS) / "torchrun"
+            starter = [*_on_each_node(case), str(torchrun), f"--nproc-per-node={case.ranks}"]
         case Start.SCRIPT:
             starter = [str(CUDA_PYTHON) if case.setup.on_gpus else sys.executable]
         case Start.ACCELERATE:
@@ -32,10 +37,8 @@ def without_rankrun(case: Case) -> list[str]:
 def with_rankrun(case: Case, rankrun: Path) -> list[str]:
     flags = [f"--report={REPORT}", "--shutdown-timeout=5", *case.flags.split()]
     if case.setup.start is Start.LAUNCHER:
-        each = [sys.executable, str(JOBS.parent / "each_node.py"), str(case.nodes)] * (
-            case.nodes > 1
-        )
-        return [*each, str(rankrun), *flags, f"--nproc-per-node={case.ranks}", *_script(case)]
+        ranks = f"--nproc-per-node={case.ranks}"
+        return [*_on_each_node(case), str(rankrun), *flags, ranks, *_script(case)]
     return [str(rankrun), "exec", *flags, "--", *without_rankrun(case)]
 
 

@@ -1,6 +1,7 @@
-"""Runs a launcher once for each of several nodes. Usage: NODES RANKRUN ARGUMENT...
+"""Runs a launcher once for each of several nodes. Usage: NODES LAUNCHER ARGUMENT...
 
-Each has a host name of its own, and they meet on loopback. Only the first is heard.
+Each has a host name of its own, and they meet on loopback. Only the first rankrun is heard, and
+every torchrun, as in a Slurm job's log.
 """
 
 import functools
@@ -18,16 +19,16 @@ def _become(node: int) -> None:
         os.mkdir(os.environ["SIMGPU"])
 
 
-def main(nodes: int, rankrun: str, *arguments: str) -> int:
+def main(nodes: int, launcher: str, *arguments: str) -> int:
     launchers = [
         subprocess.Popen(
-            [rankrun, f"--nnodes={nodes}", f"--node-rank={node}", *arguments],
-            stderr=subprocess.DEVNULL if node else None,
+            [launcher, f"--nnodes={nodes}", f"--node-rank={node}", *arguments],
+            stderr=subprocess.DEVNULL if node and launcher.endswith("rankrun") else None,
             preexec_fn=functools.partial(_become, node),  # noqa: PLW1509
         )
         for node in range(nodes)
     ]
-    return max(launcher.wait() for launcher in launchers)
+    return max(one.wait() for one in launchers)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Decides whether what a launcher said about a job is right.
 
-rankrun is judged by the root_cause of its --report: the rank, message, details and traceback.
+rankrun is judged by the root_cause of its --report, or of `explain --json`: the rank, class,
+message, details and traceback.
 torchrun is judged by its "Root Cause" section, which `accelerate launch` prints too. Any other bare
 command is judged by what it prints last: the last rank that it names, and all from its last
 traceback on. What has scrolled by before that does not count, for any of them.
@@ -17,7 +18,6 @@ A healthy job is quiet, unless the launcher spoke or the job failed.
 import json
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from cases import Case, Cause
 
@@ -34,15 +34,17 @@ class Ending:
     stderr: str
     rank: int | None = None
     explanation: str = ""
+    failure_class: str = "unknown"
+    is_from_log: bool = False
 
 
-def of_rankrun(status: int | None, stderr: str, report: Path) -> Ending:
-    cause = json.loads(report.read_text())["root_cause"] if report.exists() else None
+def of_rankrun(status: int | None, stderr: str, report: str, is_from_log: bool = False) -> Ending:
+    cause = json.loads(report)["root_cause"] if report else None
     if not cause:
         return Ending(status, stderr)
     details = [line["text"] for line in cause["details"] or []]
-    parts = [cause["message"], *details, cause["traceback"]]
-    return Ending(status, stderr, cause["rank"], "\n".join(filter(None, parts)))
+    explanation = "\n".join(filter(None, [cause["message"], *details, cause["traceback"]]))
+    return Ending(status, stderr, cause["rank"], explanation, cause["class"], is_from_log)
 
 
 def of_torchrun(status: int | None, stderr: str) -> Ending:
@@ -85,7 +87,7 @@ def verdict(case: Case, ending: Ending) -> str:
         return "right" if re.search(f"^{case.grows}", ending.explanation, re.M) else "silent"
     if case.is_slow:
         return _verdict_on_straggler(case, case.cause, ending)
-    if ending.status is None:
+    if ending.status is None and not ending.is_from_log:
         return "silent"
     if not case.has_culprit:
         is_shown = re.search(case.cause.pattern, ending.explanation)
@@ -94,6 +96,9 @@ def verdict(case: Case, ending: Ending) -> str:
         return "right" if case.may_succeed else "silent"
     if case.rank is not None and ending.rank not in (case.rank, None):
         return "wrong"
+    if case.cause.classes and ending.failure_class not in (*case.cause.classes, "unknown"):
+        return "wrong"
     if re.search(case.cause.pattern, ending.explanation):
-        return "right" if case.rank in (ending.rank, None) else "silent"
+        is_whole = ending.is_from_log or re.search(case.cause.live, ending.explanation)
+        return "right" if is_whole and case.rank in (ending.rank, None) else "silent"
     return "wrong" if _names_another(case.cause, ending.explanation) else "silent"

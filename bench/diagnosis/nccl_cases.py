@@ -11,22 +11,22 @@ WATCHED = "--hang-timeout 10"
 RANKS = {"ddp": 3, "mesh": 4, "pipeline": 3}
 
 
+def setup_of(way: str) -> Setup:
+    start = Start.SCRIPT if way == "lightning" else Start.LAUNCHER
+    return Setup(f"nccl-{way}", "train_gpu.py", start, on_gpus=True)
+
+
 def _case(
     way: str, bug: str, rank: int | None, cause: Cause | None, workers: int = 0, **more: Any
 ) -> Case:
-    setup = Setup(
-        f"nccl-{way}",
-        "train_gpu.py",
-        Start.SCRIPT if way == "lightning" else Start.LAUNCHER,
-        on_gpus=True,
-    )
     title = (
         (re.sub("[_@]", "-", bug.removesuffix("@step")) or "healthy")
         + "-timed" * ("env" in more)
         + "-nodes" * ("nodes" in more)
     )
     more.setdefault("ranks", RANKS.get(way, 2))
-    return Case(setup, title, bug, rank, cause, options=f"--way={way} --workers={workers}", **more)
+    options = f"--way={way} --workers={workers}"
+    return Case(setup_of(way), title, bug, rank, cause, options=options, **more)
 
 
 def _absent(way: str, bug: str, rank: int | None, says: str = "", **more: Any) -> Case:

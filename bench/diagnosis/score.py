@@ -9,6 +9,7 @@ Neither has a memory budget, so a leak runs to its end there, and the cases that
 leak's variable, a hang or a straggler are left out. judge.py has the rules.
 
 The cases named nccl-* run on simulated GPUs. `scripts/test tests/cuda` installs what they need.
+Those with "dies" also run without rankrun, and the explain row is `rankrun explain` on that log.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import commands
+import death_cases
 import judge
 import nccl_cases
 import wait_cases
@@ -41,7 +43,7 @@ def run(case: Case, command: list[str], folder: Path, **env: str) -> tuple[int |
                 cwd=folder,
                 env={**commands.environment(case, folder), **env},
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+                stdout=stderr if case in death_cases.DEATHS else subprocess.DEVNULL,
                 stderr=stderr,
                 timeout=SECONDS_PER_CASE,
             )
@@ -53,11 +55,22 @@ def run(case: Case, command: list[str], folder: Path, **env: str) -> tuple[int |
 def ending_of(case: Case, launcher: str, rankrun: Path) -> judge.Ending:
     with tempfile.TemporaryDirectory(prefix="job-") as name:
         folder = Path(name)
-        if launcher == "torchrun":
-            return judge.of_torchrun(*run(case, commands.without_rankrun(case), folder))
         gpus = commands.simulated_gpus(folder, rankrun) if case.setup.on_gpus else {}
-        status, stderr = run(case, commands.with_rankrun(case, rankrun), folder, **gpus)
-        return judge.of_rankrun(status, stderr, folder / commands.REPORT)
+        if launcher == "rankrun":
+            status, stderr = run(case, commands.with_rankrun(case, rankrun), folder, **gpus)
+            report = folder / commands.REPORT
+            return judge.of_rankrun(status, stderr, report.read_text() if report.exists() else "")
+        status, stderr = run(case, commands.without_rankrun(case), folder, **gpus)
+        if launcher == "torchrun":
+            return judge.of_torchrun(status, stderr)
+        explained = subprocess.check_output([rankrun, "explain", "--json", folder / "stderr"])
+        return judge.of_rankrun(status, stderr, explained.decode(), is_from_log=True)
+
+
+def launchers_of(case: Case) -> list[str]:
+    if case in death_cases.DEATHS:
+        return ["rankrun", "explain"]
+    return ["rankrun"] if kind_of(case) else ["rankrun", "torchrun"]
 
 
 def show(case: Case, launcher: str, ending: judge.Ending) -> None:
@@ -68,7 +81,9 @@ def show(case: Case, launcher: str, ending: judge.Ending) -> None:
 
 
 def kind_of(case: Case) -> str:
-    """Of the cases that are run under rankrun alone."""
+    """Of the cases that are not compared with torchrun."""
+    if case in death_cases.DEATHS:
+        return "gpu deaths"
     if case.setup.on_gpus:
         return "nccl hangs" if case in nccl_cases.HANGS else "nccl pace"
     if case.setup is wait_cases.PACED:
@@ -89,13 +104,13 @@ def main() -> int:
     )
     parser.add_argument("rankrun", type=Path, help="the program to score")
     parser.add_argument("--only", metavar="REGEX", default="", help="cases whose name matches")
-    parser.add_argument("--launcher", choices=["rankrun", "torchrun", "both"], default="both")
+    parser.add_argument("--launcher", choices=["rankrun", "torchrun", "explain"], help="only this")
     parser.add_argument(
         "--show", action="store_true", help="print the output of each miss, or of a lone case"
     )
     parser.add_argument("--jobs", type=int, default=1, help="how many cases to run at once")
     arguments = parser.parse_args()
-    known = {**CASES, **wait_cases.CASES, **nccl_cases.CASES}
+    known = {**CASES, **wait_cases.CASES, **nccl_cases.CASES, **death_cases.CASES}
     cases = [case for name, case in known.items() if re.search(arguments.only, name)]
     if not cases:
         parser.error(f"no case matches {arguments.only}")
@@ -108,16 +123,18 @@ def main() -> int:
     if subprocess.call(isolated(["true"], "")) != 0:
         parser.error("the jobs need root or user namespaces")
 
-    launchers = ["rankrun", "torchrun"] if arguments.launcher == "both" else [arguments.launcher]
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     runs = [
-        (case, one) for case in cases for one in launchers if one == "rankrun" or not kind_of(case)
+        (case, one)
+        for case in cases
+        for one in launchers_of(case)
+        if arguments.launcher in (one, None)
     ]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         endings = pool.map(lambda one: ending_of(one[0], one[1], arguments.rankrun.resolve()), runs)
         for (case, launcher), ending in zip(runs, endings, strict=True):
             verdict = judge.verdict(case, ending)
-            totals[kind_of(case) or launcher][verdict] += 1
+            totals[launcher == "rankrun" and kind_of(case) or launcher][verdict] += 1
             print(f"{case.name:44}{launcher:10}{verdict}", flush=True)
             if arguments.show and (verdict not in ("right", "quiet") or len(cases) == 1):
                 show(case, launcher, ending)

@@ -1,5 +1,6 @@
 #include "in_rank/agent_core/crashes.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
@@ -18,6 +19,12 @@ enum { kSignals = sizeof kHeadlines / sizeof *kHeadlines };
 
 static struct sigaction next_actions[kSignals];
 static void (*dump_stack)(int);
+// glibc prints a broken heap or stack past every hook, and keeps that text for core dumps.
+static struct {
+  unsigned size;
+  char text[];
+} * *abort_message;
+static void (*copy_stderr)(const char*, size_t);
 
 static void (*HandlerOf(int number))(int) {
   struct sigaction action = {0};
@@ -28,6 +35,8 @@ static void (*HandlerOf(int number))(int) {
 static void OnCrash(int number) {
   const int saved_errno = errno;
   sigaction(number, &next_actions[number], NULL);
+  if (copy_stderr != NULL && abort_message != NULL && *abort_message != NULL)
+    copy_stderr((*abort_message)->text, strlen((*abort_message)->text));
   // When Python exits, faulthandler gives up the signal and frees what its handler needs.
   if (IsLinkConnected() && HandlerOf(SIGURG) == dump_stack) {
     SendOnLink(kHeadlines[number], strlen(kHeadlines[number]));
@@ -48,6 +57,8 @@ PYTHON_FUNCTION(CatchCrashes) {
   if (dump_stack == NULL) {  // the first call is on the main thread, and forks inherit its work
     dump_stack = HandlerOf(SIGURG);
     EnlargeSignalStack();
+    abort_message = dlsym(RTLD_DEFAULT, "__abort_msg");
+    *(void**)&copy_stderr = dlsym(RTLD_DEFAULT, "rankrun_copy_stderr");
   }
   const struct sigaction action = {.sa_handler = OnCrash, .sa_flags = SA_NODEFER | SA_ONSTACK};
   for (int number = 0; number < kSignals; ++number) {

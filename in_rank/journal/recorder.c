@@ -12,6 +12,7 @@
 
 #include "in_rank/journal/leave_running.h"
 #include "in_rank/journal/saves.h"
+#include "in_rank/journal/stderr_hooks.h"
 
 // All I/O is by raw system call: libc's wrappers are cancellation points, and may be hooked.
 
@@ -31,6 +32,7 @@ __attribute__((constructor, visibility("default"))) void rankrun_reread_setting(
   if (setting != NULL && strlen(setting) < sizeof saved_setting) stpcpy(saved_setting, setting);
   saw_leave_running = getenv(LEAVE_RUNNING_VARIABLE) != NULL;
   ReadSavesSetting();
+  ReadStderrSetting();
 }
 
 // Other libraries' constructors run before ours.

@@ -47,7 +47,8 @@ Result<int> RunSubcommand(const Subcommand& subcommand, const std::vector<std::s
     return Fail("{0}: {1}; see rankrun {0} --help", name, Printable(error.what()));
   }
   for (const std::string& word : app.remaining()) {
-    if (!word.starts_with('-') && arguments.operands.size() < subcommand.most_operands) {
+    if ((word == "-" || !word.starts_with('-')) &&
+        arguments.operands.size() < subcommand.most_operands) {
       arguments.operands.push_back(word);
       continue;
     }

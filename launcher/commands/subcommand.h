@@ -51,6 +51,7 @@ Subcommand StatusSubcommand();
 Subcommand StacksSubcommand();
 Subcommand HistorySubcommand();
 Subcommand ReportSubcommand();
+Subcommand ExplainSubcommand();
 Subcommand CleanSubcommand();
 Subcommand DoctorSubcommand();
 

@@ -183,17 +183,19 @@ class BuiltInTransport : public Transport {
     // Told to host at an address that is not visibly its own: it may be, or a rival's.
     if (endpoint_is_here_) return;
     Register(spec_.port, false);
-    doubt_endpoint_.SetAfter(std::min<Duration>(30s, spec_.quorum.join_timeout / 2));
+    doubt_endpoint_.SetAfter(std::min<Duration>(5s, spec_.quorum.join_timeout / 2));
   }
 
   void DoubtEndpoint() {
     if (job_has_begun_ || !hub_ || hub_->has_followers()) return;
-    listener_.OnNotice(
-        fmt::format("no node has come, and {} is no address of this one, which they must reach; "
-                    "give {} one that is, such as {}",
-                    Printable(spec_.host),
-                    spec_.backend == Backend::kStatic ? "--master-addr" : "--rdzv-endpoint",
-                    OutwardAddresses().empty() ? "127.0.0.1" : OutwardAddresses()[0]));
+    const bool is_static = spec_.backend == Backend::kStatic;
+    listener_.OnNotice(fmt::format(
+        "no node has come to this one, which {}, and {} is no address of this one; if that is "
+        "the right node, {}, or else give {} an address of this one, such as {}",
+        is_static ? "is node 0" : "hosts the rendezvous", Printable(spec_.host),
+        is_static ? "give this one its own --node-rank" : "leave is_host out here",
+        is_static ? "--master-addr" : "--rdzv-endpoint",
+        OutwardAddresses().empty() ? "127.0.0.1" : OutwardAddresses()[0]));
   }
 
   std::optional<int> OfferPort() {

@@ -32,7 +32,7 @@
 namespace rankrun {
 namespace {
 
-constexpr size_t kMostNamed = 8;
+constexpr size_t kMostEndedNamed = 8;
 constexpr Duration kKillAgainAfter = 50ms;
 
 // Closing either end of the pipe signals `owner`, however this process ends.
@@ -326,7 +326,7 @@ class Keeper {
   void Note(const std::vector<Process>& processes) {
     Claim(WithoutJournal(processes));
     for (const Process& process : processes) {
-      if (ended_.insert(process.id).second && names_.size() < kMostNamed) {
+      if (ended_.insert(process.id).second && names_.size() < kMostEndedNamed) {
         names_.push_back(DescribeProcess(process));
       }
     }

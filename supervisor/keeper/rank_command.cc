@@ -11,6 +11,7 @@
 #include "in_rank/journal/journal_format.h"
 #include "in_rank/journal/leave_running.h"
 #include "in_rank/journal/save_format.h"
+#include "in_rank/journal/stderr_ring.h"
 
 namespace rankrun {
 namespace {
@@ -57,6 +58,7 @@ void AddJournal(const RankSetting& setting, Environment& environment) {
   }
   environment[JOURNAL_VARIABLE] =
       fmt::format("{}{}:{}", setting.local_rank, setting.journal_spare, setting.journal);
+  environment[STDERR_RING_VARIABLE] = setting.stderr_ring;
 }
 
 void AddSaves(const JobSpec& spec, const RankSetting& setting, Environment& environment) {

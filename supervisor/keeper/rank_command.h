@@ -35,6 +35,7 @@ struct RankSetting {
   std::string journal_library;
   std::string journal;
   std::string journal_spare;
+  std::string stderr_ring;
 };
 
 // Fails if the program cannot be run.

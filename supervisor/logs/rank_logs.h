@@ -8,6 +8,7 @@
 
 #include "base/console.h"
 #include "base/fd.h"
+#include "supervisor/logs/stderr_rings.h"
 #include "supervisor/logs/tee.h"
 #include "supervisor/model/job_spec.h"
 
@@ -41,6 +42,7 @@ class RankLogs {
   void EndAttempt();
   bool flushed() const { return !tee_ || tee_->finished(); }
 
+  const StderrRings& rings() const { return rings_; }
   Bytes BytesTeed(int local_rank) const { return teed_.at(local_rank); }
   const std::string& attempt_folder() const { return attempt_folder_; }
 
@@ -66,6 +68,7 @@ class RankLogs {
   Console& console_;
   std::string run_folder_;
   std::string attempt_folder_;
+  StderrRings rings_{spec_.ranks};
   int first_rank_ = 0;
   std::set<int> with_error_file_;
   std::vector<std::atomic<Bytes>> teed_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "supervisor/model/failure.h"
+#include "supervisor/model/log_facts.h"
 #include "supervisor/model/progress.h"
 #include "supervisor/model/saves.h"
 
@@ -52,12 +53,15 @@ RANKRUN_FIELDS(NodeLost, role, node_rank, why, beside)
 // Each has a Word in report/wording/.
 using Fact = OneOf<Detail, Interrupted, NodeLost,
                    // Of a failure.
-                   Ending, BareSignal, NotStarted, DeadKeeper, CrashedLoader, DeadLoader, LostBatch,
-                   FailedWrite, ShmUse, ExpiredTimer, LostPeer, EarlyExit, UnreadTraceback,
-                   GroupProblem, UnreachablePeer, SlowPreflight, FailedPreflight, CudaOom, Xid,
+                   Ending, BareSignal, NotStarted, DeadKeeper, CrashedLoader, DeadLoader,
+                   Recognised, LastWords, Fellows, FailedWrite, ShmUse, ExistingFile, SharedFile,
+                   ExpiredTimer, EarlyExit, UnreadTraceback, GroupProblem, UnreachablePeer,
+                   SlowPreflight, FailedPreflight, CudaOom, Xid, RanksGpu, GpuLayout,
+                   // Of a log.
+                   LogQuote, LogStop, LogTimeouts, LogGap,
                    // Of memory and saves.
                    BudgetCrossed, OutgrowsSaves, LeakFound, Shortage, OomKill, RenewalDue,
-                   HiddenProcess, StateDeleted, Overwrite, AwaitedSave, FreshSave,
+                   HiddenProcess, StateDeleted, Overwrite, AwaitedSave, FreshSave, SharedWrite,
                    // Of progress.
                    HangTimeout, PauseAndTimeout, Standstill, RankStack, Straggler, StuckExit>;
 
@@ -80,6 +84,12 @@ struct Cause {
     }
     return nullptr;
   }
+  // Puts `fact` in the place of the one of its type, or else last.
+  template <typename T>
+  void Set(T fact) {
+    const auto same = std::ranges::find(facts, Fact(T()).index(), &Fact::index);
+    (same != facts.end() ? *same : facts.emplace_back()) = std::move(fact);
+  }
   bool operator==(const Cause& other) const;
 };
 RANKRUN_FIELDS(Cause, kind, exit_code, rank, host, after, facts, traceback, retry_is_futile,
@@ -88,6 +98,9 @@ RANKRUN_FIELDS(Cause, kind, exit_code, rank, host, after, facts, traceback, retr
 // So that they are compiled once.
 Json Encode(const Cause& cause);
 void Decode(const Json& json, Cause& cause);
+
+// Where its fault lies, as far as its facts show.
+FailureClass ClassOf(const Cause& cause);
 
 Cause InterruptedBy(const Interrupted& stop, std::optional<Duration> after);
 

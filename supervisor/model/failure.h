@@ -4,6 +4,8 @@
 
 #include "supervisor/model/gpu.h"
 #include "supervisor/model/group.h"
+#include "supervisor/model/known_failures.h"
+#include "supervisor/model/traceback.h"
 
 namespace rankrun {
 
@@ -41,16 +43,39 @@ struct ShmUse {
 };
 RANKRUN_FIELDS(ShmUse, size, free, ran_out)
 
-// All that has been seen of the end of what a keeper started.
+// The other ranks that have failed.
+struct Fellows {
+  std::string error;      // without its numbers, to compare with other nodes'
+  std::set<int> alike;    // that have that error, with the first
+  std::set<int> victims;  // of any rank
+  int world_size = 0;     // 0 if it is not known
+};
+RANKRUN_FIELDS(Fellows, error, alike, victims, world_size)
+
+// A file or folder that a rank could not make, as it was there.
+struct ExistingFile {
+  std::string path;
+  Duration age{};  // at that moment
+  bool is_of_attempt = false;
+};
+RANKRUN_FIELDS(ExistingFile, path, age, is_of_attempt)
+
+// All that has been seen of the end of what a keeper started, or of a rank in a log.
 struct FailureFacts {
-  std::string traceback;
+  std::string traceback;   // or the stack of a crash, or the end of a stderr that was redirected
+  std::string last_words;  // on stderr
   std::optional<Instant> raised_at;  // of the exception or sys.exit that it seems to have left by
   bool was_doomed = false;  // its own first process did not catch it, so it failed whatever we did
   std::optional<int> exit_code;  // that this exception or call leads to
   // The rank that failed first, which a command may have started, and its status if that is known.
   RankId id;
   std::optional<ExitStatus> status;
-  int shell_code = 0;                 // of what the keeper started
+
+  int shell_code = 0;  // of what the keeper started
+  int world_size = 0;
+  bool is_from_log = false;
+  bool has_stderr_as_traceback = false;
+  bool crashed_after_exception = false;
   bool was_ended_by_rankrun = false;  // on its way out
   bool was_forming_group = false;
   bool waited_for_peers = false;  // in a preflight
@@ -67,6 +92,17 @@ struct FailureFacts {
   std::optional<OomKill> oom_kill;
   std::optional<CudaOomScene> gpu;
   std::optional<GroupProblem> group;
+  std::optional<RanksGpu> own_gpu;
+  std::optional<GpuLayout> gpu_layout;
+  std::optional<SharedFile> shared_file;
+  std::string existing_path;
+  std::optional<ExistingFile> existing;
+  std::optional<Fellows> fellows;  // among the ranks that a command has started, or those of a log
+
+  bool has_exception() const {
+    return !traceback.empty() && !traceback.starts_with(kCrashMark) && !has_stderr_as_traceback;
+  }
+  const std::string& error_text() const { return has_exception() ? traceback : last_words; }
 };
 
 // How it ended.
@@ -81,19 +117,24 @@ RANKRUN_FIELDS(Ending, kind, status)
 // Nothing more is known than what this signal usually means.
 struct BareSignal {
   int signal = 0;
+  bool is_from_log = false;
 };
-RANKRUN_FIELDS(BareSignal, signal)
+RANKRUN_FIELDS(BareSignal, signal, is_from_log)
 
-// A loader worker went away while it was handing over a batch.
-struct LostBatch {};
-
-struct LostPeer {
-  // The script may have stores that no peer serves.
-  enum class Kind { kNeverMet, kTimedOut, kConnection, kStore };
-
-  Kind kind = Kind::kConnection;
+// Its error has this row among the known failures.
+struct Recognised {
+  std::string name;
+  std::string line;                    // unless the traceback ends in it
+  std::string noticed_at;              // the user's line, for a fault of a kernel
+  bool is_explained_by_facts = false;  // which say more than the row can
 };
-RANKRUN_FIELDS(LostPeer, kind)
+RANKRUN_FIELDS(Recognised, name, line, noticed_at, is_explained_by_facts)
+
+// Those that no row fits.
+struct LastWords {
+  std::vector<std::string> lines;
+};
+RANKRUN_FIELDS(LastWords, lines)
 
 // It exited 0, and this rank then lost its connection.
 struct EarlyExit {

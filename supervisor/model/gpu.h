@@ -2,6 +2,9 @@
 
 // What the driver and PyTorch say of the GPUs, and what is found from that.
 
+#include <set>
+
+#include "supervisor/model/known_failures.h"
 #include "supervisor/model/memory.h"
 
 namespace rankrun {
@@ -31,6 +34,28 @@ struct Xid {
 };
 RANKRUN_FIELDS(Xid, number, gpu, host)
 
+// The GPU on which a rank has failed.
+struct RanksGpu {
+  int index = 0;
+  std::string uuid;
+  std::string host;
+  std::vector<int> xids;  // of this attempt
+
+  bool has_failed() const {
+    return std::ranges::any_of(
+        xids, [](int xid) { return KnownXidNumbered(xid).of == FailureClass::kNode; });
+  }
+};
+RANKRUN_FIELDS(RanksGpu, index, uuid, host, xids)
+
+// How a node's ranks are spread over its GPUs.
+struct GpuLayout {
+  std::map<int, std::set<int>> ranks_by_gpu;  // as far as that was seen
+  int ranks = 0;
+  int visible_gpus = 0;
+};
+RANKRUN_FIELDS(GpuLayout, ranks_by_gpu, ranks, visible_gpus)
+
 struct GpuSample {
   int index = 0;
   std::optional<Bytes> total;
@@ -48,6 +73,7 @@ struct GpuSample {
   // their usual names; the second only when a wait for memory is given up.
   std::optional<bool> is_open_in_job;
   std::vector<std::string> holders;
+  std::string uuid;
 };
 
 struct DriverSample {
@@ -60,6 +86,17 @@ struct DriverSample {
   const GpuSample* Find(int index) const {
     const auto found = std::ranges::find(gpus, index, &GpuSample::index);
     return found == gpus.end() ? nullptr : &*found;
+  }
+  // The one that has most of its memory.
+  const GpuSample* GpuOf(const RankId& rank) const {
+    std::pair<Bytes, const GpuSample*> most(-1, nullptr);
+    for (const GpuSample& gpu : gpus) {
+      for (const GpuUser& user : gpu.users) {
+        if (user.IsOf(rank) && user.used.value_or(0) > most.first)
+          most = {user.used.value_or(0), &gpu};
+      }
+    }
+    return most.second;
   }
 };
 
@@ -132,6 +169,7 @@ struct VramCurve {
   std::optional<Trend> trend;
   std::optional<Leak> leak;  // that has led to its peak
   std::optional<GrowthCause> grows;
+  std::optional<Leak> forecast;  // the latest that was to fill the GPU or the budget
 };
 
 // All that is known when a rank has run out of GPU memory.
@@ -141,6 +179,7 @@ struct CudaOomScene {
   VramCurve curve;
   std::optional<Duration> trained_for;
   bool has_expandable_segments = false;
+  bool has_history = true;  // a log has none
 };
 
 // Where two causes are named, too little was seen to tell them apart.
@@ -160,7 +199,8 @@ struct CudaOom {
     kNeverFitted,
     kNeverFittedOrPeak,
     kTooSoonToTell,
-    kPeak
+    kPeak,
+    kNoHistory
   };
 
   Kind kind = Kind::kNeverFitted;

@@ -62,6 +62,12 @@ struct GroupProblem {
   std::optional<UnreachablePeer> peer;  // if nothing else explains it
 
   bool is_certain() const { return kind <= Kind::kTooFewRanks; }
+  // Whether the example has kept the others from meeting, and is not just one of them all.
+  bool has_culprit() const {
+    using enum Kind;
+    return kind == kSameNumber || kind == kSizesDiffer || kind == kAbsentRanks ||
+           kind == kLoopbackStore || kind == kUnknownHost || kind == kStoreUnreachable;
+  }
 };
 RANKRUN_FIELDS(GroupProblem, kind, example, ranks, places, served_port, has_many_hosts, peer)
 

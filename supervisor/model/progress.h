@@ -143,13 +143,20 @@ struct StuckExit {
   std::string error;  // unless the cause has its traceback
   Duration grace{};
   bool is_ended = false;
+  bool is_leaving_group = false;  // and may yet catch its exception
 };
-RANKRUN_FIELDS(StuckExit, frames, error, grace, is_ended)
+RANKRUN_FIELDS(StuckExit, frames, error, grace, is_ended, is_leaving_group)
 
 // It runs on long after its peers.
 struct LastRank {
   RankId id;
   Duration alone_for{};
+};
+
+// Its ranks may all wait for it, and then none waits for another.
+struct StaleLock {
+  int rank = 0;
+  Frame frame;
 };
 
 }  // namespace rankrun

@@ -33,7 +33,7 @@ std::optional<Instant> FailedAt(const PythonProcess& process, bool has_victims) 
   if (process.status && process.status->ok()) return std::nullopt;
   const std::optional<PythonFailure>& failure = process.failure;
   const bool left_by_it =
-      failure && (failure->is_uncaught ||
+      failure && (failure->is_uncaught || failure->is_unwinding ||
                   (process.ended_at && *process.ended_at - failure->at < kFailureIsStaleAfter));
   if (left_by_it) return failure->at;
   // A forked process leaves without its exit handlers even when all is well.

@@ -30,6 +30,13 @@ struct DeadLoader {
 };
 RANKRUN_FIELDS(DeadLoader, pid, status)
 
+// One that a dataset had open when its loader's workers were forked.
+struct SharedFile {
+  std::string path;
+  int workers = 0;
+};
+RANKRUN_FIELDS(SharedFile, path, workers)
+
 // An exception or a call of sys.exit.
 struct PythonFailure {
   Instant at;
@@ -38,6 +45,9 @@ struct PythonFailure {
   std::string traceback;
   std::optional<FailedWrite> write;
   std::optional<DeadLoader> dead_loader;  // that the exception is about
+  std::optional<SharedFile> shared_file;
+  std::string existing_path;  // of a FileExistsError
+  bool is_unwinding = false;  // it is stuck in destroy_process_group, and may yet catch this
 };
 
 // How far a process has got in init_process_group.
@@ -99,6 +109,8 @@ struct PythonProcess {
   bool is_loader_shell = false;  // what a DataLoader takes for a worker that can be renewed
   bool has_steps = false;        // it has iterated a DataLoader, or run a backward pass
   Census census;                 // the latest whole one
+  std::optional<int> gpu;  // on which PyTorch holds most, as its CUDA_VISIBLE_DEVICES numbers them
+  std::string visible_gpus;
 
   std::optional<TallyLog> tallies;  // once it has joined a group with peers
   PythonStack stack;                // as it was last asked for

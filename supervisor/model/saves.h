@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <set>
 
 #include "base/json_fields.h"
 
@@ -77,11 +78,20 @@ struct SaveProgress {
 RANKRUN_FIELDS(SaveProgress, saving, holds_stop, is_replacing, begun, is_gate_closed, parts,
                resumption, lost_save)
 
+// Two of the job's ranks had this file open to write it, at the same time.
+struct SharedWrite {
+  std::string path;
+  std::set<int> ranks;
+};
+RANKRUN_FIELDS(SharedWrite, path, ranks)
+
 struct SaveNews {
   std::string folder;
   Saves saves;                  // of the whole job
   std::optional<Duration> age;  // of the last whole one
   bool was_torn_read = false;   // by this attempt
+  bool has_saved_here = false;
+  std::optional<SharedWrite> clash;  // the first
 
   std::string PathOf(const std::string& name) const {
     return folder + (folder.ends_with('/') ? "" : "/") + name;

@@ -56,17 +56,6 @@ std::vector<RankStack> NodeSnapshot::StacksOfRunningRanks() const {
   return stacks;
 }
 
-const GpuSample* NodeSnapshot::GpuOf(const Rank& rank) const {
-  std::pair<Bytes, const GpuSample*> most(-1, nullptr);
-  for (const GpuSample& gpu : gpus.gpus) {
-    for (const GpuUser& user : gpu.users) {
-      if (user.IsOf(rank.id) && user.used.value_or(0) > most.first)
-        most = {user.used.value_or(0), &gpu};
-    }
-  }
-  return most.second;
-}
-
 bool NodeSnapshot::uses_torch() const {
   return std::ranges::any_of(rows, [](const Rank& rank) { return rank.startup.uses_torch; });
 }

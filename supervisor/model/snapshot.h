@@ -104,7 +104,8 @@ struct Surveyed {
 struct Pausing {};
 // Before the failure is taken as that.
 struct RankFailed {
-  std::string traceback;
+  bool has_timed_out = false;
+  bool has_error = false;  // of any kind
   int exit_code = 0;
 };
 }  // namespace news
@@ -146,8 +147,7 @@ struct NodeSnapshot {
   // As it was last asked for.
   RankStack StackOf(const Rank& rank) const;
   std::vector<RankStack> StacksOfRunningRanks() const;
-  // The one on which the driver shows most of its memory.
-  const GpuSample* GpuOf(const Rank& rank) const;
+
   bool uses_torch() const;
   // The latest among the trees.
   std::optional<Instant> first_backward_at() const;

@@ -65,6 +65,10 @@ const Frame& InnermostOwn(const std::vector<Frame>& frames) {
   return own == frames.end() ? frames.at(0) : *own;
 }
 
+const Frame* LockWaitIn(const std::vector<Frame>& frames) {
+  return frames.empty() || frames[0].lock.empty() ? nullptr : frames.data();
+}
+
 // A debugger that has only started the job is further out than the job's own code.
 bool IsInDebugger(const std::vector<Frame>& frames) {
   for (const Frame& frame : frames) {

@@ -10,11 +10,13 @@ struct Frame {
   std::string file;
   int line = 0;
   std::string function;
-  std::string source;  // that line's text, for the innermost frame and the user's own
+  std::string source;          // that line's text, for the innermost frame and the user's own
+  std::string lock;            // the file that it waits to lock
+  bool is_lock_stale = false;  // only its removal frees it, and it is older than the process
 
   auto operator<=>(const Frame&) const = default;
 };
-RANKRUN_FIELDS(Frame, file, line, function, source)
+RANKRUN_FIELDS(Frame, file, line, function, source, lock, is_lock_stale)
 
 enum class StackProblem {
   kNone,
@@ -66,6 +68,8 @@ inline bool IsFrozen(StackProblem problem) {
   return problem == StackProblem::kStopped || problem == StackProblem::kInKernel;
 }
 
+// The frame that waits for a lock file, if there is one.
+const Frame* LockWaitIn(const std::vector<Frame>& frames);
 bool IsInDebugger(const std::vector<Frame>& frames);
 
 }  // namespace rankrun

@@ -56,7 +56,8 @@ DriverSample GpuSampler::Annotate(const GpuSnapshot& snapshot) const {
                            .listing_problem = gpu.listing_problem,
                            .throttle_reasons = gpu.throttle_reasons,
                            .mhz = gpu.mhz,
-                           .minor = gpu.minor});
+                           .minor = gpu.minor,
+                           .uuid = gpu.uuid});
     for (const GpuProcess& process : gpu.processes) {
       const std::string name = ReadProcess(process.pid).value_or(Process()).name;
       sample.gpus.back().users.push_back({.pid = process.pid,

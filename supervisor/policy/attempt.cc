@@ -123,7 +123,7 @@ void Attempt::Checkpoint(Cause recycle, Instant now, Actions& actions) {
 }
 
 std::optional<Cause> Attempt::failure() const {
-  if (stop_cause_) return stop_cause_;
+  if (stop_cause_) return WithOwnError(*stop_cause_, ranks_, started_at_);
   if (!recycle_) return FindRootCause(ranks_, started_at_);
   for (const RankHistory& rank : ranks_) {
     if (rank.kill_cause) return rank.kill_cause;

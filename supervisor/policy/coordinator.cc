@@ -23,7 +23,10 @@ Cause LossOf(const NodeStatus& node, const std::string& why) {
 // Each node times its ranks from its own start of the attempt, so no clocks are compared.
 bool IsBetterCause(const Cause& one, const Cause& other) {
   const auto number = [](const Cause& cause) { return cause.rank ? cause.rank->rank : -1; };
-  if (number(one) == number(other)) return true;  // its node knows more by now
+  // Its own node knows more by now, and more than the others.
+  if (number(one) == number(other))
+    return one.Find<Ending>() != nullptr || other.Find<Ending>() == nullptr ||
+           one.kind != CauseKind::kHang;
   return std::tuple(one.blames_peer, one.after, number(one)) <
          std::tuple(other.blames_peer, other.after, number(other));
 }
@@ -237,6 +240,7 @@ std::optional<AttemptSummary> Coordinator::SummaryIfDone() const {
     if (state.first_finished &&
         (!summary.first_finished || state.first_finished->after < summary.first_finished->after))
       summary.first_finished = state.first_finished;
+    if (state.failure) summary.failures.push_back(*state.failure);
     summary.xids.insert(summary.xids.end(), state.xids.begin(), state.xids.end());
     if (state.obstacle.empty()) continue;
     summary.obstacle = quorum_.max == 1

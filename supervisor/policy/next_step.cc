@@ -4,6 +4,8 @@
 
 #include "base/exit_codes.h"
 #include "signals/names.h"
+#include "supervisor/diagnose/failure/fellows.h"
+#include "supervisor/diagnose/failure/gpu_scene.h"
 
 namespace rankrun {
 namespace {
@@ -13,11 +15,6 @@ Duration NextBackoff(const Rules& rules, Counters& counters, Duration lasted) {
   if (counters.quick_failures < 2) return 0s;
   return std::min<Duration>(kFirstBackoff * (1 << std::min(counters.quick_failures - 2, 16)),
                             rules.max_backoff);
-}
-
-void AddXids(const AttemptSummary& summary, Cause& cause) {
-  std::copy_n(summary.xids.begin(), std::min<size_t>(summary.xids.size(), 8),
-              std::back_inserter(cause.facts));
 }
 
 }  // namespace
@@ -38,7 +35,8 @@ bool FailureOutranks(const Rules& rules, const Counters& counters,
 
 NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
                       const AttemptSummary& summary) {
-  AddXids(summary, cause);
+  for (const Cause& elsewhere : summary.failures) AddFellows(elsewhere, cause);
+  AddXids(summary.xids, cause);
   const bool would_retry = WouldRetry(rules, counters, cause);
   if (would_retry && summary.obstacle.empty()) {
     const Duration delay = NextBackoff(rules, counters, summary.lasted);
@@ -74,7 +72,7 @@ NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,
       return {Restart{counters.rounds, Restart::Kind::kPreflightPassed}};
     return {Verdict{kExitLauncherFailed, {}, "after the preflight, " + summary.obstacle}};
   }
-  AddXids(summary, *failure);
+  AddXids(summary.xids, *failure);
   failure->facts.emplace_back(FailedPreflight{});
   failure->exit_code = kExitLauncherFailed;
   return {VerdictOn(std::move(*failure))};

@@ -34,6 +34,7 @@ struct AttemptSummary {
   std::string obstacle;
   std::vector<Xid> xids;
   std::optional<Cause> first_finished;
+  std::vector<Cause> failures;  // each node's own
 };
 
 bool WouldRetry(const Rules& rules, const Counters& counters, const Cause& cause);

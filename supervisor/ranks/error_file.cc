@@ -1,5 +1,7 @@
 #include "supervisor/ranks/error_file.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/files.h"
@@ -44,13 +46,29 @@ std::string LastLines(const std::string& path) {
   return Join({lines.end() - shown, lines.end()}, "\n");
 }
 
+// Its birth, since other times change with what is put into a folder.
+std::optional<ExistingFile> WhenMade(const FailureFacts& facts, Instant attempt_started_at) {
+  struct statx file {};
+  if (facts.existing_path.empty() || facts.world_size < 2 || !facts.raised_at ||
+      statx(AT_FDCWD, facts.existing_path.c_str(), 0, STATX_BTIME, &file) != 0 ||
+      (file.stx_mask & STATX_BTIME) == 0)
+    return std::nullopt;
+  const double born = static_cast<double>(file.stx_btime.tv_sec) + file.stx_btime.tv_nsec / 1e9;
+  const Instant made_at = Clock::now() - FromSeconds(std::clamp(UnixTime() - born, 0.0, 1e9));
+  return ExistingFile{facts.existing_path, std::max<Duration>(*facts.raised_at - made_at, 0s),
+                      made_at >= attempt_started_at};
+}
+
 }  // namespace
 
 void ReadFailureFiles(const FailureFiles& files, FailureFacts& facts) {
   if (facts.crashed_loader) AddSource(facts.crashed_loader->frames, getpid());
+  facts.existing = WhenMade(facts, files.attempt_started_at);
   if (!facts.id.is_tree()) return;  // they are the command's
   UseErrorFile(ReadErrorFile(files.error_file), facts);
-  if (facts.traceback.empty()) facts.traceback = LastLines(files.hidden_stderr);
+  if (!facts.traceback.empty()) return;
+  facts.traceback = LastLines(files.hidden_stderr);
+  facts.has_stderr_as_traceback = !facts.traceback.empty();
 }
 
 Status WriteErrorFile(const std::string& path, const Account& cause,

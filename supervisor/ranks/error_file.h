@@ -9,6 +9,7 @@ namespace rankrun {
 struct FailureFiles {
   std::string error_file;     // from PyTorch's @record
   std::string hidden_stderr;  // a log that the console did not show
+  Instant attempt_started_at;
 };
 
 // Adds what the files say. It may wait for a disk for ever.

@@ -70,7 +70,8 @@ RankSetting RankStarter::SettingFor(int rank, const action::StartAttempt& start,
       .run_folder = resources_.path(),
       .journal_library = resources_.journal_library(),
       .journal = JournalPath(resources_.path()),
-      .journal_spare = resources_.state() ? resources_.journal()->spare_path() : ""};
+      .journal_spare = resources_.state() ? resources_.journal()->spare_path() : "",
+      .stderr_ring = logs_.rings().SettingFor(rank)};
 }
 
 void RankStarter::Launch(std::vector<LaunchFiles> prepared, bool is_preflight) {

@@ -43,11 +43,11 @@ std::string CleanupLines(const Cleanup& cleanup) {
 std::string Headline(const Account& cause) {
   std::string subject = "the job";
   if (cause.rank) {
-    subject = fmt::format(
-        "{} ({}{})",
-        cause.rank->is_command ? "the command" : fmt::format("rank {}", cause.rank->rank),
-        Printable(cause.host),
-        cause.rank->pid != 0 ? fmt::format(", pid {}", cause.rank->pid) : "");
+    subject = cause.rank->is_command ? "the command" : fmt::format("rank {}", cause.rank->rank);
+    std::vector<std::string> where;
+    if (!cause.host.empty()) where.push_back(Printable(cause.host));
+    if (cause.rank->pid != 0) where.push_back(fmt::format("pid {}", cause.rank->pid));
+    if (!where.empty()) subject += fmt::format(" ({})", Join(where, ", "));
   }
   return fmt::format("{} {}{}", subject, cause.what,
                      cause.after ? " after " + FormatDuration(*cause.after) : "");

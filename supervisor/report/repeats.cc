@@ -5,7 +5,7 @@
 
 #include "base/result.h"
 #include "base/text.h"
-#include "supervisor/model/traceback.h"
+
 #include "supervisor/report/closing_block.h"
 
 namespace rankrun {
@@ -16,7 +16,7 @@ constexpr size_t kMostKindsTold = 5;
 
 // The same lines of code and the same message but for its numbers, on whichever rank.
 std::string Fingerprint(const Account& cause) {
-  std::string print = fmt::format("{} {} ", NameOf(cause.kind), cause.exit_code);
+  std::string print = fmt::format("{} {} {} ", NameOf(cause.kind), cause.exit_code, cause.known_as);
   for (const std::string_view line : Split(cause.traceback, '\n')) {
     const bool is_frame = line.starts_with("  File ");
     std::ranges::copy_if(line, std::back_inserter(print),
@@ -41,7 +41,7 @@ Account Repeats::ForRestart(Account cause, int attempt) {
   if (++times_ == 1 || cause.traceback.empty()) return cause;
   cause.details.push_back(
       {"repeats", fmt::format("the same error as attempt {}, {} times in a row: {}", latest_since_,
-                              times_, ErrorLineOf(cause.traceback))});
+                              times_, ErrorLineOf(cause))});
   cause.traceback.clear();
   return cause;
 }
@@ -58,11 +58,10 @@ std::vector<Detail> Repeats::DescribeEarlier(const Account* told) const {
   std::vector<Detail> lines;
   for (const auto& [cause, attempt, fingerprint] : kinds_) {
     if (told != nullptr && fingerprint == Fingerprint(*told)) continue;
-    const bool has_error = !cause.traceback.empty() && cause.kind != CauseKind::kHang;
-    lines.push_back(
-        {attempt == kinds_[0].attempt ? "first" : "then",
-         fmt::format("in attempt {}, {}{}{}", attempt, Headline(cause), has_error ? ": " : "",
-                     has_error ? ErrorLineOf(cause.traceback) : "")});
+    const std::string error = ErrorLineOf(cause);
+    lines.push_back({attempt == kinds_[0].attempt ? "first" : "then",
+                     fmt::format("in attempt {}, {}{}{}", attempt, Headline(cause),
+                                 error.empty() ? "" : ": ", error)});
   }
   return lines;
 }

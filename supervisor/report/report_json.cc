@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "host/net/net.h"
 #include "signals/names.h"
-#include "supervisor/model/traceback.h"
+
 #include "supervisor/report/closing_block.h"
 
 namespace rankrun {
@@ -56,17 +56,19 @@ Json CauseJson(const std::optional<Account>& cause) {
   }
   const std::optional<RankId>& rank = cause->rank;
   std::string message = Headline(*cause);
-  if (!cause->traceback.empty() && cause->kind != CauseKind::kHang)
-    message.append(": ").append(ErrorLineOf(cause->traceback));
-  return Json::Object{{"kind", std::string(NameOf(cause->kind))},
-                      {"rank", rank ? Json(rank->rank) : Json()},
-                      {"local_rank", rank ? Json(rank->local_rank) : Json()},
-                      {"host", cause->host},
-                      {"pid", PidOrNull(rank ? rank->pid : 0)},
-                      {"exit_code", cause->exit_code},
-                      {"message", message},
-                      {"details", std::move(details)},
-                      {"traceback", TextOrNull(cause->traceback)}};
+  if (const std::string error = ErrorLineOf(*cause); !error.empty()) message += ": " + error;
+  return Json::Object{
+      {"kind", std::string(NameOf(cause->kind))},
+      {"class", std::string(NameOf(cause->failure_class))},
+      {"known_as", TextOrNull(cause->known_as)},
+      {"rank", rank ? Json(rank->rank) : Json()},
+      {"local_rank", rank && rank->local_rank >= 0 ? Json(rank->local_rank) : Json()},
+      {"host", cause->host},
+      {"pid", PidOrNull(rank ? rank->pid : 0)},
+      {"exit_code", cause->exit_code},
+      {"message", message},
+      {"details", std::move(details)},
+      {"traceback", TextOrNull(cause->traceback)}};
 }
 
 Json MakeReport(const Outcome& outcome) {

@@ -132,3 +132,11 @@ def test_nested_progress_bars_lose_and_alter_no_line(stream):
     for rank in (0, 1):
         lines = [f"[default{rank}]:loss {epoch}.{step}" for epoch in range(10) for step in (0, 4)]
         assert [line for line in shown if line in lines] == lines, "\n".join(shown).strip()
+
+
+def test_the_modes_that_a_killed_rank_leaves_are_restored():
+    terminal = Terminal()
+    before = termios.tcgetattr(terminal.master)
+    terminal.type(f"{RANKRUN} {script('import tty; tty.setraw(0); os.kill(os.getpid(), 9)')}\n")
+    terminal.expect_status(137)
+    assert termios.tcgetattr(terminal.master) == before

@@ -14,6 +14,8 @@
 #include "supervisor/cleanup/run_record.h"
 #include "supervisor/diagnose/failure/explain.h"
 #include "supervisor/diagnose/failure/first_failure.h"
+#include "supervisor/diagnose/log/last_run.h"
+#include "supervisor/diagnose/log/log_cause.h"
 #include "supervisor/diagnose/memory/growth.h"
 #include "supervisor/diagnose/progress/straggler.h"
 #include "supervisor/diagnose/progress/verdict.h"
@@ -141,7 +143,7 @@ void AgentMessages(Text bytes) {
   }
   NodeSnapshot node{.pythons = processes};
   UpdateRanks({{}}, FindInnerRanks(processes), {}, now, node);
-  AccountOf(Explain(FactsFromAgents(node, {})));
+  AccountOf(Explain(FactsFromAgents(node, {}, {})));
   std::vector<HangSample> waits;
   std::vector<PaceSample> paces;
   for (const auto& [rank, log] : logs) {
@@ -159,9 +161,17 @@ void AgentMessages(Text bytes) {
   for (const Straggler& straggler : FindStragglers(paces)) AccountOf({.facts = {straggler}});
 }
 
-constexpr void (*kParsers[])(Text) = {StoreProtocol, Frames,       StatesAndPlans, Arguments,
-                                      SlurmLists,    ProcFiles,    JournalFile,    RunRecordFile,
-                                      JobFiles,      HistoryFiles, HttpAndStacks,  AgentMessages};
+void JobLog(Text bytes) {
+  LogReader reader;
+  reader.Add(bytes);
+  ReadLog log = reader.Finish();
+  SettleLastRun(log);
+  for (const LogRun* run : {&log.before, &log.last}) AccountOf(ExplainLog(*run).value_or(Cause()));
+}
+
+constexpr void (*kParsers[])(Text) = {
+    StoreProtocol, Frames,   StatesAndPlans, Arguments,     SlurmLists,    ProcFiles, JournalFile,
+    RunRecordFile, JobFiles, HistoryFiles,   HttpAndStacks, AgentMessages, JobLog};
 
 }  // namespace
 

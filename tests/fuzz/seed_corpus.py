@@ -90,6 +90,7 @@ seeds = [
     b"l" + b"".join(pace(pid, number) for number in range(1, 6) for pid in (0, 1)),
     b"l" + b"".join(census(pid, number) for number in range(1, 7) for pid in (0, 1)),
     *files_of_a_real_job(),
+    *(b"m" + run for run in (HERE / "logs.txt").read_bytes().split(b"\n~~~\n")),
 ]
 (BUILD / "corpus").mkdir(exist_ok=True)
 for number, seed in enumerate(seeds):

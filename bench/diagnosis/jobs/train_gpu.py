@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 import bugs
+import gpu_deaths  # noqa: F401  (it adds its bugs)
 import gpu_waits
 import torch
 import torch.distributed as dist
@@ -23,6 +24,7 @@ parser.add_argument("--ranks", type=int, required=True)
 parser.add_argument("--timeout", type=int, required=True, help="of the process groups")
 parser.add_argument("--way", required=True)
 parser.add_argument("--workers", type=int, default=0)
+parser.add_argument("--destroy", action="store_true", help="the group, in a `finally`")
 options = parser.parse_args()
 RANK, LOCAL_RANK = (int(os.environ.get(name, 0)) for name in ("RANK", "LOCAL_RANK"))
 RANKS = (
@@ -99,6 +101,7 @@ def plain_loop() -> None:
     dist.init_process_group("nccl", timeout=TIMEOUT)
     bugs.reach("start", RANK)
     model = network = Network().cuda()
+    bugs.reach("model", RANK, network)
     if options.way == "ddp":
         model = nn.parallel.DistributedDataParallel(network)
     elif options.way != "pipeline":
@@ -169,4 +172,8 @@ def with_lightning() -> None:
 
 if __name__ == "__main__":
     gpu_waits.set_kernel_time(MICROSECONDS_PER_KERNEL.get(options.way, 4000))
-    {"trainer": with_trainer, "lightning": with_lightning}.get(options.way, plain_loop)()
+    try:
+        {"trainer": with_trainer, "lightning": with_lightning}.get(options.way, plain_loop)()
+    finally:
+        if options.destroy and dist.is_initialized():
+            dist.destroy_process_group()

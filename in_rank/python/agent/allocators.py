@@ -20,17 +20,28 @@ def _free_in_heap() -> dict[str, int]:
     return {"heap_used": heap[0], "heap_free": heap[1]} if heap else {}
 
 
-def _on_gpus() -> dict[str, int]:
+def _by_gpu(name: str) -> list[int]:
     """Only from the allocator's own counters, which takes no CUDA context."""
     cuda = sys.modules.get("torch.cuda")
     if cuda is None or not cuda.is_initialized():
-        return {}
+        return []
     counters = sys.modules["torch"]._C
     gpus = [counters._cuda_memoryStats(gpu) for gpu in range(counters._cuda_getDeviceCount())]
-    return {
-        name: sum(gpu[f"{name}_bytes"]["all"]["current"] for gpu in gpus)
-        for name in ("allocated", "reserved")
-    }
+    return [gpu[f"{name}_bytes"]["all"]["current"] for gpu in gpus]
+
+
+def _on_gpus() -> dict[str, int]:
+    figures = {name: _by_gpu(name) for name in ("allocated", "reserved")}
+    return {name: sum(by_gpu) for name, by_gpu in figures.items() if by_gpu}
+
+
+def main_gpu() -> dict[str, object]:
+    with Guard():
+        reserved = _by_gpu("reserved")
+        if any(reserved):
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+            return {"gpu": reserved.index(max(reserved)), "visible_gpus": visible}
+    return {}
 
 
 def pinned_ranges() -> list[range]:

@@ -178,7 +178,11 @@ class Watch:
         self.lines.clear()
         if is_still:
             with Guard():
-                facts["stack"] = stacks.main_stack()
+                facts["stack"] = stack = stacks.main_stack()
+                if any(frame["function"] == "destroy_process_group" for frame in stack):
+                    from . import failures
+
+                    failures.on_stuck_leaving_group()
                 facts.update(_call_in() if now - self.ran_at > _STILL / 2 else {})
         send("tally", **facts)
 

@@ -6,22 +6,17 @@ So is a KeyboardInterrupt, for the reason in stacks.py.
 
 from __future__ import annotations
 
-import _io
-import errno
 import os
 import sys
 import time
 
-from . import TYPE_CHECKING, Guard, core, send, stacks
+from . import TYPE_CHECKING, Guard, allocators, core, file_faults, send, stacks
 from .turns import after
 
 if TYPE_CHECKING:
     from types import TracebackType
 
 _LONGEST_TRACEBACK = 16384
-_PATH_VARIABLES = ("f", "name", "filename", "file", "filepath", "path", "checkpoint_file")
-# torch.save and safetensors drop the errno.
-_FAILED_WRITES = ("unexpected pos", "file write failed", "No space left", "quota exceeded")
 _FORKSERVER_IS_GONE = 255  # what multiprocessing then gives as each child's status
 _STATUS_AFTER_SIGINT = 130
 _DURING_HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
@@ -37,10 +32,21 @@ def on_exit_call(status: object, error: BaseException | None) -> None:
         _send_failure("exiting", int.__and__(status, 0xFF) if isinstance(status, int) else 1, error)
 
 
+def _being_handled() -> BaseException | None:
+    handled = sys._current_exceptions()[core.main_thread()]  # from 3.10 on, and a tuple up to 3.11
+    return handled[1] if type(handled) is tuple else handled  # type: ignore[comparison-overlap]
+
+
+def on_stuck_leaving_group() -> None:
+    """A `finally` that waits there for its peers hides the exception until they time out."""
+    error = _being_handled()
+    if isinstance(error, Exception):
+        _send_failure("unwinding", 1, error)
+
+
 def _check_if_it_went_on() -> None:
     functions = [frame.f_code.co_name for frame in stacks.main_frames(10000)]
-    handled = sys._current_exceptions()[core.main_thread()]  # from 3.10 on, and a tuple up to 3.11
-    errors = _chain(handled[1] if type(handled) is tuple else handled)  # type: ignore[comparison-overlap]
+    errors = _chain(_being_handled())
     if functions[-1] not in _OUTERMOST_FUNCTIONS or _FUNCTIONS_ON_THE_WAY_OUT & {*functions}:
         return
     if all(isinstance(error, Exception) for error in errors):
@@ -66,8 +72,11 @@ def _send_failure(how: str, status: int, error: BaseException | None) -> None:
             text, half = _format(error, how == "raised"), _LONGEST_TRACEBACK // 2
             left_out = max(len(text) - _LONGEST_TRACEBACK, 0)
             facts.update(head=text[:half], left_out=left_out, tail=text[half + left_out :])
-            facts.update(_failed_write(error, text))
+            errors = _chain(error)
+            frames = [entry.tb_frame for one in errors for entry in _entries_of(one)[::-1]]
+            facts.update(file_faults.facts_of(errors, frames, text))
             facts.update(_dead_worker(error))
+            facts.update(allocators.main_gpu())
     send(how, **facts)
 
 
@@ -126,45 +135,3 @@ def _dead_worker(error: BaseException) -> dict[str, object]:
                     signal, status = max(-worker.exitcode, 0), max(worker.exitcode, 0)
                     return {"worker": worker.pid, "worker_signal": signal, "worker_status": status}
     return {}
-
-
-def _as_path(name: str, value: object) -> object:
-    """Only for types of the standard library, so that no code of the user's runs."""
-    if type(value) in (_io.BufferedWriter, _io.BufferedRandom, _io.TextIOWrapper, _io.FileIO):
-        return None if getattr(value, "mode", "r") in ("r", "rb") else getattr(value, "name", None)
-    is_path = type(value) is str or type(value).__module__.split(".")[0] == "pathlib"
-    return str(value) if is_path and name in _PATH_VARIABLES else None
-
-
-def _paths_near(errors: list[BaseException]) -> list[str]:
-    """Innermost first."""
-    paths: list[object] = [error.filename for error in errors if isinstance(error, OSError)]
-    for frame in (entry.tb_frame for error in errors for entry in _entries_of(error)[::-1]):
-        variables = stacks.variables_of(frame) or frame.f_globals.copy()
-        paths += [_as_path(name, value) for name, value in variables.items()]
-    return [os.path.abspath(path) for path in paths if type(path) is str and path[:1] != "<"]
-
-
-def _failed_write(error: BaseException, text: str) -> dict[str, object]:
-    errors = _chain(error)
-    numbers = {one.errno for one in errors if isinstance(one, OSError)}
-    is_quota = errno.EDQUOT in numbers or "Disk quota exceeded" in text
-    is_full = errno.ENOSPC in numbers or "No space left on device" in text
-    if not is_quota and not is_full and not any(words in text for words in _FAILED_WRITES):
-        return {}
-    facts: dict[str, object] = {"write": "quota" if is_quota else "full" if is_full else "failed"}
-    found = []
-    for path in _paths_near(errors)[:32]:
-        folder = os.path.realpath(os.path.dirname(path))
-        if os.path.isdir(folder):
-            space = os.statvfs(folder)
-            found.append((not os.path.exists(path), space.f_bavail * space.f_frsize, path, folder))
-    if found:
-        _, free, path, mount = min(found, key=lambda one: (one[1], one[0]))
-        space = os.statvfs(mount)
-        while not os.path.ismount(mount):
-            mount = os.path.dirname(mount)
-        has_no_inodes = space.f_files > 0 and space.f_favail == 0
-        size = space.f_blocks * space.f_frsize
-        facts.update(path=path, mount=mount, free=free, size=size, no_inodes=has_no_inodes)
-    return facts

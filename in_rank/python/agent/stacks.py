@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import _imp
 import gc
+import os
 import sys
+import time
 
-from . import TYPE_CHECKING, core
+from . import TYPE_CHECKING, Guard, core
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -113,7 +115,25 @@ def described(places: list[tuple[str, int, str]]) -> list[dict[str, object]]:
     return stack
 
 
+def _awaited_lock(frame: FrameType) -> dict[str, object]:
+    """Of PyTorch's builds of extensions, or of the package filelock."""
+    file, function = frame.f_code.co_filename, frame.f_code.co_name
+    is_baton = file.endswith("/torch/utils/file_baton.py") and function == "wait"
+    if not is_baton and not (file.endswith("/filelock/_api.py") and function == "acquire"):
+        return {}
+    lock = variables_of(frame)["self"]
+    path = os.path.abspath(lock.lock_file_path if is_baton else lock._context.lock_file)
+    with open("/proc/self/stat", "rb") as stat:
+        started = int(stat.read().rpartition(b") ")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - started
+    return {"lock": path, "is_lock_stale": is_baton and os.stat(path).st_mtime < time.time() - age}
+
+
 def main_stack() -> list[dict[str, object]]:
-    # The frames are dropped before any file is read, which may outlast the turn.
+    # The frames are dropped before any source is read, which may outlast the turn.
     places = [(one.f_code, one.f_lineno or 0) for one in main_frames() if not is_agents(one)]
-    return described([(code.co_filename, line, code.co_name) for code, line in places])
+    lock: dict[str, object] = {}
+    with Guard():
+        lock = next(filter(None, map(_awaited_lock, main_frames(3))), {})
+    stack = described([(code.co_filename, line, code.co_name) for code, line in places])
+    return [{**stack[0], **lock}, *stack[1:]] if lock else stack

@@ -51,6 +51,10 @@ def uses_cuda() -> bool:
 def on_first_backward(*_: object) -> None:
     # That training goes on shows where a save ends.
     _untap(_BACKWARD, notes_steps="RANKRUN_SAVES_FOLDER" in os.environ)
+    if uses_cuda():
+        from . import allocators
+
+        send("gpu", **allocators.main_gpu())
     send("backward", on_gpu=uses_cuda())
     if NOTES_IMPORTS:
         from . import imports

@@ -83,6 +83,10 @@ std::optional<CudaOom> BlameOthers(const CudaOomScene& scene, Bytes capacity) {
   return most.held > 0 && all >= std::max(much, short_by) ? std::optional(most) : std::nullopt;
 }
 
+std::optional<Trend> TrendOf(const VramCurve& curve) {
+  return curve.leak ? curve.leak->trend : curve.forecast ? curve.forecast->trend : curve.trend;
+}
+
 std::optional<CudaOom> Classify(const CudaOomScene& scene) {
   using enum CudaOom::Kind;
   const CudaOomMessage& message = scene.message;
@@ -92,14 +96,17 @@ std::optional<CudaOom> Classify(const CudaOomScene& scene) {
   const Bytes capacity = *message.capacity;
   const Bytes unallocated = message.unallocated.value_or(0);
   const Bytes reserved = message.allocated.value_or(0) + unallocated;
-  const std::optional<Trend>& trend =
-      scene.curve.leak ? scene.curve.leak->trend : scene.curve.trend;
+  const std::optional<Trend> trend = TrendOf(scene.curve);
   const Bytes climbed = trend ? trend->growth.total() : 0;
   const bool is_fragmented = unallocated >= std::max(requested, capacity / kFragmentsAreOneIn);
   // The driver counts what PyTorch has reserved, so fragments that pile up look like a leak to it.
   const bool has_climbed =
       climbed >= capacity / kMuchIsOneIn && (!is_fragmented || climbed > 2 * unallocated);
-  const bool leaks = has_climbed && scene.curve.leak && !scene.curve.leak->is_before_steps;
+  // However little it has climbed: the GPU may have been nearly full from the start.
+  const bool is_named =
+      scene.curve.forecast && scene.curve.grows && !scene.curve.grows->growers.empty();
+  const bool leaks =
+      is_named || (has_climbed && scene.curve.leak && !scene.curve.leak->is_before_steps);
 
   std::optional<CudaOom> others = BlameOthers(scene, capacity);
   if (leaks && (!others || others->held < climbed)) return CudaOom{kLeak};
@@ -116,6 +123,7 @@ std::optional<CudaOom> Classify(const CudaOomScene& scene) {
   // Over a few seconds, a large step and a fast leak draw the same curve.
   if (has_climbed) return CudaOom{scene.trained_for ? kLeakOrPeak : kLeakOrLoading};
   if (!message.requested) return std::nullopt;
+  if (!scene.has_history) return CudaOom{kNoHistory};
   if (!scene.trained_for) return CudaOom{kNeverFitted};
   return CudaOom{scene.trained_for > kEarly             ? kPeak
                  : scene.trained_for < kTooSoonForTrend ? kTooSoonToTell
@@ -144,7 +152,7 @@ std::optional<CudaOomMessage> ParseCudaOom(std::string_view traceback) {
     const bool is_it = Contains(line, "CUDA out of memory.") ||
                        Contains(line, "CUDA error: out of memory") ||
                        Contains(line, "would exceed allowed memory");
-    if (is_it && !line.starts_with(' '))
+    if (is_it && !line.starts_with("   "))
       text = traceback.substr(line.data() - traceback.data(), 4 * kKiB);
     // The script has caught it, and then failed in another way.
     if (line.starts_with("During handling of the above exception")) text = {};
@@ -213,7 +221,7 @@ std::optional<CudaOom> Diagnose(const CudaOomScene& scene) {
   std::optional<CudaOom> oom = Classify(scene);
   if (!oom) return oom;
   oom->message = scene.message;
-  oom->trend = scene.curve.leak ? scene.curve.leak->trend : scene.curve.trend.value_or(Trend());
+  oom->trend = TrendOf(scene.curve).value_or(Trend());
   oom->trained_for = scene.trained_for;
   if (oom->kind == kLeak || oom->kind == kLeakOrPeak || oom->kind == kLeakOrLoading)
     oom->grows = scene.curve.grows;

@@ -5,7 +5,7 @@
 #include "base/exit_codes.h"
 #include "base/text.h"
 #include "supervisor/diagnose/failure/cuda_oom.h"
-#include "supervisor/diagnose/failure/errors.h"
+#include "supervisor/diagnose/failure/recognise.h"
 #include "supervisor/model/traceback.h"
 
 namespace rankrun {
@@ -21,11 +21,13 @@ bool IsTelling(int signal) { return std::ranges::count(kTellingSignals, signal) 
 Ending EndingOf(const FailureFacts& facts) {
   using enum Ending::Kind;
   if (facts.was_ended_by_rankrun) return {kRaised};
+  if (facts.crashed_after_exception) return {kRaised, facts.status.value_or(ExitStatus())};
+  if (facts.is_from_log && !facts.status) return {facts.has_exception() ? kRaised : kCrashed};
   if (!facts.status || facts.status->ok()) return {facts.traceback.empty() ? kVanished : kCrashed};
   return {facts.status->signal != 0 ? kSignalled : kExited, *facts.status};
 }
 
-std::optional<Fact> ExplainMeeting(const FailureFacts& facts) {
+std::optional<Fact> ExplainMeeting(const FailureFacts& facts, const Recognition& known) {
   const std::optional<UnreachablePeer> peer = FindUnreachablePeer(facts.traceback);
   // NCCL connects only in the first collective.
   if (!facts.was_forming_group)
@@ -35,34 +37,62 @@ std::optional<Fact> ExplainMeeting(const FailureFacts& facts) {
   GroupProblem problem = *facts.group;
   if (problem.has_many_hosts && problem.kind == GroupProblem::Kind::kUnexplained)
     problem.peer = peer;
-  return problem.peer || problem.is_certain() || IsFailureToMeet(facts.traceback)
+  return problem.peer || problem.is_certain() || known.Is("never_met")
              ? std::optional<Fact>(problem)
              : std::nullopt;
 }
 
-std::optional<ShmUse> ExplainBusError(const FailureFacts& facts) {
-  const std::string& text = facts.traceback;
+std::optional<ShmUse> ExplainBusError(const FailureFacts& facts, const Recognition& known) {
   const bool is_bus_error =
-      facts.shell_code == ExitCodeForSignal(SIGBUS) || Contains(text, "Bus error");
-  const bool names_shm =
-      Contains(text, "No space left on device") &&
-      (Contains(text, "/torch_") || Contains(text, "/dev/shm") || Contains(text, "SemLock("));
+      facts.shell_code == ExitCodeForSignal(SIGBUS) || Contains(facts.traceback, "Bus error");
+  const bool names_shm = (known.Is("shm_full") || known.Is("shm_full_for_locks")) &&
+                         Contains(known.line, "No space left on device");
   if (!facts.shm || (!is_bus_error && !names_shm)) return std::nullopt;
   const auto [size, free, unused] = *facts.shm;
   return ShmUse{size, free, names_shm || free <= std::min(size / 10, 1 * kGiB)};
 }
 
-LostPeer HowPeerWasLost(std::string_view traceback) {
-  using enum LostPeer::Kind;
-  if (Contains(traceback, "in init_process_group")) return {kNeverMet};
-  if (IsCollectiveTimeout(traceback)) return {kTimedOut};
-  return {Contains(ErrorLineOf(traceback), "DistNetworkError") ? kStore : kConnection};
+// What was seen beside the message, where that says more than its row.
+std::optional<Fact> RefinementOf(const FailureFacts& facts, const Recognition& known) {
+  if (known.Is("already_exists") && facts.existing) return *facts.existing;
+  if (known.Is("garbled_data") && facts.shared_file) return *facts.shared_file;
+  const std::optional<GpuLayout>& layout = facts.gpu_layout;
+  if (!layout) return std::nullopt;
+  const bool is_crowded = layout->ranks > layout->visible_gpus;
+  const bool shares = std::ranges::any_of(layout->ranks_by_gpu,
+                                          [](const auto& gpu) { return gpu.second.size() > 1; });
+  const bool explains = known.Is("duplicate_gpu")
+                            ? is_crowded || shares
+                            : known.Is("invalid_ordinal") && (is_crowded || !shares);
+  return explains ? std::optional<Fact>(*layout) : std::nullopt;
+}
+
+Recognised FactOf(const Recognition& known, const FailureFacts& facts, bool is_explained) {
+  const bool is_in_sight =
+      facts.has_exception() && !known.is_gpu_fault() &&
+      (known.row->why.empty() || known.line.starts_with(ErrorLineOf(facts.traceback)));
+  const bool is_late = known.is_gpu_fault() && known.row->of != FailureClass::kNode;
+  return {std::string(known.row->name), is_in_sight ? "" : GistOf(known.line),
+          is_late ? PlaceIn(facts.traceback) : "", is_explained};
+}
+
+std::optional<LastWords> WordsOf(const FailureFacts& facts, const Ending& ending) {
+  constexpr size_t kMostLines = 5;
+  if (facts.last_words.empty() || facts.has_exception() || facts.has_stderr_as_traceback ||
+      ending.status.signal == SIGKILL || ending.status.signal == SIGTERM)
+    return std::nullopt;
+  LastWords words;
+  for (const std::string_view line : Split(facts.last_words, '\n')) {
+    if (words.lines.size() < kMostLines) words.lines.push_back(GistOf(line));
+  }
+  return words;
 }
 
 }  // namespace
 
 Cause Explain(const FailureFacts& facts) {
   const Ending ending = EndingOf(facts);
+  const Recognition known = Recognise(facts);
   Cause cause{
       .kind = ending.kind == Ending::Kind::kSignalled ? CauseKind::kSignal : CauseKind::kExit,
       // 1 is what Python would have left with, had it not been stopped on its way.
@@ -78,9 +108,10 @@ Cause Explain(const FailureFacts& facts) {
   const auto is_open = [&] { return cause.facts.size() == 1; };
   add(facts.dead_keeper);
   if (is_open() && facts.gpu) add(Diagnose(*facts.gpu));
-  if (is_open()) add(ExplainMeeting(facts));
+  if (is_open()) add(ExplainMeeting(facts, known));
+  if (is_open()) add(RefinementOf(facts, known));
   add(facts.crashed_loader);
-  add(ExplainBusError(facts));
+  add(ExplainBusError(facts, known));
   if (is_open() && facts.write &&
       (facts.write->error != FailedWrite::Error::kUnknown || !facts.write->path.empty()))
     add(facts.write);
@@ -90,34 +121,43 @@ Cause Explain(const FailureFacts& facts) {
     cause.kind = facts.oom_kill->by_budget ? CauseKind::kRssBudget : CauseKind::kOom;
     if (facts.oom_kill->by_budget) cause.exit_code = kExitOutOfMemory;
   }
-  if (is_open() && IsTelling(ending.status.signal))
-    cause.facts.emplace_back(BareSignal{ending.status.signal});
   if (is_open() && facts.dead_loader) {
     add(facts.dead_loader);
     if (const int signal = facts.dead_loader->status.signal; IsTelling(signal))
       cause.facts.emplace_back(BareSignal{signal});
   }
-  if (is_open() && LostWorkerMidBatch(facts.traceback)) cause.facts.emplace_back(LostBatch{});
-  if (is_open() && cause.blames_peer) cause.facts.emplace_back(HowPeerWasLost(facts.traceback));
+  const bool is_explained = !is_open();
+  if (known.row != nullptr) {
+    cause.facts.insert(cause.facts.begin() + 1, FactOf(known, facts, is_explained));
+    if (known.is_gpu_fault()) add(facts.own_gpu);
+  } else if (!is_explained) {
+    add(WordsOf(facts, ending));
+  }
+  if (!is_explained && (known.row == nullptr || known.row->why.empty()) &&
+      ending.kind == Ending::Kind::kSignalled && IsTelling(ending.status.signal))
+    cause.facts.emplace_back(BareSignal{ending.status.signal, facts.is_from_log});
+  if (const auto* group = cause.Find<GroupProblem>(); group != nullptr && group->has_culprit())
+    cause.rank = group->example.id;
+  add(facts.fellows);
   if (facts.is_disk_stuck && facts.traceback.empty()) cause.facts.emplace_back(UnreadTraceback{});
   return cause;
 }
 
 bool BlamesPeer(const FailureFacts& facts) {
-  return facts.waited_for_peers || IsLossOfPeer(facts.traceback) ||
-         (facts.was_forming_group && IsFailureToMeet(facts.traceback));
+  return facts.waited_for_peers || Recognise(facts).is_victim();
 }
 
 Sigkill SigkillIn(const FailureFacts& facts) {
   if (facts.status ? facts.status->signal == SIGKILL : facts.traceback.empty())
     return Sigkill::kOfRank;
   // As a shell, a DataLoader or multiprocessing tells of it.
+  const Recognition known = Recognise(facts);
   const bool tells_of_helper =
       facts.dead_loader
           ? facts.dead_loader->status.signal == SIGKILL
-          : LostWorkerMidBatch(facts.traceback) ||
+          : known.Is("lost_batch") || known.Is("worker_killed") ||
                 (facts.id.is_tree() && facts.shell_code == ExitCodeForSignal(SIGKILL)) ||
-                Contains(facts.traceback, "signal: Killed") || Contains(facts.traceback, "SIGKILL");
+                Contains(facts.traceback, "SIGKILL");
   return tells_of_helper ? Sigkill::kOfHelper : Sigkill::kNone;
 }
 

@@ -3,7 +3,9 @@
 #include <csignal>
 
 #include "base/text.h"
-#include "supervisor/diagnose/failure/errors.h"
+#include "supervisor/diagnose/failure/explain.h"
+#include "supervisor/diagnose/failure/fellows.h"
+#include "supervisor/diagnose/failure/recognise.h"
 #include "supervisor/model/traceback.h"
 
 namespace rankrun {
@@ -14,10 +16,25 @@ namespace {
 constexpr Duration kSameMoment = 50ms;
 constexpr Duration kTimeToNoticeWorker = 10s;
 
-FailureFacts FailureOf(const PythonProcess& process) {
-  FailureFacts facts{.traceback = process.crash};
-  if (!process.failure || !process.crash.empty()) return facts;
+std::string LastWordsWhere(const StderrLines& said, Instant end, const auto& is_writer) {
+  StderrLines own;
+  std::ranges::copy_if(said, std::back_inserter(own),
+                       [&](const StderrLine& line) { return is_writer(line.pid); });
+  return LastWordsIn(own, end);
+}
+
+FailureFacts FailureOf(const PythonProcess& process, const StderrLines& said, Instant now) {
+  FailureFacts facts{.traceback = process.crash,
+                     .last_words = LastWordsWhere(said, process.ended_at.value_or(now),
+                                                  [&](pid_t pid) { return pid == process.pid; }),
+                     .status = process.status};
+  // NCCL's watchdog, and the destructors of a broken context, abort a rank that is on its way out.
+  const bool has_crashed = !process.crash.empty();
+  if (!process.failure || (has_crashed && !process.failure->is_uncaught)) return facts;
+  facts.crashed_after_exception = has_crashed;
   facts.traceback = process.failure->traceback;
+  facts.shared_file = process.failure->shared_file;
+  facts.existing_path = process.failure->existing_path;
   facts.raised_at = process.failure->at;
   facts.exit_code = process.failure->exit_code;
   facts.write = process.failure->write;
@@ -42,9 +59,10 @@ std::optional<FinishedRank> FirstFinishedPeer(const NodeSnapshot& node, const Ra
   return first;
 }
 
-std::optional<FailureFacts> FirstInnerFailure(const NodeSnapshot& node, Instant command_ended_at) {
+std::optional<FailureFacts> FirstInnerFailure(const NodeSnapshot& node, Instant command_ended_at,
+                                              const StderrLines& said) {
   const bool has_victims = std::ranges::any_of(node.started_by_command(), [&](const Rank& rank) {
-    return IsLossOfPeer(FailureOf(node.pythons.at(rank.python)).traceback);
+    return BlamesPeer(FailureOf(node.pythons.at(rank.python), said, command_ended_at));
   });
   Instant last_ended_at;
   std::vector<FailureFacts> failures;
@@ -53,8 +71,10 @@ std::optional<FailureFacts> FirstInnerFailure(const NodeSnapshot& node, Instant 
     last_ended_at = std::max(last_ended_at, process.ended_at.value_or(command_ended_at));
     const std::optional<Instant> failed_at = FailedAt(process, has_victims);
     if (!failed_at) continue;
-    FailureFacts& facts = failures.emplace_back(FailureOf(process));
+    FailureFacts& facts = failures.emplace_back(FailureOf(process, said, command_ended_at));
     facts.id = rank.id;
+    facts.world_size =
+        std::max<int>(process.group.world_size, static_cast<int>(node.started_by_command().size()));
     // What happened to it after its exception is its launcher's doing.
     facts.status = facts.raised_at == failed_at
                        ? std::optional(ExitStatus{.code = *facts.exit_code})
@@ -72,13 +92,18 @@ std::optional<FailureFacts> FirstInnerFailure(const NodeSnapshot& node, Instant 
   FailureFacts first = *std::ranges::min_element(failures, {}, [](const FailureFacts& one) {
     // Their launcher stops the rest once one has failed, and that must not outrank a victim.
     return std::tuple(LeftNoWord(one) && one.status.value_or(ExitStatus()).signal == SIGTERM,
-                      IsLossOfPeer(one.traceback), *one.raised_at);
+                      BlamesPeer(one), *one.raised_at);
   });
   first.finished = FirstFinishedPeer(node, first.id);
+  std::vector<const FailureFacts*> all;
+  all.reserve(failures.size());
+  for (const FailureFacts& one : failures) all.push_back(&one);
+  first.fellows = FellowsOf(first, all);
   return first;
 }
 
-FailureFacts OwnFailure(const NodeSnapshot& node, const event::RankExited& exited) {
+FailureFacts OwnFailure(const NodeSnapshot& node, const event::RankExited& exited,
+                        const StderrLines& said) {
   const RankId& tree = node.rows.at(exited.rank).id;
   FailureFacts latest;
   for (const auto& [number, process] : node.pythons) {
@@ -86,17 +111,27 @@ FailureFacts OwnFailure(const NodeSnapshot& node, const event::RankExited& exite
     if (!process.crash.empty()) {
       // A process can survive such a signal by handling it.
       if (exited.status.signal != SIGKILL && exited.status.signal != SIGTERM)
-        latest = FailureOf(process);
+        latest = FailureOf(process, said, exited.at);
     } else if (process.failure) {
-      const bool is_doomed = process.failure->is_uncaught && process.pid == tree.pid;
+      const bool is_doomed = process.failure->is_unwinding ||
+                             (process.failure->is_uncaught && process.pid == tree.pid);
       if (!is_doomed &&
           (exited.status.signal != 0 || exited.at - process.failure->at > kFailureIsStaleAfter))
         continue;
       if (process.failure->at >= latest.raised_at)
-        (latest = FailureOf(process)).was_doomed = is_doomed;
+        (latest = FailureOf(process, said, exited.at)).was_doomed = is_doomed;
     }
   }
+  // No Python has told of it, so the words may be those of any process but a Python's helper.
+  if (LeftNoWord(latest)) {
+    latest.last_words = LastWordsWhere(said, exited.at, [&](pid_t pid) {
+      return std::ranges::none_of(node.pythons, [&](const auto& entry) {
+        return entry.second.pid == pid && entry.second.parent != 0;
+      });
+    });
+  }
   latest.id = tree;
+  latest.world_size = node.attempt.placement.world_size;
   latest.status = exited.status;
   return latest;
 }
@@ -104,7 +139,7 @@ FailureFacts OwnFailure(const NodeSnapshot& node, const event::RankExited& exite
 bool IsCauseOf(const PythonProcess& worker, const FailureFacts& facts) {
   if (NamesWorker(facts.traceback, worker.loader_pid)) return true;
   // One that has not ended yet is still dumping its core.
-  return worker.slot == facts.id.slot && LostWorkerMidBatch(facts.traceback) &&
+  return worker.slot == facts.id.slot && Recognise(facts).Is("lost_batch") &&
          (!worker.ended_at || *worker.ended_at + kTimeToNoticeWorker > facts.raised_at);
 }
 
@@ -118,12 +153,12 @@ CrashedLoader CrashOf(const PythonProcess& worker) {
 
 }  // namespace
 
-FailureFacts FactsFromAgents(const NodeSnapshot& node, const event::RankExited& exited) {
-  FailureFacts facts = OwnFailure(node, exited);
+FailureFacts FactsFromAgents(const NodeSnapshot& node, const event::RankExited& exited,
+                             const StderrLines& said) {
+  FailureFacts facts = OwnFailure(node, exited, said);
   // If the launcher of the ranks failed first, their deaths are its doing.
-  if (const std::optional<FailureFacts> of_rank = FirstInnerFailure(node, exited.at);
-      of_rank &&
-      (!facts.raised_at || facts.raised_at >= of_rank->raised_at || IsLossOfPeer(facts.traceback)))
+  if (const std::optional<FailureFacts> of_rank = FirstInnerFailure(node, exited.at, said);
+      of_rank && (!facts.raised_at || facts.raised_at >= of_rank->raised_at || BlamesPeer(facts)))
     facts = *of_rank;
   for (const auto& [number, process] : node.pythons) {
     if (process.loader_index && !process.crash.empty() && IsCauseOf(process, facts))
@@ -135,12 +170,26 @@ FailureFacts FactsFromAgents(const NodeSnapshot& node, const event::RankExited& 
   return facts;
 }
 
-bool MayNameCulpritYet(const NodeSnapshot& node, const event::RankExited& exited) {
+bool MayNameCulpritYet(const NodeSnapshot& node, const FailureFacts& facts) {
   const auto may_fail = [&](const Rank& rank) {
     return !node.pythons.at(rank.python).ended_at && !node.pythons.at(rank.python).failure;
   };
-  return std::ranges::any_of(node.started_by_command(), may_fail) &&
-         IsLossOfPeer(FactsFromAgents(node, exited).traceback);
+  return std::ranges::any_of(node.started_by_command(), may_fail) && BlamesPeer(facts);
+}
+
+// Ranks start apart, by up to about the time that starting takes. Collectives then keep them in
+// step.
+Duration TimeForPeersToFail(const NodeSnapshot& node, const FailureFacts& facts) {
+  const auto may_fail = [&](const Rank& rank) {
+    const PythonProcess* python = node.Python(rank.python);
+    return rank.id.row != facts.id.row && rank.is_running &&
+           (python == nullptr || !python->failure);
+  };
+  if (!facts.has_exception() || !facts.raised_at || !node.attempt.is_steady || BlamesPeer(facts) ||
+      node.plan.counters.restarts < node.plan.max_restarts ||
+      std::ranges::none_of(node.trees(), may_fail))
+    return 0s;
+  return std::min<Duration>(100ms + 2 * (*facts.raised_at - node.attempt.started_at), 1s);
 }
 
 }  // namespace rankrun

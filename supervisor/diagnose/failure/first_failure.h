@@ -2,12 +2,17 @@
 
 // Which Python under a keeper failed first, by what their agents have told.
 
+#include "supervisor/model/last_words.h"
 #include "supervisor/model/snapshot.h"
 
 namespace rankrun {
 
-FailureFacts FactsFromAgents(const NodeSnapshot& node, const event::RankExited& exited);
+// `said` is what the keeper's processes have written to stderr.
+FailureFacts FactsFromAgents(const NodeSnapshot& node, const event::RankExited& exited,
+                             const StderrLines& said);
 // Whether a rank that the command has started may have yet to say why it closed its connections.
-bool MayNameCulpritYet(const NodeSnapshot& node, const event::RankExited& exited);
+bool MayNameCulpritYet(const NodeSnapshot& node, const FailureFacts& facts);
+// For how long after a rank's exception it is worth waiting to see whether its peers raise it too.
+Duration TimeForPeersToFail(const NodeSnapshot& node, const FailureFacts& facts);
 
 }  // namespace rankrun

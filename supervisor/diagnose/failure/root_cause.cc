@@ -4,6 +4,7 @@
 
 #include "base/exit_codes.h"
 #include "supervisor/diagnose/failure/explain.h"
+#include "supervisor/diagnose/failure/fellows.h"
 #include "supervisor/model/traceback.h"
 
 namespace rankrun {
@@ -54,9 +55,34 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
   if (first->kill_cause) return first->kill_cause;
   FailureFacts facts = first->end->facts;
   facts.was_ended_by_rankrun = first->end->status.signal != 0 && EndedByUs(*first);
+  if (!facts.fellows) {
+    std::vector<const FailureFacts*> failures;
+    for (const RankHistory& rank : ranks) {
+      if (rank.end && !rank.end->status.ok()) failures.push_back(&rank.end->facts);
+    }
+    facts.fellows = FellowsOf(facts, failures);
+  }
   Cause cause = Explain(facts);
   cause.after = std::max(std::get<Instant>(first_order) - started_at, Duration::zero());
   return cause;
+}
+
+Cause WithOwnError(const Cause& stuck, const std::vector<RankHistory>& ranks, Instant started_at) {
+  const auto* exit = stuck.Find<StuckExit>();
+  const auto has_raised = [](const RankHistory& rank) {
+    return rank.end && rank.end->facts.has_exception() &&
+           rank.end->facts.raised_at < rank.first_signalled_at;
+  };
+  if ((exit == nullptr && stuck.kind != CauseKind::kHang) ||
+      std::ranges::none_of(ranks, has_raised))
+    return stuck;
+  std::optional<Cause> own = FindRootCause(ranks, started_at);
+  if (!own || own->blames_peer ||
+      (exit != nullptr && own->rank.value_or(RankId()).rank != stuck.rank->rank))
+    return stuck;
+  own->exit_code = stuck.exit_code;
+  if (exit != nullptr) own->facts.emplace_back(*exit);
+  return *own;
 }
 
 std::optional<Cause> FindFirstFinished(const std::vector<RankHistory>& ranks, Instant started_at) {
@@ -71,11 +97,11 @@ std::optional<Cause> FindFirstFinished(const std::vector<RankHistory>& ranks, In
 }
 
 Cause BlameEarlyExit(const Cause& failure, const Cause& finished) {
-  const auto* lost = failure.Find<LostPeer>();
+  const auto* error = failure.Find<Recognised>();
   const auto* ending = failure.Find<Ending>();
   // Its sockets may close before anything else shows that it is leaving.
-  if (lost == nullptr || lost->kind != LostPeer::Kind::kConnection || ending == nullptr ||
-      finished.after > failure.after.value_or(0s) + 1s)
+  if (error == nullptr || error->name != "lost_peer" || error->is_explained_by_facts ||
+      ending == nullptr || finished.after > failure.after.value_or(0s) + 1s)
     return failure;
   Cause cause = finished;
   cause.exit_code = failure.exit_code;

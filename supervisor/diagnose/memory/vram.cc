@@ -124,7 +124,7 @@ void VramDetector::ExplainMissingFigures(const NodeSnapshot& node, Step& step) {
 void VramDetector::Judge(const Rank& rank, const Amount& amount, const DriverSample& sample,
                          bool forecasts, std::vector<Alarm>& alarms) {
   using enum LeakFound::Limit;
-  auto& [gauge, history, by_gpu, samples_over, outlook] = uses_.at(rank.id.row);
+  auto& [gauge, history, by_gpu, samples_over, outlook, forecast] = uses_.at(rank.id.row);
   MemoryUse use{.resource = Resource::kVram, .of = rank.id, .by_gpu = by_gpu};
   for (const auto& [index, bytes] : by_gpu) use.usage.own += bytes;
   const Bytes used = use.usage.own;
@@ -141,6 +141,7 @@ void VramDetector::Judge(const Rank& rank, const Amount& amount, const DriverSam
   outlook = {used, budget, room};
   if (const auto leak = forecasts && room > 0 ? history.FindLeak(used + *room) : std::nullopt) {
     use.trend = leak->trend;
+    forecast = leak;
     alarms.emplace_back(
         LeakFound{use, *leak, budget_is_nearer ? kBudget : kGpu, budget, {}, gpu.index});
   }
@@ -165,7 +166,11 @@ std::optional<Outlook> VramDetector::OutlookOf(int row) const {
 VramCurve VramDetector::CurveOf(int row) const {
   if (!uses_.contains(row)) return {};
   const Use& use = uses_.at(row);
-  return {use.by_gpu, use.history.RecentTrend(), use.history.FindLeak(use.history.peak())};
+  return {use.by_gpu,
+          use.history.RecentTrend(),
+          use.history.FindLeak(use.history.peak()),
+          {},
+          use.forecast};
 }
 
 }  // namespace rankrun

@@ -26,6 +26,7 @@ class VramDetector {
     std::map<int, Bytes> by_gpu;  // when it was last listed
     int samples_over = 0;         // in a row
     Outlook outlook;
+    std::optional<Leak> forecast;
   };
 
   // Only the first is passed on, and only if a budget was asked for.

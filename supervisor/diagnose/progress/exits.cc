@@ -14,7 +14,8 @@ constexpr Duration kPatienceWithLastRank = 5min;
 const PythonFailure* FailureThatLingers(const Rank& rank, const NodeSnapshot& node, Instant now) {
   const PythonProcess* python = node.Python(rank.python);
   if (python == nullptr || !rank.is_running || python->ended_at || !python->failure ||
-      !python->failure->is_uncaught || now - python->failure->at <= 1s)
+      !(python->failure->is_uncaught || python->failure->is_unwinding) ||
+      now - python->failure->at <= 1s)
     return nullptr;
   // A wrapper script may have started it beside the real one, and not care.
   const auto is_beside = [&](const auto& entry) {
@@ -41,8 +42,9 @@ std::optional<event::Trouble> StuckExitWatch::Next(const NodeSnapshot& node, Ins
       const ActivityTracker& activity = rank.activity;
       const Duration still_for =
           now - std::max({failure->at, activity.active_at(), activity.traffic_at()});
-      const bool ends = still_for >= std::max<Duration>(grace_, 3s) *
-                                         (activity.is_busy() ? kGracesForComputing : 1);
+      const bool ends =
+          !failure->is_unwinding && still_for >= std::max<Duration>(grace_, 3s) *
+                                                     (activity.is_busy() ? kGracesForComputing : 1);
       if (!ends &&
           (now - failure->at < kNoticeOfStuckExitAfter || !noticed_.insert(rank.python).second))
         continue;
@@ -58,7 +60,7 @@ std::optional<event::Trouble> StuckExitWatch::Next(const NodeSnapshot& node, Ins
     Cause cause{.rank = rank.id,
                 .after = (ends ? failure->at : now) - node.attempt.started_at,
                 .facts = {StuckExit{stack.frames, ends ? "" : ErrorLineOf(failure->traceback),
-                                    grace_, ends}},
+                                    grace_, ends, failure->is_unwinding}},
                 .traceback = ends ? failure->traceback : ""};
     cause.rank->pid = stack.pid;
     if (ends) return event::Trouble{event::Trouble::Remedy::kEndAttempt, std::move(cause)};

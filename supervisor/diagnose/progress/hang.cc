@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/exit_codes.h"
-#include "supervisor/diagnose/failure/errors.h"
+
 #include "supervisor/diagnose/progress/survey.h"
 
 namespace rankrun {
@@ -124,6 +124,12 @@ void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
     step.requests.emplace_back(Inspection{.heartbeats = true});
   }
   const Local here(node, now);
+  for (const HangSample& rank : here.ranks.waits) {
+    const Frame* frame = LockWaitIn(rank.stack.frames);
+    if (frame != nullptr && frame->is_lock_stale && least_wait_ > 0s &&
+        rank.state.still_for >= least_wait_ && !std::exchange(has_named_lock_, true))
+      step.findings.emplace_back(StaleLock{rank.id.rank, *frame});
+  }
   if (own_wait_ && here.wait < *own_wait_) step.requests.emplace_back(Bulletin(StandstillEnded{}));
   if (own_wait_) own_wait_ = here.wait;
   if (is_asking_ || now < verdict_due_at_) return;
@@ -254,12 +260,13 @@ void HangWatch::NoteFailure(const news::RankFailed& failure, const NodeSnapshot&
                             Instant now) {
   if (!node.attempt.trains() || !node.counts_collectives() || now < verdict_due_at_ || hang_)
     return;
-  // NCCL's watchdog leaves no exception. It counts from the call, which may precede the stall.
+  // Under --no-journal, NCCL's watchdog leaves no word. It counts from the call, which may precede
+  // the stall.
   const bool is_watchdog =
-      failure.exit_code == ExitCodeForSignal(SIGABRT) &&
+      !failure.has_error && failure.exit_code == ExitCodeForSignal(SIGABRT) &&
       std::ranges::any_of(Local(node, now).ranks.waits,
                           [](const HangSample& one) { return one.state.IsOverdue(3s); });
-  if (!is_watchdog && !IsCollectiveTimeout(failure.traceback)) return;
+  if (!is_watchdog && !failure.has_timed_out) return;
   conclude_at_ = now + TurnToAsk(node);
   verdict_due_at_ = conclude_at_ + kTimeToSurveyWaits + 1s;
   exit_code_ = failure.exit_code;

@@ -44,6 +44,7 @@ class HangWatch {
   PauseAndTimeout long_pause_;  // the last that has outlasted PyTorch's timeout
   Instant resumed_at_;
   bool is_asking_ = false;
+  bool has_named_lock_ = false;
   bool reads_heartbeats_ = false;
   bool seemed_hung_ = false;
   std::optional<Instant> first_dump_at_;

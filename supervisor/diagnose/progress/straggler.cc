@@ -235,7 +235,7 @@ void PaceWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
   if (!node.counts_collectives() || !node.attempt.trains()) return;
   for (const Rank& rank :
        node.NewsOf<news::GpusSampled>() ? node.ranks() : std::span<const Rank>()) {
-    if (const GpuSample* gpu = node.GpuOf(rank)) clocks_[rank.id.row].Add(*gpu, now);
+    if (const GpuSample* gpu = node.gpus.GpuOf(rank.id)) clocks_[rank.id.row].Add(*gpu, now);
   }
   if (const Survey* survey = node.SurveyOf(Survey::Topic::kPace))
     Judge(survey->paces, now - node.attempt.started_at, step);

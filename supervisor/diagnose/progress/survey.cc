@@ -1,6 +1,6 @@
 #include "supervisor/diagnose/progress/survey.h"
 
-#include "supervisor/diagnose/failure/errors.h"
+#include "supervisor/diagnose/failure/recognise.h"
 
 namespace rankrun {
 
@@ -15,17 +15,17 @@ void AddWait(const Rank& rank, const NodeSnapshot& node, Instant now, HangSample
   const TallyLog& log = *python.tallies;
   const bool has_ended = !rank.is_running || python.ended_at || python.has_finished;
   sample.state = log.StateAt(has_ended ? log.told_at() : now);
-  const std::string error = python.failure ? python.failure->traceback : "";
+  const std::string traceback = python.failure ? python.failure->traceback : "";
+  const Recognition error = traceback.empty() ? Recognition() : Recognise(traceback);
   if (python.has_finished && !python.failure) sample.fate = kFinished;
-  if (!error.empty() && !IsLossOfPeer(error)) sample.fate = kFailed;
+  if (!traceback.empty() && !error.is_victim()) sample.fate = kFailed;
   const std::vector<Frame>* frames = &log.latest().stack;
   if (const std::optional<PastWait>& wait = log.last_wait();
       wait && (has_ended || python.failure)) {
     const Duration since = (python.failure ? python.failure->at : log.told_at()) - wait->at;
     const bool was_waiting = since < TallyLog::kSilence;
     // NCCL's watchdog lets a rank run on for a moment before it aborts.
-    if (IsCollectiveTimeout(error) ||
-        (was_waiting && (IsLossOfPeer(error) || wait->state.IsOverdue(3s)))) {
+    if (error.is_timeout() || (was_waiting && (error.is_victim() || wait->state.IsOverdue(3s)))) {
       sample.fate = kRunning;
       frames = &wait->stack;
       (sample.state = wait->state).still_for += was_waiting ? since : 0s;
@@ -57,7 +57,7 @@ HangSample HangSampleOf(const Rank& rank, const NodeSnapshot& node, Instant now,
                                                 is_any_busy ? Instant() : tree.activity.busy_at()}),
                     .dump = rank.dump};
   if (tree.heartbeat_at && rank.is_running) sample.since_heartbeat = now - *tree.heartbeat_at;
-  if (const GpuSample* gpu = node.GpuOf(rank)) sample.gpu = gpu->index;
+  if (const GpuSample* gpu = node.gpus.GpuOf(rank.id)) sample.gpu = gpu->index;
   if (rank.exit_code == 0) sample.fate = HangSample::Fate::kFinished;
   if (log != nullptr) AddWait(rank, node, now, sample);
   if (sample.fate == HangSample::Fate::kFinished)

@@ -21,7 +21,8 @@ std::vector<Frame> OnlyPlacesOf(const std::vector<Frame>& frames) {
   });
   std::vector<Frame> places;
   std::ranges::copy_if(frames, std::back_inserter(places), [&](const Frame& frame) {
-    return &frame == &own || &frame == std::to_address(caller) || WaitsForLoader({frame});
+    return &frame == &own || &frame == std::to_address(caller) || WaitsForLoader({frame}) ||
+           !frame.lock.empty();
   });
   return places;
 }

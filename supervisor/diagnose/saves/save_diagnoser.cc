@@ -20,6 +20,8 @@ constexpr int kMostReads = 4096;
 
 void SaveDiagnoser::Next(const NodeSnapshot& node, Instant now, Step& step) {
   if (spec_.checkpoint_folder.empty()) return;
+  if (const std::optional<SharedWrite> clash = clashes_.Next(node, spec_.checkpoint_folder))
+    step.findings.emplace_back(Notice{{.facts = {*clash}}});
   if (node.NewsOf<news::AttemptBegan>()) BeginAttempt(now);
   if (is_watching_) FollowAttempt(node, now);
   FollowJobsSaves(node.plan.saves, now, step);
@@ -111,9 +113,14 @@ void SaveDiagnoser::Note(const FileEvent& event, const AttemptState& attempt, In
   if (!is_watching_ || attempt.is_preflight) return;
   const bool was_idle = tracker_.StepsTaken() == 0;
   tracker_.Add(event, now);
+  clashes_.Add(event);
+  has_saved_here_ |= event.kind == FileEvent::Kind::kOpened && !IsLog(event.path);
   if (event.kind == FileEvent::Kind::kRead)
     attempt_.was_torn_read |= std::ranges::count(of_job_.torn, event.path) > 0;
   if (event.kind != FileEvent::Kind::kStep) return ReviewSoon(now + kReviewInterval);
+  // What it wrote before it first trained were only settings.
+  if (!attempt_.steps_began_at && !attempt_.follows_saves && of_job_.unsure.empty())
+    has_saved_here_ = false;
   if (!attempt_.steps_began_at) attempt_.steps_began_at = now;
   if (was_idle && tracker_.StepsTaken() > 0) ReviewSoon(now);
   if (!attempt_.has_found_not_resumed && !GetsFurther()) ReviewSoon(now + 1s);
@@ -185,6 +192,8 @@ SaveNews SaveDiagnoser::News(Instant now) const {
     std::tie(news.saves.torn, news.saves.is_short) = std::tie(own.torn, own.is_short);
   news.saves.has_overwritten |= own.has_overwritten;
   news.was_torn_read = attempt_.was_torn_read && own.torn.empty();
+  news.has_saved_here = has_saved_here_;
+  news.clash = clashes_.found();
   return news;
 }
 

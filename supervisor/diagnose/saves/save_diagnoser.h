@@ -1,5 +1,6 @@
 #pragma once
 
+#include "supervisor/diagnose/saves/clashes.h"
 #include "supervisor/diagnose/saves/tracker.h"
 #include "supervisor/model/job_spec.h"
 #include "supervisor/model/step.h"
@@ -36,8 +37,10 @@ class SaveDiagnoser {
 
   const JobSpec& spec_;
   SaveTracker tracker_;
+  ClashWatch clashes_;
   Instant review_at_ = Instant::max();
   bool is_watching_ = false;
+  bool has_saved_here_ = false;
   bool is_changing_ = false;
   Saves of_job_;
   std::optional<Instant> saved_at_;

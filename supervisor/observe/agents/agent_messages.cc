@@ -50,6 +50,10 @@ PythonFailure FailureIn(const AgentMessage& message, Instant now) {
                            {.code = message.Small("worker_status").value_or(0),
                             .signal = message.Small("worker_signal").value_or(0)}};
   }
+  if (message.Has("shared_file"))
+    failure.shared_file = {message.Text("shared_file"), message.Small("workers").value_or(0)};
+  failure.existing_path = message.Text("existing");
+  failure.is_unwinding = message.kind == "unwinding";
   return failure;
 }
 
@@ -144,6 +148,10 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
   const std::string& kind = message.kind;
   GroupState& group = process.group;
   if (message.Has("RANK")) process.variables = {message.Small("RANK"), message.Small("LOCAL_RANK")};
+  if (message.Has("gpu")) {
+    process.gpu = message.Small("gpu");
+    process.visible_gpus = message.Text("visible_gpus");
+  }
   if (kind == "raised" || kind == "exiting") {
     // multiprocessing catches SystemExit, and calls sys.exit again with its status.
     PythonFailure failure = FailureIn(message, now);
@@ -151,6 +159,8 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     const bool passes_on = before && failure.traceback.empty() &&
                            failure.exit_code == before->exit_code && failure.at - before->at < 1min;
     if (!passes_on) process.failure = std::move(failure);
+  } else if (kind == "unwinding") {
+    if (!process.failure) process.failure = FailureIn(message, now);
   } else if (kind == "went_on") {  // it has caught its SystemExit
     if (process.failure && !process.failure->is_uncaught) process.failure.reset();
   } else if (kind == "spawned") {
@@ -189,6 +199,7 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     process.has_finished = true;
     if (group.stage != kLeft) process.left_at = now;
   } else if (kind == "left") {
+    if (process.failure && process.failure->is_unwinding) process.failure.reset();
     group.stage = kLeft;
     process.left_at = now;
   } else if (kind == "census") {

@@ -124,7 +124,8 @@ std::vector<Frame> StackIn(const AgentMessage& message) {
   std::vector<Frame> frames;
   for (const AgentMessage& frame : message.Items("stack", 100)) {
     frames.push_back({PhraseIn(frame, "file"), frame.Small("line").value_or(0),
-                      PhraseIn(frame, "function"), PhraseIn(frame, "source")});
+                      PhraseIn(frame, "function"), PhraseIn(frame, "source"),
+                      frame.Text("lock", 1024), frame.Is("is_lock_stale")});
   }
   return frames;
 }

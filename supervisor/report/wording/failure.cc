@@ -39,7 +39,7 @@ std::string MeaningOfSignal(int signal) {
     case SIGKILL:
       return "rankrun did not send it; another process or the kernel did";
     case SIGABRT:
-      return "native code gave up; its own message should be above";
+      return "native code gave up";
     case SIGPIPE:
       return "it wrote to a pipe or socket whose reader had gone";
     case SIGXCPU:
@@ -55,10 +55,69 @@ std::string MeaningOfSignal(int signal) {
 
 }  // namespace
 
-void Word(const Ending& fact, Account& account) { account.what = FateOf(fact); }
+void Word(const Ending& fact, Account& account) {
+  account.what = FateOf(fact);
+  if (fact.kind == Ending::Kind::kRaised && fact.status.signal != 0)
+    account.Add("exit", "on its way out, it " + FateOf(fact.status));
+}
+
+void Word(const Recognised& fact, Account& account) {
+  const KnownFailure* row = KnownFailureNamed(fact.name);
+  if (row == nullptr) return;
+  account.known_as = fact.name;
+  account.error = fact.line;
+  if (!row->what.empty()) account.what = row->what;
+  if (!fact.line.empty()) account.Add("error", fact.line);
+  if (fact.is_explained_by_facts) return;
+  if (!row->why.empty()) account.Add("why", std::string(row->why));
+  if (!fact.noticed_at.empty())
+    account.Add("where", fact.noticed_at +
+                             " is only where it was noticed, since kernels run behind Python "
+                             "unless CUDA_LAUNCH_BLOCKING=1");
+  if (!row->remedy.empty()) account.Add("try", std::string(row->remedy));
+}
+
+void Word(const LastWords& fact, Account& account) {
+  for (const std::string& line : fact.lines) account.Add("said", line);
+}
+
+void Word(const Fellows& fact, Account& account) {
+  if (fact.alike.size() > 1) {
+    account.Add("others",
+                std::ssize(fact.alike) == fact.world_size
+                    ? fmt::format("all {} ranks failed with this same error", fact.world_size)
+                    : RanksNamed(fact.alike, 8) + " failed with this same error");
+  }
+  if (!fact.victims.empty() && account.failure_class != FailureClass::kVictim)
+    account.Add("others", RanksNamed(fact.victims, 8) + " failed only for want of a peer");
+}
+
+void Word(const ExistingFile& fact, Account& account) {
+  account.Add("why", fact.is_of_attempt
+                         ? fmt::format("{} was made only {} earlier, during this attempt, so the "
+                                       "ranks race to make it",
+                                       fact.path, FormatDuration(fact.age))
+                         : fmt::format("{} was made {} earlier, before this attempt", fact.path,
+                                       FormatDuration(fact.age)));
+  account.Add("try", std::string(KnownFailureNamed("already_exists")->remedy));
+}
+
+void Word(const SharedFile& fact, Account& account) {
+  account.Add("why", fmt::format("the dataset opened {} before its {} workers were forked, so they "
+                                 "share one position in it, and each one's read moves the others'",
+                                 fact.path, fact.workers));
+  account.Add("try", "open it in each worker, in worker_init_fn or at the first __getitem__");
+}
 
 void Word(const BareSignal& fact, Account& account) {
-  account.Add("why", MeaningOfSignal(fact.signal));
+  if (!fact.is_from_log || fact.signal != SIGKILL)
+    return account.Add("why", MeaningOfSignal(fact.signal));
+  account.Add("unknown",
+              "a log cannot tell who sent it; most often it is the kernel's OOM killer, when the "
+              "node or the job has no RAM left");
+  account.Add("try",
+              "dmesg -T | grep -i oom on that node, or sacct -j JOB -o State,MaxRSS,ReqMem; under "
+              "rankrun, the ending says which it was");
 }
 
 void Word(const NotStarted& fact, Account& account) {
@@ -82,12 +141,6 @@ void Word(const CrashedLoader& fact, Account& account) {
 void Word(const DeadLoader& fact, Account& account) {
   account.Add("worker",
               fmt::format("the loader worker with pid {} {}", fact.pid, FateOf(fact.status)));
-}
-
-void Word(const LostBatch& /*fact*/, Account& account) {
-  account.Add("why",
-              "a loader worker did not hand over its batch: it was killed or exited, or its temp "
-              "folder was removed");
 }
 
 void Word(const FailedWrite& fact, Account& account) {
@@ -146,17 +199,6 @@ void Word(const ExpiredTimer& fact, Account& account) {
                                  Quoted(fact.scope), fact.pid, SignalName(fact.signal)));
 }
 
-void Word(const LostPeer& fact, Account& account) {
-  using enum LostPeer::Kind;
-  account.Add(
-      "why",
-      fact.kind == kNeverMet
-          ? "its process group never formed: not all ranks reached the store and each other"
-      : fact.kind == kTimedOut
-          ? "it timed out waiting for a peer, so it is probably a victim"
-          : "it lost a peer, so it is probably a victim: another rank closed its connections");
-}
-
 void Word(const EarlyExit& fact, Account& account) {
   account.what = "exited with status 0 before its peers were done,";
   account.Add("others",
@@ -188,6 +230,11 @@ void Word(const StuckExit& fact, Account& account) {
   const bool joins_threads = std::ranges::any_of(fact.frames, [](const Frame& frame) {
     return frame.function == "_shutdown" && frame.file.ends_with("/threading.py");
   });
+  if (fact.is_leaving_group) {
+    account.Add("stuck", "in destroy_process_group, which waits for peers that wait for this rank");
+    account.Add("error", fact.error);
+    return account.Add("try", "call it only when all went well, and not in a finally or an except");
+  }
   if (joins_threads) {
     account.Add(
         "stuck",

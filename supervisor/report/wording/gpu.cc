@@ -6,33 +6,6 @@ namespace rankrun {
 
 namespace {
 
-const char* MeaningOf(int xid) {
-  switch (xid) {
-    case 13:
-    case 31:
-    case 43:
-    case 68:
-    case 109:
-      return "a program faulted, often by a bad memory access in a kernel";
-    case 48:
-    case 94:
-    case 95:
-      return "its memory has an error that ECC cannot correct; the hardware is suspect";
-    case 63:
-    case 64:
-      return "it is retiring bad memory; the hardware is suspect";
-    case 74:
-      return "an NVLink error; the hardware is suspect";
-    case 79:
-      return "it has fallen off the bus; the node needs attention";
-    case 119:
-    case 120:
-      return "its firmware does not answer; the node needs attention";
-    default:
-      return "see NVIDIA's list of Xid errors";
-  }
-}
-
 std::string FiguresIn(const CudaOomMessage& message) {
   std::vector<std::string> parts;
   if (message.requested)
@@ -144,6 +117,11 @@ Reason ReasonFor(const CudaOom& oom) {
                           FormatDuration(oom.trained_for.value_or(0s))),
               "look for a longer batch, or an evaluation without torch.no_grad(); a smaller batch "
               "leaves more room"};
+    case kNoHistory:
+      return {
+          "its own memory filled the GPU; a log cannot tell whether the job never fitted, this "
+          "step needed more than those before, or it leaks",
+          fmt::format("if it failed early, {}; if late, rankrun can name what grows", smaller)};
   }
   return {};
 }
@@ -159,11 +137,51 @@ void Word(const CudaOom& fact, Account& account) {
               fact.grows ? RemedyFor(*fact.grows, {.resource = Resource::kVram}) : reason.remedy);
 }
 
+void Word(const RanksGpu& fact, Account& account) {
+  std::string text = fmt::format("GPU {} ({}) of {}", fact.index, fact.uuid, fact.host);
+  for (const int xid : fact.xids)
+    text += fmt::format("; Xid {}: {}", xid, KnownXidNumbered(xid).meaning);
+  // What the message alone suggests no longer holds.
+  if (const KnownFailure* row = KnownFailureNamed(account.known_as);
+      fact.has_failed() && row != nullptr && row->of != FailureClass::kNode) {
+    std::erase_if(account.details, [](const Detail& line) { return line.label != "error"; });
+    const KnownFailure& hardware = *KnownFailureNamed("ecc_error");
+    account.what = hardware.what;
+    account.Add("why",
+                "the driver reported a fault of the GPU itself; this is hardware, not your code");
+    account.Add("try", std::string(hardware.remedy));
+  }
+  account.details.insert(std::ranges::find(account.details, "try", &Detail::label), {"gpu", text});
+}
+
+void Word(const GpuLayout& fact, Account& account) {
+  std::vector<std::string> places;
+  bool shares = false;
+  for (const auto& [gpu, ranks] : fact.ranks_by_gpu) {
+    places.push_back(fmt::format("{} on GPU {}", RanksNamed(ranks, 6), gpu));
+    shares |= ranks.size() > 1;
+  }
+  if (!places.empty()) account.Add("gpu", JoinSome(places, places.size(), 8));
+  const std::string counts =
+      fmt::format("this node runs {} and sees {}", Counted(fact.ranks, "rank"),
+                  Counted(fact.visible_gpus, "GPU"));
+  if (fact.ranks > fact.visible_gpus) {
+    account.Add("why", counts + ", and each rank needs its own");
+    return account.Add(
+        "try",
+        fmt::format("--nproc-per-node {}, or more GPUs in CUDA_VISIBLE_DEVICES or the allocation",
+                    std::max(fact.visible_gpus, 1)));
+  }
+  account.Add("why", counts + (shares ? ", but several ranks use the same one, which NCCL refuses"
+                                      : ", but the script asked for a GPU beyond those"));
+  account.Add("try", "call torch.cuda.set_device(LOCAL_RANK) before anything else uses CUDA");
+}
+
 void Word(const Xid& fact, Account& account) { account.Add("gpu", Describe(fact)); }
 
 std::string Describe(const Xid& found) {
   return fmt::format("Xid {} on GPU {} of {}: {}", found.number, found.gpu, found.host,
-                     MeaningOf(found.number));
+                     KnownXidNumbered(found.number).meaning);
 }
 
 std::string Describe(const VramUnenforced& found) {

@@ -101,6 +101,15 @@ std::pair<std::string, std::string> WhyAndFix(const GroupProblem& problem) {
 }  // namespace
 
 void Word(const GroupProblem& fact, Account& account) {
+  using enum GroupProblem::Kind;
+  account.what = fact.kind == kSameNumber
+                     ? "gave init_process_group another rank's number, and the group had not formed"
+                 : fact.kind == kSizesDiffer
+                     ? "gave init_process_group a wrong world_size, and the group had not formed"
+                 : fact.kind == kAbsentRanks ? "had not come to init_process_group"
+                 : fact.has_culprit()        ? "had not reached the store of its process group"
+                                             : "could not form its process group";
+  if (!fact.has_culprit()) account.rank.reset();
   std::vector<std::string> places;
   for (const GroupPlace& place : fact.places)
     places.push_back(WhoIsAt(place) + " " + WhereInGroup(place));

@@ -82,6 +82,13 @@ std::string AbsenceOf(const RanksAlike& alike) {
                      waits_for_gpu ? ", with unfinished work on " + gpu : "");
 }
 
+std::string DescribeLock(const Frame& frame) {
+  return frame.is_lock_stale ? frame.lock +
+                                   " is older than these ranks; unless another job is building "
+                                   "there, a run that died has left it, so delete it"
+                             : frame.lock + " is the lock that is waited for";
+}
+
 const char* TextOf(Standstill::Reason reason) {
   using enum Standstill::Reason;
   switch (reason) {
@@ -160,6 +167,10 @@ void Word(const Standstill& fact, Account& account) {
         : fact.waiting.empty() ? "where"
                                : "others",
         alike, AbsenceOf(alike));
+  for (const RanksAlike& alike : fact.elsewhere) {
+    if (const Frame* frame = LockWaitIn(alike.stack.frames))
+      account.Add("lock", DescribeLock(*frame));
+  }
   const bool have_finished = fact.reason == Standstill::Reason::kSomeAreElsewhere &&
                              !fact.elsewhere.empty() &&
                              fact.elsewhere[0].stack.problem == StackProblem::kHasFinished;
@@ -195,6 +206,10 @@ std::string Describe(const PauseAndTimeout& found) {
                             "PyTorch's timeout runs on in a pause, so the job may fail unless it "
                             "is resumed within {}",
                             timeout);
+}
+
+std::string Describe(const StaleLock& found) {
+  return fmt::format("rank {} waits for a lock: {}", found.rank, DescribeLock(found.frame));
 }
 
 std::string Describe(const LastRank& found) {

@@ -16,6 +16,7 @@ constexpr const char* kHowToResume =
 
 void Word(const SaveNews& fact, Account& account) {
   const Saves& saves = fact.saves;
+  if (fact.clash) Word(*fact.clash, account);
   std::vector<std::string> torn;
   torn.reserve(saves.torn.size());
   for (const std::string& name : saves.torn) torn.push_back(fact.PathOf(name));
@@ -63,6 +64,13 @@ void Word(const FreshSave& fact, Account& account) {
   account.Add("recycle", fmt::format("the job has just saved {}, and restarts now", fact.path));
 }
 
+void Word(const SharedWrite& fact, Account& account) {
+  if (account.what.empty()) account.what = "has several ranks write one file";
+  account.Add("clash", fmt::format("{} wrote {} at the same time, which can leave it damaged; save "
+                                   "it on one rank, or give each its own name",
+                                   RanksNamed(fact.ranks, 8), fact.path));
+}
+
 void Word(const Overwrite& fact, Account& account) {
   account.what = "has not resumed, and was stopped before it changed " + Printable(fact.path);
   account.Add("why",
@@ -108,6 +116,13 @@ std::string DescribeUnwatchedSaves(const std::string& why) {
       "--checkpoint-dir is off, because {}; so nothing waits for a save or guards one, and the job "
       "is not recycled",
       why);
+}
+
+std::string DescribeUnsharedSave(const std::string& path, const std::string& host) {
+  return fmt::format(
+      "the job's last save, {}, is missing on {}, so that folder is not shared; unless the ranks "
+      "that have it send it on, those here start from step 0, so save to a shared disk",
+      path, host);
 }
 
 std::string DescribeOtherJob(const std::string& folder, const Json& header) {

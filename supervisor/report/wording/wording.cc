@@ -10,6 +10,7 @@ Account AccountOf(const Cause& cause) {
   Account account{cause.kind, cause.exit_code, cause.rank,
                   cause.rank ? cause.rank->host : cause.host, cause.after};
   account.traceback = cause.traceback;
+  account.failure_class = ClassOf(cause);
   for (const Fact& fact : cause.facts) {
     fact.Visit(Overloaded{[&](const Detail& line) { account.details.push_back(line); },
                           [&](const auto& one) { Word(one, account); }});
@@ -43,6 +44,17 @@ std::string_view NameOf(CauseKind kind) {
       return "not_resumed";
   }
   return {};
+}
+
+std::string_view NameOf(FailureClass failure_class) {
+  constexpr std::string_view kNames[] = {"unknown", "code",    "data",  "resources",
+                                         "node",    "network", "victim"};
+  return kNames[static_cast<size_t>(failure_class)];
+}
+
+std::string ErrorLineOf(const Account& account) {
+  const bool has_traceback = !account.traceback.empty() && account.kind != CauseKind::kHang;
+  return !account.error.empty() || !has_traceback ? account.error : ErrorLineOf(account.traceback);
 }
 
 std::string RanksNamed(const std::set<int>& ranks, size_t most_ranges) {

@@ -26,7 +26,10 @@ TEST(Cause, EveryFactHasWordsEvenIfAPeerSendsItEmpty) {
   for (Fact fact; (fact = Decoded<Fact>(Json::Array{index, Json::Object()})).index() == index;
        ++index) {
     const Account account = AccountOf({.facts = {fact}});
-    if (fact.Get<RankStack>() != nullptr) continue;  // which has no frames to show
+    // These are lists, or name a row, and then have nothing to show.
+    if (fact.Get<RankStack>() || fact.Get<Recognised>() || fact.Get<LastWords>() ||
+        fact.Get<Fellows>())
+      continue;
     EXPECT_TRUE(!account.what.empty() || !account.details.empty() || !account.traceback.empty())
         << index;
   }

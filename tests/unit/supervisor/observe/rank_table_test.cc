@@ -32,7 +32,7 @@ NodeSnapshot CommandWith(const std::vector<PythonProcess>& list, Instant now = k
 
 FailureFacts FactsOf(const std::vector<PythonProcess>& list, Duration ended_after = 0s,
                      ExitStatus status = {.code = 1}) {
-  return FactsFromAgents(CommandWith(list), {0, status, kAt + ended_after});
+  return FactsFromAgents(CommandWith(list), {0, status, kAt + ended_after}, {});
 }
 
 TEST(RankTable, ACommandIsItsOwnRankAgainOnceItsRanksAreLongGone) {
@@ -147,7 +147,7 @@ TEST(InnerRanks, AWorkerThatCrashesMidBatchIsFoundWithoutItsPid) {
         CommandWith({{.failure = {{kAt, true, 1, traceback + error}}},
                      {.parent = 1, .loader_index = 0, .crash = "Fatal", .ended_at = kAt - ago}});
     node.pythons.at(2).slot = slot;
-    return FactsFromAgents(node, {0, {.code = 1}, kAt}).crashed_loader.has_value();
+    return FactsFromAgents(node, {0, {.code = 1}, kAt}, {}).crashed_loader.has_value();
   };
   EXPECT_TRUE(is_named("ConnectionResetError: [Errno 104] Connection reset by peer", 0, 0s));
   EXPECT_TRUE(is_named("EOFError", 0, -1s));

@@ -77,7 +77,8 @@ TEST(Policy, TheRankThatRaisedFirstIsTheCauseEvenIfWeEndIt) {
   run.now += 1s;
   run.Exits(0, {.code = 5});
   run.now += 1ms;
-  run.Exits(1, {.signal = SIGTERM}, {"ValueError", raised_at, true});
+  run.Exits(1, {.signal = SIGTERM},
+            {.traceback = "ValueError", .raised_at = raised_at, .was_doomed = true});
   run.CleansUp();
   EXPECT_EQ(run.job.verdict().cause->rank->rank, 1);
   EXPECT_EQ(run.job.verdict().exit_code, 1);
@@ -181,7 +182,7 @@ TEST(Policy, TheRankThatExitedZeroIsTheCauseOnlyOfALostConnectionThatFollowed) {
     const Instant raised_at = run.now += 1h;
     run.now += 4s;
     run.Exits(1, {}, {.finished = {{IdOf(1), raised_at + left_after_failure}}});
-    run.Exits(0, {.code = 3}, {error, raised_at});
+    run.Exits(0, {.code = 3}, {.traceback = error, .raised_at = raised_at});
     run.CleansUp();
     EXPECT_EQ(run.job.verdict().cause.value().rank.value().rank, wanted) << error;
     EXPECT_EQ(run.job.verdict().exit_code, 3);

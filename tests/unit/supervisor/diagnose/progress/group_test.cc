@@ -1,5 +1,5 @@
 #include "supervisor/diagnose/progress/group.h"
-#include "supervisor/diagnose/failure/errors.h"
+#include "supervisor/diagnose/failure/recognise.h"
 
 #include <gmock/gmock.h>
 

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "supervisor/diagnose/failure/recognise.h"
 #include "tests/support/node_driver.h"
 
 namespace rankrun {
@@ -143,7 +144,7 @@ TEST(ProgressDiagnoser, AFailureInAWaitIsPutDownToTheAbsentRankOnlyIfItIsATimeou
     run.Run(20s, [&](Duration age) { TallyAWait(run, age, 10s); });
     run.python(0).failure = {run.now, true, 1, of_waiter};
     if (*of_peer != '\0') run.python(1).failure = {run.now, true, 1, of_peer};
-    run.Take(news::RankFailed{of_waiter, 1});
+    run.Take(news::RankFailed{Recognise(of_waiter).is_timeout(), true, 1});
     EXPECT_THAT(run.Headlines(), ElementsAreArray(wanted)) << of_waiter << of_peer;
     EXPECT_FALSE(run.diagnosers.progress.hangs().AwaitsVerdict(run.node, run.now));
   }
@@ -180,7 +181,7 @@ TEST(ProgressDiagnoser, AnAbortIsATimeoutOnlyAfterThatLong) {
   for (const Duration waited : {20s, 60s}) {
     NodeDriver run({.stall_warning = 0s});
     run.Run(10s + waited, [&](Duration age) { TallyAWait(run, age, 10s, 24h, "nccl:0:"); });
-    run.Take(news::RankFailed{"", 134});
+    run.Take(news::RankFailed{.exit_code = 134});
     EXPECT_EQ(run.found.size(), waited == 60s ? 1U : 0U);
   }
 }
@@ -195,7 +196,7 @@ TEST(ProgressDiagnoser, APauseIsSetAgainstPyTorchsTimeout) {
   EXPECT_THAT(run.Headlines(),
               ElementsAre(HasSubstr("resumed within 1 min"), HasSubstr("2 min has outlasted")));
   run.Run(2s, [&](Duration age) { TallyAWait(run, age, 5s); });
-  run.Take(news::RankFailed{kTimeout, 1});
+  run.Take(news::RankFailed{true, true, 1});
   EXPECT_EQ(run.Headlines().back(), "7 s: end: the job did not survive a pause");
 }
 

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/fd.h"
+#include "supervisor/model/last_words.h"
+
+namespace rankrun {
+
+// The end of what each keeper's processes have written to stderr, as the journal's library copies
+// it.
+class StderrRings {
+ public:
+  explicit StderrRings(int slots);
+
+  // The value of STDERR_RING_VARIABLE. Empty if there are no rings.
+  std::string SettingFor(int slot) const;
+  StderrLines Read(int slot, Instant since) const;
+
+ private:
+  Fd file_;
+};
+
+}  // namespace rankrun
