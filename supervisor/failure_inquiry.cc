@@ -41,7 +41,10 @@ void FailureInquiry::PassOn() {
       const Rank& tree = node.rows.at(exited().rank);
       const PythonProcess* python = node.Python(tree.python);
       exited().facts.finished = {
-          tree.id, python != nullptr ? python->left_at.value_or(exited().at) : exited().at};
+          tree.id, python != nullptr ? python->left_at.value_or(exited().at) : exited().at,
+          python != nullptr && HasGroup(*python)
+              ? ErrorBeforeFinishing(*python, StderrOfRank(), exited().at)
+              : ""};
       exited().facts.died_warm =
           parts_.ranks.preloader().has_forked_learnt_ranks() && !tree.startup.first_backward_at;
     }
@@ -49,17 +52,17 @@ void FailureInquiry::PassOn() {
   }
 }
 
-FailureFacts FailureInquiry::FactsSoFar() {
-  parts_.observer.agents().Drain();
-  const NodeSnapshot& node = parts_.observer.Snapshot();
-  const Instant since = std::max(node.attempt.started_at - 1ms, exited().at - kOldestWords);
-  return FactsFromAgents(node, exited(), parts_.ranks.logs().rings().Read(exited().rank, since));
+StderrLines FailureInquiry::StderrOfRank() {
+  const Instant since =
+      std::max(parts_.observer.attempt().started_at - 1ms, exited().at - kOldestWords);
+  return parts_.ranks.logs().rings().Read(exited().rank, since);
 }
 
 void FailureInquiry::AskAgents() {
   const auto is_settled = [this, give_up_at = Clock::now() + kWaitForInnerCulprit] {
-    const FailureFacts& facts = exited().facts = FactsSoFar();
+    parts_.observer.agents().Drain();
     const NodeSnapshot& node = parts_.observer.Snapshot();
+    const FailureFacts& facts = exited().facts = FactsFromAgents(node, exited(), StderrOfRank());
     const Instant now = Clock::now();
     return now > give_up_at || parts_.is_told_to_stop() ||
            (!MayNameCulpritYet(node, facts) &&

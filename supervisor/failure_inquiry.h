@@ -26,7 +26,7 @@ class FailureInquiry {
  private:
   event::RankExited& exited() { return std::get<event::RankExited>(events_.front()); }
   void PassOn();
-  FailureFacts FactsSoFar();
+  StderrLines StderrOfRank();
   // Each of these goes on to the next.
   void AskAgents();
   void AskDriver();

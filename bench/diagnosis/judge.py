@@ -18,6 +18,7 @@ A healthy job is quiet, unless the launcher spoke or the job failed.
 import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from cases import Case, Cause
 
@@ -38,8 +39,8 @@ class Ending:
     is_from_log: bool = False
 
 
-def of_rankrun(status: int | None, stderr: str, report: str, is_from_log: bool = False) -> Ending:
-    cause = json.loads(report)["root_cause"] if report else None
+def of_rankrun(status: int | None, stderr: str, report: Path, is_from_log: bool = False) -> Ending:
+    cause = json.loads(report.read_text())["root_cause"] if report.exists() else None
     if not cause:
         return Ending(status, stderr)
     details = [line["text"] for line in cause["details"] or []]

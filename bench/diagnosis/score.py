@@ -56,15 +56,17 @@ def ending_of(case: Case, launcher: str, rankrun: Path) -> judge.Ending:
     with tempfile.TemporaryDirectory(prefix="job-") as name:
         folder = Path(name)
         gpus = commands.simulated_gpus(folder, rankrun) if case.setup.on_gpus else {}
+        report = folder / commands.REPORT
         if launcher == "rankrun":
             status, stderr = run(case, commands.with_rankrun(case, rankrun), folder, **gpus)
-            report = folder / commands.REPORT
-            return judge.of_rankrun(status, stderr, report.read_text() if report.exists() else "")
+            return judge.of_rankrun(status, stderr, report)
         status, stderr = run(case, commands.without_rankrun(case), folder, **gpus)
         if launcher == "torchrun":
             return judge.of_torchrun(status, stderr)
-        explained = subprocess.check_output([rankrun, "explain", "--json", folder / "stderr"])
-        return judge.of_rankrun(status, stderr, explained.decode(), is_from_log=True)
+        report.write_bytes(
+            subprocess.check_output([rankrun, "explain", "--json", folder / "stderr"])
+        )
+        return judge.of_rankrun(status, stderr, report, is_from_log=True)
 
 
 def launchers_of(case: Case) -> list[str]:

@@ -35,8 +35,13 @@ static void (*HandlerOf(int number))(int) {
 static void OnCrash(int number) {
   const int saved_errno = errno;
   sigaction(number, &next_actions[number], NULL);
-  if (copy_stderr != NULL && abort_message != NULL && *abort_message != NULL)
-    copy_stderr((*abort_message)->text, strlen((*abort_message)->text));
+  if (copy_stderr != NULL) {
+    if (abort_message != NULL && *abort_message != NULL)
+      copy_stderr((*abort_message)->text, strlen((*abort_message)->text));
+    // It shows the moment of the crash, from which the process may take long to end.
+    copy_stderr("\n", 1);
+    copy_stderr(kHeadlines[number], strlen(kHeadlines[number]));
+  }
   // When Python exits, faulthandler gives up the signal and frees what its handler needs.
   if (IsLinkConnected() && HandlerOf(SIGURG) == dump_stack) {
     SendOnLink(kHeadlines[number], strlen(kHeadlines[number]));

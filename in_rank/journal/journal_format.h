@@ -9,8 +9,9 @@
 #include <stdbool.h>
 #include <string.h>
 
-// "RANK:PATH". Directly after RANK may come the launcher's own descriptor of the journal, as a path
-// in /proc, which still works when the folder was deleted.
+// "RANK:PATH". Directly after RANK may come ",DESCRIPTOR,INODE" of the launcher's file of stderr
+// rings, and then its own descriptor of the journal, as a path in /proc, which still works when the
+// folder was deleted.
 #define JOURNAL_VARIABLE "RANKRUN_JOURNAL"
 // "FOLDER:LOCAL_RANK:RUN_FOLDER", where FOLDER has the agent's sitecustomize.py.
 #define AGENT_VARIABLE "RANKRUN_AGENT"

@@ -12,7 +12,6 @@
 
 #include "in_rank/journal/leave_running.h"
 #include "in_rank/journal/saves.h"
-#include "in_rank/journal/stderr_hooks.h"
 
 // All I/O is by raw system call: libc's wrappers are cancellation points, and may be hooked.
 
@@ -32,11 +31,10 @@ __attribute__((constructor, visibility("default"))) void rankrun_reread_setting(
   if (setting != NULL && strlen(setting) < sizeof saved_setting) stpcpy(saved_setting, setting);
   saw_leave_running = getenv(LEAVE_RUNNING_VARIABLE) != NULL;
   ReadSavesSetting();
-  ReadStderrSetting();
 }
 
 // Other libraries' constructors run before ours.
-static const char* Setting(void) {
+const char* Setting(void) {
   // Only with the flag: a launcher from before an upgrade may have an odd tag of its own.
   struct rlimit tag;
   if (saw_leave_running && getrlimit(RLIMIT_LOCKS, &tag) == 0 && IsLeftRunningMark(tag.rlim_cur))

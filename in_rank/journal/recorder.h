@@ -28,6 +28,8 @@ void RecordCreated(enum IpcKind kind, const char* path, int fd);
 void RecordOwnFile(int fd);
 void RecordSetUser(int id, int pid);
 void RecordGap(enum JournalNote reason);
+// JOURNAL_VARIABLE's value, or NULL if this process is not the job's.
+const char* Setting(void);
 bool IsRecording(void);
 uint64_t BeginSysv(enum IpcKind kind, int key);
 void EndSysv(enum IpcKind kind, uint64_t token, int id, int key);

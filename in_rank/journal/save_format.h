@@ -31,7 +31,8 @@ enum SaveFlag {
   kSaveInBackground = 1,  // by a thread that does not train
   kSaveReplaces = 2,      // the data that is at `path`
   kSaveRemoves = 4,
-  kSaveOpens = 8
+  kSaveOpens = 8,
+  kSaveTruncates = 16
 };
 
 struct SaveRecord {

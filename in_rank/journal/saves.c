@@ -168,6 +168,7 @@ __attribute__((noinline)) static bool AskToOpen(struct Change* change, int base,
   const bool keeps = (flags & O_EXCL) != 0 || (flags & (O_ACCMODE | O_TRUNC)) == O_RDWR;
   if (!is_below || (facts.st_mode != 0 && (keeps || !S_ISREG(facts.st_mode)))) return true;
   if (HasData(&facts)) question.flags |= kSaveReplaces;
+  if ((flags & O_TRUNC) != 0) question.flags |= kSaveTruncates;
   return MayChange(change, &question, saved_errno);
 }
 

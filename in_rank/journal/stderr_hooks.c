@@ -4,8 +4,6 @@
 //
 // glibc's own functions call each other directly, which is why stdio's need hooks beside write.
 
-#include "in_rank/journal/stderr_hooks.h"
-
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -37,36 +35,42 @@ DEFINE_NEXT(FOR_EACH_HOOK)
 // Of one write, only the end is kept.
 enum { kLongestCopy = 64 * 1024 };
 
-static char ring_setting[96];
-static struct StderrRing* own_ring;
-
-void ReadStderrSetting(void) {
-  const char* setting = getenv(STDERR_RING_VARIABLE);
-  if (setting != NULL && strlen(setting) < sizeof ring_setting) stpcpy(ring_setting, setting);
-  own_ring = NULL;
-}
-
 // The launcher's pid may be another's by now, so nothing is opened but that very file.
-static struct StderrRing* MapRing(void) {
-  char* rest = NULL;
-  const off_t slot = strtol(ring_setting, &rest, 10);
-  const ino_t inode = *rest == ':' ? strtoull(rest + 1, &rest, 10) : 0;
+static struct StderrRing* MapRing(off_t slot, char* rest) {
+  const uint64_t descriptor = *rest == ',' ? strtoull(rest + 1, &rest, 10) : 0;
+  const ino_t inode = *rest == ',' ? strtoull(rest + 1, &rest, 10) : 0;
+  const char* folder_end = strstr(rest, "/fd/");
+  char path[64] = "";
+  if (inode == 0 || folder_end == NULL || folder_end - rest > 24) return NULL;
+  PutNumber(mempcpy(path, rest, (size_t)(folder_end - rest) + 4), descriptor);
+  const off_t size = sizeof(struct StderrRing);
   struct stat file;
-  if (*rest != ':' || !IsRecording() || stat(rest + 1, &file) != 0 || file.st_ino != inode ||
-      file.st_nlink != 0 || slot >= file.st_size / (off_t)sizeof *own_ring)
+  if (stat(path, &file) != 0 || file.st_ino != inode || !S_ISREG(file.st_mode) ||
+      slot >= file.st_size / size)
     return NULL;
-  const int fd = (int)syscall(SYS_openat, AT_FDCWD, rest + 1, O_RDWR | O_CLOEXEC);
+  const int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
   if (fd < 0) return NULL;
-  void* ring = mmap(NULL, sizeof *own_ring, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
-                    slot * (off_t)sizeof *own_ring);
+  void* ring = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, slot * size);
   syscall(SYS_close, fd);
   return ring != MAP_FAILED ? ring : NULL;
+}
+
+// It is mapped at the first write. A rank that is forked from a preloaded Python gets another.
+static struct StderrRing* OwnRing(void) {
+  static struct StderrRing* ring;
+  static long mapped_slot;
+  const char* setting = Setting();
+  if (setting == NULL) return NULL;
+  char* rest = NULL;
+  const long slot = strtol(setting, &rest, 10);
+  if (ring == NULL || slot != mapped_slot) ring = MapRing(mapped_slot = slot, rest);
+  return ring;
 }
 
 // The agent calls this too, with the reason that glibc has for an abort.
 EXPORT void rankrun_copy_stderr(const char* text, size_t length) {
   const int saved_errno = errno;
-  struct StderrRing* ring = own_ring != NULL ? own_ring : (own_ring = MapRing());
+  struct StderrRing* ring = OwnRing();
   errno = saved_errno;
   if (ring == NULL) return;
   const char* const end = text + length;

@@ -8,9 +8,6 @@
 
 #include <stdint.h>
 
-// "SLOT:INODE:PATH", where PATH is the launcher's descriptor in /proc.
-#define STDERR_RING_VARIABLE "RANKRUN_STDERR_RING"
-
 enum { kStderrCells = 16383, kStderrCellText = 51 };
 
 struct StderrCell {

@@ -11,7 +11,6 @@
 #include "in_rank/journal/journal_format.h"
 #include "in_rank/journal/leave_running.h"
 #include "in_rank/journal/save_format.h"
-#include "in_rank/journal/stderr_ring.h"
 
 namespace rankrun {
 namespace {
@@ -56,9 +55,8 @@ void AddJournal(const RankSetting& setting, Environment& environment) {
     environment["LD_PRELOAD"] =
         preloaded + (preloaded.empty() ? "" : ":") + setting.journal_library;
   }
-  environment[JOURNAL_VARIABLE] =
-      fmt::format("{}{}:{}", setting.local_rank, setting.journal_spare, setting.journal);
-  environment[STDERR_RING_VARIABLE] = setting.stderr_ring;
+  environment[JOURNAL_VARIABLE] = fmt::format("{}{}{}:{}", setting.local_rank, setting.stderr_rings,
+                                              setting.journal_spare, setting.journal);
 }
 
 void AddSaves(const JobSpec& spec, const RankSetting& setting, Environment& environment) {

@@ -35,7 +35,7 @@ struct RankSetting {
   std::string journal_library;
   std::string journal;
   std::string journal_spare;
-  std::string stderr_ring;
+  std::string stderr_rings;
 };
 
 // Fails if the program cannot be run.

@@ -10,7 +10,6 @@
 #include <csignal>
 #include <map>
 
-#include "host/process/process.h"
 #include "in_rank/journal/stderr_ring.h"
 
 namespace rankrun {
@@ -26,11 +25,10 @@ StderrRings::StderrRings(int slots) {
     file_.Reset();
 }
 
-std::string StderrRings::SettingFor(int slot) const {
+std::string StderrRings::Setting() const {
   struct stat file {};
   if (fstat(file_.get(), &file) != 0) return {};
-  return fmt::format("{}:{}:{}", slot, file.st_ino,
-                     ProcPath(getpid(), fmt::format("fd/{}", file_.get())));
+  return fmt::format(",{},{}", file_.get(), file.st_ino);
 }
 
 StderrLines StderrRings::Read(int slot, Instant since) const {

@@ -11,8 +11,8 @@ class StderrRings {
  public:
   explicit StderrRings(int slots);
 
-  // The value of STDERR_RING_VARIABLE. Empty if there are no rings.
-  std::string SettingFor(int slot) const;
+  // Their part of JOURNAL_VARIABLE. Empty if there are none.
+  std::string Setting() const;
   StderrLines Read(int slot, Instant since) const;
 
  private:

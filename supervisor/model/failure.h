@@ -11,7 +11,8 @@ namespace rankrun {
 
 struct FinishedRank {
   RankId id;
-  Instant left_at;  // its process group
+  Instant left_at;    // its process group
+  std::string error;  // that it had just before
 };
 
 struct CrashedLoader {
@@ -63,7 +64,7 @@ RANKRUN_FIELDS(ExistingFile, path, age, is_of_attempt)
 // All that has been seen of the end of what a keeper started, or of a rank in a log.
 struct FailureFacts {
   std::string traceback;   // or the stack of a crash, or the end of a stderr that was redirected
-  std::string last_words;  // on stderr
+  std::string last_words;  // on stderr, that its end has followed from
   std::optional<Instant> raised_at;  // of the exception or sys.exit that it seems to have left by
   bool was_doomed = false;  // its own first process did not catch it, so it failed whatever we did
   std::optional<int> exit_code;  // that this exception or call leads to
@@ -76,6 +77,7 @@ struct FailureFacts {
   bool is_from_log = false;
   bool has_stderr_as_traceback = false;
   bool crashed_after_exception = false;
+  bool may_be_caught = false;         // its exception was on its way out when it left its group
   bool was_ended_by_rankrun = false;  // on its way out
   bool was_forming_group = false;
   bool waited_for_peers = false;  // in a preflight
@@ -97,6 +99,7 @@ struct FailureFacts {
   std::optional<SharedFile> shared_file;
   std::string existing_path;
   std::optional<ExistingFile> existing;
+  std::vector<std::string> last_lines;  // on stderr, whatever they are about
   std::optional<Fellows> fellows;  // among the ranks that a command has started, or those of a log
 
   bool has_exception() const {
@@ -141,8 +144,9 @@ struct EarlyExit {
   int victim = 0;
   std::string place;
   Ending ending;
+  std::string error;  // its own
 };
-RANKRUN_FIELDS(EarlyExit, victim, place, ending)
+RANKRUN_FIELDS(EarlyExit, victim, place, ending, error)
 
 struct UnreadTraceback {};
 

@@ -210,7 +210,8 @@ std::span<const KnownFailure> KnownFailures() {
     {"rdma_failure", kVictim, {"Got completion from peer", "Got completion with error", "exceeded error retry count"},
      "a transfer over InfiniBand got no answer: the peer went away, or the network between them failed", kFindCulprit},
     {"lost_store", kVictim, {"DistNetworkError", "Failed to recv, got 0 bytes", "RendezvousConnectionError", "client socket has timed out"},
-     "it lost its store or never reached it, so it is probably a victim: the node that serves it is gone or out of reach"},
+     "it lost its store or never reached it, so it is probably a victim: the node that serves it is gone or out of reach",
+     "check that --master-addr or --rdzv-endpoint names a node of the job, and what became of that node"},
     {"lost_peer", kVictim, {"remote process exited", "ncclRemoteError", "Connection closed by remote", "RuntimeError ... Connection closed by peer", "RuntimeError ... Connection reset by peer", "torch.distributed. ... Connection closed by peer", "torch.distributed. ... Connection reset by peer", "gloo ... Connection closed by peer", "gloo ... Connection reset by peer", "Gloo connectFullMesh failed"},
      "it lost a peer, so it is probably a victim: another rank closed its connections"},
     {"communicator_aborted", kVictim, {"NCCL communicator was aborted"},
@@ -227,6 +228,9 @@ std::span<const KnownFailure> KnownFailures() {
     {"broken_heap", kCode, {"double free", "free(): invalid", "malloc(): ", "corrupted size vs", "corrupted double-linked list", "munmap_chunk(): ", "stack smashing detected"},
      "native code has damaged its own memory, often an extension that was built for another version",
      "rebuild the extensions; PYTHONMALLOC=debug may catch it sooner"},
+    {"missing_library", kCode, {"Could not load library", "undefined symbol: ", "cannot open shared object file"},
+     "a native library is missing, or is of another version than the one that its user was built for",
+     "look in LD_LIBRARY_PATH for a second CUDA or cuDNN, and rebuild extensions for this PyTorch"},
     {"dataset_error", kData, {"Caught ... in DataLoader worker process"}},
     {"missing_file", kCode, {"FileNotFoundError", "PermissionError", "NotADirectoryError", "IsADirectoryError"}},
     {"python_error", kCode, {"^AssertionError", "^AttributeError", "^ImportError", "^IndentationError", "^IndexError", "^KeyError", "^ModuleNotFoundError", "^NameError", "^NotImplementedError", "^SyntaxError", "^TypeError", "^UnboundLocalError", "^ValueError", "^ZeroDivisionError", "shapes cannot be multiplied", "must match the size of tensor", "Error(s) in loading state_dict"}},
@@ -245,7 +249,7 @@ std::span<const KnownXid> KnownXids() {
   using enum FailureClass;
   // clang-format off
   static const std::vector<KnownXid> kRows = {
-    {{11, 13, 25, 31, 32, 43, 68, 69, 80}, kCode, "a program faulted, often by a bad memory access in a kernel"},
+    {{11, 13, 25, 31, 32, 43, 68, 69, 80}, kCode, "a program faulted, as by a failed assert or a bad memory access in a kernel"},
     {{109}, kUnknown, "a context could not be switched in time, which a program or the GPU can cause"},
     {{48, 94, 95, 140}, kNode, "its memory has an error that ECC cannot correct; the hardware is suspect"},
     {{64}, kNode, "it could not retire bad memory; the hardware is suspect"},

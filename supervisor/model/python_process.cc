@@ -32,9 +32,14 @@ std::vector<int64_t> LoadersOf(const PythonProcesses& processes, int64_t rank) {
 std::optional<Instant> FailedAt(const PythonProcess& process, bool has_victims) {
   if (process.status && process.status->ok()) return std::nullopt;
   const std::optional<PythonFailure>& failure = process.failure;
+  const bool is_stopped = !process.status || process.status->signal == SIGTERM;
+  if (failure && failure->is_unwinding && is_stopped &&
+      (has_victims || process.group.stage != GroupState::Stage::kLeft))
+    return failure->at;
   const bool left_by_it =
-      failure && (failure->is_uncaught || failure->is_unwinding ||
-                  (process.ended_at && *process.ended_at - failure->at < kFailureIsStaleAfter));
+      failure && !failure->is_unwinding &&
+      (failure->is_uncaught ||
+       (process.ended_at && *process.ended_at - failure->at < kFailureIsStaleAfter));
   if (left_by_it) return failure->at;
   // A forked process leaves without its exit handlers even when all is well.
   const bool vanished = !process.has_finished && (!process.is_forked || has_victims);

@@ -47,7 +47,7 @@ struct PythonFailure {
   std::optional<DeadLoader> dead_loader;  // that the exception is about
   std::optional<SharedFile> shared_file;
   std::string existing_path;  // of a FileExistsError
-  bool is_unwinding = false;  // it is stuck in destroy_process_group, and may yet catch this
+  bool is_unwinding = false;  // it has called destroy_process_group since, and may yet catch this
 };
 
 // How far a process has got in init_process_group.

@@ -25,6 +25,7 @@ struct FileEvent {
   int fd = -1;
   uint64_t inode = 0;
   std::string from;
+  bool truncates = false;
 };
 
 // After kWait and kHold, the question is asked again at each poll. A signal ends only a kHold.

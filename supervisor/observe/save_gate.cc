@@ -56,7 +56,8 @@ FileEvent FileEventOf(const SaveRecord& record, pid_t pid) {
           has(kSaveReplaces),
           record.fd,
           record.inode,
-          std::string(record.from, strnlen(record.from, sizeof record.from))};
+          std::string(record.from, strnlen(record.from, sizeof record.from)),
+          has(kSaveTruncates)};
 }
 
 }  // namespace

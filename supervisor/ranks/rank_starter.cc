@@ -71,7 +71,7 @@ RankSetting RankStarter::SettingFor(int rank, const action::StartAttempt& start,
       .journal_library = resources_.journal_library(),
       .journal = JournalPath(resources_.path()),
       .journal_spare = resources_.state() ? resources_.journal()->spare_path() : "",
-      .stderr_ring = logs_.rings().SettingFor(rank)};
+      .stderr_rings = logs_.rings().Setting()};
 }
 
 void RankStarter::Launch(std::vector<LaunchFiles> prepared, bool is_preflight) {

@@ -136,7 +136,7 @@ std::string Describe(StackProblem problem) {
     case kClosedSocket:
       return "it has closed the agent's socket";
     case kExited:
-      return "it has just exited";
+      return "it has exited";
     case kNoAnswer:
       return "it does not answer, as when native code keeps Python's GIL";
     case kNoFrames:

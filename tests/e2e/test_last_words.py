@@ -1,7 +1,7 @@
 """What a rank has written to stderr before it died, and the faults of ranks that share files."""
 
 import pytest
-from harness import BUILD, WORK, report, run, script, start, touch
+from harness import BUILD, PYTHON, WORK, report, run, script, start, touch
 
 REPORT = "--report=report.json"
 NATIVE_ERROR = """
@@ -84,7 +84,7 @@ def test_an_error_of_all_ranks_is_told_once():
 def test_a_race_for_a_folder_is_told_from_an_old_one():
     source = script("RANK and wait_for('out'); os.mkdir('out'); idle()")
     run(REPORT, "--nproc=2", source, expect=1)
-    assert "the ranks race to make it" in told() and "exist_ok" in told()
+    assert "by another rank in a race" in told() and "exist_ok" in told()
     run(REPORT, "--nproc=2", source, expect=1)
     assert "before this attempt" in told()
 
@@ -130,3 +130,29 @@ def test_a_lock_that_is_older_than_the_ranks_is_named():
     job.until(lambda: f"{WORK}/lock is older than these ranks" in job.err)
     (WORK / "lock").unlink()
     assert job.code == 0
+
+
+RAISES_IN_A_GROUP = """
+    import torch.distributed as dist
+    dist.init_process_group("gloo"); dist.barrier()
+    try:
+        if RANK == 1: raise ValueError("its own")
+        dist.barrier()
+    {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "wrapper"),
+    [
+        ("finally: pass", '"$@" || [ $RANK = 0 ] || exec sleep 999; exit 1'),
+        ("finally: dist.destroy_process_group(); RANK and idle()", 'exec "$@"'),
+        ("except ValueError: import traceback; traceback.print_exc()", 'exec "$@"'),
+    ],
+    ids=["its wrapper goes on", "its finally is slow", "it exits 0"],
+)
+def test_an_error_that_does_not_end_its_rank_still_outranks_its_victims(ending, wrapper):
+    source = script(RAISES_IN_A_GROUP.format(ending))
+    run(REPORT, "--nproc=2", "--no-python", "sh", "-c", wrapper, "sh", PYTHON, source, expect=1)
+    cause = report()["root_cause"]
+    assert cause["rank"] == 1 and cause["message"].endswith("ValueError: its own")

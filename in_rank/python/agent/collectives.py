@@ -13,7 +13,7 @@ import time
 from collections import Counter
 
 from . import TYPE_CHECKING, Guard, core, flight_recorder, send, stacks
-from .torch_taps import uses_cuda
+from .torch_taps import tell_of_exception, uses_cuda
 from .turns import after
 
 if TYPE_CHECKING:
@@ -180,9 +180,7 @@ class Watch:
             with Guard():
                 facts["stack"] = stack = stacks.main_stack()
                 if any(frame["function"] == "destroy_process_group" for frame in stack):
-                    from . import failures
-
-                    failures.on_stuck_leaving_group()
+                    tell_of_exception()
                 facts.update(_call_in() if now - self.ran_at > _STILL / 2 else {})
         send("tally", **facts)
 

@@ -10,7 +10,7 @@ import os
 import sys
 import time
 
-from . import TYPE_CHECKING, Guard, allocators, core, file_faults, send, stacks
+from . import TYPE_CHECKING, Guard, allocators, file_faults, send, stacks
 from .turns import after
 
 if TYPE_CHECKING:
@@ -32,21 +32,14 @@ def on_exit_call(status: object, error: BaseException | None) -> None:
         _send_failure("exiting", int.__and__(status, 0xFF) if isinstance(status, int) else 1, error)
 
 
-def _being_handled() -> BaseException | None:
-    handled = sys._current_exceptions()[core.main_thread()]  # from 3.10 on, and a tuple up to 3.11
-    return handled[1] if type(handled) is tuple else handled  # type: ignore[comparison-overlap]
-
-
-def on_stuck_leaving_group() -> None:
-    """A `finally` that waits there for its peers hides the exception until they time out."""
-    error = _being_handled()
-    if isinstance(error, Exception):
-        _send_failure("unwinding", 1, error)
+def on_leaving_group(error: BaseException) -> None:
+    """As in a `finally`. Its peers may fail, or time out, before the exception comes to light."""
+    _send_failure("unwinding", 1, error)
 
 
 def _check_if_it_went_on() -> None:
     functions = [frame.f_code.co_name for frame in stacks.main_frames(10000)]
-    errors = _chain(_being_handled())
+    errors = _chain(stacks.being_handled())
     if functions[-1] not in _OUTERMOST_FUNCTIONS or _FUNCTIONS_ON_THE_WAY_OUT & {*functions}:
         return
     if all(isinstance(error, Exception) for error in errors):

@@ -11,6 +11,7 @@ from . import TYPE_CHECKING, stacks
 
 if TYPE_CHECKING:
     from types import FrameType
+    from typing import Any
 
 _PATH_VARIABLES = ("f", "name", "filename", "file", "filepath", "path", "checkpoint_file")
 # torch.save and safetensors drop the errno.
@@ -63,16 +64,14 @@ def _failed_write(
 
 
 def _file_read_by(dataset: object) -> str | None:
-    """One that it holds open, and that has been read from."""
-    objects, seen = [dataset], {id(dataset)}
+    """One that it has held open since before the first batch, and that has been read since."""
+    from .torch_taps import positions_before_batches
+
+    objects: list[Any] = [dataset]
+    seen = {id(dataset)}
     for one in objects:
-        if (
-            type(one) is _io.FileIO
-            and not one.closed
-            and one.readable()
-            and one.seekable()
-            and one.tell() > 0
-        ):
+        is_read = type(one) is _io.FileIO and not one.closed and one.readable() and one.seekable()
+        if is_read and positions_before_batches.get(one.fileno(), one.tell()) != one.tell():
             return os.readlink(f"/proc/self/fd/{one.fileno()}")
         if len(objects) < _MOST_OBJECTS and type(one).__name__ not in _NOT_OF_A_DATASET:
             inner = [part for part in gc.get_referents(one)[:200] if id(part) not in seen]

@@ -52,6 +52,13 @@ def main_frames(most: int = _MOST_FRAMES) -> list[FrameType]:
     return frames_from(sys._current_frames().get(core.main_thread()), most)
 
 
+def being_handled() -> BaseException | None:
+    """By the main thread. Python tells that from 3.10 on, and in a tuple up to 3.11."""
+    by_thread: dict[int, Any] = getattr(sys, "_current_exceptions", dict)()
+    handled = by_thread.get(core.main_thread())
+    return handled[1] if type(handled) is tuple else handled
+
+
 def frames_of_all_threads() -> list[FrameType]:
     return [frame for top in sys._current_frames().values() for frame in frames_from(top)]
 

@@ -22,6 +22,8 @@ _C10D = "torch.distributed.distributed_c10d"
 _RENEWS = "RANKRUN_RENEW_LOADERS" in os.environ
 # Each function that has been tapped, and its stand-in.
 _tapped: dict[tuple[str, str], tuple[object, object]] = {}
+# Of the open files, to see later which of them the loader's workers have moved in.
+positions_before_batches: dict[int, int] = {}
 
 
 def tap_defined() -> None:
@@ -65,6 +67,11 @@ def on_first_backward(*_: object) -> None:
 def on_first_batch(*_: object) -> None:
     _untap(_BATCHES)
     send("batches")
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        try:
+            positions_before_batches[fd] = os.lseek(fd, 0, os.SEEK_CUR)
+        except OSError:
+            pass
     if _RENEWS:
         from . import loader_renewal  # noqa: F401 (once here, rather than in every worker)
 
@@ -96,12 +103,21 @@ def on_new_group(caller: FrameType, _: object) -> None:
     flight_recorder.turn_on()
 
 
+def tell_of_exception() -> None:
+    error = stacks.being_handled()
+    if isinstance(error, Exception):
+        from . import failures
+
+        failures.on_leaving_group(error)
+
+
 def on_default_group(_: FrameType, arguments: tuple[Any, ...]) -> None:
     if arguments[0] is None:
         from . import collectives
 
         send("left")
         collectives.send_last_counts()
+        tell_of_exception()
     else:
         from . import turns
 

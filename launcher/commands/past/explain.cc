@@ -74,15 +74,18 @@ Result<int> RunExplain(const Arguments& arguments) {
                                    {"lines", lines}})
                      .Pretty());
   }
-  const std::string block =
-      cause ? ClosingBlock(Printable(Headline(*cause)), *cause, {})
-            : ClosingBlock(fmt::format("no failure shows in {} ({}); the job finished or still "
-                                       "runs, or it ended without a word",
-                                       earlier_failures > 0 ? "the last run"
-                                       : sources.size() > 1 ? "these logs"
-                                                            : "this log",
-                                       Counted(lines, "line")),
-                           {.details = notes}, {});
+  const auto is_of_rankrun = [](const Detail& note) { return note.label == "also"; };
+  const std::string headline = cause ? Printable(Headline(*cause))
+                               : std::ranges::any_of(notes, is_of_rankrun)
+                                   ? "this log has nothing to add to what rankrun said in it"
+                                   : fmt::format(
+                                         "no failure shows in {} ({}); the job finished or still "
+                                         "runs, or it ended without a word",
+                                         earlier_failures > 0 ? "the last run"
+                                         : sources.size() > 1 ? "these logs"
+                                                              : "this log",
+                                         Counted(lines, "line"));
+  const std::string block = ClosingBlock(headline, cause.value_or(Account{.details = notes}), {});
   return Print("rankrun: " + block + "\n");
 }
 

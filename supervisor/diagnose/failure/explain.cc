@@ -20,7 +20,8 @@ bool IsTelling(int signal) { return std::ranges::count(kTellingSignals, signal) 
 
 Ending EndingOf(const FailureFacts& facts) {
   using enum Ending::Kind;
-  if (facts.was_ended_by_rankrun) return {kRaised};
+  if (facts.was_ended_by_rankrun)
+    return {facts.traceback.starts_with(kCrashMark) ? kCrashed : kRaised};
   if (facts.crashed_after_exception) return {kRaised, facts.status.value_or(ExitStatus())};
   if (facts.is_from_log && !facts.status) return {facts.has_exception() ? kRaised : kCrashed};
   if (!facts.status || facts.status->ok()) return {facts.traceback.empty() ? kVanished : kCrashed};
@@ -71,21 +72,21 @@ Recognised FactOf(const Recognition& known, const FailureFacts& facts, bool is_e
   const bool is_in_sight =
       facts.has_exception() && !known.is_gpu_fault() &&
       (known.row->why.empty() || known.line.starts_with(ErrorLineOf(facts.traceback)));
+  // A `finally` may meet the fault again.
+  const size_t first_error = facts.traceback.find("CUDA error");
   const bool is_late = known.is_gpu_fault() && known.row->of != FailureClass::kNode;
   return {std::string(known.row->name), is_in_sight ? "" : GistOf(known.line),
-          is_late ? PlaceIn(facts.traceback) : "", is_explained};
+          is_late ? PlaceIn(facts.traceback.substr(
+                        0, facts.traceback.find("\nDuring handling", first_error)))
+                  : "",
+          is_explained};
 }
 
 std::optional<LastWords> WordsOf(const FailureFacts& facts, const Ending& ending) {
-  constexpr size_t kMostLines = 5;
-  if (facts.last_words.empty() || facts.has_exception() || facts.has_stderr_as_traceback ||
+  if (facts.last_lines.empty() || facts.has_exception() || facts.has_stderr_as_traceback ||
       ending.status.signal == SIGKILL || ending.status.signal == SIGTERM)
     return std::nullopt;
-  LastWords words;
-  for (const std::string_view line : Split(facts.last_words, '\n')) {
-    if (words.lines.size() < kMostLines) words.lines.push_back(GistOf(line));
-  }
-  return words;
+  return LastWords{facts.last_lines};
 }
 
 }  // namespace
@@ -130,6 +131,9 @@ Cause Explain(const FailureFacts& facts) {
   if (known.row != nullptr) {
     cause.facts.insert(cause.facts.begin() + 1, FactOf(known, facts, is_explained));
     if (known.is_gpu_fault()) add(facts.own_gpu);
+    // A native thread has aborted it, and the stack of that has no frames.
+    if (facts.traceback.starts_with(kCrashMark) && PlaceIn(facts.traceback).empty())
+      cause.traceback.clear();
   } else if (!is_explained) {
     add(WordsOf(facts, ending));
   }

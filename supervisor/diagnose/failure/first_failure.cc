@@ -16,22 +16,25 @@ namespace {
 constexpr Duration kSameMoment = 50ms;
 constexpr Duration kTimeToNoticeWorker = 10s;
 
-std::string LastWordsWhere(const StderrLines& said, Instant end, const auto& is_writer) {
+void AddWordsOf(const auto& is_writer, const StderrLines& said, Instant end, FailureFacts& facts) {
   StderrLines own;
   std::ranges::copy_if(said, std::back_inserter(own),
                        [&](const StderrLine& line) { return is_writer(line.pid); });
-  return LastWordsIn(own, end);
+  AddLastWords(own, end, facts);
 }
 
 FailureFacts FailureOf(const PythonProcess& process, const StderrLines& said, Instant now) {
-  FailureFacts facts{.traceback = process.crash,
-                     .last_words = LastWordsWhere(said, process.ended_at.value_or(now),
-                                                  [&](pid_t pid) { return pid == process.pid; }),
-                     .status = process.status};
-  // NCCL's watchdog, and the destructors of a broken context, abort a rank that is on its way out.
+  FailureFacts facts{.traceback = process.crash, .status = process.status};
   const bool has_crashed = !process.crash.empty();
-  if (!process.failure || (has_crashed && !process.failure->is_uncaught)) return facts;
+  // If it has left by an exception or sys.exit, no line is recent enough to say more than that.
+  AddWordsOf([&](pid_t pid) { return pid == process.pid; }, said,
+             process.failure && !has_crashed ? now + 1h : process.ended_at.value_or(now), facts);
+  // NCCL's watchdog, and the destructors of a broken context, abort a rank that is on its way out.
+  if (!process.failure ||
+      (has_crashed && (process.failure->traceback.empty() || process.failure->is_unwinding)))
+    return facts;
   facts.crashed_after_exception = has_crashed;
+  facts.may_be_caught = process.failure->is_unwinding;
   facts.traceback = process.failure->traceback;
   facts.shared_file = process.failure->shared_file;
   facts.existing_path = process.failure->existing_path;
@@ -92,7 +95,7 @@ std::optional<FailureFacts> FirstInnerFailure(const NodeSnapshot& node, Instant 
   FailureFacts first = *std::ranges::min_element(failures, {}, [](const FailureFacts& one) {
     // Their launcher stops the rest once one has failed, and that must not outrank a victim.
     return std::tuple(LeftNoWord(one) && one.status.value_or(ExitStatus()).signal == SIGTERM,
-                      BlamesPeer(one), *one.raised_at);
+                      BlamesPeer(one), one.may_be_caught, *one.raised_at);
   });
   first.finished = FirstFinishedPeer(node, first.id);
   std::vector<const FailureFacts*> all;
@@ -104,31 +107,42 @@ std::optional<FailureFacts> FirstInnerFailure(const NodeSnapshot& node, Instant 
 
 FailureFacts OwnFailure(const NodeSnapshot& node, const event::RankExited& exited,
                         const StderrLines& said) {
-  const RankId& tree = node.rows.at(exited.rank).id;
+  const Rank& row = node.rows.at(exited.rank);
+  const RankId& tree = row.id;
   FailureFacts latest;
   for (const auto& [number, process] : node.pythons) {
     if (process.slot != exited.rank || process.parent != 0) continue;
+    // A wrapper script may go on after the Python that was the rank, until we stop it.
+    const bool was_rank = number == row.python && process.group.joins > 0 &&
+                          exited.at - process.ended_at.value_or(exited.at) < kFailureIsStaleAfter;
+    const bool is_stopped = exited.status.signal == SIGKILL || exited.status.signal == SIGTERM;
     if (!process.crash.empty()) {
       // A process can survive such a signal by handling it.
-      if (exited.status.signal != SIGKILL && exited.status.signal != SIGTERM)
-        latest = FailureOf(process, said, exited.at);
+      const bool has_died = was_rank && process.pid != tree.pid && process.ended_at;
+      if (is_stopped && !has_died) continue;
+      latest = FailureOf(process, said, exited.at);
+      latest.was_doomed = is_stopped;
+      if (is_stopped && !latest.raised_at) latest.raised_at = process.ended_at;
     } else if (process.failure) {
-      const bool is_doomed = process.failure->is_unwinding ||
-                             (process.failure->is_uncaught && process.pid == tree.pid);
-      if (!is_doomed &&
-          (exited.status.signal != 0 || exited.at - process.failure->at > kFailureIsStaleAfter))
-        continue;
+      const bool is_recent = exited.at - process.failure->at <= kFailureIsStaleAfter;
+      const bool is_doomed =
+          process.failure->is_unwinding
+              ? exited.status.signal == SIGTERM &&
+                    (is_recent || process.group.stage != GroupState::Stage::kLeft)
+              : process.failure->is_uncaught && (process.pid == tree.pid || was_rank);
+      if (!is_doomed && (exited.status.signal != 0 || !is_recent)) continue;
       if (process.failure->at >= latest.raised_at)
         (latest = FailureOf(process, said, exited.at)).was_doomed = is_doomed;
     }
   }
   // No Python has told of it, so the words may be those of any process but a Python's helper.
   if (LeftNoWord(latest)) {
-    latest.last_words = LastWordsWhere(said, exited.at, [&](pid_t pid) {
+    const auto is_no_helper = [&](pid_t pid) {
       return std::ranges::none_of(node.pythons, [&](const auto& entry) {
         return entry.second.pid == pid && entry.second.parent != 0;
       });
-    });
+    };
+    AddWordsOf(is_no_helper, said, exited.at, latest);
   }
   latest.id = tree;
   latest.world_size = node.attempt.placement.world_size;
@@ -168,6 +182,17 @@ FailureFacts FactsFromAgents(const NodeSnapshot& node, const event::RankExited& 
   facts.dead_keeper = exited.facts.dead_keeper;
   facts.has_peers_on_other_nodes = node.attempt.placement.nodes > 1;
   return facts;
+}
+
+std::string ErrorBeforeFinishing(const PythonProcess& process, const StderrLines& said,
+                                 Instant now) {
+  const FailureFacts facts = FailureOf(process, said, now);
+  if (facts.has_exception()) return ErrorLineOf(facts.traceback);
+  // It has caught one, and the last that it wrote was its traceback.
+  const std::vector<std::string>& lines = facts.last_lines;
+  const bool has_frame = std::ranges::any_of(
+      lines, [](const std::string& line) { return line.starts_with("File \""); });
+  return has_frame && Contains(lines.back(), "Error") ? lines.back() : "";
 }
 
 bool MayNameCulpritYet(const NodeSnapshot& node, const FailureFacts& facts) {

@@ -14,9 +14,12 @@ namespace {
 
 using TextLines = std::vector<std::string_view>;
 
-// Before a death, only what was said this late can be about it, unless it is fatal in itself.
-constexpr Duration kLastBreath = 5s;
+// A job logs errors that it gets over. So a line is taken for the reason of a death only if that
+// followed at once, or if it is fatal in itself. Other recent lines are only shown.
+constexpr Duration kLastBreath = 200ms;
+constexpr Duration kRecent = 5s;
 constexpr size_t kMostLastLines = 5;
+constexpr size_t kMostLastWords = 20;
 
 bool HasPhrase(std::string_view line, std::string_view phrase) {
   constexpr std::string_view kGap = " ... ";
@@ -70,36 +73,53 @@ Recognition Recognise(const FailureFacts& facts) {
   std::ranges::copy(MessagesIn(facts.traceback), std::back_inserter(all_said));
   // No error announces another signal, so what came before one is chance.
   const int signal = facts.status.value_or(ExitStatus()).signal;
-  const bool has_said_why = signal == 0 || signal == SIGABRT;
-  return Match(facts.has_exception() ? LastExceptionOf(facts.traceback)
-               : has_said_why        ? facts.last_words
-                                     : std::string_view(),
-               all_said);
+  if (facts.has_exception()) return Match(LastExceptionOf(facts.traceback), all_said);
+  if (signal != 0 && signal != SIGABRT) return Match({}, all_said);
+  if (Contains(facts.last_words, "terminate called") || facts.is_from_log)
+    return Match(facts.last_words, all_said);
+  // Of loose lines, the last is the nearest to its end.
+  Recognition known = Match({}, all_said);
+  const TextLines lines = MessagesIn(facts.last_words);
+  for (auto line = lines.rbegin(); line != lines.rend() && known.row == nullptr; ++line)
+    known = Match(*line, {});
+  return known;
 }
 
 Recognition Recognise(std::string_view traceback) {
   return Match(LastExceptionOf(traceback), MessagesIn(traceback));
 }
 
-std::string LastWordsIn(const StderrLines& lines, Instant end) {
-  TextLines all;
+void AddLastWords(const StderrLines& lines, Instant end, FailureFacts& facts) {
+  for (const StderrLine& line : lines) {
+    if (line.text.starts_with(kCrashMark)) end = std::min(end, line.at);
+  }
+  TextLines messages;
   TextLines last;
+  TextLines recent;
   bool is_fatal = false;
   for (const StderrLine& one : lines) {
     const std::string_view line = WithoutRankTag(one.text);
-    if (Trim(line).empty() || line.starts_with("frame #")) continue;
-    all.push_back(line);
-    if (Contains(line, "terminate called") && !std::exchange(is_fatal, true)) last.clear();
-    if (!is_fatal && last.size() == kMostLastLines) last.erase(last.begin());
-    if (is_fatal ? last.size() < 4 * kMostLastLines : end - one.at < kLastBreath)
-      last.push_back(line);
+    if (Trim(line).empty() || line.starts_with("frame #") || line.starts_with(kCrashMark) ||
+        (!recent.empty() && line == recent.back()))
+      continue;
+    if (!line.starts_with("   ")) messages.push_back(line);
+    if (Contains(line, "terminate called") && !std::exchange(is_fatal, true)) recent = last = {};
+    if (is_fatal || end - one.at < kRecent) recent.push_back(line);
+    if (is_fatal || (end - one.at < kLastBreath && one.at <= end + 2ms)) last.push_back(line);
   }
-  std::erase_if(all, [](std::string_view line) { return line.starts_with("   "); });
-  const Recognition fault = Match({}, all);
-  if (fault.row != nullptr && std::ranges::count(last, fault.line) == 0)
-    last.insert(last.begin(), fault.line);
-  last.erase(std::unique(last.begin(), last.end()), last.end());
-  return Join({last.begin(), last.end()}, "\n");
+  // What std::terminate prints has its point first.
+  const auto keep = [&](TextLines& some, size_t most) {
+    if (!is_fatal)
+      some.erase(some.begin(), some.end() - static_cast<ptrdiff_t>(std::min(some.size(), most)));
+    some.resize(std::min(some.size(), most));
+  };
+  keep(last, is_fatal ? kMostLastWords : kMostLastLines);
+  keep(recent, kMostLastLines);
+  const Recognition fault = Match({}, messages);
+  if (fault.row != nullptr) last.insert(last.begin(), fault.line);
+  facts.last_words = Join({last.begin(), last.end()}, "\n");
+  facts.last_lines.clear();
+  for (const std::string_view line : recent) facts.last_lines.push_back(GistOf(line));
 }
 
 std::string ErrorOf(const FailureFacts& facts) {

@@ -22,8 +22,8 @@ struct Recognition {
 // By its last exception, or without one by its last words. A fault of its GPU counts in either.
 Recognition Recognise(const FailureFacts& facts);
 Recognition Recognise(std::string_view traceback);
-// Of all that a process wrote before `end`, what may be about that end.
-std::string LastWordsIn(const StderrLines& lines, Instant end);
+// Sets the last words and the last lines, from all that the rank has written before `end`.
+void AddLastWords(const StderrLines& lines, Instant end, FailureFacts& facts);
 // Its exception's message, or native code's, in one line. Empty if there is neither.
 std::string ErrorOf(const FailureFacts& facts);
 // The line without the labels in front, and without its middle if it is long.

@@ -33,7 +33,7 @@ std::optional<Instant> FailedAt(const RankHistory& rank) {
 
 std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instant started_at) {
   const RankHistory* first = nullptr;
-  std::tuple<bool, Instant> first_order;
+  std::tuple<bool, bool, Instant> first_order;
   for (const RankHistory& rank : ranks) {
     if (const auto& failure = rank.start_failure) {
       return Cause{.exit_code = failure->exit_code,
@@ -45,7 +45,8 @@ std::optional<Cause> FindRootCause(const std::vector<RankHistory>& ranks, Instan
         rank.kill_cause ? rank.first_signalled_at : FailedAt(rank);
     if (!failed_at) continue;
     const std::tuple order(
-        rank.kill_cause ? rank.kill_cause->blames_peer : BlamesPeer(rank.end->facts), *failed_at);
+        rank.kill_cause ? rank.kill_cause->blames_peer : BlamesPeer(rank.end->facts),
+        !rank.kill_cause && rank.end->facts.may_be_caught, *failed_at);
     if (first == nullptr || order < first_order) {
       first = &rank;
       first_order = order;
@@ -91,7 +92,9 @@ std::optional<Cause> FindFirstFinished(const std::vector<RankHistory>& ranks, In
     const std::optional<FinishedRank> finished = rank.end ? rank.end->facts.finished : std::nullopt;
     if (finished && (!finished->id.is_tree() || !EndedByUs(rank)) &&
         (!first || finished->left_at - started_at < first->after))
-      first = {.rank = finished->id, .after = finished->left_at - started_at};
+      first = {.rank = finished->id,
+               .after = finished->left_at - started_at,
+               .traceback = finished->error};
   }
   return first;
 }
@@ -105,8 +108,8 @@ Cause BlameEarlyExit(const Cause& failure, const Cause& finished) {
     return failure;
   Cause cause = finished;
   cause.exit_code = failure.exit_code;
-  cause.facts = {
-      EarlyExit{failure.rank.value_or(RankId()).rank, PlaceIn(failure.traceback), *ending}};
+  cause.facts = {EarlyExit{failure.rank.value_or(RankId()).rank, PlaceIn(failure.traceback),
+                           *ending, std::exchange(cause.traceback, {})}};
   return cause;
 }
 

@@ -86,6 +86,10 @@ bool ErrorCollector::AddToTraceback(Stream& stream, const LogLine& line, LogPlac
       stream.next.weight = Weight::kFatal;
       stream.next.by.local_rank = std::max(NumberIn(line.text, "Process ").value_or(-1), -1);
       return true;
+    case Mark::kRefusal:
+      stream.next.weight = Weight::kFromTop;
+      EndTraceback(stream, line.text, std::move(place));
+      return true;
     case Mark::kChain:
       Reopen(stream);
       Append(stream.next.text, line.text.substr(line.mark_at));
@@ -93,6 +97,10 @@ bool ErrorCollector::AddToTraceback(Stream& stream, const LogLine& line, LogPlac
     case Mark::kTraceback:
       if (Contains(line.text, "Original Traceback")) Reopen(stream);
       BeginTraceback(stream, true);
+      // rich draws its box, without Python's colon, for what is not caught.
+      if (!Contains(line.text, "last):") && stream.next.weight == Weight::kMaybeCaught)
+        stream.next.weight = Weight::kFromTop;
+      stream.next.place = place;
       // Those of several ranks can be on one line.
       if (line.text.rfind("Traceback (most") > line.mark_at) BeginTraceback(stream, true);
       return true;
@@ -148,11 +156,15 @@ void ErrorCollector::AddFrame(Stream& stream, const LogLine& line) {
   if (!std::exchange(stream.has_frames, true)) {
     stream.margin = next.is_interleaved ? 0 : line.mark_at;
     // A library may print what it catches while it is imported.
-    const bool is_top = frame.ends_with("in _run_module_as_main") ||
-                        (frame.ends_with("in <module>") && !Contains(frame, "-packages/"));
+    const bool is_top = frame.ends_with("in <module>") && !Contains(frame, "-packages/");
+    if (frame.ends_with("in _run_module_as_main") && stream.has_header &&
+        next.weight != Weight::kIgnored)
+      next.weight = Weight::kFatal;
     if (is_top && next.weight == Weight::kMaybeCaught) next.weight = Weight::kFromTop;
+    if (frame.ends_with("in _run_finalizers")) next.weight = Weight::kIgnored;
   }
-  next.is_of_launcher |= Contains(frame, "/torch/distributed/run.py") ||
+  next.is_of_launcher |= Contains(frame, "/bin/torchrun\"") ||
+                         Contains(frame, "/torch/distributed/run.py") ||
                          Contains(frame, "/torch/distributed/elastic/agent/") ||
                          Contains(frame, "/accelerate/commands/launch.py");
   stream.strangers = 0;
@@ -236,8 +248,15 @@ void ErrorCollector::Append(std::string& text, std::string_view line) {
 
 std::vector<LoggedError> ErrorCollector::Take() {
   std::vector<LoggedError> errors;
-  for (auto& [speaker, stream] : streams_)
+  for (auto& [speaker, stream] : streams_) {
+    // The log may end within a traceback.
+    if (stream.open > 0 && stream.has_header && !stream.next.is_interleaved &&
+        !stream.next.is_of_launcher &&
+        (stream.next.weight == Weight::kFromTop || speaker.rank >= 0)) {
+      EndTraceback(stream, kCutOff, stream.next.place);
+    }
     std::ranges::move(stream.errors, std::back_inserter(errors));
+  }
   for (LoggedError& error : errors)
     error.text.resize(Trim(error.text).empty() ? 0 : error.text.size() - 1);
   std::ranges::stable_sort(errors, {}, [](const LoggedError& one) { return one.place.quote.line; });

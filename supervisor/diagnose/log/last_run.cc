@@ -11,6 +11,8 @@ using ErrorWeight = LoggedError::Weight;
 // A batch script may print this much after its job has failed.
 constexpr int64_t kLongestEpilogue = 5 * kWentOn;
 
+constexpr int64_t kLongestMessage = 8;
+
 void ForEachList(LogRun& run, LogRun& other, const auto& visit) {
   visit(run.errors, other.errors);
   visit(run.exits, other.exits);
@@ -72,18 +74,19 @@ bool HasOnlyVictims(const LogRun& run) {
 
 void WeighErrors(LogRun& run) {
   const std::map<int64_t, int64_t> evidence = ProgressAtEvidence(run);
+  // An uncaught exception gives status 1, so after another status one line of training is enough.
+  const bool has_other_status = !run.exits.empty() && run.exits[0].status.code > 1;
   const auto is_stale = [&](const LogPlace& place) {
     const auto next = evidence.upper_bound(place.quote.line);
-    return (next != evidence.end() ? next->second : run.progress) - place.progress >= kWentOn;
+    return (next != evidence.end() ? next->second : run.progress) - place.progress >=
+           (has_other_status ? kWentOn / 3 : kWentOn);
   };
   for (LoggedError& error : run.errors) {
-    if (error.weight != ErrorWeight::kFatal && error.weight != ErrorWeight::kIgnored &&
-        is_stale(error.place))
-      error.weight =
-          error.weight == ErrorWeight::kFromTop ? ErrorWeight::kMaybeCaught : ErrorWeight::kIgnored;
-    // Nothing at all has come after it, as in a log that was cut or pasted.
+    if (error.weight != ErrorWeight::kFatal && is_stale(error.place))
+      error.weight = ErrorWeight::kIgnored;
+    // Little but the rest of its message has come after it, as in a log that was cut or pasted.
     if (error.weight == ErrorWeight::kMaybeCaught && evidence.empty() &&
-        error.place.progress == run.progress)
+        run.progress - error.place.progress < kLongestMessage)
       error.weight = ErrorWeight::kFromTop;
   }
   std::erase_if(run.errors,

@@ -11,9 +11,9 @@ namespace {
 
 // As shells, srun and faulthandler name them.
 constexpr std::pair<std::string_view, int> kSignalPhrases[] = {
-    {"Killed", SIGKILL},    {"Segmentation fault", SIGSEGV}, {"Aborted", SIGABRT},
-    {"Bus error", SIGBUS},  {"Illegal instruction", SIGILL}, {"Floating", SIGFPE},
-    {"Terminated", SIGTERM}};
+    {"Killed", SIGKILL},     {"Segmentation fault", SIGSEGV}, {"Aborted", SIGABRT},
+    {"Bus error", SIGBUS},   {"Illegal instruction", SIGILL}, {"Floating", SIGFPE},
+    {"Terminated", SIGTERM}, {"killed  ", SIGKILL},           {"segmentation fault", SIGSEGV}};
 
 constexpr std::pair<std::string_view, LogStop::Kind> kSlurmReasons[] = {
     {"DUE TO TIME LIMIT", LogStop::Kind::kTimeLimit},
@@ -40,6 +40,8 @@ int RankAfter(std::string_view text, std::string_view before) {
 }  // namespace
 
 ExitStatus StatusOfCode(int code) {
+  // A launcher that exits with its child's -9 has 247.
+  if (code == 256 - SIGKILL || code == 256 - SIGSEGV || code == 256 - SIGABRT) code -= 256;
   const int signal = code < 0 ? -code : code > 128 && code < 128 + SIGSYS ? code - 128 : 0;
   return signal != 0 ? ExitStatus{.signal = std::min(signal, 64)} : ExitStatus{.code = code};
 }
@@ -53,6 +55,10 @@ std::optional<LoggedExit> ExitIn(std::string_view text) {
     exit.status = StatusOfCode(*of_lightning);
     exit.of.rank = RankAfter(text, "[rank: ");
     exit.pid = NumberIn(text, "with PID ").value_or(0);
+  } else if (text.starts_with("rankrun: ")) {
+    exit.status = {.code = NumberIn(text, ") exited with status ").value_or(0),
+                   .signal = Contains(text, ") was killed by SIG") ? SignalNamedIn(text) : 0};
+    exit.of.rank = RankAfter(text, "rankrun: rank ");
   } else if (Contains(text, "ProcessExitedException")) {
     exit.status = {.code = NumberIn(text, "exit code ").value_or(0), .signal = SignalNamedIn(text)};
     exit.of.local_rank = RankAfter(text, ": process ");
@@ -70,7 +76,11 @@ std::optional<LoggedExit> ExitIn(std::string_view text) {
       exit.host = text.substr(0, task).substr(text.rfind(' ', task) + 1, 100);
       text.remove_prefix(task);
     }
-    exit.status = StatusOfCode(NumberIn(text, "Exited with exit code ").value_or(0));
+    // Of srun and pdsh, of mpirun, and of Hydra, which prints an exception itself and exits.
+    exit.status =
+        StatusOfCode(NumberIn(text, "xited with exit code ")
+                         .value_or(NumberIn(text, "Exit code:    ")
+                                       .value_or(Contains(text, "HYDRA_FULL_ERROR") ? 1 : 0)));
     const auto* named = std::ranges::find_if(
         kSignalPhrases, [&](const auto& one) { return Contains(text, one.first); });
     if (named != std::end(kSignalPhrases)) exit.status.signal = named->second;

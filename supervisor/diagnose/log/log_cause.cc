@@ -25,6 +25,7 @@ Suspicion SuspicionOf(const LogFailure& failure) {
   if (known.is_victim()) return Suspicion::kVictim;
   // These are also what a rank gets when its peer dies, or when it is being stopped.
   const bool may_follow = known.Is("nccl_failure") || known.Is("worker_gone") ||
+                          failure.facts.traceback.ends_with(kCutOff) ||
                           (failure.facts.error_text().empty() &&
                            failure.facts.status.value_or(ExitStatus()).signal == SIGTERM);
   return may_follow ? Suspicion::kUnclear : Suspicion::kCulprit;
@@ -159,14 +160,11 @@ Cause CauseOfFailure(LogFailure first, const LogRun& run, const std::vector<LogF
   add_gap(first.has_only_local_rank, Gap::kLocalRank);
   add_gap(facts.error_text().empty() && facts.status.value_or(ExitStatus()).signal != SIGKILL,
           Gap::kReason);
-  add_gap(known.is_victim(), Gap::kCulprit);
+  add_gap(known.is_victim() && !first.is_of_launcher, Gap::kCulprit);
   add_gap(known.is_gpu_fault() && ClassOf(cause) == FailureClass::kNode, Gap::kGpu);
   add_gap(first.is_interleaved, Gap::kInterleaved);
-  add_gap(run.exits.empty() && run.stops.empty() && run.speakers.empty() && facts.has_exception() &&
-              !first.is_of_launcher,
-          Gap::kEnd);
-  // The quotes have these lines, with their numbers.
-  std::erase_if(cause.facts, [](const Fact& fact) { return fact.Get<LastWords>() != nullptr; });
+  add_gap(run.exits.empty() && run.stops.empty() && first.may_be_caught, Gap::kEnd);
+
   AddQuotes(std::move(first.quotes), cause);
   return cause;
 }

@@ -58,6 +58,7 @@ LogFailure FailureBy(const LoggedError& error, const RankFinder& ranks) {
   (error.is_native ? failure.facts.last_words : failure.facts.traceback) = error.text;
   failure.is_of_launcher = error.is_of_launcher;
   failure.is_interleaved = error.is_interleaved;
+  failure.may_be_caught = error.weight != LoggedError::Weight::kFatal && !error.is_of_launcher;
   return failure;
 }
 

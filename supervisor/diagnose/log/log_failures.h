@@ -13,6 +13,7 @@ struct LogFailure {
   int task = -1;
   bool is_of_launcher = false;
   bool is_interleaved = false;
+  bool may_be_caught = false;
   bool has_only_local_rank = false;
 };
 

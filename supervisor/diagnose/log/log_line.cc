@@ -25,6 +25,9 @@ constexpr std::pair<std::string_view, Mark> kMarks[] = {
     {"terminated with the following error", Mark::kSpawnedRaised},
     {"Exception ignored", Mark::kIgnoredNext},
     {"--- Logging error ---", Mark::kIgnoredNext},
+    {"Exception in thread ", Mark::kIgnoredNext},
+    {".py: error: ", Mark::kRefusal},
+    {": can't open file '", Mark::kRefusal},
     {"Received a dump signal", Mark::kDumpSignal},
     {"what(): ", Mark::kNativeError},
     {"thread terminated with exception", Mark::kNativeError},
@@ -48,6 +51,11 @@ constexpr std::pair<std::string_view, Mark> kMarks[] = {
     {"Child process with PID ", Mark::kOtherExit},
     {"srun: error: ", Mark::kOtherExit},
     {" exited on signal ", Mark::kOtherExit},
+    {"ssh exited with exit code ", Mark::kOtherExit},
+    {"  Exit code:  ", Mark::kOtherExit},
+    {"variable HYDRA_FULL_ERROR=1", Mark::kOtherExit},
+    {" segmentation fault  ", Mark::kOtherExit},
+    {" killed     ", Mark::kOtherExit},
     {"(core dumped)", Mark::kOtherExit},
     {" Killed   ", Mark::kOtherExit},
     {" Segmentation fault   ", Mark::kOtherExit},
@@ -62,8 +70,6 @@ constexpr std::pair<std::string_view, Mark> kMarks[] = {
     {"] Received SIGTERM", Mark::kStop},
     {"rankrun: rank ", Mark::kRankrun},
     {"rankrun: the ", Mark::kRankrun},
-    {".py: error: ", Mark::kSuspect},
-    {"can't open file", Mark::kSuspect},
     {"terminate called", Mark::kSuspect}};
 // clang-format on
 

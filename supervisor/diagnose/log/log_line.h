@@ -26,6 +26,7 @@ enum class Mark {
   kChain,
   kSpawnedRaised,
   kIgnoredNext,
+  kRefusal,  // of Python or argparse to start the script
   kDumpSignal,
   kNativeError,
   kNativeWarning,

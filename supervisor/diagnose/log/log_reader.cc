@@ -28,10 +28,12 @@ bool IsChatter(std::string_view text) {
          text.starts_with("frame #") || text.starts_with("==") || text.starts_with("--");
 }
 
+// It tells of steps, or of getting on in another way.
 bool IsOfTraining(std::string_view text) {
   // Without their first letters, which may be capitals.
-  constexpr std::string_view kWords[] = {"oss ", "oss:", "oss=", "oss'",
-                                         "tep ", "tep:", "tep=", "poch"};
+  constexpr std::string_view kWords[] = {"oss ",    "oss:",    "oss=",    "oss'",      "tep ",
+                                         "tep:",    "tep=",    "poch",    "done",      "Done",
+                                         "inished", "omplete", "kipping", "uccessful", "etrying"};
   return std::ranges::any_of(kWords, [&](std::string_view word) { return Contains(text, word); }) &&
          !Contains(text, "%|");
 }
@@ -160,6 +162,7 @@ void LogReader::Note(const LogLine& line) {
       break;
     case Mark::kRankrun:
       log_.rankrun = PlaceOf(line).quote;
+      if (std::optional<LoggedExit> exit = ExitIn(marked)) NoteExit(std::move(*exit), line);
       break;
     default:
       NoteOrdinary(line);

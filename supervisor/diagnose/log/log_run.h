@@ -17,6 +17,8 @@ struct LogPlace {
 // More than this between two places shows that the job went on after the first.
 inline constexpr int64_t kWentOn = 60;
 
+inline constexpr std::string_view kCutOff = "[the log ends within this traceback]";
+
 struct LoggedError {
   enum class Weight {
     kIgnored,

@@ -14,8 +14,10 @@ constexpr Duration kPatienceWithLastRank = 5min;
 const PythonFailure* FailureThatLingers(const Rank& rank, const NodeSnapshot& node, Instant now) {
   const PythonProcess* python = node.Python(rank.python);
   if (python == nullptr || !rank.is_running || python->ended_at || !python->failure ||
-      !(python->failure->is_uncaught || python->failure->is_unwinding) ||
       now - python->failure->at <= 1s)
+    return nullptr;
+  if (python->failure->is_unwinding ? python->group.stage == GroupState::Stage::kLeft
+                                    : !python->failure->is_uncaught)
     return nullptr;
   // A wrapper script may have started it beside the real one, and not care.
   const auto is_beside = [&](const auto& entry) {

@@ -37,6 +37,7 @@ void AddWait(const Rank& rank, const NodeSnapshot& node, Instant now, HangSample
     return;
   sample.stack.frames = *frames;
   sample.stack.problem = !frames->empty()         ? StackProblem::kNone
+                         : has_ended              ? StackProblem::kExited
                          : sample.state.is_silent ? StackProblem::kNoAnswer
                                                   : StackProblem::kInCollectives;
 }

@@ -6,7 +6,8 @@ namespace rankrun {
 
 void ClashWatch::Add(const FileEvent& event) {
   constexpr size_t kMostOpenFiles = 4096;
-  if (event.kind == FileEvent::Kind::kOpened && !IsLog(event.path) &&
+  // Writers that keep what is there, as a database's do, expect each other.
+  if (event.kind == FileEvent::Kind::kOpened && event.truncates && !IsLog(event.path) &&
       open_.size() < kMostOpenFiles) {
     OpenFile& file = open_[event.inode];
     if (file.path != event.path) file = {event.path};

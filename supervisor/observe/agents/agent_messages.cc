@@ -152,6 +152,10 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     process.gpu = message.Small("gpu");
     process.visible_gpus = message.Text("visible_gpus");
   }
+  // It has got over that exception.
+  if (process.failure && process.failure->is_unwinding &&
+      (kind == "dialling" || kind == "joined" || kind == "bye"))
+    process.failure.reset();
   if (kind == "raised" || kind == "exiting") {
     // multiprocessing catches SystemExit, and calls sys.exit again with its status.
     PythonFailure failure = FailureIn(message, now);
@@ -159,6 +163,7 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     const bool passes_on = before && failure.traceback.empty() &&
                            failure.exit_code == before->exit_code && failure.at - before->at < 1min;
     if (!passes_on) process.failure = std::move(failure);
+    process.failure->is_unwinding = false;
   } else if (kind == "unwinding") {
     if (!process.failure) process.failure = FailureIn(message, now);
   } else if (kind == "went_on") {  // it has caught its SystemExit
@@ -199,7 +204,6 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
     process.has_finished = true;
     if (group.stage != kLeft) process.left_at = now;
   } else if (kind == "left") {
-    if (process.failure && process.failure->is_unwinding) process.failure.reset();
     group.stage = kLeft;
     process.left_at = now;
   } else if (kind == "census") {

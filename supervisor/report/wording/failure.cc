@@ -94,8 +94,8 @@ void Word(const Fellows& fact, Account& account) {
 
 void Word(const ExistingFile& fact, Account& account) {
   account.Add("why", fact.is_of_attempt
-                         ? fmt::format("{} was made only {} earlier, during this attempt, so the "
-                                       "ranks race to make it",
+                         ? fmt::format("{} was made only {} earlier, during this attempt: by "
+                                       "another rank in a race, or by this one",
                                        fact.path, FormatDuration(fact.age))
                          : fmt::format("{} was made {} earlier, before this attempt", fact.path,
                                        FormatDuration(fact.age)));
@@ -110,6 +110,9 @@ void Word(const SharedFile& fact, Account& account) {
 }
 
 void Word(const BareSignal& fact, Account& account) {
+  if (fact.signal == SIGABRT && !fact.is_from_log &&
+      std::ranges::count(account.details, "said", &Detail::label) == 0)
+    return account.Add("why", "native code gave up; rankrun heard no reason, but one may be above");
   if (!fact.is_from_log || fact.signal != SIGKILL)
     return account.Add("why", MeaningOfSignal(fact.signal));
   account.Add("unknown",
@@ -204,7 +207,10 @@ void Word(const EarlyExit& fact, Account& account) {
   account.Add("others",
               fmt::format("rank {} then lost its connection to a peer{}{}, and {}", fact.victim,
                           fact.place.empty() ? "" : " at ", fact.place, FateOf(fact.ending)));
-  account.Add("why", "the ranks may disagree on how many steps there are");
+  if (!fact.error.empty()) account.Add("error", account.error = fact.error);
+  account.Add("why", fact.error.empty()
+                         ? "the ranks may disagree on how many steps there are"
+                         : "it had that error just before, which its status does not show");
 }
 
 void Word(const UnreadTraceback& /*fact*/, Account& account) {

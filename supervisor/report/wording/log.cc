@@ -28,7 +28,7 @@ void Word(const LogStop& fact, Account& account) {
           "ask for more with --mem, or use fewer loader workers; rankrun can name what grows");
     case LogStop::Kind::kNodeFailure:
       return say("lost a node", "Slurm ended it for a node failure",
-                 "sacct -j JOB -o State,NodeList and sinfo -R show which; submit it again");
+                 "submit it again; sinfo -R says what became of the node");
     case LogStop::Kind::kTimeLimit:
       return say("was stopped at its time limit", "Slurm ended it, and nothing had failed before",
                  "ask for more with --time, or save and resume; if it had stalled, rankrun "

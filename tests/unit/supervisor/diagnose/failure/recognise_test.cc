@@ -108,6 +108,7 @@ TEST(KnownFailures, EachRowFitsItsMessage) {
       {"nccl_misuse", kCode, "RuntimeError: NCCL error\nncclInvalidUsage: This usually reflects invalid usage of NCCL library."},
       {"nccl_failure", kUnknown, nccl},
       {"broken_heap", kCode, "free(): double free detected in tcache 2"},
+      {"missing_library", kCode, "ImportError: libcudnn.so.8: cannot open shared object file"},
       {"dataset_error", kData, "KeyError: Caught KeyError" + caught},
       {"missing_file", kCode, "FileNotFoundError: [Errno 2] No such file or directory: 'a'"},
       {"python_error", kCode, "KeyError: 'target'"},
@@ -168,10 +169,15 @@ TEST(Recognise, LastWordsExplainOnlyADeathThatFollowsFromThem) {
     ExitStatus status;
     const char* row;
   } kCases[] = {
-      {{{1, end - 1s, skipped}}, {.code = 1}, "cuda_oom"},
+      {{{1, end, skipped}}, {.code = 1}, "cuda_oom"},
+      {{{1, end - 1s, skipped}}, {.signal = SIGABRT}, ""},
+      {{{1, end, skipped}, {1, end, "double free"}}, {.signal = SIGABRT}, "broken_heap"},
+      {{{1, end - 1min, "double free"}, {1, end - 1min, "Fatal Python error: Aborted"}},
+       {.signal = SIGABRT},
+       "broken_heap"},
       {{{1, end - 1min, skipped}}, {.code = 1}, ""},
-      {{{1, end - 1s, skipped}}, {.signal = SIGKILL}, ""},
-      {{{1, end - 1s, skipped}}, {.signal = SIGSEGV}, ""},
+      {{{1, end, skipped}}, {.signal = SIGKILL}, ""},
+      {{{1, end, skipped}}, {.signal = SIGSEGV}, ""},
       {{{1, end - 1s, skipped}, {1, end, "terminate called"}, {1, end, "  what():  odd"}},
        {.signal = SIGABRT},
        ""},
@@ -179,9 +185,11 @@ TEST(Recognise, LastWordsExplainOnlyADeathThatFollowsFromThem) {
        {.signal = SIGABRT},
        "host_memory"},
       {{{1, end - 2min, fault}}, {.signal = SIGKILL}, "ecc_error"}};
-  for (const auto& [lines, status, row] : kCases)
-    EXPECT_EQ(RowOf(Recognise({.last_words = LastWordsIn(lines, end), .status = status})), row)
-        << lines[0].text;
+  for (const auto& [lines, status, row] : kCases) {
+    FailureFacts facts{.status = status};
+    AddLastWords(lines, end, facts);
+    EXPECT_EQ(RowOf(Recognise(facts)), row) << lines[0].text;
+  }
 }
 
 }  // namespace

@@ -172,6 +172,16 @@ TEST(ExplainLog, ReadsEachLaunchersVerdict) {
       {RaiseOn(0, "KeyError: 'x'") +
            "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2025 ***\n",
        "^rank 0 raised"},
+      {Raise("TypeError: x", "main") +
+           "\nSet the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.\n",
+       "status 1.*TypeError"},
+      {Training() + Raise("OSError: its message\ngoes on", "main"), "may have gone on.*OSError"},
+      {"python: can't open file 't.py': [Errno 2] No such file or directory\n", "can't open file"},
+      {"[1]    83815 segmentation fault  python t.py\n", "SIGSEGV"},
+      {"pdsh@a: b: ssh exited with exit code 247\n", "SIGKILL"},
+      {"Traceback (most recent call last):\n  File \"t.py\", line 9, in <module>\n",
+       "ends within this traceback"},
+      {"rankrun: rank 1 (n1, pid 9) was killed by SIGKILL after 3 s\n", "^rank 1 .* SIGKILL"},
       {Raise("KeyboardInterrupt"), "^the job was stopped by SIGINT"},
   });
 }
@@ -183,6 +193,8 @@ TEST(ExplainLog, AnErrorThatTheJobGotOverIsNoFailure) {
       {"slurmstepd: error: couldn't chdir to `/w'\n" + Training(), "^none"},
       {Raise("ImportError: no apex") + Training(), "^none"},
       {Training() + Raise(kNoRoom, "train") + "all done\n", "^none"},
+      {Training() + Raise("OSError: [Errno 16] Device or resource busy", "_run_finalizers"),
+       "^none"},
       {Training() + "Exception ignored in: <function f>\n" + Raise("OSError: x", "__del__"),
        "^none"},
       {Training() + "[E101 ProcessGroupNCCL.cpp:5] [Rank 2] Collective raised the following async "
@@ -191,6 +203,7 @@ TEST(ExplainLog, AnErrorThatTheJobGotOverIsNoFailure) {
       {Raise("ImportError: no apex") + Training() + TimeOut(1) + Torchrun(1, 1, -6),
        "^rank 0 hung"},
       {Raise(kNoRoom, "train") + Torchrun(1, 1, -9), "^rank 1 .* SIGKILL"},
+      {Raise(kNoRoom) + Training(1) + Torchrun(1, 1, 3), "^rank 1 .* status 3\n  unknown"},
       {failed + kGreeting + Training(1), "^earlier none"},
       {failed + Training(), "^earlier none"},
       {failed + kGreeting + Torchrun(1, 1, -11), "^earlier rank 1 .* SIGSEGV"},
