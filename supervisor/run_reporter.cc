@@ -305,7 +305,8 @@ std::string RunReporter::Explanation(Account cause) {
 
 std::function<std::vector<std::string>()> RunReporter::ReportWriter() const {
   const std::optional<Account>& cause = outcome_.cause;
-  const bool blames_rank = spec_.has_ranks() && cause && cause->rank;
+  const bool blames_rank =
+      spec_.has_ranks() && cause && (cause->rank || cause->kind == CauseKind::kExit);
   return
       [path = spec_.report_path, cause,
        report = spec_.report_path ? MakeReport(outcome_).Pretty() : "",

@@ -156,3 +156,13 @@ def test_an_error_that_does_not_end_its_rank_still_outranks_its_victims(ending, 
     run(REPORT, "--nproc=2", "--no-python", "sh", "-c", wrapper, "sh", PYTHON, source, expect=1)
     cause = report()["root_cause"]
     assert cause["rank"] == 1 and cause["message"].endswith("ValueError: its own")
+
+
+def test_a_rank_without_descriptors_is_explained_by_its_stderr():
+    source = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (50, 50))
+        print("starting", file=sys.stderr); [os.open("/dev/null", 0) for _ in range(50)]
+    """
+    run(REPORT, script(source), expect=1)
+    assert report()["root_cause"]["known_as"] == "open_files"

@@ -69,8 +69,10 @@ std::optional<Fact> RefinementOf(const FailureFacts& facts, const Recognition& k
 }
 
 Recognised FactOf(const Recognition& known, const FailureFacts& facts, bool is_explained) {
+  const size_t at = std::min(facts.traceback.rfind(known.line), facts.traceback.size());
+  const bool is_last = facts.traceback.find("\nDuring handling", at) == std::string::npos;
   const bool is_in_sight =
-      facts.has_exception() && !known.is_gpu_fault() &&
+      facts.has_exception() && !known.is_gpu_fault() && is_last &&
       (known.row->why.empty() || known.line.starts_with(ErrorLineOf(facts.traceback)));
   // A `finally` may meet the fault again.
   const size_t first_error = facts.traceback.find("CUDA error");

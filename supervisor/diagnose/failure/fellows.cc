@@ -11,8 +11,8 @@ namespace rankrun {
 // Ranks differ in the sizes, devices and addresses that their messages have.
 std::string ErrorWithoutNumbers(const FailureFacts& facts) {
   const Recognition known = Recognise(facts);
-  // Those of one fault may notice it anywhere.
-  if (known.is_gpu_fault()) return std::string(known.row->name);
+  // Ranks may notice one fault anywhere, and word it in several ways.
+  if (known.row != nullptr && !known.row->why.empty()) return std::string(known.row->name);
   std::string text;
   bool is_in_number = false;
   for (const unsigned char letter : ErrorOf(facts)) {
@@ -20,7 +20,7 @@ std::string ErrorWithoutNumbers(const FailureFacts& facts) {
                    (is_in_number && (std::isxdigit(letter) != 0 || letter == 'x' || letter == '.'));
     if (!is_in_number) text += static_cast<char>(letter);
   }
-  return known.Is("cuda_oom") ? std::string(known.row->name) : text;
+  return text;
 }
 
 Fellows FellowsOf(const FailureFacts& first, const std::vector<const FailureFacts*>& failures) {

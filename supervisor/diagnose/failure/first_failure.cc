@@ -135,18 +135,22 @@ FailureFacts OwnFailure(const NodeSnapshot& node, const event::RankExited& exite
         (latest = FailureOf(process, said, exited.at)).was_doomed = is_doomed;
     }
   }
-  // No Python has told of it, so the words may be those of any process but a Python's helper.
+  latest.status = exited.status;
+  // No Python has told of it. The words of a Python's helpers are theirs, but a wrapper script's
+  // program speaks for it.
   if (LeftNoWord(latest)) {
-    const auto is_no_helper = [&](pid_t pid) {
-      return std::ranges::none_of(node.pythons, [&](const auto& entry) {
-        return entry.second.pid == pid && entry.second.parent != 0;
-      });
+    std::set<pid_t> pythons;
+    for (const auto& [number, process] : node.pythons) {
+      if (process.slot == exited.rank && process.parent == 0) pythons.insert(process.pid);
+    }
+    const auto is_its = [&](pid_t pid) {
+      return pythons.empty() || pid == tree.pid || pythons.contains(pid);
     };
-    AddWordsOf(is_no_helper, said, exited.at, latest);
+    AddWordsOf(is_its, said, exited.at, latest);
   }
   latest.id = tree;
   latest.world_size = node.attempt.placement.world_size;
-  latest.status = exited.status;
+
   return latest;
 }
 

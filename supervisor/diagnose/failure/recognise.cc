@@ -60,6 +60,16 @@ Recognition Match(std::string_view error, const TextLines& all_said) {
   return {};
 }
 
+// A `finally` may wait for peers after the rank's own error, and so make it look like their victim.
+// A missing file is what a script expects, and waits for another rank to make.
+Recognition MatchException(std::string_view traceback, const TextLines& all_said) {
+  const std::string_view last = LastExceptionOf(traceback);
+  Recognition known = Match(last, all_said);
+  if (!known.is_victim()) return known;
+  Recognition before = Match(traceback.substr(0, traceback.size() - last.size()), {});
+  return before.row == nullptr || before.is_victim() || before.Is("missing_file") ? known : before;
+}
+
 // "[rank3]: ", which PyTorch puts before each line of a traceback.
 std::string_view WithoutRankTag(std::string_view line) {
   const size_t end = line.starts_with("[rank") ? line.find("]: ") : std::string_view::npos;
@@ -73,7 +83,7 @@ Recognition Recognise(const FailureFacts& facts) {
   std::ranges::copy(MessagesIn(facts.traceback), std::back_inserter(all_said));
   // No error announces another signal, so what came before one is chance.
   const int signal = facts.status.value_or(ExitStatus()).signal;
-  if (facts.has_exception()) return Match(LastExceptionOf(facts.traceback), all_said);
+  if (facts.has_exception()) return MatchException(facts.traceback, all_said);
   if (signal != 0 && signal != SIGABRT) return Match({}, all_said);
   if (Contains(facts.last_words, "terminate called") || facts.is_from_log)
     return Match(facts.last_words, all_said);
@@ -86,7 +96,7 @@ Recognition Recognise(const FailureFacts& facts) {
 }
 
 Recognition Recognise(std::string_view traceback) {
-  return Match(LastExceptionOf(traceback), MessagesIn(traceback));
+  return MatchException(traceback, MessagesIn(traceback));
 }
 
 void AddLastWords(const StderrLines& lines, Instant end, FailureFacts& facts) {
@@ -96,6 +106,8 @@ void AddLastWords(const StderrLines& lines, Instant end, FailureFacts& facts) {
   TextLines messages;
   TextLines last;
   TextLines recent;
+  std::string_view exception;
+  bool is_in_traceback = false;
   bool is_fatal = false;
   for (const StderrLine& one : lines) {
     const std::string_view line = WithoutRankTag(one.text);
@@ -103,6 +115,11 @@ void AddLastWords(const StderrLines& lines, Instant end, FailureFacts& facts) {
         (!recent.empty() && line == recent.back()))
       continue;
     if (!line.starts_with("   ")) messages.push_back(line);
+    // Python's own status for an exception that the agent could not tell, as without descriptors.
+    if (!line.starts_with(' ') && std::exchange(is_in_traceback, false) && end - one.at < kRecent &&
+        facts.status.value_or(ExitStatus()).code == 1)
+      exception = line;
+    is_in_traceback |= line.starts_with("  File \"");
     if (Contains(line, "terminate called") && !std::exchange(is_fatal, true)) recent = last = {};
     if (is_fatal || end - one.at < kRecent) recent.push_back(line);
     if (is_fatal || (end - one.at < kLastBreath && one.at <= end + 2ms)) last.push_back(line);
@@ -115,6 +132,7 @@ void AddLastWords(const StderrLines& lines, Instant end, FailureFacts& facts) {
   };
   keep(last, is_fatal ? kMostLastWords : kMostLastLines);
   keep(recent, kMostLastLines);
+  if (!exception.empty()) last.push_back(exception);
   const Recognition fault = Match({}, messages);
   if (fault.row != nullptr) last.insert(last.begin(), fault.line);
   facts.last_words = Join({last.begin(), last.end()}, "\n");

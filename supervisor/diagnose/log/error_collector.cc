@@ -39,12 +39,23 @@ std::string_view MessageInMixedLine(std::string_view text) {
   return text.substr(text.find_last_of(" ()^\"'", end) + 1);
 }
 
+// `so_far` is from what came before the traceback.
+Weight WeightByOutermost(std::string_view frame, bool has_header, Weight so_far) {
+  if (frame.ends_with("in _run_finalizers")) return Weight::kIgnored;
+  if (!has_header && so_far == Weight::kIgnored) return so_far;
+  if (frame.ends_with("in _run_module_as_main") && has_header) return Weight::kFatal;
+  // A library may print what it catches while it is imported.
+  const bool is_top = frame.ends_with("in <module>") && !Contains(frame, "-packages/");
+  return is_top ? std::max(so_far, Weight::kFromTop) : so_far;
+}
+
 // "[Rank 3]" counts within its group, which is the job only for the first.
 int RankNamedIn(std::string_view text) {
   const bool is_of_job = Contains(text, "default_pg") || Contains(text, "[PG 0 Rank") ||
                          Contains(text, "[PG ID 0 ") || !Contains(text, "[PG ");
   const int rank = is_of_job ? NumberIn(text, "Rank ").value_or(-1) : -1;
-  return rank >= 0 && rank < 1'000'000 && Contains(text, fmt::format("Rank {}]", rank)) ? rank : -1;
+  return rank >= 0 && rank < kLargestRank && Contains(text, fmt::format("Rank {}]", rank)) ? rank
+                                                                                           : -1;
 }
 
 }  // namespace
@@ -119,7 +130,10 @@ bool ErrorCollector::AddToTraceback(Stream& stream, const LogLine& line, LogPlac
     const std::string_view message = is_message                   ? text
                                      : stream.next.is_interleaved ? MessageInMixedLine(text)
                                                                   : "";
-    if (!message.empty()) return EndTraceback(stream, message, std::move(place)), true;
+    if (!message.empty()) {
+      EndTraceback(stream, message, std::move(place));
+      return true;
+    }
     if (IsIndented(text)) {
       if (stream.keeps_source && text.starts_with("   ") && kept_bytes_ < kRoomForFrames)
         Append(stream.next.text, text);
@@ -155,13 +169,7 @@ void ErrorCollector::AddFrame(Stream& stream, const LogLine& line) {
   LoggedError& next = stream.next;
   if (!std::exchange(stream.has_frames, true)) {
     stream.margin = next.is_interleaved ? 0 : line.mark_at;
-    // A library may print what it catches while it is imported.
-    const bool is_top = frame.ends_with("in <module>") && !Contains(frame, "-packages/");
-    if (frame.ends_with("in _run_module_as_main") && stream.has_header &&
-        next.weight != Weight::kIgnored)
-      next.weight = Weight::kFatal;
-    if (is_top && next.weight == Weight::kMaybeCaught) next.weight = Weight::kFromTop;
-    if (frame.ends_with("in _run_finalizers")) next.weight = Weight::kIgnored;
+    next.weight = WeightByOutermost(frame, stream.has_header, next.weight);
   }
   next.is_of_launcher |= Contains(frame, "/bin/torchrun\"") ||
                          Contains(frame, "/torch/distributed/run.py") ||

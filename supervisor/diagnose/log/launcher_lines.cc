@@ -34,7 +34,7 @@ int SignalNamedIn(std::string_view text) {
 }
 
 int RankAfter(std::string_view text, std::string_view before) {
-  return std::clamp(NumberIn(text, before).value_or(-1), -1, 1'000'000);
+  return std::clamp(NumberIn(text, before).value_or(-1), -1, kLargestRank);
 }
 
 }  // namespace

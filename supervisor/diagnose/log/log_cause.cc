@@ -148,13 +148,21 @@ Cause CauseOfFailure(LogFailure first, const LogRun& run, const std::vector<LogF
   }
   facts.fellows = FellowsOf(facts, named);
   facts.fellows->alike.erase(-1);
+  // Without tags, there may still be as many tracebacks as ranks.
+  const auto is_alike = [&](const LogFailure& one) {
+    return one.facts.has_exception() && ErrorWithoutNumbers(one.facts) == facts.fellows->error;
+  };
+  const bool is_on_all =
+      facts.world_size > 1 && std::ranges::count_if(failures, is_alike) == facts.world_size;
+  for (int rank = 0; is_on_all && rank < facts.world_size; ++rank)
+    facts.fellows->alike.insert(rank);
   Cause cause = Explain(facts);
   cause.host = facts.id.host;
   const auto add_gap = [&](bool is_gap, Gap kind) {
     if (is_gap) cause.facts.emplace_back(LogGap{kind});
   };
   if (facts.id.rank < 0) cause.rank.reset();
-  add_gap(facts.id.rank < 0 && !first.is_of_launcher &&
+  add_gap(facts.id.rank < 0 && !first.is_of_launcher && !is_on_all &&
               (run.processes > 1 || !run.speakers.empty() || failures.size() > 1),
           Gap::kRank);
   add_gap(first.has_only_local_rank, Gap::kLocalRank);

@@ -20,6 +20,11 @@ class RankFinder {
   explicit RankFinder(const LogRun& run) {
     for (const Speaker& speaker : run.speakers) Note(speaker);
     for (const LoggedExit& exit : run.exits) Note(exit.of);
+    // A launcher under srun would have told of its rank's failure before srun did.
+    are_tasks_ranks_ &=
+        !run.exits.empty() && std::ranges::all_of(run.exits, [](const LoggedExit& exit) {
+          return exit.teller == Teller::kOuter;
+        });
   }
 
   LogFailure FailureOf(const Speaker& by, const LogQuote& quote) const {
@@ -33,6 +38,8 @@ class RankFinder {
     } else if (rank < 0 && by.local_rank >= 0 && !has_many_nodes_) {
       rank = by.local_rank;
       failure.has_only_local_rank = !has_first_node_;
+    } else if (rank < 0 && are_tasks_ranks_ && by.task <= kLargestRank) {
+      rank = by.task;
     }
     failure.facts.id = {.rank = rank, .local_rank = by.local_rank};
     failure.facts.is_from_log = true;
@@ -42,12 +49,14 @@ class RankFinder {
  private:
   void Note(const Speaker& speaker) {
     if (speaker.rank < 0) return;
+    are_tasks_ranks_ &= speaker.task == speaker.rank;
     ranks_[{speaker.task, speaker.local_rank}].insert(speaker.rank);
     if (speaker.local_rank >= 0)
       (speaker.rank == speaker.local_rank ? has_first_node_ : has_many_nodes_) = true;
   }
 
   std::map<std::pair<int, int>, std::set<int>> ranks_;
+  bool are_tasks_ranks_ = true;
   bool has_first_node_ = false;
   bool has_many_nodes_ = false;
 };

@@ -14,7 +14,6 @@ namespace rankrun {
 namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
-constexpr int kLargestRank = 1'000'000;
 
 // clang-format off
 constexpr std::pair<std::string_view, Mark> kMarks[] = {
@@ -156,7 +155,7 @@ size_t WorkerName(std::string_view text, Speaker& by) {
       end = colon + 2;
   }
   if (end > 0)
-    by.task = kLargestRank +
+    by.task = kLargestRank + 1 +
               static_cast<int>(std::hash<std::string_view>()(text.substr(0, end)) % (1 << 30));
   return end;
 }

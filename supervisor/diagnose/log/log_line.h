@@ -10,6 +10,8 @@
 
 namespace rankrun {
 
+inline constexpr int kLargestRank = 1'000'000;
+
 // As far as the labels in front of a line show. -1 is unknown.
 struct Speaker {
   int task = -1;  // srun's number, or one made from the name of a host or a worker

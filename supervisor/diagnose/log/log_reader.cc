@@ -140,8 +140,8 @@ void LogReader::Note(const LogLine& line) {
       ++log_.earlier_failures;
       break;
     case Mark::kWorldSize:
-      run().world_size =
-          std::clamp(NumberIn(marked, marked[0] == 'd' ? "=" : "with ").value_or(0), 0, 1'000'000);
+      run().world_size = std::clamp(NumberIn(marked, marked[0] == 'd' ? "=" : "with ").value_or(0),
+                                    0, kLargestRank);
       break;
     case Mark::kProcessStopped:
       if (const auto pid = NumberIn(marked, "process "); pid && stopped_.size() < kMostRanksNoted)
@@ -182,7 +182,7 @@ void LogReader::NoteOrdinary(const LogLine& line) {
 void LogReader::NoteTorchrun(const LogLine& line) {
   const std::string_view marked = line.text.substr(line.mark_at);
   const auto rank_after = [&](std::string_view before) {
-    return std::clamp(NumberIn(marked, before).value_or(-1), -1, 1'000'000);
+    return std::clamp(NumberIn(marked, before).value_or(-1), -1, kLargestRank);
   };
   if (summaries_.size() > kMostExits) summaries_.clear();
   LoggedExit& record = summaries_[line.by.task];

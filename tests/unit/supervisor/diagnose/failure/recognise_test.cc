@@ -153,6 +153,11 @@ TEST(Recognise, OnlyMessagesCountAndOfThoseTheLastUnlessTheGpuHasFaulted) {
       {RaisedIn("a.py f", "RuntimeError: CUDA error: misaligned address") + handled + key_error,
        "illegal_access"},
       {RaisedIn("a.py f", "ConnectionResetError: [Errno 104] Connection reset by peer"), ""},
+      {key_error + handled + RaisedIn("a.py f", "RuntimeError: Connection closed by peer"),
+       "python_error"},
+      {RaisedIn("a.py f", "FileNotFoundError: a") + handled +
+           RaisedIn("a.py f", "RuntimeError: Connection closed by peer"),
+       "lost_peer"},
       {RaisedIn("a.py f", "requests.HTTPError: the server is busy or unavailable"), ""}};
   for (const auto& [traceback, row] : kCases)
     EXPECT_EQ(RowOf(Recognise(traceback)), row) << traceback;

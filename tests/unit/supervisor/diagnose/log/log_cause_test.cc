@@ -157,7 +157,7 @@ TEST(ExplainLog, ReadsEachLaunchersVerdict) {
        "^the job was killed by SIGKILL"},
       {Prefixed(" 3: ", Raise("KeyError: 'x'")) +
            "srun: error: n2: task 3: Exited with exit code 1\n",
-       "KeyError"},
+       "^rank 3 .*KeyError"},
       {"job.sh: line 9:  4711 Segmentation fault      (core dumped) python t.py\n",
        "^the job was killed by SIGSEGV"},
       {"train.py: error: unrecognized arguments: --lr\n" + Torchrun(0, 0, 2),
@@ -182,6 +182,10 @@ TEST(ExplainLog, ReadsEachLaunchersVerdict) {
       {"Traceback (most recent call last):\n  File \"t.py\", line 9, in <module>\n",
        "ends within this traceback"},
       {"rankrun: rank 1 (n1, pid 9) was killed by SIGKILL after 3 s\n", "^rank 1 .* SIGKILL"},
+      {"dist_world_size=2\nKilling subprocess 7\nKilling subprocess 8\n" + Raise("KeyError: 1") +
+           Raise("KeyError: 1"),
+       "all 2 ranks failed"},
+      {"Exception in thread main\n" + Raise("KeyError: 1"), "KeyError"},
       {Raise("KeyboardInterrupt"), "^the job was stopped by SIGINT"},
   });
 }
