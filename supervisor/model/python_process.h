@@ -84,6 +84,7 @@ struct Startup {
   bool uses_torch = false;
   std::optional<Instant> first_batch_at;
   std::optional<Instant> first_backward_at;
+  pid_t top_python = 0;  // the latest that no other Python has started
 
   std::optional<Instant> steps_began_at() const {
     return std::max(first_batch_at, first_backward_at);

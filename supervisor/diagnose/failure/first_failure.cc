@@ -139,13 +139,8 @@ FailureFacts OwnFailure(const NodeSnapshot& node, const event::RankExited& exite
   // No Python has told of it. The words of a Python's helpers are theirs, but a wrapper script's
   // program speaks for it.
   if (LeftNoWord(latest)) {
-    std::set<pid_t> pythons;
-    for (const auto& [number, process] : node.pythons) {
-      if (process.slot == exited.rank && process.parent == 0) pythons.insert(process.pid);
-    }
-    const auto is_its = [&](pid_t pid) {
-      return pythons.empty() || pid == tree.pid || pythons.contains(pid);
-    };
+    const pid_t python = row.startup.top_python;
+    const auto is_its = [&](pid_t pid) { return python == 0 || pid == python || pid == tree.pid; };
     AddWordsOf(is_its, said, exited.at, latest);
   }
   latest.id = tree;

@@ -175,6 +175,7 @@ void AgentServer::Greet(int64_t number, const AgentMessage& hello) {
     above = ReadProcess(above).value_or(Process()).parent;
   }
   if (process.is_forked && process.parent == 0) process.parent = -1;  // which has gone
+  if (process.parent == 0) startups_[slot].top_python = pid;
   // It has started another program, and is still the process that it was.
   std::erase_if(processes_, [&](const auto& entry) {
     return entry.second.pid == pid && !entry.second.ended_at && !connections_.contains(entry.first);
