@@ -92,10 +92,12 @@ std::optional<FailureFacts> FirstInnerFailure(const NodeSnapshot& node, Instant 
   std::erase_if(failures, [&](const FailureFacts& one) {
     return LeftNoWord(one) && *one.raised_at > first_at + kSameMoment;
   });
-  FailureFacts first = *std::ranges::min_element(failures, {}, [](const FailureFacts& one) {
+  FailureFacts first = *std::ranges::min_element(failures, {}, [&](const FailureFacts& one) {
+    // One whose status is lost may have been stopped too, so another's own error says more.
+    const bool may_be_stopped = LeftNoWord(one) && !one.status && *one.raised_at > first_at;
     // Their launcher stops the rest once one has failed, and that must not outrank a victim.
     return std::tuple(LeftNoWord(one) && one.status.value_or(ExitStatus()).signal == SIGTERM,
-                      BlamesPeer(one), one.may_be_caught, *one.raised_at);
+                      BlamesPeer(one), one.may_be_caught, may_be_stopped, *one.raised_at);
   });
   first.finished = FirstFinishedPeer(node, first.id);
   std::vector<const FailureFacts*> all;
