@@ -136,11 +136,8 @@ Result<ReadLog> ReadLogFrom(const LogSource& source) {
     if (got == 0) return reader.Finish();
     const std::string_view piece(buffer.data(), got);
     // Text that it cannot read would seem to have no failure.
-    for (const std::string_view start :
-         {"\x1f\x8b",
-          "\xfd"
-          "7zXZ",
-          "\x28\xb5\x2f\xfd", "PK\x03\x04", "BZh9", "\xff\xfe", "\xfe\xff"}) {
+    for (const std::string_view start : {"\x1f\x8b", "\3757zXZ", "\x28\xb5\x2f\xfd", "PK\x03\x04",
+                                         "BZh9", "\xff\xfe", "\xfe\xff"}) {
       if (is_first && piece.starts_with(start))
         return Fail("{} is compressed, or not in UTF-8; pipe its text in, as with zcat or iconv",
                     Quoted(source.path));

@@ -88,8 +88,7 @@ void Word(const LogGap& fact, Account& account) {
       "the log does not say which rank this was",
       "that is its local rank, and the log does not show whether the job had other nodes",
       "it left no error in this log; look in its own output, or run it under rankrun",
-      "no rank in this log failed by itself; look in the other nodes' logs, and for a node that "
-      "died",
+      "no rank here failed by itself; look in the other nodes' logs, and for a node that died",
       "a log does not name the GPU; run nvidia-smi -q and dmesg | grep Xid on that node",
       "the tracebacks of several ranks were interleaved, so the frames below may be mixed",
       "no launcher's verdict follows, so the log may be cut, or the job may have gone on"};
