@@ -114,8 +114,9 @@ struct Ending {
 
   Kind kind = Kind::kExited;
   ExitStatus status;
+  bool may_be_caught = false;  // we stopped it while its exception was on its way out
 };
-RANKRUN_FIELDS(Ending, kind, status)
+RANKRUN_FIELDS(Ending, kind, status, may_be_caught)
 
 // Nothing more is known than what this signal usually means.
 struct BareSignal {

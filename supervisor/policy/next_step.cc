@@ -28,6 +28,8 @@ bool WouldRetry(const Rules& rules, const Counters& counters, const Cause& cause
 
 bool FailureOutranks(const Rules& rules, const Counters& counters,
                      const std::optional<Cause>& failure, const Interruption& interruption) {
+  const Ending* ending = failure ? failure->Find<Ending>() : nullptr;
+  if (ending != nullptr && ending->may_be_caught) return false;
   return failure && !WouldRetry(rules, counters, *failure) &&
          failure->exit_code != interruption.cause.exit_code &&
          interruption.into_attempt - failure->after.value_or(0s) > kSameStop;

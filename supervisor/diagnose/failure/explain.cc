@@ -21,7 +21,7 @@ bool IsTelling(int signal) { return std::ranges::count(kTellingSignals, signal) 
 Ending EndingOf(const FailureFacts& facts) {
   using enum Ending::Kind;
   if (facts.was_ended_by_rankrun)
-    return {facts.traceback.starts_with(kCrashMark) ? kCrashed : kRaised};
+    return {facts.traceback.starts_with(kCrashMark) ? kCrashed : kRaised, {}, facts.may_be_caught};
   if (facts.crashed_after_exception) return {kRaised, facts.status.value_or(ExitStatus())};
   if (facts.is_from_log && !facts.status) return {facts.has_exception() ? kRaised : kCrashed};
   if (!facts.status || facts.status->ok()) return {facts.traceback.empty() ? kVanished : kCrashed};
