@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from faults import measure as measure_faults
 from goodput import measure as measure_goodput
 
 RANKRUN = sys.argv[1]
@@ -172,6 +173,11 @@ def goodput() -> None:
         measure_goodput(RANKRUN, TORCHRUN, framework)
 
 
+def faults() -> None:
+    for framework in ("trainer", "fsdp2"):
+        measure_faults(RANKRUN, framework)
+
+
 def launch() -> None:
     compare("launch to exit, ms", lambda name: milliseconds_for(command(name, 8, ["true"])), 200)
 
@@ -271,7 +277,7 @@ def warm() -> None:
 
 SECTIONS = {
     section.__name__: section
-    for section in (goodput, launch, footprint, failure, tee, scale, training, warm)
+    for section in (goodput, faults, launch, footprint, failure, tee, scale, training, warm)
 }
 
 if __name__ == "__main__":

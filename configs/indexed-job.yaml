@@ -26,8 +26,7 @@ spec:
         - name: train
           image: train:latest  # see the Dockerfile
           command: [rankrun, --nnodes=2, "--node-rank=$(JOB_COMPLETION_INDEX)", --master-addr=train-0.train,
-                    --nproc-per-node=gpu, --max-restarts=3, --preload=auto, --hang-timeout=30min,
-                    --max-rss=95%, --renew-loaders-at=80%, train.py]
+                    --nproc-per-node=gpu, --unattended, train.py]
           env:
             - name: JOB_COMPLETION_INDEX
               valueFrom:

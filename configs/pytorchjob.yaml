@@ -19,11 +19,7 @@ spec:
               image: train:latest  # see the Dockerfile
               command: [rankrun, train.py]
               env:
-                - {name: RANKRUN_MAX_RESTARTS, value: "3"}
-                - {name: RANKRUN_PRELOAD, value: auto}
-                - {name: RANKRUN_HANG_TIMEOUT, value: 30min}
-                - {name: RANKRUN_MAX_RSS, value: 95%}
-                - {name: RANKRUN_RENEW_LOADERS_AT, value: 80%}
+                - {name: RANKRUN_UNATTENDED, value: "1"}
               resources:
                 limits: {nvidia.com/gpu: 8, memory: 512Gi}
               volumeMounts: [{name: shm, mountPath: /dev/shm}]

@@ -28,7 +28,7 @@ foreach(name core flight_recorder)
 endforeach()
 
 file(GLOB agent RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS python/agent/*.py)
-foreach(file python/sitecustomize.py ${agent})
+foreach(file python/sitecustomize.py python/warm_children.py ${agent})
   configure_file(${file} "${RANKRUN_SUPPORT_DIR}/${file}" COPYONLY)
 endforeach()
 configure_file(python/auto_preload.py "${RANKRUN_SUPPORT_DIR}/auto_preload.py" COPYONLY)

@@ -15,6 +15,7 @@
 #include "launcher/options/help.h"
 #include "launcher/options/manual.h"
 #include "launcher/options/resolve.h"
+#include "launcher/options/unattended.h"
 #include "launcher/slurm/defaults.h"
 #include "launcher/slurm/requeue.h"
 #include "launcher/slurm/wrapper.h"
@@ -48,6 +49,7 @@ int PrintOrRefuse(const Result<std::string>& text) {
 Result<ResolvedJob> Configure(const CommandLine& line, const Environment& environment,
                               Settings& settings) {
   RANKRUN_TRY(ApplySettings(line, environment, settings));
+  RANKRUN_TRY(ApplyUnattendedDefaults(settings));
   RANKRUN_TRY(ApplySlurmDefaults(settings));
   return Resolve(settings);
 }
@@ -77,7 +79,7 @@ int Launch(const std::vector<std::string>& arguments) {
   if (settings.dry_run == DryRun::kJobFile) return PrintOrRefuse(FormatJobFile(settings));
   const RunResult result = Supervise(job->spec, wrapper.get());
   SendVerdictToWrapper(wrapper, result.verdict);
-  RequeueIfWarned(settings, result);
+  RequeueIfDue(settings, result);
   return result.verdict.exit_code;
 }
 
@@ -98,9 +100,10 @@ int Main(const std::vector<std::string>& argv) {
   if (argv.size() > 1 && argv[1] == "slurm") return RunSlurmWrapper({argv.begin() + 2, argv.end()});
   for (const Subcommand& subcommand : AllSubcommands()) {
     if (argv.size() < 2 || argv[1] != subcommand.name) continue;
-    // It was a script's name in earlier releases.
-    if (subcommand.name == "history" &&
-        (Exists("history/__main__.py") || (Exists("history") && !IsFolder("history"))))
+    // In earlier releases it could only be a script's name.
+    if (const std::string& name = subcommand.name;
+        std::set<std::string>{"history", "explain", "restart", "stop"}.contains(name) &&
+        (Exists(name + "/__main__.py") || (Exists(name) && !IsFolder(name))))
       break;
     const Result<int> exit_code = RunSubcommand(subcommand, {argv.begin() + 2, argv.end()});
     return exit_code ? *exit_code : Refuse({exit_code.error().message});

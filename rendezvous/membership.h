@@ -50,6 +50,7 @@ struct NodeInfo {
   std::string given_address;  // --local-addr
   Location location;
   bool preflight = false;
+  std::string slurm_name;
 
   bool operator==(const NodeInfo&) const = default;
 };

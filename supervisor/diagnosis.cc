@@ -2,6 +2,7 @@
 
 #include "supervisor/diagnose/progress/survey.h"
 #include "supervisor/keeper/rank_command.h"
+#include "supervisor/ranks/save_folder.h"
 #include "supervisor/status/local_status.h"
 
 namespace rankrun {
@@ -12,6 +13,7 @@ Diagnosis::Diagnosis(EventLoop& loop, Parts parts)
       gate_(loop,
             {[this](const auto& change, Duration waited) { return AnswerGate(change, waited); },
              [this](const FileEvent& event) { NoteFileEvent(event); }}),
+      background_(loop),
       wake_(loop, [this] { Take(news::Tick{}); }) {}
 
 void Diagnosis::ListenForSaves(const std::string& run_folder) {
@@ -108,6 +110,17 @@ void Diagnosis::Fulfil(const Request& request) {
       [&](const request::RenewWorker& renew) {
         observer.agents().Ask(renew.python,
                               fmt::format("renew {} {}", renew.least_growth, renew.room));
+      },
+      [&](const request::DropOldSaves& drop) {
+        const auto work = [folder = parts_.spec.real_checkpoint_folder, drop] {
+          DropOldSaves(folder, drop.paths);
+          return true;
+        };
+        background_.Run<bool>([] { return false; }, work,
+                              [this](const auto& /*done*/) {
+                                Take(news::OldSavesDropped{});
+                                gate_.Poll();
+                              });
       },
       [&](const request::SampleGpus& sample) { observer.gpus().AskAfter(sample.after); }});
 }

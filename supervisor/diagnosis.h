@@ -46,6 +46,7 @@ class Diagnosis {
   Parts parts_;
   Diagnosers diagnosers_;
   SaveGate gate_;
+  Background background_;
   bool watches_saves_ = false;
   std::deque<Step> steps_;
   Instant wake_at_ = Instant::max();

@@ -89,8 +89,7 @@ void FailureInquiry::AskDriver() {
     return AskNodes();
   parts_.observer.gpus().SampleNow([this, message](const DriverSample& sample) {
     FailureFacts& facts = exited().facts;
-    AddGpus(parts_.observer.Snapshot(), sample,
-            Lookup(parts_.spec.environment, "CUDA_VISIBLE_DEVICES").value_or(""), facts);
+    AddGpus(parts_.observer.Snapshot(), sample, parts_.observer.Snapshot().visible_gpus, facts);
     if (!message) return AskNodes();
     const MemoryDiagnoser& memory = parts_.diagnosis.memory();
     CudaOomScene& scene =
@@ -156,6 +155,8 @@ void FailureInquiry::Finish() {
   facts.died_warm = parts_.ranks.preloader().has_forked_learnt_ranks() &&
                     !parts_.observer.Snapshot().rows.at(slot).startup.first_backward_at;
   facts.shm = sampler.TightestShm();
+  facts.blocks_launches = parts_.observer.Snapshot().plan.counters.lessons.blocks_launches ||
+                          Lookup(parts_.spec.environment, "CUDA_LAUNCH_BLOCKING") == "1";
   if (const auto& timers = parts_.ranks.expired_timers(); timers.contains(slot))
     facts.timer = timers.at(slot);
   if (const Sigkill sigkill = SigkillIn(facts);

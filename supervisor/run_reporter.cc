@@ -33,16 +33,18 @@ Json JsonOf(const std::optional<Cause>& cause) {
 }  // namespace
 
 RunReporter::RunReporter(EventLoop& loop, const JobSpec& spec, const NodePolicy& policy,
-                         const RankLogs& logs, Console& console,
+                         const RankLogs& logs, Console& console, Notifier& notifier,
                          std::function<std::optional<SaveNews>()> save_news)
     : spec_(spec),
       policy_(policy),
       logs_(logs),
       console_(console),
+      notifier_(notifier),
       past_run_(PastRunFolder(spec)),
       recorder_(logs.KeptRunFolder(), past_run_, spec.environment),
       background_(loop),
-      save_news_(std::move(save_news)) {
+      save_news_(std::move(save_news)),
+      times_(Clock::now(), !spec.checkpoint_folder.empty()) {
   recorder_.AddEvent(Json::Object{
       {"event", "run_started"},
       {"version", kHistoryVersion},
@@ -64,6 +66,9 @@ void RunReporter::AttemptStarted(int number) {
   attempt_number_ = number;
   attempt_started_ = UnixTime();
   has_steps_ = stopping_ = false;
+  attempt_times_ = {.started_at = Clock::now(), .ended_at = Instant::max()};
+  if (const auto since = std::exchange(waits_since_, std::nullopt))
+    times_.AddWait(Clock::now() - *since);
   stall_at_stop_.reset();
   PrintEvent("attempt_started");
   if (policy_.placement().node_rank == 0 && !std::exchange(has_pruned_, true))
@@ -80,10 +85,15 @@ void RunReporter::StepsHaveBegun() {
 }
 
 void RunReporter::AttemptStopping() {
-  if (!std::exchange(stopping_, true)) PrintEvent("attempt_stopping");
+  if (std::exchange(stopping_, true)) return;
+  attempt_times_.ended_at = Clock::now();
+  PrintEvent("attempt_stopping");
 }
 
-void RunReporter::AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces) {
+void RunReporter::AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces,
+                               std::optional<Instant> steps_began_at) {
+  attempt_times_.steps_began_at = steps_began_at;
+  attempt_times_.ended_at = std::min(attempt_times_.ended_at, Clock::now());
   outcome_.paces = std::move(paces);
   outcome_.cleanup.Add(cleanup);
   if (recorder_.is_on()) {  // the total, since earlier lines may be trimmed
@@ -106,11 +116,21 @@ void RunReporter::AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces) {
 }
 
 // The cause is the whole job's, and so comes later than this node's end of the attempt.
-void RunReporter::RecordCause(const std::optional<Cause>& cause, bool recycled, bool reformed) {
+void RunReporter::RecordCause(const std::optional<Cause>& cause, bool recycled, bool reformed,
+                              const std::string& action) {
   if (!std::exchange(awaits_cause_, false)) return;
+  TimeLedger::Attempt& times = attempt_times_;
+  if (cause && cause->rank && cause->after && !recycled)
+    times.ended_at = std::min(times.ended_at, times.started_at + *cause->after);
+  if (cause) times.hung = TimeHungIn(*cause);
+  if (const std::optional<SaveNews> news = save_news_(); news && news->age)
+    times.saved_at = Clock::now() - *news->age;
+  times.is_redone = !action.empty();
+  times_.Add(times);
   AttemptRecord& record = outcome_.history.back();
   record.recycled = recycled;
   record.reformed = reformed;
+  record.action = action;
   if (cause) (record.cause = AccountOf(*cause))->traceback = std::string();
 }
 
@@ -165,7 +185,9 @@ Account RunReporter::WithSaves(Account cause) const {
 
 void RunReporter::PrintNotice(const Cause& cause) {
   const Account account = AccountOf(cause);
-  console_.PrintMessage(ClosingBlock(Headline(account), account, {}));
+  const std::string block = ClosingBlock(Headline(account), account, {});
+  console_.PrintMessage(block);
+  if (cause.Find<Standstill>() != nullptr) Notify({"stalled", block, account});
   for (const Detail& detail : account.details) {
     if (detail.label == "grows") grows_ = detail;
   }
@@ -212,21 +234,39 @@ void RunReporter::Announce(const Restart& restart) {
                      : restart.kind == Kind::kRecycle ? "recycle"
                                                       : "restart";
   Record("interlude", {{"cause", JsonOf(restart.cause)}, {"next", next}, {"note", restart.note}});
-  RecordCause(restart.cause, restart.kind == Kind::kRecycle, restart.kind == Kind::kReform);
+  const std::string action = restart.kind == Kind::kOrdered
+                                 ? restart.note
+                                 : std::string(Trim(fmt::format("{} {}", next, restart.note)));
+  RecordCause(restart.cause, restart.kind == Kind::kRecycle, restart.kind == Kind::kReform, action);
+  const Plan& plan = policy_.plan();
+  if (restart.blockage ||
+      (plan.phase == Plan::Phase::kGathering && plan.expected_nodes == kMostNodes))
+    waits_since_ = Clock::now();
+  Notification news{"restarted", restart.note};
+  if (restart.cause) news.cause = AccountOf(*restart.cause);
   if (restart.kind != Kind::kRecycle && restart.cause) {
-    Account cause = AccountOf(*restart.cause);
+    Account cause = *news.cause;
     cause.Add(next, restart.note);
-    if (restart.kind == Kind::kRestart) {
-      cause = repeats_.ForRestart(std::move(cause), attempt_number_);
-    }
-    console_.PrintMessage(Explanation(WithSaves(std::move(cause))));
+    console_.PrintMessage(news.block = Explanation(WithSaves(
+                              repeats_.ForRestart(std::move(cause), attempt_number_, action))));
   } else if (!restart.note.empty()) {
     console_.PrintMessage(restart.note);
   }
+  if (restart.kind == Kind::kRecycle && news.cause)
+    news.block = ClosingBlock(Headline(*news.cause), *news.cause, {});
+  Notify(std::move(news));
+}
+
+void RunReporter::Notify(Notification news) {
+  if (!policy_.speaks_for_job()) return;
+  news.attempt = attempt_number_;
+  if (const std::optional<SaveNews> saves = save_news_(); saves && saves->age)
+    news.last_save = saves->PathOf(saves->saves.name);
+  notifier_.Send(news);
 }
 
 void RunReporter::Rejoining(const Cause& cause) {
-  RecordCause(cause, false, true);
+  RecordCause(cause, false, true, "re-form");
   Account account = AccountOf(cause);
   account.Add("re-form", "no rank runs here now; this node tries to join again");
   console_.PrintMessage(Explanation(std::move(account)));
@@ -242,7 +282,9 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
   RecordCause(lost_node  ? verdict.cause
               : recycled ? findings.recycle
                          : findings.failure,
-              recycled, false);
+              recycled, false, "");
+  if (waits_since_) times_.AddWait(Clock::now() - *waits_since_);
+  if (policy_.attempt()) outcome_.time = times_.Until(Clock::now());
   if (verdict.cause) outcome_.cause = WithSaves(AccountOf(*verdict.cause));
   if (stall_at_stop_ && outcome_.cause && outcome_.cause->kind == CauseKind::kInterrupted) {
     const Account stall = AccountOf(*stall_at_stop_);
@@ -261,10 +303,16 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
   if (recorder_.is_on()) Record("job_ended", {{"report", MakeReport(outcome_)}});
   const std::string ending = Ending();
   if (!ending.empty()) console_.PrintMessage(ending);
+  const bool is_stopped = outcome_.cause && outcome_.cause->kind == CauseKind::kInterrupted;
+  Notify({verdict.exit_code == 0 ? "finished"
+          : is_stopped           ? "stopped"
+                                 : "failed",
+          ending.empty() ? "the job finished" : ending, outcome_.cause, verdict.exit_code});
   recorder_.AddEnding(Json::Object{{"version", kEndingVersion},
                                    {"time", UnixTime()},
                                    {"exit_code", verdict.exit_code},
-                                   {"text", ending}});
+                                   {"text", ending},
+                                   {"time_use", TimeJson(outcome_.time)}});
   if (!policy_.attempt()) recorder_.PrunePastRuns();
   return ReportWriter();
 }
@@ -274,7 +322,12 @@ std::string RunReporter::Ending() {
   Account finish = outcome_.cause ? *outcome_.cause : WithSaves({});
   if (outcome_.loader_renewals > 0)
     finish.Add("renewed", Counted(outcome_.loader_renewals, "loader worker"));
-  if (outcome_.cause) return Explanation(repeats_.ForVerdict(finish));
+  const auto add_time = [this](Account account) {
+    if (outcome_.time && (spec_.rules.is_unattended || outcome_.counters.attempts > 1))
+      account.Add("time", Describe(*outcome_.time));
+    return account;
+  };
+  if (outcome_.cause) return Explanation(add_time(repeats_.ForVerdict(finish)));
   if (outcome_.counters.recycles > 0)
     finish.Add("recycled", Counted(outcome_.counters.recycles, "time"));
   if (grows_ && outcome_.loader_renewals + outcome_.counters.recycles > 0)
@@ -283,6 +336,7 @@ std::string RunReporter::Ending() {
     finish.Add("restarts", std::to_string(outcome_.counters.restarts));
     std::ranges::copy(earlier, std::back_inserter(finish.details));
   }
+  finish = add_time(std::move(finish));
   std::string leftovers = LeftoverNotice(untold_cleanup_, spec_.rules.linger);
   if (finish.details.empty()) return leftovers;
   return ClosingBlock(leftovers.empty() ? "the job finished" : leftovers, finish, {});

@@ -4,6 +4,7 @@
 #include "base/console.h"
 #include "supervisor/history/recorder.h"
 #include "supervisor/logs/rank_logs.h"
+#include "supervisor/notifier.h"
 #include "supervisor/policy/node_policy.h"
 #include "supervisor/report/outcome.h"
 #include "supervisor/report/repeats.h"
@@ -15,7 +16,8 @@ namespace rankrun {
 class RunReporter {
  public:
   RunReporter(EventLoop& loop, const JobSpec& spec, const NodePolicy& policy, const RankLogs& logs,
-              Console& console, std::function<std::optional<SaveNews>()> save_news);
+              Console& console, Notifier& notifier,
+              std::function<std::optional<SaveNews>()> save_news);
 
   Recorder& recorder() { return recorder_; }
 
@@ -24,7 +26,8 @@ class RunReporter {
   void StepsHaveBegun();
   // Once an attempt, when its ranks are first told to end.
   void AttemptStopping();
-  void AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces);
+  void AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces,
+                    std::optional<Instant> steps_began_at);
   void NoteRenewal(const LoaderRenewed& renewal);
   void NoteSave();
   void PrintNotice(const Cause& cause);
@@ -39,7 +42,10 @@ class RunReporter {
   std::function<std::vector<std::string>()> JobEnded();
 
  private:
-  void RecordCause(const std::optional<Cause>& cause, bool recycled, bool reformed);
+  // With no `action`, no attempt follows.
+  void RecordCause(const std::optional<Cause>& cause, bool recycled, bool reformed,
+                   const std::string& action);
+  void Notify(Notification news);
   void WarnOfOtherJobSavingHere();
   void WarnIfSaveIsElsewhere();
   bool IsOfThisNode(const Account& cause) const;
@@ -54,6 +60,7 @@ class RunReporter {
   const NodePolicy& policy_;
   const RankLogs& logs_;
   Console& console_;
+  Notifier& notifier_;
   std::string past_run_;  // its folder in the history
   Recorder recorder_;
   Background background_;
@@ -66,6 +73,9 @@ class RunReporter {
   bool awaits_cause_ = false;
   Cleanup untold_cleanup_;
   Repeats repeats_;
+  TimeLedger times_;
+  TimeLedger::Attempt attempt_times_;
+  std::optional<Instant> waits_since_;
   std::optional<Detail> grows_;  // of the latest notice that had one, or the first renewal
   std::optional<Cause> stall_at_stop_;
   bool has_pruned_ = false;

@@ -7,9 +7,12 @@
 #include "signals/isolation.h"
 #include "signals/router.h"
 #include "signals/startup_guard.h"
+#include "supervisor/diagnose/failure/gpu_scene.h"
 #include "supervisor/failure_inquiry.h"
 #include "supervisor/keeper/keeper.h"
 #include "supervisor/ranks/attempt_cleaner.h"
+#include "supervisor/ranks/blockage_watch.h"
+#include "supervisor/ranks/save_folder.h"
 #include "supervisor/ranks/terminal_modes.h"
 #include "supervisor/report/report_json.h"
 #include "supervisor/status/local_status.h"
@@ -40,7 +43,8 @@ class Supervisor {
     loop_.Run();
     // A thread that is stuck on a dead disk cannot be joined.
     if (!ranks_.logs().flushed() || is_disk_stuck_) _exit(policy_.verdict().exit_code);
-    return RunResult{policy_.verdict(), policy_.placement().node_rank, ranks_.was_warned()};
+    return RunResult{policy_.verdict(), policy_.speaks_for_job(), ranks_.was_warned(),
+                     policy_.plan().counters.lessons.exclusions};
   }
 
  private:
@@ -54,7 +58,7 @@ class Supervisor {
     observer_.emplace(loop_, Observer::Parts{spec_, policy_, resources, ranks_.keepers(), console_},
                       std::move(pools), ObserverHandlers());
     RANKRUN_TRY(observer_->Start());
-    reporter_.emplace(loop_, spec_, policy_, ranks_.logs(), console_,
+    reporter_.emplace(loop_, spec_, policy_, ranks_.logs(), console_, notifier_,
                       [this] { return diagnosis_->Saves(); });
     diagnosis_.emplace(loop_,
                        Diagnosis::Parts{spec_, *observer_, surveyor_, store_, *reporter_, console_,
@@ -69,7 +73,9 @@ class Supervisor {
                                      console_, spec_.rules.kill_timeout, told_to_stop_at,
                                      [this] { return policy_.expects_restart(); }});
     const auto status = [this] { return StatusNow(); };
-    status_server_.emplace(loop_, resources.PathOf(kControlSocket), status, surveyor_);
+    status_server_.emplace(
+        loop_, resources.PathOf(kControlSocket), status,
+        [this](const Order& order) { return TakeOrder(order); }, surveyor_);
     // Not during a restart, when a failed probe would have the pod killed.
     const auto has_failed = [this] {
       return policy_.plan().findings.failure && !policy_.expects_restart();
@@ -81,8 +87,17 @@ class Supervisor {
   JobStatus StatusNow() {
     JobStatus status = StatusOf(spec_, policy_, diagnosis_->Saves());
     status.uptime_seconds = ToSeconds(Clock::now() - began_at_);
+    status.restarts_warm = ranks_.preloader().is_warm();
     status.ranks = diagnosis_->Figures();
     return status;
+  }
+
+  Result<std::string> TakeOrder(const Order& order) {
+    RANKRUN_ASSIGN(const std::string plan, AnswerTo(order, policy_, diagnosis_->Saves()));
+    if (!order.is_immediate)
+      console_.PrintMessage(fmt::format("the job {}, as its owner has asked", Printable(plan)));
+    loop_.Post([this, order] { Handle(event::Ordered{order}); });
+    return plan;
   }
 
   void OnNews(News news) {
@@ -189,7 +204,13 @@ class Supervisor {
       cluster_.LendPort(lent);
   }
 
+  void Do(const action::AwaitClearance& await) {
+    blockage_.emplace(loop_, await.blockage, spec_.real_checkpoint_folder, observer_->gpus(),
+                      [this] { loop_.Post([this] { Handle(event::BlockageCleared{}); }); });
+  }
+
   void Do(const action::StartAttempt& start) {
+    blockage_.reset();
     surveyor_.BeginAttempt(start.round, start.placement);
     reporter_->AttemptStarted(start.number);
     ranks_.Start(*policy_.attempt(), start);
@@ -214,10 +235,15 @@ class Supervisor {
     cleaner_->CleanUp(*policy_.attempt(), [this](Cleanup cleanup, std::string obstacle) {
       LendPortToRank0(false);
       store_.CloseExtras();
-      reporter_->AttemptEnded(std::move(cleanup), diagnosis_->progress().paces().Paces(
-                                                      observer_->Snapshot(), Clock::now()));
+      const NodeSnapshot& node = observer_->Snapshot();
+      const PaceWatch& paces = diagnosis_->progress().paces();
+      const MemoryDiagnoser& memory = diagnosis_->memory();
+      reporter_->AttemptEnded(std::move(cleanup), paces.Paces(node, Clock::now()),
+                              node.first_backward_at());
       signals_->Poll();
-      Handle(event::CleanupFinished{std::move(obstacle), diagnosis_->memory().xids()});
+      Handle(event::CleanupFinished{
+          std::move(obstacle), memory.xids(), SeatsOf(node, memory.used_gpus()),
+          ranks_.logs().rings().TakeSteps(spec_.ranks), paces.was_node_slow()});
     });
   }
 
@@ -225,6 +251,7 @@ class Supervisor {
 
   void Do(const action::Exit& /*unused*/) {
     using Failures = std::vector<std::string>;
+    blockage_.reset();
     auto write_reports = reporter_->JobEnded();
     const auto finish_part = [this, parts = std::make_shared<int>(2)] {
       if (--*parts == 0) StopAfterOutput();
@@ -234,8 +261,9 @@ class Supervisor {
           const std::optional<Instant> told_at = signals_->told_to_stop_at();
           return told_at && Clock::now() > std::max(began, *told_at) + kOutputGrace;
         },
-        [write_reports = std::move(write_reports), close = ranks_.Close()] {
+        [write_reports = std::move(write_reports), mend = SaveMender(), close = ranks_.Close()] {
           Failures failures = write_reports();
+          std::ranges::move(mend(), std::back_inserter(failures));
           close();
           return failures;
         },
@@ -249,8 +277,19 @@ class Supervisor {
     cluster_.Close(finish_part);
   }
 
+  // A job that goes on without this node may be saving again by now.
+  std::function<std::vector<std::string>()> SaveMender() const {
+    const Plan& plan = policy_.plan();
+    if (!spec_.rules.is_unattended || !policy_.attempt() || plan.phase != Plan::Phase::kOver)
+      return [] { return std::vector<std::string>(); };
+    return [spec = spec_, saves = plan.saves, has_succeeded = plan.verdict.exit_code == 0] {
+      return Describe(MendSaveFolder(spec, saves, has_succeeded), {spec.checkpoint_folder});
+    };
+  }
+
   void StopAfterOutput() {
     ended_at_ = Clock::now();
+    notifier_.Hurry(Notifier::kPatienceAtEnd);
     AfterOutput([this] {
       WarnIfHistoryIsCut();
       if (const Bytes lost = console_.undelivered(); lost > 0) {
@@ -270,7 +309,8 @@ class Supervisor {
   void AfterOutput(std::function<void()> then) {
     awaiter_.Await(
         [this] {
-          return console_.Drained() && reporter_->recorder().IsFlushed(Clock::now() - ended_at_);
+          return notifier_.is_idle() && console_.Drained() &&
+                 reporter_->recorder().IsFlushed(Clock::now() - ended_at_);
         },
         std::move(then));
   }
@@ -290,16 +330,22 @@ class Supervisor {
   bool has_warned_of_history_ = false;
   std::optional<SignalRouter> signals_;
 
+  Notifier notifier_{loop_, spec_, console_};
   RankStore store_{loop_, spec_, console_};
   Cluster cluster_{loop_, spec_, console_, ClusterHandlers()};
   Surveyor surveyor_{loop_, cluster_, console_, SurveyorHandlers()};
-  LocalRanks ranks_{loop_, spec_, console_,
-                    [this](Event event) { inquiry_->Add(std::move(event)); }};
+  LocalRanks ranks_{loop_,
+                    spec_,
+                    console_,
+                    {[this](Event event) { inquiry_->Add(std::move(event)); },
+                     [this](pid_t pid) { return notifier_.Owns(pid); },
+                     [this](pid_t pid, ExitStatus status) { notifier_.NoteExit(pid, status); }}};
   std::optional<Observer> observer_;
   std::optional<RunReporter> reporter_;
   std::optional<Diagnosis> diagnosis_;
   std::optional<FailureInquiry> inquiry_;
   std::optional<AttemptCleaner> cleaner_;
+  std::optional<BlockageWatch> blockage_;
   std::optional<MetricsServer> metrics_server_;
   std::optional<StatusServer> status_server_;
 };
@@ -327,6 +373,7 @@ RunResult Supervise(const JobSpec& spec, int signal_feed) {
   const std::string& error = result.error().message;
   PrintMessageNow(error);
   if (spec.report_path) WriteReportOfError(*spec.report_path, kExitLauncherFailed, error);
+  NotifyOfError(spec, kExitLauncherFailed, error);
   return {{kExitLauncherFailed, {}, error}};
 }
 

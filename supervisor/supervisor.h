@@ -7,8 +7,9 @@ namespace rankrun {
 
 struct RunResult {
   Verdict verdict;
-  int node_rank = 0;
+  bool speaks_for_job = false;
   bool was_warned = false;  // a notice was passed on to the ranks of the last attempt
+  std::vector<BadNode> exclusions;
 };
 
 // Runs the job to its end. Each byte read from `signal_feed` is taken as that signal.

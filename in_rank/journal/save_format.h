@@ -8,6 +8,9 @@
 #define SAVES_FOLDER_VARIABLE "RANKRUN_SAVES_FOLDER"  // with no link in it, and a final slash
 #define SAVES_SOCKET_VARIABLE "RANKRUN_SAVES_SOCKET"  // an abstract name
 
+// While NAME is written anew, what it held is .NAME with this ending.
+#define KEPT_SAVE_ENDING ".rankrun-previous"
+
 enum SaveOp {
   kSaveAsks = '?',  // to open, add, move or remove
   kSaveFailed = 'f',
@@ -22,6 +25,7 @@ enum SaveOp {
 
 enum SaveAnswer {
   kSaveGoOn = 'g',
+  kSaveKeepOld = 'k',
   kSaveHold = 'h',  // the job is being stopped, and another answer follows
   kSaveRefused = 'n',
   kSaveEnoughReads = 'e'
@@ -32,7 +36,8 @@ enum SaveFlag {
   kSaveReplaces = 2,      // the data that is at `path`
   kSaveRemoves = 4,
   kSaveOpens = 8,
-  kSaveTruncates = 16
+  kSaveTruncates = 16,
+  kSaveKeptOld = 32
 };
 
 struct SaveRecord {
@@ -44,6 +49,8 @@ struct SaveRecord {
   int32_t fd;
   uint64_t inode;
   int64_t size;
+  int64_t room;  // on the disk of a file that is to be emptied; 0 if that cannot be kept
+  int64_t steps;
   // Below the folder. A longer path is cut.
   char path[512];
   char from[512];

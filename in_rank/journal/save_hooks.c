@@ -43,9 +43,10 @@ EXPORT int __openat64_2(int base, const char* path, int flags) {
 
 static FILE* OpenStream(FILE* (*next)(const char*, const char*), const char* path,
                         const char* mode) {
-  const int flags = mode[0] == 'r'   ? O_RDONLY
-                    : mode[0] == 'w' ? O_WRONLY | O_TRUNC | (strchr(mode, 'x') ? O_EXCL : 0)
-                                     : O_WRONLY | O_APPEND;
+  const int flags = mode[0] == 'r' ? O_RDONLY
+                    : mode[0] == 'w'
+                        ? O_WRONLY | O_CREAT | O_TRUNC | (strchr(mode, 'x') ? O_EXCL : 0)
+                        : O_WRONLY | O_APPEND;
   struct Change change;
   if (!MayOpen(&change, AT_FDCWD, path, flags)) return NULL;
   FILE* stream = next(path, mode);

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <time.h>
@@ -57,6 +58,8 @@ static int Connect(void) {
 
 static void Send(int link, struct SaveRecord* record) {
   const char* rank = getenv("RANK");
+  const int64_t* steps = SharedSteps();
+  record->steps = steps != NULL ? *steps : 0;
   record->pid = getpid();
   record->thread = (int32_t)syscall(SYS_gettid);
   record->owner = training_pid != 0 ? training_pid : rank != NULL ? -1 - atoi(rank) : 0;  // NOLINT
@@ -142,13 +145,46 @@ static bool HasData(const struct stat* facts) {
   return S_ISREG(facts->st_mode) && facts->st_size > 0;
 }
 
+static void NameOld(const char* name, char* path, char* old) {
+  stpcpy(stpcpy(path, folder), name);
+  const char* last = strrchr(path, '/') + 1;
+  stpcpy(stpcpy(stpcpy(mempcpy(old, path, (size_t)(last - path)), "."), last), KEPT_SAVE_ENDING);
+}
+
+// What a failed write has left must not take the place of a whole one.
+static void KeepOld(struct Change* change, const struct SaveRecord* question) {
+  char path[kLongestPath + kLongestName], old[sizeof path + sizeof KEPT_SAVE_ENDING];
+  NameOld(question->path, path, old);
+  struct stat facts;
+  if (stat(old, &facts) == 0 && question->size < facts.st_size / 10 * 9) return;
+  if (stat(path, &facts) != 0 || syscall(SYS_renameat2, AT_FDCWD, path, AT_FDCWD, old, 0) != 0)
+    return;
+  change->flags |= kSaveKeptOld;
+  change->old_mode = (int)(facts.st_mode & 07777);
+}
+
 static bool MayChange(struct Change* change, struct SaveRecord* question, int saved_errno) {
   *change = (struct Change){Connect(), question->flags};
-  const char answer = change->link >= 0 ? Ask(change->link, question) : (char)kSaveGoOn;
+  char answer = change->link >= 0 ? Ask(change->link, question) : (char)kSaveGoOn;
   if (answer == 0) Send(change->link, &(struct SaveRecord){kSaveFailed});
+  if (answer == kSaveKeepOld) {
+    KeepOld(change, question);
+    answer = kSaveGoOn;
+  }
   if (answer != kSaveGoOn) syscall(SYS_close, change->link);
   errno = answer == kSaveGoOn ? saved_errno : answer == kSaveRefused ? EROFS : EINTR;
   return answer == kSaveGoOn;
+}
+
+// A new file in its place must be the same to everyone: with no second name, and the same owner.
+static int64_t RoomToKeep(const char* name, const struct stat* facts, int flags) {
+  char path[kLongestPath + kLongestName];
+  stpcpy(stpcpy(path, folder), name);
+  struct statfs disk;
+  if ((flags & O_CREAT) == 0 || facts->st_nlink != 1 || facts->st_uid != geteuid() ||
+      access(path, W_OK) != 0 || statfs(path, &disk) != 0)
+    return 0;
+  return (int64_t)disk.f_bavail * disk.f_bsize;
 }
 
 // What is appended to is a log.
@@ -169,6 +205,9 @@ __attribute__((noinline)) static bool AskToOpen(struct Change* change, int base,
   if (!is_below || (facts.st_mode != 0 && (keeps || !S_ISREG(facts.st_mode)))) return true;
   if (HasData(&facts)) question.flags |= kSaveReplaces;
   if ((flags & O_TRUNC) != 0) question.flags |= kSaveTruncates;
+  question.size = facts.st_size;
+  if (HasData(&facts) && (flags & O_TRUNC) != 0)
+    question.room = RoomToKeep(question.path, &facts, flags);
   return MayChange(change, &question, saved_errno);
 }
 
@@ -192,6 +231,7 @@ __attribute__((noinline)) static void ReportOpening(const struct Change* change,
     record.flags = change->flags;
     record.inode = is_below ? facts.st_ino : 0;
     if (record.op == kSaveOpened) writers[fd] = getpid();
+    if ((change->flags & kSaveKeptOld) != 0) fchmod(fd, (mode_t)change->old_mode);
     Send(change->link, &record);
     syscall(SYS_close, change->link);
   } else if (is_below && S_ISREG(facts.st_mode)) {
@@ -297,7 +337,9 @@ int NoteRelinked(struct Change* change, int result, int from_base, const char* f
 
 // The agent calls this at each backward pass. Those that follow a write show where a save ends.
 EXPORT void rankrun_note_step(void) {
-  static int64_t sent_at;
+  static int64_t steps, sent_at;
+  int64_t* shared_steps = SharedSteps();
+  if (shared_steps != NULL && ++steps > *shared_steps) *shared_steps = steps;
   struct timespec clock;
   clock_gettime(CLOCK_MONOTONIC, &clock);
   const int64_t now = clock.tv_sec * 1000 + clock.tv_nsec / 1000000;

@@ -4,13 +4,17 @@
 // Like the recorder, it keeps no descriptor between calls, and keeps errno.
 
 #include <stdbool.h>
+#include <stdint.h>
 
 void ReadSavesSetting(void);
+// In the head of the keeper's ring, where it outlasts a kill. NULL if there is none.
+int64_t* SharedSteps(void);
 
 // One call that may change something under the folder.
 struct Change {
   int link;  // to the launcher, or -1 if it is none of its business
   int flags;
+  int old_mode;  // of a file that has been given another name
 };
 
 // These wait for the launcher. If they return false, the call must fail with the errno they set.

@@ -17,6 +17,7 @@
 
 #include "in_rank/journal/interpose.h"
 #include "in_rank/journal/recorder.h"
+#include "in_rank/journal/saves.h"
 #include "in_rank/journal/stderr_ring.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,clang-analyzer-valist.Uninitialized)
@@ -65,6 +66,11 @@ static struct StderrRing* OwnRing(void) {
   const long slot = strtol(setting, &rest, 10);
   if (ring == NULL || slot != mapped_slot) ring = MapRing(mapped_slot = slot, rest);
   return ring;
+}
+
+int64_t* SharedSteps(void) {
+  struct StderrRing* ring = OwnRing();
+  return ring != NULL ? &ring->steps : NULL;
 }
 
 // The agent calls this too, with the reason that glibc has for an abort.

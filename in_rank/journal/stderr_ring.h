@@ -21,6 +21,7 @@ struct StderrCell {
 // 1 MiB, which takes memory only as it is written.
 struct StderrRing {
   uint64_t count;
-  char unused[56];
+  int64_t steps;  // the most backward passes that one of its processes has made in this attempt
+  char unused[48];
   struct StderrCell cells[kStderrCells];
 };

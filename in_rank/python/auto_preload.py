@@ -24,6 +24,8 @@ _READ_NATIVELY = re.compile(
     "(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|NPY|NUMPY|TORCH|PYTORCH|ATEN|C10|CUDA|CUBLAS|CUDNN|NCCL|DNNL"
     "|ONEDNN|ARROW|JE|TF|FSSPEC)_|sys[.]"
 )
+# But these only once CUDA or a process group is started, which no image has.
+_READ_LATER = re.compile("(CUDA|CUBLAS|NCCL|TORCH_NCCL)_")
 _MAIN = {"__main__", "__mp_main__"}
 _SECONDS_FOR_TRIAL = 600
 _GENERATORS: dict[str, Callable[[ModuleType], object]] = {
@@ -31,7 +33,10 @@ _GENERATORS: dict[str, Callable[[ModuleType], object]] = {
     "numpy.random": lambda module: (module.get_state()[1].tobytes(), module.get_state()[2]),
     "torch": lambda module: module.default_generator.get_state().tolist(),
 }
-_stamps: dict[str, object] = {}
+script: str | None = None
+_module: str | None = None  # if the script was run with -m
+_read_by_imports: set[str] = set()
+_variables_before: dict[str, str] = {}
 
 
 class _Job(TypedDict):
@@ -43,7 +48,13 @@ class _Job(TypedDict):
     patchers: dict[str, set[str]]  # of each module of the libraries that may be preloaded
     cpus: set[int]
     has_set_defaults: bool
+    module: str | None
+    threads: str | None  # the OMP_NUM_THREADS that it was started with
     changes: dict[str, tuple[int, int | bytes | None]]
+
+
+def _is_read_at_import(name: str) -> bool:
+    return bool(_READ_NATIVELY.match(name)) and not _READ_LATER.match(name)
 
 
 def _generator_states() -> dict[str, object]:
@@ -67,6 +78,7 @@ class _Trial:
         self.job, self.why_not_forkable = job, why_not_forkable
         self.cpus, self.variables = os.sched_getaffinity(0), set(os.environ)
         self.read: set[str] = set()
+        self.read_by_each: list[set[str]] = []
         self.missing: set[str] = set()
         self.folders: list[str] = []
 
@@ -99,7 +111,7 @@ class _Trial:
             value = os.environb._data.get(os.fsencode(name))  # type: ignore[attr-defined]
             if set_at > place or checksum == (value and zlib.crc32(value)):
                 continue
-            if set_at < 0 and name in self.read:
+            if set_at < 0 and (name in self.read or _is_read_at_import(name)):
                 found.append(f"reads {name}, which differs by rank or attempt")
             elif set_at >= 0 and (name in self.read or _READ_NATIVELY.match(name)):
                 found.append(f"comes after the script sets {name}")
@@ -122,8 +134,8 @@ class _Trial:
                     return at, f"may see how {patcher} has patched {name}"
         return None
 
-    def run(self) -> tuple[list[str], str]:
-        """Returns the imports that are safe, and why the next is not."""
+    def run(self) -> tuple[list[str], set[str], str]:
+        """Returns the imports that are safe, the variables that they read, and why no more are."""
         self._watch()
         names: list[str] = []
         why = ""
@@ -139,6 +151,7 @@ class _Trial:
             except BaseException as error:
                 why = f"fails by itself with {type(error).__name__}"
                 break
+            self.read_by_each.append(set(self.read))
             new = {one: file for one, file in _loaded_files().items() if one not in loaded_by}
             loaded_by.update(dict.fromkeys(new, len(names) - 1))
             if not generators.items() <= _generator_states().items():
@@ -152,10 +165,11 @@ class _Trial:
         patched = self._first_patched(loaded_by)
         if patched and patched[0] + 1 < safe:
             safe, why = patched[0] + 1, patched[1]
-        return names[:safe], why and f"importing {names[safe]} {why}"
+        read = set().union(*self.read_by_each[:safe])
+        return names[:safe], read, why and f"importing {names[safe]} {why}"
 
 
-def _in_child(trial: _Trial) -> tuple[list[str], str]:
+def _in_child(trial: _Trial) -> tuple[list[str], set[str], str]:
     with mmap.mmap(-1, 1 << 20) as answer:
         pid = os.fork()
         if pid == 0:
@@ -170,29 +184,40 @@ def _in_child(trial: _Trial) -> tuple[list[str], str]:
         with suppress(ChildProcessError):
             while True:
                 os.waitpid(-pid, 0)
-        return marshal.loads(answer) if answer[0] else ([], "importing the libraries crashes")
+        return (
+            marshal.loads(answer) if answer[0] else ([], set(), "importing the libraries crashes")
+        )
 
 
-def _stamp(file: str) -> object:
-    with suppress(OSError):
-        facts = os.stat(file)
-        return facts.st_mtime_ns, facts.st_size
-    return None
+def changed_variable(environment: dict[str, str]) -> str:
+    """One with which the imports might have come out otherwise. They may have set some."""
+    for name in sorted({*environment, *_variables_before}):
+        is_same = environment.get(name) in (_variables_before.get(name), os.environ.get(name))
+        if not is_same and (name in _read_by_imports or _is_read_at_import(name)):
+            return name
+    return ""
 
 
-def changed_file() -> str:
-    """An upgrade, or an edit of the script, outdates what was learnt."""
-    return next((file for file, stamp in _stamps.items() if _stamp(file) != stamp), "")
+def is_program(arguments: list[str], folder: str) -> bool:
+    if arguments[:1] in (["-m"], []):
+        return arguments[1:2] == [_module]
+    return os.path.realpath(os.path.join(folder, arguments[0])) == os.path.realpath(script or "")
 
 
-def learn(fd: int, why_not_forkable: Callable[[], str]) -> tuple[bool, str]:
+def learn(
+    fd: int, why_not_forkable: Callable[[], str], variables: dict[str, str]
+) -> tuple[bool, str]:
     """Returns whether it has imported anything, and what the user should know of the rest."""
+    global script, _module, _variables_before
     with open(fd, "rb", closefd=False) as file:
         job = marshal.load(file)
-    names, why = _in_child(_Trial(job, why_not_forkable))
+    script, _module, _variables_before = job["files"].get("__main__"), job["module"], variables
+    # A launcher inside the command sets this for its ranks.
+    if job["threads"] and not {"numpy", "torch"} & sys.modules.keys():
+        os.environ["OMP_NUM_THREADS"] = variables["OMP_NUM_THREADS"] = job["threads"]
+    names, read, why = _in_child(_Trial(job, why_not_forkable))
+    _read_by_imports.update(read)
     for name in names:
         importlib.import_module(name)
-    watched = [name for name in _loaded_files() if "." not in name] + ["__main__"]
-    _stamps.update((file, _stamp(file)) for file in filter(None, map(job["files"].get, watched)))
     effect = "it and later imports stay cold" if names else "restarts are cold"
     return bool(names), why and f"{why}, so {effect}"

@@ -37,6 +37,12 @@ def _import(
     return getattr(_agent, name) if name else _agent
 
 
+def _start_children_warm() -> None:
+    module = type(sys)("warm_children")
+    SourceFileLoader("warm_children", f"{_HERE}/warm_children.py").exec_module(module)
+    module.take_over_popen()
+
+
 def start(hides_another: bool) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _HERE]
     sys.path_importer_cache.pop(_HERE, None)
@@ -61,6 +67,8 @@ def start(hides_another: bool) -> None:
             vars(_agent).update(__file__=path, __builtins__=_BUILTINS)
             SourceFileLoader("rankrun", path).exec_module(_agent)  # which caches its bytecode
             _agent.run(_agent.install, *setting.split(":", 2)[1:])
+            if "RANKRUN_WARM_CHILDREN" in os.environ:
+                _agent.run(_start_children_warm)
 
 
 if __name__ == "sitecustomize":  # warm_start.py loads it later, under another name

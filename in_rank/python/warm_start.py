@@ -1,4 +1,4 @@
-"""Imports modules once, and forks ranks from that image. Its arguments are those of `python -u`.
+"""Imports modules once, and forks ranks from that image. Its arguments are those of a rank.
 
 For each rank it makes two processes. One becomes the rank's keeper, a child of the launcher like
 any other. The other is that keeper's child, and waits at a gate for its command, variables and
@@ -12,6 +12,7 @@ import fcntl
 import gc
 import importlib
 import importlib.machinery
+import io
 import os
 import runpy
 import signal
@@ -19,7 +20,7 @@ import socket
 import sys
 import types
 import warnings
-from typing import Iterator, NoReturn
+from typing import Any, Iterator, NoReturn
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _CLONE_PARENT = 0x8000
@@ -77,6 +78,29 @@ def _why_not_forkable() -> str:
     return next(iter(_holdings().values()), "")
 
 
+def _stamp(file: str) -> object:
+    with contextlib.suppress(OSError):
+        facts = os.stat(file)
+        return facts.st_mtime_ns, facts.st_size
+    return None
+
+
+def _note_stamps(script: "str | None" = None) -> None:
+    """Of each package, and of each file of one that can be edited."""
+    for name, module in list(sys.modules.items()):
+        is_module = issubclass(type(module), types.ModuleType)
+        file = is_module and object.__getattribute__(module, "__dict__").get("__file__")
+        if type(file) is str and ("." not in name or "-packages/" not in file):
+            _STAMPS.setdefault(file, _stamp(file))
+    if script:
+        _STAMPS[script] = _stamp(script)
+
+
+def _changed_file() -> str:
+    """An upgrade, or an edit of the script, outdates the image."""
+    return next((file for file, stamp in _STAMPS.items() if _stamp(file) != stamp), "")
+
+
 def _import_all(names: "list[str]") -> str:
     for name in names:
         try:
@@ -88,6 +112,8 @@ def _import_all(names: "list[str]") -> str:
         reason = _why_not_forkable()
         if reason:
             return f"cold importing {name} {reason}"
+    if names:
+        _note_stamps()
     gc.freeze()  # or each rank's first full collection would copy most of the image
     return "ready"
 
@@ -106,11 +132,19 @@ def _silenced() -> "Iterator[None]":
             os.close(copy)
 
 
+def _has_learnt() -> bool:
+    return hasattr(_AUTO_PRELOAD, "learn")
+
+
 def _learn(fd: int) -> str:
+    if _has_learnt():
+        return "outdated" if _changed_file() else "unchanged"
     _OWN_FILES.update(_open_files().values())
     _execute(f"{_HERE}/auto_preload.py", _AUTO_PRELOAD)
+    _execute(f"{_HERE}/python/warm_children.py", _WARM_CHILDREN)
     with _silenced():  # the first attempt has printed it, if its script let it
-        has_imported, note = _AUTO_PRELOAD.learn(fd, _why_not_forkable)
+        has_imported, note = _AUTO_PRELOAD.learn(fd, _why_not_forkable, _ENVIRONMENT_AT_START)
+    _note_stamps(_AUTO_PRELOAD.script)
     reason = _why_not_forkable()
     gc.freeze()
     if reason:
@@ -118,14 +152,32 @@ def _learn(fd: int) -> str:
     return f"{'ready' if has_imported else 'unchanged'} {note}"
 
 
-def _start_cold_if_outdated(command: "list[str]", environment: "list[str]") -> None:
-    file = _AUTO_PRELOAD.changed_file() if hasattr(_AUTO_PRELOAD, "learn") else ""
-    if file and os.environ.get("LOCAL_RANK") == "0":
-        print(
-            f"rankrun: --preload auto: {file!r} has changed, so ranks start cold", file=sys.stderr
-        )
+def _why_cold(environment: "dict[str, str]") -> str:
+    file = _changed_file()
     if file:
-        os.execve(sys.executable, command, dict(entry.split("=", 1) for entry in environment))
+        return f"{file!r} has changed"
+    variable = _has_learnt() and _AUTO_PRELOAD.changed_variable(environment)
+    return f"the imports depend on {variable}, which has changed" if variable else ""
+
+
+def _is_learnt_program(arguments: "list[str]", folder: str = ".") -> bool:
+    """What was learnt of one program's imports does not hold for another's."""
+    return not _has_learnt() or bool(_AUTO_PRELOAD.is_program(arguments, folder))
+
+
+def _fits_image(request: Any) -> bool:
+    """Whether a Python that the command starts would begin as this one did."""
+    own, given = _ENVIRONMENT_AT_START, request.environment
+    of_start = [name for name in {*own, *given} if name.startswith(("PYTHON", "LD_"))]
+    return (
+        all(own.get(name) == given.get(name) for name in of_start)
+        and _is_learnt_program(_arguments_in(request.command), request.folder)
+        and not _why_cold(given)
+    )
+
+
+def _arguments_in(command: "list[str]") -> "list[str]":
+    return command[2:] if command[1:2] == ["-u"] else command[1:]
 
 
 def _fork_rank(clone_call: int, keeper_fds: "list[int]") -> "int | socket.socket":
@@ -167,8 +219,8 @@ def _serve(channel: socket.socket, clone_call: int) -> socket.socket:
         channel.send(str(made).encode(errors="replace")[:2000])
 
 
-def _pass_gate(gate: socket.socket) -> "list[str]":
-    """Takes on the rank's variables and streams, and returns its Python's arguments."""
+def _pass_gate(gate: socket.socket) -> "tuple[str, list[str], dict[str, str]]":
+    """Takes on the rank's streams, and returns its program, command and variables."""
     os.setsid()
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     with gate:
@@ -185,13 +237,41 @@ def _pass_gate(gate: socket.socket) -> "list[str]":
         count = int(words[0])
         lists.append(words[1 : count + 1])
         del words[: count + 1]
-    for name, _, value in (entry.partition("=") for entry in lists[2]):
+    return lists[0][0], lists[1], dict(entry.partition("=")[::2] for entry in lists[2])
+
+
+def _take_command(gate: socket.socket, clone_call: int, python_words: int) -> "list[str]":
+    """Takes on the rank's variables, and returns its Python's arguments, unless it starts cold."""
+    program, command, environment = _pass_gate(gate)
+    arguments = command[python_words:] if python_words else [program, *command[1:]]
+    is_command = environment.get("RANKRUN_NOTE_IMPORTS") == "any"
+    is_warm = not is_command or _is_learnt_program(arguments)
+    why_cold = _why_cold(environment) if is_warm else ""
+    if why_cold and (is_command or environment.get("LOCAL_RANK", "0") == "0"):
+        print(f"rankrun: --preload: {why_cold}, so ranks start cold", file=sys.stderr)
+    if not why_cold and _has_learnt() and is_command:
+        made = _WARM_CHILDREN.put_copy_aside(clone_call, _fits_image)
+        if isinstance(made, str):
+            environment[_WARM_CHILDREN.VARIABLE] = made
+        else:
+            command, environment, is_warm = made.command, made.environment, True
+            arguments = _arguments_in(command)
+    if why_cold or not is_warm:
+        os.execve(program, command, environment)
+    for name in _ENVIRONMENT_AT_START.keys() - environment.keys():
+        os.environ.pop(name, None)
+    for name, value in environment.items():
         if name and _ENVIRONMENT_AT_START.get(name) != value:
             os.environ[name] = value
-    _start_cold_if_outdated(lists[1], lists[2])
     if hasattr(sys, "orig_argv"):  # by which a script executes itself again
-        sys.orig_argv = lists[1]
-    return lists[1][2:]
+        sys.orig_argv = (
+            command
+            if python_words or command[1:] != arguments[1:]
+            else [sys.executable, *arguments]
+        )
+    if command[1:2] == ["-u"] and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=not sys.stdout.write_through)
+    return arguments
 
 
 def _become_own_process() -> None:
@@ -220,6 +300,7 @@ def _execute(path: str, module: types.ModuleType) -> None:
 def _run_as_main(arguments: "list[str]") -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main).update(__builtins__=sys.modules["builtins"], __annotations__={})
+    sys.path[0] = _search_folder(arguments)
     if arguments[0] == "-m":
         sys.argv = ["-m", *arguments[2:]]
         runpy._run_module_as_main(arguments[1])  # type: ignore[attr-defined]
@@ -228,7 +309,6 @@ def _run_as_main(arguments: "list[str]") -> None:
         exec(arguments[1], main.__dict__)
     else:
         sys.argv = arguments
-        sys.path[0] = _search_folder(arguments)
         path = os.path.abspath(arguments[0])
         loader = importlib.machinery.SourceFileLoader("__main__", path)
         vars(main).update(__file__=path, __loader__=loader, __cached__=None)
@@ -253,7 +333,7 @@ def _end_with(error: BaseException) -> NoReturn:
 
 
 def _main() -> None:
-    fd, clone_call, names = os.environ.pop("RANKRUN_PRELOADER").split(" ")
+    fd, clone_call, python_words, names = os.environ.pop("RANKRUN_PRELOADER").split(" ")
     del _ENVIRONMENT_AT_START["RANKRUN_PRELOADER"]
     if sys.path[0] == _HERE:
         del sys.path[0]
@@ -267,7 +347,7 @@ def _main() -> None:
             )[:2000]
         )
         gate = _serve(channel, int(clone_call))
-    arguments = _pass_gate(gate)
+    arguments = _take_command(gate, int(clone_call), int(python_words))
     _become_own_process()
     try:
         _run_as_main(arguments)
@@ -283,6 +363,8 @@ def _main() -> None:
 # What a module has changed since stays changed, as it would in a cold rank.
 _ENVIRONMENT_AT_START = dict(os.environ)
 _OWN_FILES = set(_open_files().values())
+_STAMPS: "dict[str, object]" = {}
+_WARM_CHILDREN = types.ModuleType("warm_children")
 _AUTO_PRELOAD = types.ModuleType("auto_preload")
 _THIS_MODULE = sys.modules[__name__]  # which the script is about to replace there
 _main()

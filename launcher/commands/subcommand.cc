@@ -9,8 +9,9 @@ namespace rankrun {
 
 const std::vector<Subcommand>& AllSubcommands() {
   static const std::vector<Subcommand> kAll = {
-      StatusSubcommand(),  StacksSubcommand(), HistorySubcommand(), ReportSubcommand(),
-      ExplainSubcommand(), CleanSubcommand(),  DoctorSubcommand()};
+      StatusSubcommand(),  StacksSubcommand(),  RestartSubcommand(),
+      StopSubcommand(),    HistorySubcommand(), ReportSubcommand(),
+      ExplainSubcommand(), CleanSubcommand(),   DoctorSubcommand()};
   return kAll;
 }
 

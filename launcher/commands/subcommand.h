@@ -49,6 +49,8 @@ struct Subcommand {
 // In live/, past/ and node/, by what they are about.
 Subcommand StatusSubcommand();
 Subcommand StacksSubcommand();
+Subcommand RestartSubcommand();
+Subcommand StopSubcommand();
 Subcommand HistorySubcommand();
 Subcommand ReportSubcommand();
 Subcommand ExplainSubcommand();

@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "launcher/job_file/yaml.h"
+#include "launcher/options/unattended.h"
 
 namespace rankrun {
 namespace {
@@ -216,7 +217,9 @@ Result<std::string> FormatJobFile(const Settings& settings) {
   for (const Option& option : AllOptions()) {
     std::vector<std::string> values;
     for (const Given& given : settings.given) {
-      if (given.name == option.name && given.source != kFromSlurm) values.push_back(given.value);
+      if (given.name == option.name && given.source != kFromSlurm &&
+          given.source != kFromUnattended)
+        values.push_back(given.value);
     }
     if (values.empty() || option.Has(Option::kNotInFiles) || option.name == "dry-run") continue;
     const std::string value = option.is_switch()

@@ -109,7 +109,7 @@ class Parser {
       return Fail("{} {}", option.flag(), option.WhyNotHere());
     }
     if (option.is_switch() && !value) value = "1";
-    if (!value && (next_ == end_ || LooksLikeFlag(*next_))) {
+    if (!value && (next_ == end_ || (LooksLikeFlag(*next_) && !option.Has(Option::kTakesFlags)))) {
       return Fail("{} needs a value ({}); is a shell variable unset?", option.flag(),
                   option.value_name);
     }

@@ -52,6 +52,9 @@ std::string DescribeRank(const JobSpec& spec, int rank) {
   std::vector<std::string> words;
   for (const std::string& word : command->argv) words.push_back(Shown(word));
   text += fmt::format("  {}\n", Join(words, " "));
+  words.clear();
+  for (const std::string& word : spec.resume_arguments) words.push_back(Shown(word));
+  if (!words.empty()) text += fmt::format("  # and once there is a save: {}\n", Join(words, " "));
   if (!command->cpus.empty()) text += fmt::format("  # on CPUs {}\n", FormatRanges(command->cpus));
   // Inherited variables stay unprinted: they may hold secrets.
   const Environment inherited = CurrentEnvironment();

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "launcher/options/settings.h"
 #include "signals/names.h"
+#include "supervisor/diagnose/progress/learnt_timeout.h"
 #include "supervisor/report/report_json.h"
 
 namespace rankrun {
@@ -110,7 +111,27 @@ Result<Duration> ParsePositiveDuration(Text text) {
   return duration;
 }
 
+bool IsAuto(Text text) { return ToLower(Trim(text)) == "auto"; }
+
+Status SetRecycleShare(Settings& settings, Text text) {
+  MemorySpec& memory = settings.spec.memory;
+  return IsAuto(text) ? Set(memory.recycles_by_forecast, true)
+                      : Set(memory.recycle_share, ParsePercentage(text));
+}
+
+Status SetResumeArguments(Settings& settings, Text text) {
+  const std::string rest = ReplaceAll(text, "{last_save}", "");
+  for (const Text part : Split(rest, '{')) {
+    const Text name = part.substr(0, part.find('}'));
+    if (name.size() < part.size() && ClosestMatch(ToLower(Trim(name)), {"last_save"}))
+      return Fail("{} is not known; write {{last_save}}", Quoted(fmt::format("{{{}}}", name)));
+  }
+  return Set(settings.spec.resume_arguments, ParseShellWords(text));
+}
+
 Status SetHangTimeout(Settings& settings, Text text) {
+  settings.spec.learns_hang_timeout = IsAuto(text);
+  if (IsAuto(text)) return Set(settings.spec.hang_timeout, LearntTimeout::kUsual);
   RANKRUN_ASSIGN(const Duration timeout, ParseDuration(text));
   if (timeout > 0s && timeout < 1s)
     return Fail("{} is shorter than ranks are sampled; use 1s or more", Quoted(text));
@@ -160,7 +181,7 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.use_env, ParseSwitch(v)); }},
     {kWhat, "underscore-local-rank", "", "Pass --local_rank=N, as torch 1.x did", Option::kLaunchOnly,
      [](Settings& s, Text v) { return Set(s.underscore_local_rank, ParseSwitch(v)); }},
-    {kWhat, "preload", "MODULES", "Import these once, and fork every rank and restart from that; auto learns them", Option::kRanksOnly | Option::kRepeats | kList | kOrEmpty,
+    {kWhat, "preload", "MODULES", "Import these once, and fork every rank and restart from that; auto learns them", Option::kRepeats | kList | kOrEmpty,
      [](Settings& s, Text v) -> Status {
        RANKRUN_ASSIGN(const std::vector<std::string> modules, ParseModules(v));
        s.spec.preload.insert(s.spec.preload.end(), modules.begin(), modules.end());
@@ -202,7 +223,13 @@ constexpr Option kOptions[] = {
     {kRendezvous, "arrival-warning", "DURATION", "Name the ranks that keep others waiting this long to start (default 30s; 0: never)",
      Option::kRanksOnly, [](Settings& s, Text v) { return Set(s.spec.arrival_warning, ParseDuration(v)); }},
 
-    {kStopping, "max-restarts", "N", "Restart all ranks after a failure, this many times (default 0)", kShared,
+    {kStopping, "unattended", "", "For a run that nobody watches: restart as the cause calls for, warm, and outlast hangs and leaks", 0,
+     [](Settings& s, Text v) { return Set(s.spec.rules.is_unattended, ParseSwitch(v)); }},
+    {kStopping, "resume-args", "TEXT", "More arguments for the script once it has a save; {last_save} is its path", Option::kTakesFlags,
+     SetResumeArguments},
+    {kStopping, "notify", "COMMAND", "Run this shell command, with the block on stdin, when the job ends, restarts or stalls", 0,
+     [](Settings& s, Text v) { return Set(s.spec.notify_command, v); }},
+    {kStopping, "max-restarts", "N", "Restart all ranks after a failure, this many times (default 0; with --unattended, 5 in a row)", kShared,
      [](Settings& s, Text v) { return Set(s.spec.rules.max_restarts, ParseLimit(v, 0, kMostRestarts)); }},
     {kStopping, "no-retry-codes", "CODES", "Exit statuses that are not worth a restart, such as 2,64-78", kList,
      [](Settings& s, Text v) { return Set(s.spec.rules.no_retry_codes, ParseIntegerSet(v, 1, 255)); }},
@@ -215,7 +242,7 @@ constexpr Option kOptions[] = {
      SetKillTimeout, 0, "TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT"},
     {kStopping, "stop-scope", "tree|rank", "Signal a rank's helpers with it (default), or only once it has exited", 0,
      [](Settings& s, Text v) { return Set(s.spec.rules.stop_scope, ParseEnum<StopScope>(v, {"tree", "rank"})); }},
-    {kStopping, "hang-timeout", "DURATION", "Treat a job that makes no progress for this long as hung (default 0: never)", 0, SetHangTimeout},
+    {kStopping, "hang-timeout", "DURATION", "Treat a job that makes no progress for this long as hung; auto learns it (default 0: never)", 0, SetHangTimeout},
     {kStopping, "stall-warning", "DURATION", "Say who waits for whom in a collective after at least this long (default 1m; 0: never)", 0,
      [](Settings& s, Text v) { return Set(s.spec.stall_warning, ParseDuration(v)); }},
     {kStopping, "linger", "DURATION", "Time that idle helpers get after all ranks exit 0 (default 5s)", 0,
@@ -235,8 +262,8 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.spec.memory.renew_share, ParsePercentage(v)); }},
     {kMemory, "checkpoint-dir", "FOLDER", "Where the job saves; rankrun then recycles after a save, and lets saves finish", 0,
      SetCheckpointFolder},
-    {kMemory, "recycle-at", "PERCENT", "Restart the ranks from a checkpoint at this share of a budget", 0,
-     [](Settings& s, Text v) { return Set(s.spec.memory.recycle_share, ParsePercentage(v)); }},
+    {kMemory, "recycle-at", "PERCENT", "Restart the ranks from a checkpoint at this share of a budget; auto: before memory runs out", 0,
+     SetRecycleShare},
     {kMemory, "checkpoint-signal", "SIGNAL", "Tells ranks to save and exit for a recycle (default USR1)", 0,
      SetCheckpointSignal},
     {kMemory, "checkpoint-timeout", "DURATION", "Time that they get for it (default 5min)", 0,
@@ -297,8 +324,8 @@ constexpr Option kOptions[] = {
     {kChecks, "preflight-timeout", "DURATION", "Time for those checks (default 5min)", 0,
      [](Settings& s, Text v) { return Set(s.spec.preflight_timeout, ParsePositiveDuration(v)); }},
 
-    {kSlurm, "requeue", "", "Requeue the batch job once its ranks have saved and exited after a warning signal", 0,
-     [](Settings& s, Text v) { return Set(s.requeue, ParseSwitch(v)); }},
+    {kSlurm, "requeue", "", "Requeue the batch job once it has saved after a warning signal, or without a bad node", 0,
+     [](Settings& s, Text v) { return Set(s.spec.rules.requeues, ParseSwitch(v)); }},
     {kSlurm, "max-requeues", "N", "At most this many times (default 10)", 0,
      [](Settings& s, Text v) { return Set(s.max_requeues, ParseInteger(v, 0, kMostRestarts)); }},
     {kSlurm, "slurm-ranks", "", "Set RANK, WORLD_SIZE, MASTER_ADDR and the like from the Slurm task", Option::kExecOnly,

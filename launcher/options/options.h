@@ -30,6 +30,7 @@ struct Option {
     kMap = 1024,           // or as a map
     kMayHaveValue = 2048,  // a switch that also takes --name=value
     kEmptyIsUnset = 4096,  // as torchrun reads it
+    kTakesFlags = 8192,    // so its value may start with a dash
   };
 
   std::string_view group;

@@ -12,6 +12,7 @@
 #include "in_rank/journal/leave_running.h"
 #include "launcher/commands/subcommand.h"
 #include "launcher/options/devices.h"
+#include "launcher/options/preloading.h"
 #include "launcher/options/resolve_nodes.h"
 #include "supervisor/keeper/rank_command.h"
 
@@ -94,14 +95,7 @@ Status ResolveCommand(const Settings& settings, ResolvedJob& job) {
                                                       ? "--local_rank=${local_rank}"
                                                       : "--local-rank=${local_rank}");
   }
-  const std::string& script = spec.command[0];
-  const bool is_source =
-      settings.run_path || settings.module ||
-      !(IsFolder(script) || script.starts_with('-') || Contains(script, ".zip") ||
-        script.ends_with(".pyc") || script.ends_with(".pyz"));
-  if (!spec.preload.empty() && (!uses_python || !is_source)) {
-    return Fail("--preload runs a Python script or module; leave it out, or give one of those");
-  }
+
   if (!uses_python) return kOk;
 
   if (settings.run_path || !settings.module) {
@@ -161,8 +155,27 @@ Status CheckIsolation(const JobSpec& spec) {
   return kOk;
 }
 
+Status ResolveRestarts(const Settings& settings, JobSpec& spec) {
+  spec.rules.has_own_nccl_timing = spec.environment.contains("TORCH_NCCL_ENABLE_TIMING") ||
+                                   spec.environment.contains("NCCL_ENABLE_TIMING");
+  spec.rules.has_own_launch_blocking = spec.environment.contains("CUDA_LAUNCH_BLOCKING");
+  if (!spec.resume_arguments.empty() && spec.checkpoint_folder.empty())
+    return Fail(
+        "--resume-args waits for a save; name the folder that the job saves in with "
+        "--checkpoint-dir");
+  if (spec.preload.empty()) return kOk;
+  const std::optional<PreloadablePython> python = FindPreloadablePython(settings);
+  if (!python)
+    return Fail("--preload runs a Python script or module; leave it out, or give one of those");
+  spec.python_words = python->words;
+  spec.script_python = python->of_script;
+  return kOk;
+}
+
 Status CheckMemory(const JobSpec& spec) {
   const MemorySpec& memory = spec.memory;
+  if (memory.recycles_by_forecast && spec.checkpoint_folder.empty())
+    return Fail("--recycle-at auto chooses a save to restart from; add --checkpoint-dir");
   if (memory.recycle_share > 0 && !memory.has_rss_budget() && !memory.has_vram_budget()) {
     return Fail("--recycle-at is a share of a budget; add --max-rss or --max-vram");
   }
@@ -268,6 +281,7 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
   job.spec.title = Join(settings.command, " ");
   RANKRUN_TRY(CheckIsolation(job.spec));
   job.spec.rules.is_command = settings.mode == Mode::kExec;
+  RANKRUN_TRY(ResolveRestarts(settings, job.spec));
   if (job.spec.has_ranks()) {
     RANKRUN_TRY(ResolveRanks(settings, job));
   } else {

@@ -61,7 +61,7 @@ struct Settings {
   std::string preflight_command;
   bool follows_slurm = true;
   bool slurm_ranks = false;
-  bool requeue = false;
+
   int max_requeues = 10;
 
   bool Has(std::string_view option) const;

@@ -291,6 +291,28 @@ Result<std::vector<std::string>> ParseModules(std::string_view text) {
   return modules;
 }
 
+Result<std::vector<std::string>> ParseShellWords(std::string_view text) {
+  std::vector<std::string> words;
+  bool is_in_word = false;
+  char quote = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    const bool is_space = quote == 0 && Trim(text.substr(at, 1)).empty();
+    if (!std::exchange(is_in_word, !is_space) && !is_space) words.emplace_back();
+    if (is_space) continue;
+    if (quote != 0 ? letter == quote : letter == '"' || letter == '\'') {
+      quote = quote != 0 ? '\0' : letter;
+    } else {
+      const bool escapes =
+          letter == '\\' && at + 1 < text.size() &&
+          (quote == 0 || (quote == '"' && Contains("\"\\", text.substr(at + 1, 1))));
+      words.back() += text[escapes ? ++at : at];
+    }
+  }
+  if (quote != 0) return Fail("{} has a {} that is not closed; close it", Quoted(text), quote);
+  return words;
+}
+
 std::vector<std::string> ParseSubstrings(std::string_view text) {
   std::vector<std::string> substrings(1);
   for (size_t at = 0; at < text.size(); ++at) {

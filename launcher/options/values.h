@@ -59,6 +59,8 @@ Result<Amount> ParseAmount(std::string_view text);
 Result<PerRank<Amount>> ParseBudgets(std::string_view text);
 // "torch,my.data".
 Result<std::vector<std::string>> ParseModules(std::string_view text);
+// As a shell splits them, with quotes and backslashes, and with nothing expanded.
+Result<std::vector<std::string>> ParseShellWords(std::string_view text);
 // Split at commas; two commas are one that does not split.
 std::vector<std::string> ParseSubstrings(std::string_view text);
 

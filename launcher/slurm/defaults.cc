@@ -160,7 +160,14 @@ Status ApplySlurmDefaults(Settings& settings) {
   }
   RANKRUN_TRY(CheckRequeue(settings));
   if (settings.mode != Mode::kExec) return step ? FollowStep(settings, *step) : kOk;
-  if (settings.requeue && step && step->tasks() > 1) {
+  if (step && step->tasks() > 1 && settings.spec.rules.is_unattended) {
+    return Fail(
+        "--unattended cannot restart these tasks together; run one rankrun on each node with "
+        "`rankrun slurm`, without exec");
+  }
+  // Each task would tell of its own end.
+  if (step && step->task != 0) settings.spec.notify_command.clear();
+  if (settings.spec.rules.requeues && step && step->tasks() > 1) {
     return Fail(
         "--requeue cannot know that other tasks have saved; run one rankrun on each node, without "
         "exec");

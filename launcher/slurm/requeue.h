@@ -9,6 +9,6 @@ Status CheckRequeue(const Settings& settings);
 
 // Under --requeue, on node 0: puts the batch job back in the queue if its ranks were warned, and
 // then saved and exited.
-void RequeueIfWarned(const Settings& settings, const RunResult& result);
+void RequeueIfDue(const Settings& settings, const RunResult& result);
 
 }  // namespace rankrun

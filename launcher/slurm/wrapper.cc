@@ -31,10 +31,11 @@ exits with the status of the job's root cause, and turns SIGTERM or Ctrl-C into 
 In a batch script, start it with exec, so that #SBATCH --signal=B:USR1@N reaches it.
 
   --dry-run           Print the srun command, and run nothing
-  --requeue           Requeue the batch job when its ranks have saved after a warning signal
+  --requeue           Requeue the batch job when its ranks have saved after a warning signal, or
+                      under --unattended without a bad node
   --max-requeues N    At most this many times (default 10)
 
-See rankrun --help for FLAGS. Example: rankrun slurm -N2 --gres=gpu:8 -- --max-restarts 3 train.py
+See rankrun --help for FLAGS. Example: rankrun slurm -N2 --gres=gpu:8 -- --unattended train.py
 )";
 
 constexpr size_t kLongestReport = 256;

@@ -4,7 +4,8 @@ namespace rankrun {
 
 Step Diagnosers::Next(NodeSnapshot& node, Instant now) {
   Step step;
-  if (node.NewsOf<news::AttemptBegan>()) progress = ProgressDiagnoser(spec);
+  if (node.NewsOf<news::AttemptBegan>())
+    progress = ProgressDiagnoser(spec, progress.hangs().learnt());
   saves.Next(node, now, step);
   node.saves = saves.News(now);
   node.gets_further = saves.GetsFurther();

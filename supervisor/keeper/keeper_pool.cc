@@ -208,6 +208,7 @@ void KeeperPool::Reap() {
   ReapChildren(
       [&](pid_t pid, ExitStatus status) {
         if (const auto rank = RankKeptBy(pid)) dead.emplace_back(*rank, status);
+        options_.on_other_exit(pid, status);
       },
       [&](pid_t pid) {  // a stopped keeper would obey nothing
         if (const auto rank = RankKeptBy(pid)) SignalProcess(slots_[*rank].keeper, SIGCONT);
@@ -238,7 +239,7 @@ std::vector<Process> KeeperPool::AdoptedRoots(ChildFinder& finder) const {
   std::vector<Process> roots = finder.OwnChildren();
   std::erase_if(roots, [&](const Process& child) {
     if (child.id.pid == preloader_.pid() || RankKeptBy(child.id.pid) ||
-        options_.left_running(child))
+        options_.left_running(child) || options_.is_helper(child.id.pid))
       return true;
     if (options_.tag && HasProcessTag(child.id.pid, options_.tag->value)) return false;
     return !all_orphans_are_ours_ || GpuProbe::IsProbe(child.id.pid);

@@ -44,6 +44,9 @@ class KeeperPool {
     std::vector<int> fds_for_ranks;
     int64_t open_files_for_ranks = 0;
     std::function<void()> free_descriptors;  // before the launcher has to walk a tree itself
+    // The launcher has other children, which are none of the job's.
+    std::function<bool(pid_t)> is_helper;
+    std::function<void(pid_t, ExitStatus)> on_other_exit;
   };
 
   // For each StartRank, `on_event` hears RankStarted and RankExited, or StartFailed, and then

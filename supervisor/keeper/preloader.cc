@@ -19,13 +19,16 @@ constexpr int kForkPatienceMs = 2000;
 
 }  // namespace
 
-void Preloader::Start(const RankCommand& command, const std::vector<std::string>& modules,
-                      std::optional<ProcessTag> tag, std::function<void(const Status&)> then) {
-  if (const Status spawned = Spawn(command, modules, tag); !spawned) {
+void Preloader::Start(const RankCommand& command, std::optional<ProcessTag> tag,
+                      std::function<void(const Status&)> then) {
+  command_ = command;
+  tag_ = tag;
+  has_learnt_ = false;
+  if (const Status spawned = Spawn(); !spawned) {
     GoCold(spawned.error().message);
     return then(kOk);
   }
-  has_imports_ = modules != std::vector<std::string>{"auto"};
+  has_imports_ = spec_.preload != std::vector<std::string>{"auto"};
   AwaitImports([this, then = std::move(then)](const std::string& verdict, const std::string& why) {
     if (verdict == "missing")
       return then(Fail("--preload: {}; check its name, and which Python is used", why));
@@ -41,31 +44,35 @@ void Preloader::AwaitImports(std::function<void(const std::string&, const std::s
     const std::string verdict = answer.substr(0, answer.find(' '));
     const std::string note = Printable(Trim(std::string_view(answer).substr(verdict.size())));
     ready_.reset();
-    if (verdict != "ready" && verdict != "missing" && verdict != "unchanged")
+    if (verdict != "ready" && verdict != "missing" && verdict != "unchanged" &&
+        verdict != "outdated")
       GoCold(answer.empty() ? "its Python died while importing" : note);
     then(verdict, note);
   });
 }
 
-Status Preloader::Spawn(const RankCommand& command, const std::vector<std::string>& modules,
-                        std::optional<ProcessTag> tag) {
+Status Preloader::Spawn() {
   const std::optional<std::string> script = FindSupportFile("warm_start.py");
   if (!script) return Fail("lib/rankrun is missing beside rankrun");
   RANKRUN_ASSIGN(own_program_, Open("/proc/self/exe", O_PATH));
   RANKRUN_ASSIGN(auto sockets, MakeSocketPair(SOCK_SEQPACKET));
-  Environment environment = command.environment;
-  environment["RANKRUN_PRELOADER"] =
-      fmt::format("{} {} {}", sockets.second.get(), SYS_clone, Join(modules, ","));
-  SpawnRequest request{.program = command.program,
-                       .argv = command.argv,
+  Environment environment = command_.environment;
+  environment["RANKRUN_PRELOADER"] = fmt::format("{} {} {} {}", sockets.second.get(), SYS_clone,
+                                                 spec_.python_words, Join(spec_.preload, ","));
+  SpawnRequest request{.program = command_.program,
+                       .argv = command_.argv,
                        .environment = ToEntries(environment),
                        .passed_fds = {sockets.second.get()},
                        .dies_with_parent = true,
-                       .prepare = [tag] {
+                       .prepare = [tag = tag_] {
                          BecomeSubreaper();
                          if (tag) BorrowProcessTag(*tag);
                        }};
-  request.argv.insert(request.argv.begin() + 2, *script);  // after `python -u`
+  if (spec_.python_words == 0) {
+    request.argv[0] = std::exchange(request.program, spec_.script_python);
+    request.argv.insert(request.argv.begin(), spec_.script_python);
+  }
+  request.argv.insert(request.argv.begin() + std::max(spec_.python_words, 1), *script);
   RANKRUN_ASSIGN(id_, rankrun::Spawn(request));
   channel_.emplace(std::move(sockets.first));
   return kOk;
@@ -73,11 +80,15 @@ Status Preloader::Spawn(const RankCommand& command, const std::vector<std::strin
 
 void Preloader::Learn(const std::string& path) {
   const Result<Fd> file = Open(path, O_RDONLY);
-  if (!channel_ || !file || std::exchange(was_taught_, true) ||
-      !channel_->Send(KeeperMessage::kStart, {}, {file->get()}))
+  if (!channel_ || !file || ready_ || !channel_->Send(KeeperMessage::kStart, {}, {file->get()}))
     return;
-  AwaitImports([this](const std::string& verdict, const std::string& note) {
-    has_imports_ |= has_learnt_ = verdict == "ready";
+  AwaitImports([this, path](const std::string& verdict, const std::string& note) {
+    if (verdict == "outdated") {
+      Stop();
+      return Start(RankCommand(command_), tag_,
+                   [this, path](const Status& /*warm*/) { Learn(path); });
+    }
+    has_imports_ |= has_learnt_ |= verdict == "ready";
     if (channel_ && !note.empty()) console_.PrintMessage("--preload auto: " + note);
   });
 }

@@ -16,17 +16,19 @@ namespace rankrun {
 // The launcher's side of python/warm_start.py, which has imported the modules of --preload.
 class Preloader {
  public:
-  Preloader(EventLoop& loop, Console& console) : loop_(loop), console_(console) {}
+  Preloader(EventLoop& loop, const JobSpec& spec, Console& console)
+      : loop_(loop), spec_(spec), console_(console) {}
   ~Preloader() { Stop(); }
 
   // `command` is a rank's, without its own variables. `then` hears when ranks can start, warm or
   // not; an error is a module that does not exist.
-  void Start(const RankCommand& command, const std::vector<std::string>& modules,
-             std::optional<ProcessTag> tag, std::function<void(const Status&)> then);
+  void Start(const RankCommand& command, std::optional<ProcessTag> tag,
+             std::function<void(const Status&)> then);
   // A new keeper on this socket, which has a rank waiting for its command. Nothing if that has
   // failed, and ranks start cold from now on.
   std::optional<ProcessId> ForkKeeper(int socket_fd);
-  // Has it import the safe ones of the modules in that file too, once. Ranks start cold meanwhile.
+  // Has it import the safe ones of the modules in that file too, once, and again after an edit or
+  // an upgrade. Ranks start cold meanwhile.
   void Learn(const std::string& path);
   void Stop();
   bool is_warm() const { return channel_ && !ready_ && has_imports_; }
@@ -36,20 +38,22 @@ class Preloader {
   pid_t pid() const { return id_.pid; }
 
  private:
-  Status Spawn(const RankCommand& command, const std::vector<std::string>& modules,
-               std::optional<ProcessTag> tag);
-  // `then` gets "ready", "unchanged", "missing" or "cold", and the words after it.
+  Status Spawn();
+  // `then` gets "ready", "unchanged", "outdated", "missing" or "cold", and the words after it.
   void AwaitImports(std::function<void(const std::string&, const std::string&)> then);
   std::string ReadAnswer();
   void GoCold(const std::string& why);
 
   EventLoop& loop_;
+  const JobSpec& spec_;
   Console& console_;
+  RankCommand command_;
+  std::optional<ProcessTag> tag_;
   ProcessId id_;
   Fd own_program_;
   std::optional<Channel> channel_;
   std::optional<FdWatcher> ready_;
-  bool was_taught_ = false;
+
   bool has_learnt_ = false;
   bool has_forked_learnt_ranks_ = false;
   bool has_imports_ = false;  // until then, a fork would only be a less faithful start

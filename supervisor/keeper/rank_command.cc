@@ -37,7 +37,9 @@ void AddRankVariables(const JobSpec& spec, const RankSetting& setting, Environme
       {"TORCHELASTIC_SIGNALS_TO_HANDLE", spec.signals_to_handle_text}};
   for (const auto& [name, value] : variables) environment[name] = value;
   if (!spec.virtual_devices.empty()) {
-    environment["CUDA_VISIBLE_DEVICES"] = spec.virtual_devices.at(setting.local_rank);
+    environment["CUDA_VISIBLE_DEVICES"] = setting.local_rank < std::ssize(setting.gpus)
+                                              ? setting.gpus[setting.local_rank].name
+                                              : spec.virtual_devices.at(setting.local_rank);
   }
 }
 
@@ -72,6 +74,9 @@ std::string SavesSocketOf(const std::string& run_folder) {
 
 Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& setting) {
   RankCommand command{.argv = spec.command, .environment = spec.environment};
+  if (!setting.gpus.empty()) command.environment["CUDA_VISIBLE_DEVICES"] = NamesOf(setting.gpus);
+  if (setting.times_nccl) command.environment["TORCH_NCCL_ENABLE_TIMING"] = "1";
+  if (setting.blocks_launches) command.environment["CUDA_LAUNCH_BLOCKING"] = "1";
   if (spec.has_ranks()) {
     for (std::string& word : command.argv) {
       word = ExpandMacros(word, {{"local_rank", std::to_string(setting.local_rank)}});
@@ -80,10 +85,13 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     if (spec.ranks > 1) command.environment.try_emplace("OMP_NUM_THREADS", "1");
     if (!setting.is_preloader) AddRankVariables(spec, setting, command.environment);
   }
+  for (const std::string& word :
+       setting.last_save ? spec.resume_arguments : std::vector<std::string>())
+    command.argv.push_back(ReplaceAll(word, "{last_save}", *setting.last_save));
   if (setting.is_preflight) command.argv = spec.preflight_command;
   if (!setting.timer_file.empty())
     command.environment["TORCHELASTIC_TIMER_FILE"] = setting.timer_file;
-  if (spec.memory.recycle_share > 0 || spec.rendezvous.quorum.elastic())
+  if (spec.memory.recycles() || spec.rules.is_unattended || spec.rendezvous.quorum.elastic())
     command.environment["RANKRUN_ATTEMPT"] = std::to_string(setting.attempt);
   if (!setting.heartbeat_file.empty())
     command.environment["RANKRUN_HEARTBEAT"] = setting.heartbeat_file;
@@ -91,9 +99,13 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
   if (!setting.agent_folder.empty()) AddAgent(setting, command.environment);
   if (std::ranges::count(spec.preload, "auto") > 0 && setting.local_rank == 0 &&
       !setting.agent_folder.empty() && !setting.is_preflight)
-    command.environment["RANKRUN_NOTE_IMPORTS"] = "1";
+    command.environment["RANKRUN_NOTE_IMPORTS"] = spec.has_ranks() ? "1" : "any";
   command.environment.erase("RANKRUN_RENEW_LOADERS");
   if (spec.memory.renew_share > 0) command.environment["RANKRUN_RENEW_LOADERS"] = "1";
+  // That training goes on shows where a save ends, and whether an attempt gets further.
+  command.environment.erase("RANKRUN_COUNT_STEPS");
+  if (spec.rules.is_unattended || !spec.checkpoint_folder.empty())
+    command.environment["RANKRUN_COUNT_STEPS"] = "1";
   if (!spec.checkpoint_folder.empty() && !setting.is_preloader && !setting.run_folder.empty())
     AddSaves(spec, setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "supervisor/model/job_spec.h"
+#include "supervisor/model/recovery.h"
 
 namespace rankrun {
 
@@ -36,6 +37,10 @@ struct RankSetting {
   std::string journal;
   std::string journal_spare;
   std::string stderr_rings;
+  std::vector<GpuSeat> gpus;  // if they differ from those that rankrun was given
+  bool times_nccl = false;
+  bool blocks_launches = false;
+  std::optional<std::string> last_save;
 };
 
 // Fails if the program cannot be run.

@@ -31,6 +31,19 @@ std::string StderrRings::Setting() const {
   return fmt::format(",{},{}", file_.get(), file.st_ino);
 }
 
+int64_t StderrRings::TakeSteps(int slots) const {
+  int64_t fewest = 0;
+  for (int slot = 0; slot < slots; ++slot) {
+    const auto place = static_cast<off_t>(slot * sizeof(StderrRing) + offsetof(StderrRing, steps));
+    int64_t steps = 0;
+    if (pread(file_.get(), &steps, sizeof steps, place) <= 0 || steps <= 0) continue;
+    fewest = fewest > 0 ? std::min(fewest, steps) : steps;
+    steps = 0;
+    (void)!pwrite(file_.get(), &steps, sizeof steps, place);
+  }
+  return fewest;
+}
+
 StderrLines StderrRings::Read(int slot, Instant since) const {
   const auto start = static_cast<off_t>(slot * sizeof(StderrRing));
   uint64_t count = 0;

@@ -14,6 +14,8 @@ class StderrRings {
   // Their part of JOURNAL_VARIABLE. Empty if there are none.
   std::string Setting() const;
   StderrLines Read(int slot, Instant since) const;
+  // Since the last call, of the keeper that has made the fewest but some.
+  int64_t TakeSteps(int slots) const;
 
  private:
   Fd file_;

@@ -36,6 +36,13 @@ FailureClass ClassOf(const Cause& cause) {
   return row != nullptr ? row->of : kUnknown;
 }
 
+Duration TimeHungIn(const Cause& cause) {
+  const auto* standstill = cause.Find<Standstill>();
+  const auto* timeout = cause.Find<HangTimeout>();
+  return std::max(standstill != nullptr ? standstill->waited : 0s,
+                  timeout != nullptr && !timeout->is_early ? timeout->timeout : 0s);
+}
+
 Cause InterruptedBy(const Interrupted& stop, std::optional<Duration> after) {
   return {.kind = CauseKind::kInterrupted,
           .exit_code = ExitCodeForSignal(stop.signal),

@@ -35,8 +35,9 @@ struct Interrupted {
   int signal = 0;
   std::string host;  // if the job has several
   bool goes_on_elsewhere = false;
+  bool is_ordered = false;  // by `rankrun stop`
 };
-RANKRUN_FIELDS(Interrupted, signal, host, goes_on_elsewhere)
+RANKRUN_FIELDS(Interrupted, signal, host, goes_on_elsewhere, is_ordered)
 
 struct Cause;
 
@@ -101,6 +102,9 @@ void Decode(const Json& json, Cause& cause);
 
 // Where its fault lies, as far as its facts show.
 FailureClass ClassOf(const Cause& cause);
+
+// For how long the job stood still before it ended of this.
+Duration TimeHungIn(const Cause& cause);
 
 Cause InterruptedBy(const Interrupted& stop, std::optional<Duration> after);
 

@@ -39,7 +39,14 @@ struct Resumed {
 struct CleanupFinished {
   std::string obstacle;  // why another attempt must not start, if so
   std::vector<Xid> xids;
+  std::vector<GpuSeat> gpus;
+  int64_t steps = 0;
+  bool was_slow = false;  // this node has slowed the job, by no fault of the code
 };
+struct Ordered {
+  Order order;
+};
+struct BlockageCleared {};
 struct DeadlineReached {};
 // Something is wrong, and the attempt cannot go on as it is.
 struct Trouble {
@@ -95,7 +102,7 @@ using Event =
                  event::StopRequested, event::Resumed, event::CleanupFinished,
                  event::DeadlineReached, event::Trouble, event::HelpersAtWork, event::SavesChanged,
                  event::Joined, event::PlanUpdated, event::Disconnected, event::RendezvousFailed,
-                 event::StoreReady>;
+                 event::StoreReady, event::Ordered, event::BlockageCleared>;
 
 enum class Recipients { kTree, kLeader, kHandlers };
 
@@ -134,6 +141,13 @@ struct StartAttempt {
   int master_port;
   bool is_preflight;
   bool starts_cold;
+  Lessons lessons;
+  Saves saves;
+  std::vector<GpuSeat> gpus;  // if they differ from those that rankrun was given
+};
+// Answered by BlockageCleared, unless an attempt starts first.
+struct AwaitClearance {
+  Blockage blockage;
 };
 struct Signal {
   int rank;
@@ -162,7 +176,7 @@ struct Exit {};
 using Action =
     std::variant<action::StartAttempt, action::Signal, action::Kill, action::PrintMessage,
                  action::PrintNotice, action::CleanUp, action::Announce, action::Exit, action::Post,
-                 action::Rejoin, action::PrepareStore>;
+                 action::Rejoin, action::PrepareStore, action::AwaitClearance>;
 using Actions = std::vector<Action>;
 
 }  // namespace rankrun

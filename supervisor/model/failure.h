@@ -82,7 +82,8 @@ struct FailureFacts {
   bool was_forming_group = false;
   bool waited_for_peers = false;  // in a preflight
   bool has_peers_on_other_nodes = false;
-  bool is_disk_stuck = false;  // that with its logs
+  bool blocks_launches = false;  // it has CUDA_LAUNCH_BLOCKING=1
+  bool is_disk_stuck = false;    // that with its logs
   bool died_warm = false;  // it was forked with the imports of --preload auto, and had not trained
   std::optional<FinishedRank> finished;  // the first there that had come to its end
   std::optional<FailedWrite> write;
@@ -131,8 +132,9 @@ struct Recognised {
   std::string line;                    // unless the traceback ends in it
   std::string noticed_at;              // the user's line, for a fault of a kernel
   bool is_explained_by_facts = false;  // which say more than the row can
+  bool blocks_launches = false;        // so that is where the kernel was launched
 };
-RANKRUN_FIELDS(Recognised, name, line, noticed_at, is_explained_by_facts)
+RANKRUN_FIELDS(Recognised, name, line, noticed_at, is_explained_by_facts, blocks_launches)
 
 // Those that no row fits.
 struct LastWords {

@@ -33,14 +33,16 @@ struct MemorySpec {
   bool per_inner_rank = false;  // budgets are for each rank that the command starts
   bool enforces = true;
   bool uses_cgroup = true;
-  double recycle_share = 0;  // 0: never
-  double renew_share = 0;    // the same
+  double recycle_share = 0;           // 0: at none
+  bool recycles_by_forecast = false;  // before a budget or the node runs out
+  double renew_share = 0;             // the same
   std::optional<Amount> min_free;
   // What a scheduler has given the job on this node, whether or not it enforces that; 0 if none.
   Bytes allocation = 0;
   int allocation_sharers = 1;  // launchers
   bool guards_allocation = false;
 
+  bool recycles() const { return recycle_share > 0 || recycles_by_forecast; }
   bool has_rss_budget() const { return max_rss.others || !max_rss.exceptions.empty(); }
   bool has_vram_budget() const { return max_vram.others || !max_vram.exceptions.empty(); }
 };
@@ -75,6 +77,9 @@ struct JobSpec {
   std::vector<CpuSet> cpus;                  // --numa-binding: each rank's
 
   std::vector<std::string> preload;  // modules
+  // The words of the command that are the Python's own. With none, its #! line has this one.
+  int python_words = 2;
+  std::string script_python;
   // Run by every rank before the job, with the same variables. Empty: there is no preflight.
   std::vector<std::string> preflight_command;
   Duration preflight_timeout = 5min;
@@ -84,19 +89,22 @@ struct JobSpec {
   std::set<int> stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 
   MemorySpec memory;
-  std::string checkpoint_folder;       // as it was given; empty: none
-  std::string real_checkpoint_folder;  // with no link in it, and a final slash
+  std::string checkpoint_folder;              // as it was given; empty: none
+  std::string real_checkpoint_folder;         // with no link in it, and a final slash
+  std::vector<std::string> resume_arguments;  // which may hold {last_save}
   bool uses_journal = true;
   std::vector<std::string> keep_patterns;
   std::vector<std::string> leave_running;
   bool isolate = false;
 
   Duration hang_timeout{};            // 0: none
+  bool learns_hang_timeout = false;   // that above then holds until the job has shown its pace
   bool hang_needs_heartbeat = false;  // its peers cannot be seen from here
   std::optional<ListenAddress> metrics;
   std::optional<ListenAddress> health;
 
   LogSpec logs;
+  std::string notify_command;
   bool uses_agent = true;
   bool keeps_history = true;
   std::optional<std::string> report_path;

@@ -231,6 +231,8 @@ std::span<const KnownFailure> KnownFailures() {
     {"missing_library", kCode, {"Could not load library", "undefined symbol: ", "cannot open shared object file"},
      "a native library is missing, or is of another version than the one that its user was built for",
      "look in LD_LIBRARY_PATH for a second CUDA or cuDNN, and rebuild extensions for this PyTorch"},
+    {"remote_failure", kNetwork, {"^Connection", "^TimeoutError", "HTTPError: 5", "HTTPError: 429", "HTTP Error 5", "HTTP Error 429", "URLError", "exceptions.ConnectionError", "exceptions.ChunkedEncodingError", "ReadTimeout", "ConnectTimeout", "EndpointConnectionError", "IncompleteRead", "RemoteDisconnected", "socket.gaierror", "socket.timeout"}},
+    {"usage_error", kCode, {": error: unrecognized arguments", ": error: the following arguments", ": error: argument "}},
     {"dataset_error", kData, {"Caught ... in DataLoader worker process"}},
     {"missing_file", kCode, {"FileNotFoundError", "PermissionError", "NotADirectoryError", "IsADirectoryError"}},
     {"python_error", kCode, {"^AssertionError", "^AttributeError", "^ImportError", "^IndentationError", "^IndexError", "^KeyError", "^ModuleNotFoundError", "^NameError", "^NotImplementedError", "^SyntaxError", "^TypeError", "^UnboundLocalError", "^ValueError", "^ZeroDivisionError", "shapes cannot be multiplied", "must match the size of tensor", "Error(s) in loading state_dict"}},

@@ -34,6 +34,7 @@ struct Outlook {
   Bytes budget = 0;
   std::optional<Bytes> room;
   std::optional<double> bytes_per_second;
+  Bytes room_on_node = 0;  // its share of what is left
 };
 
 // One rank's use of one resource at one moment.
@@ -72,12 +73,15 @@ struct BudgetCrossed {
 };
 RANKRUN_FIELDS(BudgetCrossed, crossing, use, budget, is_enforced, climbed_steeply)
 
-// It would pass --recycle-at before the next save.
+// It would pass a limit before the next save.
 struct OutgrowsSaves {
+  enum class Limit { kRecycleAt, kBudget, kNode };
+
   MemoryUse use;
   Bytes budget = 0;
+  Limit limit = Limit::kRecycleAt;
 };
-RANKRUN_FIELDS(OutgrowsSaves, use, budget)
+RANKRUN_FIELDS(OutgrowsSaves, use, budget, limit)
 
 struct LeakFound {
   enum class Limit { kBudget, kPool, kShm, kGpu };

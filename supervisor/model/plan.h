@@ -6,12 +6,13 @@
 
 #include "rendezvous/membership.h"
 #include "supervisor/model/cause.h"
+#include "supervisor/model/recovery.h"
 
 namespace rankrun {
 
 RANKRUN_FIELDS(Location, address, reached, outward, hosts)
 RANKRUN_FIELDS(NodeInfo, host, role, ranks, node_rank, min_nodes, max_nodes, given_address,
-               location, preflight)
+               location, preflight, slurm_name)
 RANKRUN_FIELDS(Placement, node_rank, nodes, first_rank, world_size, first_role_rank, role_size)
 
 // The job's counts.
@@ -21,16 +22,19 @@ struct Counters {
   int restarts = 0;
   int recycles = 0;
   int reforms = 0;
+  int hangs = 0;  // that --hang-timeout has ended by the clock
   // In a row.
   int quick_failures = 0;
   int early_recycles = 0;
   int futile_recycles = 0;
   bool starts_cold = false;  // since a warm attempt died before it trained
+  Lessons lessons;
 
+  int restarts_spent() const { return restarts - lessons.forgiven; }
   bool operator==(const Counters&) const = default;
 };
 RANKRUN_FIELDS(Counters, rounds, attempts, restarts, recycles, reforms, quick_failures,
-               early_recycles, futile_recycles, starts_cold)
+               early_recycles, futile_recycles, starts_cold, hangs, lessons)
 
 // A launcher's being told to stop.
 struct Interruption {
@@ -47,6 +51,8 @@ struct NodeState {
   Counters counters;  // as last heard
   std::optional<Interruption> leaving;
   bool passed_preflight = false;
+  std::optional<Order> order;
+  std::string exclusion;  // as last heard, for when it joins again
 
   // Of the last round in which it had a placement.
   int round = 0;
@@ -62,6 +68,10 @@ struct NodeState {
   Saves saves;
   SaveProgress save_progress;
   bool died_warm = false;  // its failure came before training, in a rank of --preload auto
+  int64_t steps = 0;
+  bool was_slow = false;
+  Fitness fitness;
+  int cleared_round = 0;  // the last whose blockage is over
 
   // From node 0.
   int store_round = 0;
@@ -72,7 +82,8 @@ struct NodeState {
 };
 RANKRUN_FIELDS(NodeState, info, counters, leaving, passed_preflight, xids, round, done, succeeded,
                none_saved, lasted, failure, first_finished, recycle, obstacle, store_round,
-               store_port, store_error, saves, save_progress, died_warm)
+               store_port, store_error, saves, save_progress, died_warm, order, exclusion, steps,
+               was_slow, fitness, cleared_round)
 
 // What is known of why a round ends.
 struct Findings {
@@ -82,33 +93,37 @@ struct Findings {
   std::optional<Cause> departure;            // of a node that was lost, or that it can do without
   bool failure_came_first = false;           // before the departure
   std::string newcomer;
+  bool is_restart_due = false;  // though nothing is wrong
 
   bool operator==(const Findings&) const = default;
 };
-RANKRUN_FIELDS(Findings, failure, recycle, interruption, departure, failure_came_first, newcomer)
+RANKRUN_FIELDS(Findings, failure, recycle, interruption, departure, failure_came_first, newcomer,
+               is_restart_due)
 
 // Why a round is followed by another.
 struct Restart {
-  enum class Kind { kRestart, kRecycle, kReform, kPreflightPassed, kColdRetry };
+  enum class Kind { kRestart, kRecycle, kReform, kPreflightPassed, kColdRetry, kOrdered };
 
   int round = 0;
   Kind kind = Kind::kRestart;
   std::optional<Cause> cause;
   std::string note;
+  std::optional<Blockage> blockage;
 
   bool operator==(const Restart&) const = default;
 };
-RANKRUN_FIELDS(Restart, round, kind, cause, note)
+RANKRUN_FIELDS(Restart, round, kind, cause, note, blockage)
 
 // How the job ended.
 struct Verdict {
   int exit_code = 0;
   std::optional<Cause> cause;
   std::string error;  // why rankrun could not run it
+  bool needs_other_nodes = false;
 
   bool operator==(const Verdict&) const = default;
 };
-RANKRUN_FIELDS(Verdict, exit_code, cause, error)
+RANKRUN_FIELDS(Verdict, exit_code, cause, error, needs_other_nodes)
 
 struct Plan {
   enum class Phase { kGathering, kPreparing, kRunning, kCheckpointing, kStopping, kOver };
@@ -116,6 +131,7 @@ struct Plan {
   Phase phase = Phase::kGathering;
   Counters counters;
   int max_restarts = 0;
+  bool is_unattended = false;
   bool is_preflight = false;  // this round checks the nodes, and is no attempt
   bool is_finishing = false;  // some node's ranks have all exited 0
   std::string master_address;
@@ -129,11 +145,15 @@ struct Plan {
   Saves saves;
   SaveProgress save_progress;
 
+  // What outlasts its rounds and its coordinators.
+  Plan Lasting() const {
+    return {.counters = counters, .max_restarts = max_restarts, .is_unattended = is_unattended};
+  }
   bool operator==(const Plan&) const = default;
 };
-RANKRUN_FIELDS(Plan, phase, counters, max_restarts, is_preflight, is_finishing, master_address,
-               master_host, master_port, findings, restart, expected_nodes, waiting, verdict, saves,
-               save_progress)
+RANKRUN_FIELDS(Plan, phase, counters, max_restarts, is_unattended, is_preflight, is_finishing,
+               master_address, master_host, master_port, findings, restart, expected_nodes, waiting,
+               verdict, saves, save_progress)
 
 // What the coordinator has decided about one node.
 struct NodeStatus {
@@ -142,10 +162,16 @@ struct NodeStatus {
   bool is_spare = false;
   bool has_left = false;  // nothing more is expected of it
   std::string refusal;
+  std::string exclusion;  // why it runs no rank again. It stays, since it may host the rendezvous
+  int strikes = 0;
+  // One node notifies and requeues for all. The deputy does if the job dies with that node.
+  bool speaks_for_job = false;
+  bool is_deputy = false;
 
   bool operator==(const NodeStatus&) const = default;
 };
-RANKRUN_FIELDS(NodeStatus, host, placement, is_spare, has_left, refusal)
+RANKRUN_FIELDS(NodeStatus, host, placement, is_spare, has_left, refusal, exclusion, strikes,
+               speaks_for_job, is_deputy)
 
 using NodeStatuses = std::map<NodeId, NodeStatus>;
 

@@ -86,8 +86,9 @@ struct HangTimeout {
   Duration timeout{};
   std::set<int> late_heartbeats;  // empty if it was told from the lack of progress
   bool is_early = false;          // since the wait can never end
+  bool is_learnt = false;
 };
-RANKRUN_FIELDS(HangTimeout, timeout, late_heartbeats, is_early)
+RANKRUN_FIELDS(HangTimeout, timeout, late_heartbeats, is_early, is_learnt)
 
 // PyTorch's timeout runs on while the job is paused.
 struct PauseAndTimeout {

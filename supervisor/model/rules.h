@@ -11,8 +11,13 @@ enum class StopScope { kTree, kRank };
 
 // The user's choices that decisions depend on.
 struct Rules {
-  bool is_command = false;  // under `rankrun exec`, what is started has no rank of its own
-  int max_restarts = 0;
+  bool is_command = false;     // under `rankrun exec`, what is started has no rank of its own
+  bool is_unattended = false;  // restarts follow from the cause
+  int max_restarts = 0;        // in a row, if it is unattended
+  bool requeues = false;
+  // The user has set that variable, to whatever value.
+  bool has_own_nccl_timing = false;
+  bool has_own_launch_blocking = false;
   std::set<int> no_retry_codes;
   Duration max_backoff = 15s;
   Duration shutdown_timeout = 30s;

@@ -26,10 +26,13 @@ struct FileEvent {
   uint64_t inode = 0;
   std::string from;
   bool truncates = false;
+  int64_t steps = 0;  // of its rank, in this attempt
+  Bytes room = 0;     // on its disk, if the file that it empties can be kept
 };
 
 // After kWait and kHold, the question is asked again at each poll. A signal ends only a kHold.
-enum class GateAnswer { kGoOn, kWait, kHold, kRefuse, kEnoughReads };
+// With kKeepOld, the call goes on once the file that it would empty has another name.
+enum class GateAnswer { kGoOn, kKeepOld, kWait, kHold, kRefuse, kEnoughReads };
 
 // The threads that write or train, and their open files. The second of each pair is a thread or a
 // descriptor.
@@ -48,16 +51,18 @@ struct Saves {
   std::string main_file;
   Bytes bytes = 0;
   Duration known_after{};  // its last write
+  int64_t steps = 0;       // that its attempt had made
   // Of a later one that was cut off.
   std::vector<std::string> torn;
   bool is_short = false;  // its files were closed, but are fewer or smaller than before
   std::string unsure;     // nothing shows that it is whole, or that it is not
   bool has_overwritten = false;
+  bool has_kept_old = false;  // what it has written over is there under another name
 
   bool operator==(const Saves&) const = default;
 };
 RANKRUN_FIELDS(Saves, count, name, main_file, bytes, known_after, torn, is_short, unsure,
-               has_overwritten)
+               has_overwritten, steps, has_kept_old)
 
 // Which of the run's saves an attempt has read. The job's is the greatest of its nodes'.
 enum class Resumption { kNone, kFromLast, kFromOtherKind, kBehind };
@@ -126,6 +131,19 @@ struct FreshSave {
   std::string path;
 };
 RANKRUN_FIELDS(FreshSave, path)
+
+// A save is about to be written over, and cannot be kept meanwhile.
+struct UnkeptSave {
+  std::string path;
+  bool lacks_room = false;
+};
+
+// What is done under the folder, between two attempts, so that a restart finds a whole save.
+struct Mending {
+  std::vector<std::string> put_back;
+  std::vector<std::pair<std::string, std::string>> set_aside;  // from and to
+  std::optional<std::string> last_save;                        // for --resume-args
+};
 
 struct NoCheckpointHandler {
   int signal = 0;

@@ -102,6 +102,7 @@ struct Surveyed {
   bool is_ending = false;
 };
 struct Pausing {};
+struct OldSavesDropped {};
 // Before the failure is taken as that.
 struct RankFailed {
   bool has_timed_out = false;
@@ -112,11 +113,12 @@ struct RankFailed {
 
 // An Inspection, a Survey and Writers answer requests. The findings about RAM are those of the
 // sampler's thread, which holds ranks to their budgets without waiting for the loop.
-using News = OneOf<news::Tick, news::AttemptBegan, news::AttemptEnded, news::RanksSampled,
-                   news::GpusSampled, news::Surveyed, news::RankFailed, news::Pausing,
-                   event::StopRequested, event::Resumed, Inspection, Survey, Writers, RenewalAnswer,
-                   VramUnenforced, BudgetCrossed, LeakFound, Shortage, RenewalDue, HiddenProcess,
-                   StateDeleted, Notice, event::Trouble, StandstillEnded, Delays>;
+using News =
+    OneOf<news::Tick, news::AttemptBegan, news::AttemptEnded, news::RanksSampled, news::GpusSampled,
+          news::Surveyed, news::RankFailed, news::Pausing, news::OldSavesDropped,
+          event::StopRequested, event::Resumed, Inspection, Survey, Writers, RenewalAnswer,
+          VramUnenforced, BudgetCrossed, LeakFound, Shortage, RenewalDue, HiddenProcess,
+          StateDeleted, Notice, event::Trouble, StandstillEnded, Delays>;
 
 struct NodeSnapshot {
   // The table of ranks: first a row for each keeper's tree, and then, if a lone command has started
@@ -128,6 +130,7 @@ struct NodeSnapshot {
   AttemptState attempt;
   Plan plan;
   DriverSample gpus;
+  std::string visible_gpus;                   // the ranks' CUDA_VISIBLE_DEVICES
   std::optional<DriverSample> gpus_at_start;  // without the job's own processes
   std::optional<int64_t> store_arrivals;      // if this launcher serves the store
   bool has_clients_waiting_at_store = false;

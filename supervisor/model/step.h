@@ -30,8 +30,8 @@ struct OutlastedCheckpointSignal {
 using Finding =
     OneOf<event::Trouble, event::HelpersAtWork, event::SavesChanged, Notice, LoaderRenewed,
           JobSaved, StoppedInStandstill, StandstillEnded, RenewalAnswer, VramUnenforced, BusyGpu,
-          Xid, NoCheckpointHandler, NotResumed, Overwrite, OutlastedCheckpointSignal, LastRank,
-          StaleLock, PauseAndTimeout, GroupProblem, MissingRanks>;
+          Xid, NoCheckpointHandler, NotResumed, Overwrite, UnkeptSave, OutlastedCheckpointSignal,
+          LastRank, StaleLock, PauseAndTimeout, GroupProblem, MissingRanks>;
 
 namespace request {
 struct AskNodes {
@@ -47,14 +47,19 @@ struct RenewWorker {
   Bytes least_growth = 0;
   Bytes room = 0;  // by which it may grow while its successor starts
 };
+// What these held before has had a whole successor.
+struct DropOldSaves {
+  std::vector<std::string> paths;
+};
 struct SampleGpus {
   Duration after{};
 };
 }  // namespace request
 
 // A Bulletin goes to all nodes, this one included. An OwnPort is to be served.
-using Request = OneOf<Inspection, Writers, Bulletin, OwnPort, request::AskNodes,
-                      request::TakeCensus, request::RenewWorker, request::SampleGpus>;
+using Request =
+    OneOf<Inspection, Writers, Bulletin, OwnPort, request::AskNodes, request::TakeCensus,
+          request::RenewWorker, request::SampleGpus, request::DropOldSaves>;
 
 struct Step {
   std::vector<Finding> findings;

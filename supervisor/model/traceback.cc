@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "base/text.h"
 #include "supervisor/model/stacks.h"
@@ -32,6 +33,17 @@ std::string ErrorLineOf(std::string_view traceback) {
   });
   const bool has_exception = last_frame != lines.rend() && error != lines.end();
   return std::string((has_exception ? *error : lines.back()).substr(0, kLongest));
+}
+
+std::string WithoutNumbers(std::string_view error) {
+  std::string text;
+  bool is_in_number = false;
+  for (const unsigned char letter : error) {
+    is_in_number = std::isdigit(letter) != 0 ||
+                   (is_in_number && (std::isxdigit(letter) != 0 || letter == 'x' || letter == '.'));
+    if (!is_in_number) text += static_cast<char>(letter);
+  }
+  return text;
 }
 
 }  // namespace rankrun

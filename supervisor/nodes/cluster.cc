@@ -18,7 +18,8 @@ NodeInfo DescribeThisNode(const JobSpec& spec) {
           .min_nodes = spec.rendezvous.quorum.min,
           .max_nodes = spec.rendezvous.quorum.max,
           .given_address = spec.rendezvous.local_address,
-          .preflight = spec.rendezvous.quorum.preflight};
+          .preflight = spec.rendezvous.quorum.preflight,
+          .slurm_name = Lookup(spec.environment, "SLURMD_NODENAME").value_or("")};
 }
 
 Cluster::Cluster(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)

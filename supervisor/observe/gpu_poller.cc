@@ -32,6 +32,7 @@ GpuPoller::GpuPoller(EventLoop& loop, const JobSpec& spec, NodeSnapshot& node, H
       sampler_(std::make_shared<GpuSampler>(GpuSampler::Options{
           Lookup(environment_, "CUDA_VISIBLE_DEVICES"), spec.has_ranks() ? spec.ranks : SIZE_MAX,
           spec.memory.has_vram_budget()})) {
+  node_.visible_gpus = Lookup(environment_, "CUDA_VISIBLE_DEVICES").value_or("");
   // A job without a GPU in sight is not kept waiting for the answer.
   DriverIsLikely(environment_) || spec.memory.has_vram_budget()
       ? StartProbe()
@@ -96,7 +97,7 @@ void GpuPoller::OnSample(DriverSample sample, const std::string& problem) {
   const Instant asked_at = std::exchange(asked_at_, std::nullopt).value_or(Instant());
   if (!node_.gpus_at_start)
     (node_.gpus_at_start = sampler_->at_start())->took = sample.at - asked_at;
-  node_.gpus = std::move(sample);
+  ApplySeats(node_.gpus = std::move(sample));
   next_sample_.Prompt();
   if (node_.gpus.gpus.empty()) {
     answers_.reset();
@@ -141,6 +142,23 @@ void GpuPoller::AwaitRelease(Duration patience, bool before_restart,
   if (!probe_) return then({});
   release_ = {{Clock::now(), Clock::now() + patience, before_restart}, std::move(then)};
   Ask();
+}
+
+void GpuPoller::Reseat(const std::vector<GpuSeat>& seats) {
+  if (seats.empty() || !node_.gpus_at_start) return;
+  node_.visible_gpus = NamesOf(seats_ = seats);
+  ApplySeats(*node_.gpus_at_start);
+  ApplySeats(node_.gpus);
+}
+
+void GpuPoller::ApplySeats(DriverSample& sample) const {
+  if (seats_.empty()) return;
+  for (GpuSample& gpu : sample.gpus) {
+    const auto seat = std::ranges::find(seats_, gpu.uuid, &GpuSeat::uuid);
+    gpu.ordinal = static_cast<int>(seat - seats_.begin());
+    gpu.is_visible = seat != seats_.end();
+    gpu.is_of_job = gpu.is_visible && seat->is_used;
+  }
 }
 
 void GpuPoller::Hurry(Duration patience) {

@@ -21,12 +21,15 @@ class GpuPoller {
   GpuPoller(EventLoop& loop, const JobSpec& spec, NodeSnapshot& node, Handlers handlers);
 
   void AskAfter(Duration delay) { ask_again_.SetAfter(delay); }
+  const DriverSample& latest() const { return node_.gpus; }
   // Calls back with the driver's next sample, and those of the one before that it lacks: a rank
   // that has just failed may be gone from it. It waits a second at most.
   void SampleNow(std::function<void(const DriverSample&)> then);
   // Once the job's processes are gone, waits for the driver to release their memory.
   void AwaitRelease(Duration patience, bool before_restart,
                     std::function<void(const ReleaseState&)> then);
+  // From now on the ranks see these GPUs, in this order.
+  void Reseat(const std::vector<GpuSeat>& seats);
   // Shortens that wait.
   void Hurry(Duration patience);
 
@@ -43,6 +46,7 @@ class GpuPoller {
   void OnAnswer();
   void OnSample(DriverSample sample, const std::string& problem);
   void FinishRelease();
+  void ApplySeats(DriverSample& sample) const;
 
   EventLoop& loop_;
   const Environment& environment_;
@@ -61,6 +65,7 @@ class GpuPoller {
                  [this] { handlers_.news(VramUnenforced{VramUnenforced::Reason::kNoAnswer}); }};
   Timer start_probe_{loop_, [this] { StartProbe(); }};
   std::optional<Release> release_;
+  std::vector<GpuSeat> seats_;
   Awaiter next_sample_{loop_};
 };
 

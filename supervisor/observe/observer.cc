@@ -85,6 +85,7 @@ void Observer::BeginAttempt() {
                ? RankVariables{first_rank + slot, spec.virtual_devices.empty() ? slot : 0}
                : RankVariables{inherited("RANK"), inherited("LOCAL_RANK")};
   });
+  gpus_.Reseat(policy.gpus());
   if (node_.gpus_at_start) gpus_.AskAfter(0s);
 }
 

@@ -57,7 +57,9 @@ FileEvent FileEventOf(const SaveRecord& record, pid_t pid) {
           record.fd,
           record.inode,
           std::string(record.from, strnlen(record.from, sizeof record.from)),
-          has(kSaveTruncates)};
+          has(kSaveTruncates),
+          record.steps,
+          record.room};
 }
 
 }  // namespace
@@ -113,12 +115,13 @@ bool SaveGate::Serve(Call& call) {
   if (answer == GateAnswer::kWait ||
       (answer == GateAnswer::kHold && std::exchange(call.is_held, true)))
     return true;
-  const char code = answer == GateAnswer::kGoOn     ? kSaveGoOn
-                    : answer == GateAnswer::kHold   ? kSaveHold
-                    : answer == GateAnswer::kRefuse ? kSaveRefused
-                                                    : kSaveEnoughReads;
+  const char code = answer == GateAnswer::kGoOn      ? kSaveGoOn
+                    : answer == GateAnswer::kKeepOld ? kSaveKeepOld
+                    : answer == GateAnswer::kHold    ? kSaveHold
+                    : answer == GateAnswer::kRefuse  ? kSaveRefused
+                                                     : kSaveEnoughReads;
   send(call.socket.get(), &code, 1, MSG_NOSIGNAL);
-  call.is_granted = answer == GateAnswer::kGoOn && call.question->kind != FileEvent::Kind::kRead;
+  call.is_granted = answer <= GateAnswer::kKeepOld && call.question->kind != FileEvent::Kind::kRead;
   return call.is_granted || answer == GateAnswer::kHold;
 }
 

@@ -5,6 +5,8 @@
 #include "signals/names.h"
 #include "supervisor/diagnose/failure/root_cause.h"
 #include "supervisor/policy/attempt.h"
+#include "supervisor/policy/exclusion.h"
+#include "supervisor/policy/recovery.h"
 
 namespace rankrun {
 
@@ -37,11 +39,13 @@ Coordinator::Coordinator(Rules rules, const Quorum& quorum, Instant now, std::op
                          const NodeStatuses& statuses)
     : rules_(std::move(rules)),
       quorum_(quorum),
-      plan_(std::move(plan).value_or(Plan{.max_restarts = rules_.max_restarts})),
+      plan_(std::move(plan).value_or(
+          Plan{.max_restarts = rules_.max_restarts, .is_unattended = rules_.is_unattended})),
       roster_(quorum, statuses),
       gathering_since_(now),
       told_missing_at_(now) {
   rules_.max_restarts = plan_.max_restarts;
+  rules_.is_unattended = plan_.is_unattended;
   if (plan_.counters.rounds > 0) heirs_expected_until_ = now + kQuietWait;
 }
 
@@ -67,12 +71,14 @@ void Coordinator::Decide(Instant now) {
   if (plan_.phase == Phase::kOver) return;
   deadline_ = roster_.Review(plan_.counters.rounds > 0, now);
   CatchUpWithNodes();
+  roster_.ApplyExclusions(plan_.counters.lessons.exclusions);
   NoteLeavers(now);
   NoteLosses(now);
   if (in_round()) {
     NoteReports(now);
     NoteSaves(now);
     NoteNewcomers();
+    NoteOrders(now);
     Steer(now);
   }
   if (in_round() && (plan_.findings.interruption || Reached(more_stops_expected_until_, now))) {
@@ -81,6 +87,7 @@ void Coordinator::Decide(Instant now) {
   }
   if (plan_.phase == Phase::kGathering) Gather(now);
   roster_.Prune();
+  roster_.AppointSpeaker();
 }
 
 // After an outage, or a change of coordinator, nodes may know of later rounds than the plan does.
@@ -88,7 +95,8 @@ void Coordinator::CatchUpWithNodes() {
   for (const auto& [id, entry] : roster_.entries()) {
     if (!entry.admitted || !entry.state || entry.state->counters.rounds <= plan_.counters.rounds)
       continue;
-    plan_ = {.counters = entry.state->counters, .max_restarts = plan_.max_restarts};
+    plan_ = plan_.Lasting();
+    plan_.counters = entry.state->counters;
   }
 }
 
@@ -140,7 +148,7 @@ void Coordinator::NoteLosses(Instant now) {
 void Coordinator::NoteReports(Instant now) {
   Findings& findings = plan_.findings;
   // Ranks fail as their peers are stopped, which says nothing of the job.
-  if (!findings.newcomer.empty()) return;
+  if (!findings.newcomer.empty() || findings.is_restart_due) return;
   for (const auto& [id, entry] : roster_.entries()) {
     if (!entry.status.placement || !entry.state || entry.state->round != plan_.counters.rounds)
       continue;
@@ -200,9 +208,34 @@ void Coordinator::NoteNewcomers() {
   }
 }
 
+void Coordinator::NoteOrders(Instant now) {
+  Findings& findings = plan_.findings;
+  const auto has_saved_since = [&](int saves) {
+    return plan_.saves.count > saves && !plan_.is_finishing;
+  };
+  const Lessons& lessons = plan_.counters.lessons;
+  // Blocking launches are too slow to train with.
+  bool restarts = lessons.blocks_launches && has_saved_since(lessons.saves);
+  for (const auto& [id, entry] : roster_.entries()) {
+    if (!entry.admitted || !entry.state || !entry.state->order) continue;
+    const Order& order = *entry.state->order;
+    const bool is_due = order.is_immediate || has_saved_since(order.saves);
+    restarts |= is_due && !order.is_stop && order.round == plan_.counters.rounds;
+    // With no rank running, there is no save to wait for.
+    if (order.is_stop && (is_due || !in_round()) && !findings.interruption) {
+      findings.interruption = {SIGTERM,
+                               InterruptedBy({.signal = SIGTERM, .is_ordered = true}, std::nullopt),
+                               now - started_at_.value_or(now)};
+    }
+  }
+  if (restarts && plan_.phase == Phase::kRunning && !plan_.is_preflight && findings == Findings())
+    findings.is_restart_due = true;
+}
+
 void Coordinator::Steer(Instant now) {
   const Findings& findings = plan_.findings;
   if (findings.interruption || findings.departure || !findings.newcomer.empty() ||
+      findings.is_restart_due ||
       (findings.failure &&
        (culprit_known_at_ ||
         Reached(first_failure_at_.value_or(now) + Attempt::kWaitForCulprit, now)))) {
@@ -228,12 +261,15 @@ bool Coordinator::IsDone(const Roster::Entry& entry) const {
 }
 
 std::optional<AttemptSummary> Coordinator::SummaryIfDone() const {
-  AttemptSummary summary;
+  AttemptSummary summary{.saves = plan_.saves, .resumption = plan_.save_progress.resumption};
+  if (plan_.findings.failure) summary.hung = TimeHungIn(*plan_.findings.failure);
   for (const auto& [id, entry] : roster_.entries()) {
     if (!entry.is_placed()) continue;
     if (!IsDone(entry)) return std::nullopt;
     const NodeState& state = *entry.state;
     summary.lasted = std::max(summary.lasted, state.lasted);
+    if (state.steps > 0)
+      summary.steps = std::min(state.steps, summary.steps > 0 ? summary.steps : state.steps);
     summary.succeeded &= state.succeeded;
     summary.none_saved &= state.none_saved;
     summary.died_warm |= state.died_warm && state.failure == plan_.findings.failure;
@@ -263,9 +299,15 @@ void Coordinator::ExcuseObstructed() {
   }
 }
 
-NextStep Coordinator::Judge(const AttemptSummary& summary) {
+NextStep Coordinator::Judge(AttemptSummary summary) {
   const Findings& findings = plan_.findings;
   Counters& counters = plan_.counters;
+  const bool has_blocked_launches = counters.lessons.blocks_launches;
+  if (rules_.is_unattended && !plan_.is_preflight) {
+    const bool has_progressed = NoteProgress(summary, counters);
+    if (findings.failure && !findings.interruption)
+      ExcludeUnfitNodes(rules_, quorum_, has_progressed, plan_, roster_, summary);
+  }
   if (findings.interruption) {
     // What a victim lost may be the node that was stopped, or one whose loss is yet to be noticed.
     const bool is_victim = findings.failure && findings.failure->blames_peer && quorum_.max > 1;
@@ -277,16 +319,16 @@ NextStep Coordinator::Judge(const AttemptSummary& summary) {
   if (plan_.is_preflight && (findings.failure || summary.succeeded))
     return AfterPreflight(counters, findings.failure, summary);
   if (findings.failure) {
-    if (summary.died_warm && summary.obstacle.empty() && !findings.failure->retry_is_futile &&
-        !std::exchange(counters.starts_cold, true))
-      return AfterWarmDeath(counters, *findings.failure);
+    if (auto cold = AfterWarmDeath(rules_, counters, *findings.failure, summary)) return *cold;
     // Only now, when no rank can still turn out to have failed first.
     if (summary.first_finished)
       plan_.findings.failure = BlameEarlyExit(*findings.failure, *summary.first_finished);
     return AfterFailure(rules_, counters, *findings.failure, summary);
   }
   if (findings.recycle) return AfterRecycle(rules_, counters, *findings.recycle, summary);
-  return summary.succeeded ? NextStep{Verdict()} : AfterChangeOfNodes(summary);
+  if (summary.succeeded) return {Verdict()};
+  return findings.is_restart_due ? AfterOrder(counters, summary, has_blocked_launches)
+                                 : AfterChangeOfNodes(summary);
 }
 
 NextStep Coordinator::AfterChangeOfNodes(const AttemptSummary& summary) {
@@ -309,7 +351,8 @@ NextStep Coordinator::AfterChangeOfNodes(const AttemptSummary& summary) {
         kExitLauncherFailed, {}, "the job cannot start again, because " + summary.obstacle}};
   }
   AttemptSummary limited = summary;
-  if (!may_go_on && !quorum_.replaceable) limited.obstacle = "no node can take its place";
+  if (!may_go_on && !quorum_.replaceable && limited.obstacle.empty())
+    limited.obstacle = "no node can take its place";
   const bool failure_is_cause = findings.failure_came_first && findings.failure;
   return AfterFailure(rules_, plan_.counters,
                       failure_is_cause ? *findings.failure : *findings.departure, limited);
@@ -318,11 +361,11 @@ NextStep Coordinator::AfterChangeOfNodes(const AttemptSummary& summary) {
 void Coordinator::Conclude(const NextStep& next_step, Instant now) {
   if (const auto* verdict = std::get_if<Verdict>(&next_step.next)) return Finish(*verdict);
   const int available = roster_.CountAvailable();
-  plan_ = {.counters = plan_.counters,
-           .max_restarts = plan_.max_restarts,
-           .restart = std::get<Restart>(next_step.next),
-           .expected_nodes = available >= quorum_.min ? available : kMostNodes,
-           .saves = plan_.saves};
+  const Saves saves = plan_.saves;
+  plan_ = plan_.Lasting();
+  plan_.restart = std::get<Restart>(next_step.next);
+  plan_.expected_nodes = available >= quorum_.min ? available : kMostNodes;
+  plan_.saves = saves;
   saves_.BeginRound();
   start_not_before_ = std::max(start_not_before_, now + next_step.delay);
   gathering_since_ = told_missing_at_ = now;
@@ -332,6 +375,7 @@ void Coordinator::Conclude(const NextStep& next_step, Instant now) {
 }
 
 void Coordinator::Gather(Instant now) {
+  NoteOrders(now);
   if (plan_.findings.interruption) return Finish(VerdictOn(plan_.findings.interruption->cause));
   if (HostIsLeaving()) return;
   const int available = roster_.CountAvailable();
@@ -348,7 +392,7 @@ void Coordinator::Gather(Instant now) {
   const bool one_is_busy = std::ranges::any_of(roster_.entries(), [](const auto& one) {
     return one.second.state && !one.second.state->done;
   });
-  if (one_is_busy || !Reached(start_not_before_, now)) return;
+  if (one_is_busy || IsBlocked(now) || !Reached(start_not_before_, now)) return;
   plan_.phase = Phase::kPreparing;
   std::tie(plan_.master_address, plan_.master_host) = roster_.AssignPlacements();
   plan_.waiting.clear();
@@ -412,6 +456,16 @@ bool Coordinator::HostIsLeaving() const {
     const std::optional<NodeState>& state = one.second.state;
     return state && state->leaving && state->info.location.hosts;
   });
+}
+
+bool Coordinator::IsBlocked(Instant now) {
+  return plan_.restart && plan_.restart->blockage &&
+         std::ranges::none_of(roster_.entries(),
+                              [&](const auto& one) {
+                                return one.second.state &&
+                                       one.second.state->cleared_round == plan_.restart->round;
+                              }) &&
+         !Reached(gathering_since_ + kLongestBlockage, now);
 }
 
 std::vector<NodeId> Coordinator::Successors() const {

@@ -38,10 +38,11 @@ class Coordinator {
   void NoteReports(Instant now);
   void NoteSaves(Instant now);
   void NoteNewcomers();
+  void NoteOrders(Instant now);
   void Steer(Instant now);
   std::optional<AttemptSummary> SummaryIfDone() const;
   void ExcuseObstructed();
-  NextStep Judge(const AttemptSummary& summary);
+  NextStep Judge(AttemptSummary summary);
   NextStep AfterChangeOfNodes(const AttemptSummary& summary);
   void Conclude(const NextStep& next_step, Instant now);
   void Gather(Instant now);
@@ -53,6 +54,7 @@ class Coordinator {
   bool IsDone(const Roster::Entry& entry) const;
   bool HasFinishedItsPart(const Roster::Entry& entry) const;
   bool HostIsLeaving() const;
+  bool IsBlocked(Instant now);
   // Whether `when` has come. If not, Decide is due then.
   bool Reached(Instant when, Instant now);
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "base/exit_codes.h"
+#include "base/text.h"
 #include "signals/names.h"
 #include "supervisor/diagnose/failure/fellows.h"
 #include "supervisor/diagnose/failure/gpu_scene.h"
+#include "supervisor/policy/recovery.h"
 
 namespace rankrun {
 namespace {
@@ -17,12 +19,36 @@ Duration NextBackoff(const Rules& rules, Counters& counters, Duration lasted) {
                             rules.max_backoff);
 }
 
+NextStep RestartAfter(const Rules& rules, Counters& counters, Cause cause,
+                      const AttemptSummary& summary, const Remedy& remedy) {
+  const Duration delay = NextBackoff(rules, counters, summary.lasted);
+  ++counters.restarts;
+  std::vector<std::string> note = summary.moves;
+  note.insert(note.begin(), fmt::format("{} of {}{}", counters.restarts_spent(), rules.max_restarts,
+                                        rules.is_unattended ? " in a row" : ""));
+  if (!remedy.change.empty()) note.push_back(remedy.change);
+  if (delay > 0s && !remedy.blockage)
+    note.push_back(fmt::format("in {} as attempts are failing quickly", FormatDuration(delay)));
+  return {Restart{counters.rounds, Restart::Kind::kRestart, std::move(cause), Join(note, ", "),
+                  remedy.blockage},
+          delay};
+}
+
+std::string WhyNoRestart(const Rules& rules, const Counters& counters, const Cause& cause) {
+  const int spent = counters.restarts_spent();
+  if (spent < rules.max_restarts && !cause.retry_is_futile)
+    return fmt::format("not tried, because {} is in --no-retry-codes", cause.exit_code);
+  if (spent == 0 || spent < rules.max_restarts || cause.kind == CauseKind::kNotResumed) return {};
+  return fmt::format("none left of {}{} (--max-restarts)", spent,
+                     rules.is_unattended ? " in a row without progress" : "");
+}
+
 }  // namespace
 
 Verdict VerdictOn(Cause cause) { return {cause.exit_code, std::move(cause)}; }
 
 bool WouldRetry(const Rules& rules, const Counters& counters, const Cause& cause) {
-  return counters.restarts < rules.max_restarts && !cause.retry_is_futile &&
+  return counters.restarts_spent() < rules.max_restarts && !cause.retry_is_futile &&
          !rules.no_retry_codes.contains(cause.exit_code);
 }
 
@@ -39,32 +65,56 @@ NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
                       const AttemptSummary& summary) {
   for (const Cause& elsewhere : summary.failures) AddFellows(elsewhere, cause);
   AddXids(summary.xids, cause);
+  if (const auto* hang = cause.Find<HangTimeout>(); hang != nullptr && !hang->is_early)
+    ++counters.hangs;
+  if (!summary.suspicion.empty()) cause.facts.emplace_back(Detail{"node", summary.suspicion});
+  const Remedy remedy =
+      rules.is_unattended ? RemedyFor(rules, cause, summary, counters.lessons) : Remedy();
+  const std::string& hindrance = summary.obstacle.empty() ? remedy.futility : summary.obstacle;
   const bool would_retry = WouldRetry(rules, counters, cause);
-  if (would_retry && summary.obstacle.empty()) {
-    const Duration delay = NextBackoff(rules, counters, summary.lasted);
-    std::string note = fmt::format("{} of {}", ++counters.restarts, rules.max_restarts);
-    if (delay > 0s) {
-      note += fmt::format(", in {} as attempts are failing quickly", FormatDuration(delay));
-    }
-    return {Restart{counters.rounds, Restart::Kind::kRestart, std::move(cause), note}, delay};
-  }
-  if (would_retry) {
-    cause.facts.emplace_back(Detail{"restart", "not tried, because " + summary.obstacle});
-  } else if (counters.restarts < rules.max_restarts && !cause.retry_is_futile) {
-    cause.facts.emplace_back(Detail{
-        "restart", fmt::format("not tried, because {} is in --no-retry-codes", cause.exit_code)});
-  } else if (counters.restarts > 0 && counters.restarts == rules.max_restarts &&
-             cause.kind != CauseKind::kNotResumed) {
-    cause.facts.emplace_back(
-        Detail{"restart", fmt::format("none left of {} (--max-restarts)", counters.restarts)});
-  }
-  return {VerdictOn(std::move(cause))};
+  if (would_retry && hindrance.empty())
+    return RestartAfter(rules, counters, std::move(cause), summary, remedy);
+  const std::string why = would_retry || summary.needs_other_nodes
+                              ? "not tried, because " + hindrance
+                              : WhyNoRestart(rules, counters, cause);
+  if (!why.empty()) cause.facts.emplace_back(Detail{"restart", why});
+  Verdict verdict = VerdictOn(std::move(cause));
+  verdict.needs_other_nodes = summary.needs_other_nodes;
+  return {std::move(verdict)};
 }
 
-NextStep AfterWarmDeath(const Counters& counters, Cause cause) {
-  return {Restart{counters.rounds, Restart::Kind::kColdRetry, std::move(cause),
-                  "cold from now on, as this attempt was warm (--preload auto) and died before it "
-                  "trained; that spends no restart"}};
+std::optional<NextStep> AfterWarmDeath(const Rules& rules, Counters& counters, Cause cause,
+                                       const AttemptSummary& summary) {
+  if (!summary.died_warm || !summary.obstacle.empty() || cause.retry_is_futile ||
+      counters.starts_cold)
+    return std::nullopt;
+  if (rules.is_unattended) {
+    Lessons unused = counters.lessons;
+    if (!summary.moves.empty() || RemedyFor(rules, cause, summary, unused).blockage)
+      return std::nullopt;
+    counters.lessons.error = LastingErrorOf(cause);
+  }
+  counters.starts_cold = true;
+  return NextStep{
+      Restart{counters.rounds, Restart::Kind::kColdRetry, std::move(cause),
+              "cold from now on, as this attempt was warm (--preload auto) and died before it "
+              "trained; that spends no restart"}};
+}
+
+NextStep AfterOrder(Counters& counters, const AttemptSummary& summary, bool has_blocked_launches) {
+  if (!summary.obstacle.empty())
+    return {Verdict{
+        kExitLauncherFailed, {}, "the job cannot start again, because " + summary.obstacle}};
+  // The code may have changed.
+  counters.lessons.error.clear();
+  counters.lessons.blocks_launches = false;
+  return {Restart{
+      counters.rounds,
+      Restart::Kind::kOrdered,
+      {},
+      has_blocked_launches
+          ? "the job has got past its fault and saved, so it restarts without CUDA_LAUNCH_BLOCKING"
+          : "the job restarts, as rankrun restart has asked; that spends no restart"}};
 }
 
 NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,

@@ -35,6 +35,14 @@ struct AttemptSummary {
   std::vector<Xid> xids;
   std::optional<Cause> first_finished;
   std::vector<Cause> failures;  // each node's own
+  int64_t steps = 0;
+  Duration hung{};
+  Saves saves;
+  Resumption resumption = Resumption::kNone;
+  // Under --unattended.
+  std::vector<std::string> moves;  // to other GPUs and nodes
+  std::string suspicion;           // of a node that stays
+  bool needs_other_nodes = false;
 };
 
 bool WouldRetry(const Rules& rules, const Counters& counters, const Cause& cause);
@@ -42,7 +50,10 @@ NextStep AfterFailure(const Rules& rules, Counters& counters, Cause cause,
                       const AttemptSummary& summary);
 NextStep AfterRecycle(const Rules& rules, Counters& counters, const Cause& recycle,
                       const AttemptSummary& summary);
-NextStep AfterWarmDeath(const Counters& counters, Cause cause);
+// Nothing if the failure has another explanation than the warm start.
+std::optional<NextStep> AfterWarmDeath(const Rules& rules, Counters& counters, Cause cause,
+                                       const AttemptSummary& summary);
+NextStep AfterOrder(Counters& counters, const AttemptSummary& summary, bool has_blocked_launches);
 NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,
                         const AttemptSummary& summary);
 // A failure that had already ended the job stays its cause.

@@ -2,9 +2,18 @@
 
 #include "base/exit_codes.h"
 #include "base/result.h"
+#include "supervisor/policy/fitness.h"
 #include "supervisor/policy/next_step.h"
 
 namespace rankrun {
+namespace {
+
+// Only the coordinator knows whether the attempt has made progress.
+bool MayRestart(const Rules& rules, const Counters& counters) {
+  return (rules.is_unattended ? 0 : counters.restarts) < rules.max_restarts;
+}
+
+}  // namespace
 
 NodePolicy::NodePolicy(Rules rules, const Quorum& quorum, NodeInfo info)
     : rules_(std::move(rules)), quorum_(quorum), state_{.info = std::move(info)} {}
@@ -33,6 +42,8 @@ Actions NodePolicy::Step(const Event& event, Instant now) {
           },
           [&](const event::StopRequested& stop) { OnStopRequested(stop.signal, now, actions); },
           [&](const event::CleanupFinished& cleaned) { OnCleanupFinished(cleaned, now); },
+          [&](const event::Ordered& ordered) { OnOrder(ordered.order); },
+          [&](const event::BlockageCleared&) { state_.cleared_round = announced_round_; },
           [&](const event::SavesChanged& changed) {
             state_.saves = changed.saves;
             state_.save_progress = changed.progress;
@@ -64,9 +75,18 @@ void NodePolicy::OnPlanUpdate(const event::PlanUpdated& update, Actions& actions
     actions.emplace_back(action::PrintMessage{fmt::format(
         "the job has its {} nodes, so this one waits as a spare until it is needed", quorum_.max)});
   }
+  if (!update.status.exclusion.empty() && status_.exclusion.empty() &&
+      update.plan.phase != Plan::Phase::kOver) {
+    actions.emplace_back(
+        action::PrintMessage{fmt::format("this node runs no rank of the job again, as {}; its "
+                                         "launcher waits for the job's end, and may be stopped",
+                                         update.status.exclusion)});
+  }
+  if (!update.status.exclusion.empty()) state_.exclusion = update.status.exclusion;
   plan_ = update.plan;
   status_ = update.status;
   rules_.max_restarts = plan_.max_restarts;
+  rules_.is_unattended = plan_.is_unattended;
   if (plan_.counters.rounds >= state_.counters.rounds) state_.counters = plan_.counters;
 }
 
@@ -82,6 +102,14 @@ void NodePolicy::OnStopRequested(int signal, Instant now, Actions& actions) {
   const bool is_second_interrupt = signal == SIGINT && ++interrupts_ > 1;
   if (phase_ != Phase::kAttempt) return;
   is_second_interrupt ? attempt_->Force(now, actions) : attempt_->Stop(signal, now, actions);
+}
+
+void NodePolicy::OnOrder(Order order) {
+  order.round = plan_.counters.rounds;
+  order.saves = plan_.saves.count;
+  state_.order = order;
+  // Its owner knows best whether the disk has room again.
+  if (!order.is_stop && plan_.phase == Plan::Phase::kGathering) state_.cleared_round = order.round;
 }
 
 // Brings the attempt into line with the plan.
@@ -125,6 +153,13 @@ void NodePolicy::OnCleanupFinished(const event::CleanupFinished& cleaned, Instan
   state_.done = true;
   state_.obstacle = cleaned.obstacle;
   state_.xids = cleaned.xids;
+  state_.steps = cleaned.steps;
+  state_.was_slow = cleaned.was_slow;
+  if (rules_.is_unattended && !is_preflight_ && (state_.failure || plan_.findings.failure)) {
+    std::vector<GpuSeat> seats = cleaned.gpus;
+    state_.fitness = ReviewHardware(state_.failure, state_.xids, seats);
+    if (!state_.fitness.gpus.empty()) gpus_ = std::move(seats);
+  }
   state_.passed_preflight |= is_preflight_ && state_.succeeded;
   state_.lasted = now - attempt_->started_at();
   state_.none_saved = std::ranges::all_of(attempt_->ranks(), [&](const RankHistory& rank) {
@@ -151,18 +186,20 @@ void NodePolicy::Await(Instant now, Actions& actions) {
   if (restart && restart->round == state_.round && restart->round > announced_round_) {
     announced_round_ = restart->round;
     actions.emplace_back(action::Announce{*restart});
+    if (restart->blockage && restart->blockage->node_rank == placement_.node_rank)
+      actions.emplace_back(action::AwaitClearance{*restart->blockage});
   }
   if (plan_.phase == Plan::Phase::kOver) return Finish(plan_.verdict, actions);
   if (disconnected_) {
     const bool may_wait =
-        quorum_.elastic() || plan_.counters.restarts < rules_.max_restarts || !status_.placement;
+        quorum_.elastic() || MayRestart(rules_, plan_.counters) || !status_.placement;
     if (state_.leaving || !disconnected_->coordinator_host.empty() || !quorum_.replaceable ||
         !may_wait || !state_.obstacle.empty()) {
       return Finish(OwnVerdict(), actions);
     }
     actions.emplace_back(action::Rejoin{*OwnVerdict().cause});
     disconnected_.reset();
-    plan_ = {.counters = plan_.counters, .max_restarts = plan_.max_restarts};
+    plan_ = plan_.Lasting();
     status_ = {};
     return;
   }
@@ -197,6 +234,7 @@ void NodePolicy::TakePlacement(Instant now, Actions& actions) {
             .counters = state_.counters,
             .leaving = state_.leaving,
             .passed_preflight = state_.passed_preflight,
+            .order = state_.order,
             .round = round};
   if (plan_.phase != Plan::Phase::kRunning || state_.leaving) return;  // over before it began here
   state_.done = false;
@@ -205,15 +243,19 @@ void NodePolicy::TakePlacement(Instant now, Actions& actions) {
   is_preflight_ = plan_.is_preflight;
   attempt_.emplace(rules_, Attempt::Place{state_.info.host, placement_, state_.info.ranks}, now);
   if (!first_started_at_) first_started_at_ = now;
-  actions.emplace_back(action::StartAttempt{.round = round,
-                                            .number = plan_.counters.attempts - 1,
-                                            .restarts = plan_.counters.restarts,
-                                            .max_restarts = plan_.max_restarts,
-                                            .placement = placement_,
-                                            .master_address = plan_.master_address,
-                                            .master_port = plan_.master_port,
-                                            .is_preflight = is_preflight_,
-                                            .starts_cold = plan_.counters.starts_cold});
+  actions.emplace_back(
+      action::StartAttempt{.round = round,
+                           .number = plan_.counters.attempts - 1,
+                           .restarts = plan_.counters.restarts,
+                           .max_restarts = plan_.max_restarts + plan_.counters.lessons.forgiven,
+                           .placement = placement_,
+                           .master_address = plan_.master_address,
+                           .master_port = plan_.master_port,
+                           .is_preflight = is_preflight_,
+                           .starts_cold = plan_.counters.starts_cold,
+                           .lessons = plan_.counters.lessons,
+                           .saves = plan_.saves,
+                           .gpus = gpus_});
 }
 
 // For when the coordinator's will not come: the best that this node knows.
@@ -242,8 +284,18 @@ bool NodePolicy::expects_restart() const {
   if (is_preflight_) return state_.succeeded;
   const std::optional<Cause>& failure =
       plan_.findings.failure ? plan_.findings.failure : state_.failure;
-  if (plan_.findings.departure || !plan_.findings.newcomer.empty() || state_.died_warm) return true;
+  if (plan_.findings.departure || !plan_.findings.newcomer.empty() ||
+      plan_.findings.is_restart_due || state_.died_warm)
+    return true;
+  if (failure && rules_.is_unattended) return MayRestart(rules_, plan_.counters);
   return failure ? WouldRetry(rules_, plan_.counters, *failure) : state_.recycle.has_value();
+}
+
+bool NodePolicy::speaks_for_job() const {
+  if (disconnected_ && !disconnected_->coordinator_host.empty() && status_.is_deputy) return true;
+  // One that has met nobody cannot know who else will speak.
+  const bool has_met = !status_.host.empty() || plan_.counters.rounds > 0;
+  return has_met ? status_.speaks_for_job : state_.info.node_rank.value_or(0) == 0;
 }
 
 void NodePolicy::Finish(Verdict verdict, Actions& actions) {

@@ -32,6 +32,10 @@ class NodePolicy {
   const NodeState& state() const { return state_; }
   const Plan& plan() const { return plan_; }
   const Verdict& verdict() const { return verdict_; }
+  // Empty while the ranks have those that rankrun was given.
+  const std::vector<GpuSeat>& gpus() const { return gpus_; }
+  // Whether it is this node that tells the world what becomes of the job.
+  bool speaks_for_job() const;
 
  private:
   enum class Phase { kWaiting, kAttempt, kCleaning, kOver };
@@ -39,6 +43,7 @@ class NodePolicy {
   void OnPlanUpdate(const event::PlanUpdated& update, Actions& actions);
   void OnStopRequested(int signal, Instant now, Actions& actions);
   void OnCleanupFinished(const event::CleanupFinished& cleaned, Instant now);
+  void OnOrder(Order order);
   void Obey(Instant now, Actions& actions);
   void Observe(const Event& event, Actions& actions);
   void Await(Instant now, Actions& actions);
@@ -55,6 +60,7 @@ class NodePolicy {
   NodeStatus status_;
   std::optional<Attempt> attempt_;
   Placement placement_;
+  std::vector<GpuSeat> gpus_;
   bool is_preflight_ = false;
   std::optional<Instant> first_started_at_;
   int prepared_round_ = 0;

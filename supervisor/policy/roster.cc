@@ -19,6 +19,7 @@ void Roster::NoteState(const NodeId& id, NodeState state, Instant now) {
     entry.arrived_at = now;
   }
   entry.status.host = state.info.host;
+  if (!state.exclusion.empty()) entry.status.exclusion = state.exclusion;
   entry.state = std::move(state);
 }
 
@@ -64,6 +65,36 @@ std::optional<Instant> Roster::Review(bool job_has_begun, Instant now) {
     }
   }
   return again_at;
+}
+
+void Roster::ApplyExclusions(const std::vector<BadNode>& exclusions) {
+  for (const BadNode& exclusion : exclusions) {
+    for (auto& [id, entry] : entries_) {
+      if (!exclusion.has_namesakes && entry.status.host == exclusion.host &&
+          !entry.status.placement)
+        entry.status.exclusion = exclusion.why;
+    }
+  }
+}
+
+// It must have taken part in the latest round, or it would not hear how that went.
+void Roster::AppointSpeaker() {
+  std::vector<Entry*> present;
+  for (auto& [id, entry] : entries_) {
+    entry.status.is_deputy = false;
+    if (entry.state && entry.admitted && !entry.status.has_left) {
+      present.push_back(&entry);
+    } else {
+      entry.status.speaks_for_job = false;
+    }
+  }
+  std::ranges::sort(present, {}, [](const Entry* entry) {
+    const NodeStatus& status = entry->status;
+    const bool stays = status.speaks_for_job && status.placement;
+    return std::tuple(!stays, -entry->state->round, !status.speaks_for_job, entry->arrival);
+  });
+  for (Entry* entry : present) entry->status.speaks_for_job = entry == present[0];
+  if (present.size() > 1) present[1]->status.is_deputy = present[0]->state->info.location.hosts;
 }
 
 void Roster::Prune() {

@@ -22,7 +22,9 @@ class Roster {
     Instant last_known_at;
 
     bool is_placed() const { return status.placement && !status.has_left; }
-    bool available() const { return admitted && state && !state->leaving && !status.has_left; }
+    bool available() const {
+      return admitted && state && !state->leaving && !status.has_left && status.exclusion.empty();
+    }
   };
 
   Roster(const Quorum& quorum, const NodeStatuses& inherited);
@@ -33,6 +35,9 @@ class Roster {
   // be that node's replacement, and waits until the old one is due to be lost. Returns when that
   // is.
   std::optional<Instant> Review(bool job_has_begun, Instant now);
+  // A launcher that is started again on a bad node stays out too.
+  void ApplyExclusions(const std::vector<BadNode>& exclusions);
+  void AppointSpeaker();
   // Forgets nodes that have gone and of which nothing is expected.
   void Prune();
 

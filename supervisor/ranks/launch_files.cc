@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "supervisor/ranks/save_folder.h"
+
 namespace rankrun {
 
 namespace {
@@ -17,14 +19,19 @@ void ResetHeartbeat(const std::string& path) {
 
 }  // namespace
 
-std::vector<LaunchFiles> PrepareLaunch(const LaunchOrder& order) {
+PreparedLaunch PrepareLaunch(LaunchOrder order) {
   if (order.state) order.state->Tend();
   std::vector<LogFiles> files = order.logs.Make();
-  std::vector<LaunchFiles> prepared;
-  for (const RankSetting& rank : order.ranks) {
+  PreparedLaunch prepared{.mending = MendSaveFolder(*order.spec, order.saves)};
+  // The script may change its folder before it looks at its arguments.
+  const std::string& folder = order.spec->real_checkpoint_folder;
+  const std::optional<std::string>& save = prepared.mending.last_save;
+  for (RankSetting& rank : order.ranks) {
+    if (save) rank.last_save = save->empty() ? folder.substr(0, folder.size() - 1) : folder + *save;
     if (rank.local_rank == 0 || rank.heartbeat_file != order.ranks[0].heartbeat_file)
       ResetHeartbeat(rank.heartbeat_file);
-    prepared.push_back({MakeRankCommand(*order.spec, rank), std::move(files.at(rank.local_rank))});
+    prepared.ranks.push_back(
+        {MakeRankCommand(*order.spec, rank), std::move(files.at(rank.local_rank))});
   }
   return prepared;
 }

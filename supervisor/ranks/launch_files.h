@@ -7,6 +7,7 @@
 #include "supervisor/cleanup/run_state.h"
 #include "supervisor/keeper/rank_command.h"
 #include "supervisor/logs/rank_logs.h"
+#include "supervisor/model/saves.h"
 
 namespace rankrun {
 
@@ -15,6 +16,7 @@ struct LaunchOrder {
   std::shared_ptr<const JobSpec> spec;
   std::shared_ptr<RunState> state;  // may be null
   AttemptFolder logs;
+  Saves saves;
   std::vector<RankSetting> ranks;
 };
 
@@ -23,6 +25,11 @@ struct LaunchFiles {
   LogFiles files;
 };
 
-std::vector<LaunchFiles> PrepareLaunch(const LaunchOrder& order);
+struct PreparedLaunch {
+  std::vector<LaunchFiles> ranks;
+  Mending mending;
+};
+
+PreparedLaunch PrepareLaunch(LaunchOrder order);
 
 }  // namespace rankrun

@@ -31,8 +31,10 @@ Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks
                                        .report_path = spec_.report_path.value_or(""),
                                        .fds_for_ranks = std::move(fds_for_ranks),
                                        .open_files_for_ranks = open_files,
-                                       .free_descriptors = [this] { reserve_.clear(); }},
-                   preloader_, on_event_);
+                                       .free_descriptors = [this] { reserve_.clear(); },
+                                       .is_helper = handlers_.is_helper,
+                                       .on_other_exit = handlers_.child_ended},
+                   preloader_, handlers_.event);
   if (spec_.preload.empty()) keepers_->ForkKeepers();
   const std::optional<ShmSpace> shm = ReadShmSpace();
   if (const auto warning = shm ? SmallShmWarning(shm->size) : std::nullopt)
@@ -77,8 +79,7 @@ void LocalRanks::WarmUp(const std::function<void(const Status&)>& then) {
       MakeRankCommand(spec_, {.is_preloader = true,
                               .journal_library = resources_->journal_library(),
                               .journal = JournalPath(resources_->path())});
-  command ? preloader_.Start(*command, spec_.preload, resources_->tag(), then)
-          : then(command.error());
+  command ? preloader_.Start(*command, resources_->tag(), then) : then(command.error());
 }
 
 void LocalRanks::Start(const Attempt& attempt, const action::StartAttempt& start) {
@@ -89,10 +90,11 @@ void LocalRanks::Start(const Attempt& attempt, const action::StartAttempt& start
   preflight_timer_.reset();
   if (file_timer_) file_timer_->ForgetTimers();
   const auto then = [this, &attempt, is_preflight = start.is_preflight](bool started) {
-    for (int rank = 0; rank < spec_.ranks && !started; ++rank) on_event_(event::TreeEmptied{rank});
+    for (int rank = 0; rank < spec_.ranks && !started; ++rank)
+      handlers_.event(event::TreeEmptied{rank});
     if (!started) return;
     if (is_preflight)
-      preflight_timer_.emplace(loop_, spec_.preflight_timeout, attempt, *logs_, on_event_);
+      preflight_timer_.emplace(loop_, spec_.preflight_timeout, attempt, *logs_, handlers_.event);
     for (const int signal : std::exchange(early_notices_, {})) PassOnNotice(signal);
   };
   starter_->Start(start, file_timer_ ? file_timer_->path() : "", then);

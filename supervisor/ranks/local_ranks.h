@@ -11,10 +11,15 @@ namespace rankrun {
 // This node's ranks: it starts and signals them, as it is told.
 class LocalRanks {
  public:
-  // `on_event` gets what the keepers tell, and the end of a preflight that takes too long.
-  LocalRanks(EventLoop& loop, const JobSpec& spec, Console& console,
-             std::function<void(Event)> on_event)
-      : loop_(loop), spec_(spec), console_(console), on_event_(std::move(on_event)) {}
+  struct Handlers {
+    // What the keepers tell, and the end of a preflight that takes too long.
+    std::function<void(Event)> event;
+    std::function<bool(pid_t)> is_helper;
+    std::function<void(pid_t, ExitStatus)> child_ended;
+  };
+
+  LocalRanks(EventLoop& loop, const JobSpec& spec, Console& console, Handlers handlers)
+      : loop_(loop), spec_(spec), console_(console), handlers_(std::move(handlers)) {}
 
   // Makes its keepers, so it comes before any thread.
   Status Prepare(const RunScope& scope, std::vector<int> fds_for_ranks, int64_t open_files);
@@ -48,7 +53,7 @@ class LocalRanks {
   EventLoop& loop_;
   const JobSpec& spec_;
   Console& console_;
-  std::function<void(Event)> on_event_;
+  Handlers handlers_;
   std::set<int> early_notices_;
   std::map<int, Timer> notices_;
   bool was_warned_ = false;
@@ -57,7 +62,7 @@ class LocalRanks {
   std::unique_ptr<FileTimer> file_timer_;
   std::map<int, ExpiredTimer> expired_timers_;
   std::unique_ptr<RankLogs> logs_;
-  Preloader preloader_{loop_, console_};
+  Preloader preloader_{loop_, spec_, console_};
   std::optional<KeeperPool> keepers_;
   std::optional<RankStarter> starter_;
   std::optional<PreflightTimer> preflight_timer_;

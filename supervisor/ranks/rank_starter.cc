@@ -1,6 +1,8 @@
 #include "supervisor/ranks/rank_starter.h"
 
 #include "base/exit_codes.h"
+#include "base/text.h"
+#include "supervisor/report/wording/wording.h"
 
 namespace rankrun {
 
@@ -16,6 +18,7 @@ RankStarter::RankStarter(EventLoop& loop, const JobSpec& spec, const RunResource
       resources_(resources),
       logs_(logs),
       keepers_(keepers),
+      console_(console),
       background_(loop),
       slow_start_(loop, [&] {
         console.PrintMessage(fmt::format(
@@ -27,22 +30,23 @@ void RankStarter::Start(const action::StartAttempt& start, const std::string& ti
                         std::function<void(bool)> then) {
   const std::string name = start.is_preflight ? fmt::format("preflight_{}", start.round)
                                               : fmt::format("attempt_{}", start.number);
-  LaunchOrder order{spec_, resources_.state(),
-                    logs_.BeginAttempt(name, start.placement.first_rank)};
+  LaunchOrder order{spec_, resources_.state(), logs_.BeginAttempt(name, start.placement.first_rank),
+                    start.saves};
   for (int rank = 0; rank < spec_->ranks; ++rank)
     order.ranks.push_back(SettingFor(rank, start, timer_file));
   phase_ = Phase::kWaitingForDisk;
   slow_start_.SetAfter(kQuietStart);
-  background_.Run<std::vector<LaunchFiles>>(
+  background_.Run<PreparedLaunch>(
       // A disk that works is waited for, or folders would be made after the run's was removed.
       [this, give_up_at = Clock::now() + kOutputGrace] {
         return phase_ == Phase::kAbandoned && Clock::now() > give_up_at;
       },
       [order = std::move(order)] { return PrepareLaunch(order); },
-      [this, is_preflight = start.is_preflight, then = std::move(then)](auto& prepared) {
+      [this, start, then = std::move(then)](auto& prepared) {
         slow_start_.Cancel();
         const bool is_wanted = std::exchange(phase_, Phase::kDone) != Phase::kAbandoned;
-        if (is_wanted) Launch(std::move(*prepared), is_preflight);
+        if (prepared) Tell(prepared->mending, start);
+        if (is_wanted) Launch(std::move(prepared->ranks), start.is_preflight);
         then(is_wanted);
       });
 }
@@ -71,7 +75,18 @@ RankSetting RankStarter::SettingFor(int rank, const action::StartAttempt& start,
       .journal_library = resources_.journal_library(),
       .journal = JournalPath(resources_.path()),
       .journal_spare = resources_.state() ? resources_.journal()->spare_path() : "",
-      .stderr_rings = logs_.rings().Setting()};
+      .stderr_rings = logs_.rings().Setting(),
+      .gpus = start.gpus,
+      .times_nccl = start.lessons.times_nccl,
+      .blocks_launches = start.lessons.blocks_launches};
+}
+
+void RankStarter::Tell(const Mending& mending, const action::StartAttempt& start) {
+  const SaveNews folder{spec_->checkpoint_folder};
+  for (const std::string& line : Describe(mending, folder)) console_.PrintMessage(line);
+  if (mending.last_save && !start.is_preflight && start.placement.node_rank == 0)
+    console_.PrintMessage(fmt::format("the job gets its --resume-args, for {}",
+                                      Printable(folder.PathOf(*mending.last_save))));
 }
 
 void RankStarter::Launch(std::vector<LaunchFiles> prepared, bool is_preflight) {

@@ -29,12 +29,14 @@ class RankStarter {
 
   RankSetting SettingFor(int rank, const action::StartAttempt& start,
                          const std::string& timer_file) const;
+  void Tell(const Mending& mending, const action::StartAttempt& start);
   void Launch(std::vector<LaunchFiles> prepared, bool is_preflight);
 
   std::shared_ptr<const JobSpec> spec_;  // a copy, for threads
   const RunResources& resources_;
   RankLogs& logs_;
   KeeperPool& keepers_;
+  Console& console_;
   Background background_;
   Timer slow_start_;
   Phase phase_ = Phase::kDone;

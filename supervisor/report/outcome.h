@@ -1,6 +1,7 @@
 #pragma once
 
 #include "host/ipc/sweep.h"
+#include "supervisor/report/time_ledger.h"
 #include "supervisor/report/wording/wording.h"
 
 namespace rankrun {
@@ -35,6 +36,7 @@ struct AttemptRecord {
   bool recycled = false;
   bool reformed = false;
   std::optional<Account> cause;  // without its traceback
+  std::string action;            // what followed it, if another attempt did
 };
 
 // All that the report tells.
@@ -52,6 +54,7 @@ struct Outcome {
   int loader_renewals = 0;
   std::vector<RankPace> paces;  // in the last attempt
   std::optional<SaveNews> saves;
+  std::optional<TimeUse> time;
 };
 
 }  // namespace rankrun

@@ -12,11 +12,13 @@ namespace rankrun {
 
 namespace {
 
-constexpr size_t kMostKindsTold = 5;
+constexpr size_t kMostKindsTold = 8;
 
 // The same lines of code and the same message but for its numbers, on whichever rank.
 std::string Fingerprint(const Account& cause) {
-  std::string print = fmt::format("{} {} {} ", NameOf(cause.kind), cause.exit_code, cause.known_as);
+  std::string print =
+      fmt::format("{} {} {} {} ", NameOf(cause.kind), cause.exit_code, cause.known_as,
+                  cause.kind == CauseKind::kNodeLost ? cause.host : "");
   for (const std::string_view line : Split(cause.traceback, '\n')) {
     const bool is_frame = line.starts_with("  File ");
     std::ranges::copy_if(line, std::back_inserter(print),
@@ -27,11 +29,18 @@ std::string Fingerprint(const Account& cause) {
 
 }  // namespace
 
-Account Repeats::ForRestart(Account cause, int attempt) {
+Account Repeats::ForRestart(Account cause, int attempt, const std::string& action) {
   std::string print = Fingerprint(cause);
-  if (std::ranges::count(kinds_, print, &Failure::fingerprint) == 0) {
+  // Each GPU or node that fails is news.
+  const auto same = std::ranges::find_if(kinds_, [&](const Failure& one) {
+    return one.fingerprint == print && cause.failure_class != FailureClass::kNode;
+  });
+  if (same != kinds_.end()) {
+    same->action = action;
+    ++same->times;
+  } else {
     if (kinds_.size() == kMostKindsTold) kinds_.erase(kinds_.begin() + 1);
-    kinds_.push_back({cause, attempt, print});
+    kinds_.push_back({cause, attempt, print, action});
   }
   if (print != latest_) {
     latest_ = std::move(print);
@@ -56,12 +65,17 @@ Account Repeats::ForVerdict(Account cause) const {
 
 std::vector<Detail> Repeats::DescribeEarlier(const Account* told) const {
   std::vector<Detail> lines;
-  for (const auto& [cause, attempt, fingerprint] : kinds_) {
-    if (told != nullptr && fingerprint == Fingerprint(*told)) continue;
+  for (const auto& [cause, attempt, fingerprint, action, times] : kinds_) {
+    if (told != nullptr && fingerprint == Fingerprint(*told) &&
+        cause.failure_class != FailureClass::kNode)
+      continue;
     const std::string error = ErrorLineOf(cause);
     lines.push_back({attempt == kinds_[0].attempt ? "first" : "then",
                      fmt::format("in attempt {}, {}{}{}", attempt, Headline(cause),
                                  error.empty() ? "" : ": ", error)});
+    lines.push_back({"", times > 1
+                             ? fmt::format("{} times in all, and after the last: {}", times, action)
+                             : action});
   }
   return lines;
 }

@@ -8,8 +8,8 @@ namespace rankrun {
 // and earlier ones are not lost behind later ones.
 class Repeats {
  public:
-  // For an attempt that is followed by another.
-  Account ForRestart(Account cause, int attempt);
+  // For an attempt that is followed by another. `action` says how.
+  Account ForRestart(Account cause, int attempt, const std::string& action);
   Account ForVerdict(Account cause) const;
   // A line for each kind of failure so far, but for that of `told`.
   std::vector<Detail> DescribeEarlier(const Account* told = nullptr) const;
@@ -20,6 +20,8 @@ class Repeats {
     Account cause;
     int attempt = 0;
     std::string fingerprint;
+    std::string action;  // after the last of them
+    int times = 1;
   };
 
   std::vector<Failure> kinds_;  // the first one, and the latest others

@@ -81,10 +81,14 @@ Json MakeReport(const Outcome& outcome) {
                                       {"world_size", attempt.world_size},
                                       {"recycled", attempt.recycled},
                                       {"reformed", attempt.reformed},
-                                      {"cause", CauseJson(attempt.cause)}});
+                                      {"cause", CauseJson(attempt.cause)},
+                                      {"action", TextOrNull(attempt.action)}});
   }
   Json::Array ranks;
   std::ranges::transform(outcome.ranks, std::back_inserter(ranks), RankJson);
+  Json::Array excluded;
+  for (const BadNode& node : outcome.counters.lessons.exclusions)
+    excluded.emplace_back(Json::Object{{"host", node.host}, {"why", node.why}});
   Json::Array collectives;
   for (const auto& [rank, total, lately, delay_share, delay] : outcome.paces) {
     collectives.emplace_back(Json::Object{{"rank", rank},
@@ -106,11 +110,21 @@ Json MakeReport(const Outcome& outcome) {
       {"reforms", outcome.counters.reforms},
       {"loader_renewals", outcome.loader_renewals},
       {"saves", outcome.saves ? SavesJson(*outcome.saves) : Json()},
+      {"time", TimeJson(outcome.time)},
+      {"excluded", std::move(excluded)},
       {"node_rank", outcome.placement ? Json(outcome.placement->node_rank) : Json()},
       {"history", std::move(history)},
       {"ranks", std::move(ranks)},
       {"collectives", std::move(collectives)},
       {"cleanup", CleanupJson(outcome.cleanup)}};
+}
+
+Json TimeJson(const std::optional<TimeUse>& use) {
+  if (!use) return {};
+  return Json::Object{
+      {"training_seconds", Encode(use->training)}, {"starting_seconds", Encode(use->starting)},
+      {"hung_seconds", Encode(use->hung)},         {"redone_seconds", Encode(use->redone)},
+      {"waiting_seconds", Encode(use->waiting)},   {"saw_steps", use->has_steps}};
 }
 
 Json CleanupJson(const Cleanup& cleanup) {

@@ -10,6 +10,7 @@ namespace rankrun {
 // The --report document, as docs/formats.md describes it.
 Json MakeReport(const Outcome& outcome);
 Json CauseJson(const std::optional<Account>& cause);
+Json TimeJson(const std::optional<TimeUse>& use);
 Json CleanupJson(const Cleanup& cleanup);
 
 // Fails now if writing the report would fail when the job ends.

@@ -10,7 +10,7 @@
 
 namespace rankrun {
 
-// In a run's folder. A request is one line, "status" or "stacks"; the answer is JSON.
+// In a run's folder. A request is one line, such as "status" or "stop now"; the answer is JSON.
 inline constexpr const char* kControlSocket = "control";
 
 struct JobStatus {
@@ -27,13 +27,15 @@ struct JobStatus {
   int reforms = 0;
   std::optional<int> saves;  // with --checkpoint-dir
   std::optional<double> seconds_since_save;
+  bool restarts_warm = false;   // on this node, as things stand
+  std::string after_next_save;  // "restart" or "stop", if that was ordered here
   int nodes = 1;
   int silent_nodes = 0;
   std::vector<Json> ranks;  // each with the keys of figures.cc
 };
 
 RANKRUN_FIELDS(JobStatus, run_id, host, pid, command, state, uptime_seconds, attempts, restarts,
-               max_restarts, recycles, reforms, saves, seconds_since_save, nodes, silent_nodes,
-               ranks)
+               max_restarts, recycles, reforms, saves, seconds_since_save, restarts_warm,
+               after_next_save, nodes, silent_nodes, ranks)
 
 }  // namespace rankrun

@@ -52,15 +52,37 @@ JobStatus StatusOf(const JobSpec& spec, const NodePolicy& policy,
 
                    .attempts = counters.attempts,
                    .restarts = counters.restarts,
-                   .max_restarts = policy.plan().max_restarts,
+                   .max_restarts = policy.plan().max_restarts + counters.lessons.forgiven,
                    .recycles = counters.recycles,
                    .reforms = counters.reforms,
                    .nodes = policy.placement().nodes};
+  if (const std::optional<Order>& order = policy.state().order;
+      order && (order->is_stop || order->round == counters.rounds))
+    status.after_next_save = order->is_stop ? "stop" : "restart";
   if (saves) {
     status.saves = saves->saves.count;
     if (saves->age) status.seconds_since_save = ToSeconds(*saves->age);
   }
   return status;
+}
+
+Result<std::string> AnswerTo(const Order& order, const NodePolicy& policy,
+                             const std::optional<SaveNews>& saves) {
+  const std::optional<Order>& earlier = policy.state().order;
+  const Plan& plan = policy.plan();
+  const char* verb = order.is_stop ? "stops" : "restarts";
+  if (policy.state().leaving || plan.findings.interruption || plan.phase == Plan::Phase::kOver)
+    return Fail("the job is ending already");
+  if (plan.phase == Plan::Phase::kGathering) {
+    if (order.is_stop || (plan.restart && plan.restart->blockage))
+      return fmt::format("{} now", verb);
+    return Fail("the job is between attempts, and will run your code as it is when it starts");
+  }
+  if (order.is_immediate) return fmt::format("{} now", verb);
+  if (!saves)
+    return Fail("without --checkpoint-dir, rankrun cannot see the job's next save; add --now");
+  return fmt::format("{} just after its next save under {}{}", verb, saves->folder,
+                     earlier && earlier->is_stop && !order.is_stop ? ", and no longer stops" : "");
 }
 
 MemoryRow MemoryRowOf(const std::vector<Json>& ranks, int attempt) {

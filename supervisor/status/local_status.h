@@ -16,6 +16,9 @@ std::vector<Json> FiguresOf(const NodeSnapshot& node, const MemoryDiagnoser& mem
 // All but its ranks and its uptime.
 JobStatus StatusOf(const JobSpec& spec, const NodePolicy& policy,
                    const std::optional<SaveNews>& saves);
+// What the job will do about that order, or why it cannot.
+Result<std::string> AnswerTo(const Order& order, const NodePolicy& policy,
+                             const std::optional<SaveNews>& saves);
 MemoryRow MemoryRowOf(const std::vector<Json>& ranks, int attempt);
 
 }  // namespace rankrun

@@ -7,8 +7,9 @@
 namespace rankrun {
 
 StatusServer::StatusServer(EventLoop& loop, const std::string& socket_path,
-                           std::function<JobStatus()> status, Surveyor& surveyor)
-    : status_(std::move(status)), surveyor_(surveyor) {
+                           std::function<JobStatus()> status, TakeOrder take_order,
+                           Surveyor& surveyor)
+    : status_(std::move(status)), take_order_(std::move(take_order)), surveyor_(surveyor) {
   Result<Fd> socket = socket_path.empty() ? Result<Fd>(Error()) : ListenLocally(socket_path);
   if (!socket) return;
   std::vector<Fd> sockets;
@@ -37,6 +38,13 @@ bool StatusServer::Answer(int socket_fd, std::string_view request,
       job.silent_nodes = survey.silent_nodes;
       reply(Encode(job).Compact());
     });
+  } else if (request == "restart\n" || request == "restart now\n" || request == "stop\n" ||
+             request == "stop now\n") {
+    const Result<std::string> plan =
+        peer == geteuid() ? take_order_({request.starts_with("stop"), request.ends_with("now\n")})
+                          : Fail("only the job's owner can restart or stop it");
+    reply(Json(Json::Object{{plan ? "plan" : "refusal", plan ? *plan : plan.error().message}})
+              .Compact());
   } else {
     reply("");
   }

@@ -8,6 +8,7 @@ import pytest
 from gpus import gpu_device_files
 from harness import (
     EXAMPLES,
+    PYTHON,
     WORK,
     leftovers,
     lines_of,
@@ -17,6 +18,7 @@ from harness import (
     run,
     script,
     start,
+    status,
     survivors,
     touch,
     until,
@@ -273,3 +275,56 @@ def test_a_warm_attempt_that_dies_before_it_trains_is_tried_cold_and_spends_no_r
     job = restarted(when_warm="sys.exit(7)")
     assert lines_of("warm") == ["[]", "['torch', 'accelerate']", "[]"]
     assert "spends no restart" in job.err and report()["restarts"] == 1
+
+
+def test_after_an_edit_one_restart_is_cold_and_the_next_is_warm_again():
+    source = """
+        mark("warm", "torch" in sys.modules)
+        import torch
+        torch.ones(1, requires_grad=True).sum().backward()
+        mark("trained"); idle()
+    """
+    job = start("--preload=auto", script(source, "job.py"))
+    for attempt in 1, 2:
+        job.until(lambda n=attempt: len(lines_of("trained")) == n)
+        job.until(
+            lambda: (
+                all(state != "R" for state in processes().values()) and status()["restarts_warm"]
+            )
+        )
+        if attempt == 1:
+            script(source + "    # edited", "job.py")
+        run("restart", "--now")
+    job.until(lambda: len(lines_of("warm")) == 3)
+    assert lines_of("warm") == ["False", "False", "True"]
+
+
+STARTS_RANKS = """
+    role = os.environ.get("LOCAL_RANK", "command")
+    mark(f"warm.{role}", "torch" in sys.modules)
+    if role == "command":
+        command = [sys.executable, "-u", sys.argv[1]]
+        ranks = [
+            subprocess.Popen(command, env={**os.environ, "LOCAL_RANK": str(rank), **more}, stdout=subprocess.PIPE)
+            for rank, more in enumerate([{}, {}, {"MKL_NUM_THREADS": "1"}])
+        ]
+        mark("heard", [(rank.communicate()[0].split() == [b"%d" % rank.pid, b"%d" % os.getpid()], rank.wait()) for rank in ranks])
+        try: os.wait()
+        except ChildProcessError: mark("no other child")
+        sys.exit(len(open("heard").readlines()) == 1)
+    print(os.getpid(), os.getppid())
+    import torch
+    torch.ones(1, requires_grad=True).sum().backward()
+    wait_for("go"); sys.exit(int(role))
+"""
+
+
+def test_under_exec_the_ranks_that_a_command_starts_are_warm_and_its_own_children():
+    launcher, rank = script(STARTS_RANKS), script(STARTS_RANKS)
+    job = start("exec", "--preload=auto", "--max-restarts=1", "--", PYTHON, launcher, rank)
+    job.until(lambda: lines_of("warm.0") and status()["restarts_warm"])
+    touch("go")
+    assert job.code == 0 and not survivors() and len(lines_of("no other child")) == 2
+    assert lines_of("heard") == ["[(True, 0), (True, 1), (True, 2)]"] * 2
+    warm = [lines_of(f"warm.{role}")[1] for role in ("command", 0, 1, 2)]
+    assert warm == ["False", "True", "True", "False"]

@@ -125,6 +125,10 @@ def run(*arguments, expect=0, **options):
     return process
 
 
+def status():
+    return json.loads(run("status", "--json").out)["jobs"][0]
+
+
 def report():
     return json.loads((WORK / "report.json").read_text())
 

@@ -150,7 +150,9 @@ def install(slot: str, folder: str) -> None:
         after_in_parent=core.after_fork_in_parent,
         after_in_child=core.after_fork_in_child,
     )
-    if os.environ.pop("RANKRUN_NOTE_IMPORTS", ""):
+    if NOTES_IMPORTS:
+        if os.environ["RANKRUN_NOTE_IMPORTS"] != "any":  # under exec, a child may be the rank
+            del os.environ["RANKRUN_NOTE_IMPORTS"]
         with Guard():
             from . import imports
 

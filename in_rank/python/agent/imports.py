@@ -27,7 +27,7 @@ _last_seen = _settings()
 _changes: dict[bytes, tuple[int, bytes | None]] = {
     key: (-1, value) for key, value in _last_seen.items()
 }
-_pid = os.getpid()
+_pid, _threads = os.getpid(), os.environ.get("OMP_NUM_THREADS")
 
 
 def note_settings() -> None:
@@ -61,7 +61,7 @@ def _has_set_defaults() -> bool:
 
 def save() -> None:
     """auto_preload.py reads the file. It has checksums, since values may be secrets."""
-    if os.getpid() != _pid:
+    if os.getpid() != _pid or os.environ.get("LOCAL_RANK", "0") != "0":
         return
     import marshal
     import zlib
@@ -82,6 +82,8 @@ def save() -> None:
         "own": {name for name, file in files.items() if stacks.is_users(file)},
         "patchers": {name: _patchers(loaded[name]) for name in listed},
         "cpus": os.sched_getaffinity(_pid),
+        "module": getattr(loaded["__main__"].get("__spec__"), "name", "").replace(".__main__", ""),
+        "threads": _threads,
         "has_set_defaults": _has_set_defaults(),
         "changes": {
             os.fsdecode(key): (place, value and zlib.crc32(value))

@@ -51,8 +51,7 @@ def uses_cuda() -> bool:
 
 
 def on_first_backward(*_: object) -> None:
-    # That training goes on shows where a save ends.
-    _untap(_BACKWARD, notes_steps="RANKRUN_SAVES_FOLDER" in os.environ)
+    _untap(_BACKWARD, notes_steps="RANKRUN_COUNT_STEPS" in os.environ)
     if uses_cuda():
         from . import allocators
 

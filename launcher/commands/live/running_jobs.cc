@@ -93,6 +93,17 @@ Result<std::vector<RunningJob>> FindRunningJobs(const std::optional<std::string>
       Quoted(*wanted));
 }
 
+Result<RunningJob> FindOneRunningJob(const std::optional<std::string>& wanted) {
+  RANKRUN_ASSIGN(const std::vector<RunningJob> jobs, FindRunningJobs(wanted));
+  if (jobs.empty()) return Fail("no job of yours is running here");
+  if (jobs.size() == 1) return jobs[0];
+  std::vector<std::string> names;
+  names.reserve(jobs.size());
+  for (const RunningJob& job : jobs)
+    names.push_back(fmt::format("{} for {}", job.status.pid, Quoted(job.status.command)));
+  return Fail("several jobs fit; give one's pid: {}", JoinSome(names, names.size(), 8));
+}
+
 Result<Json> AskJob(const RunningJob& job, const std::string& request, Duration patience) {
   RANKRUN_ASSIGN(const Fd socket, Send(job.socket_path, request));
   return Receive(socket, Clock::now() + patience);

@@ -17,6 +17,8 @@ struct RunningJob {
 // This user's, on this machine, oldest first. `wanted` is a launcher's pid, the start of a run id,
 // or a part of the command; it is an error if nothing fits.
 Result<std::vector<RunningJob>> FindRunningJobs(const std::optional<std::string>& wanted);
+// It is an error if several fit, too.
+Result<RunningJob> FindOneRunningJob(const std::optional<std::string>& wanted);
 Result<Json> AskJob(const RunningJob& job, const std::string& request, Duration patience);
 
 }  // namespace rankrun

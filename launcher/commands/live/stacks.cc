@@ -86,22 +86,12 @@ Json PublicJsonOf(const std::vector<RankStack>& stacks) {
 }
 
 Result<std::string> Describe(const Arguments& arguments) {
-  RANKRUN_ASSIGN(const std::vector<RunningJob> jobs, FindRunningJobs(arguments.Operand()));
-  if (jobs.empty()) return Fail("no job of yours is running here");
-  if (jobs.size() > 1) {
-    std::vector<std::string> names;
-    names.reserve(jobs.size());
-    for (const RunningJob& job : jobs)
-      names.push_back(fmt::format("{} for {}", job.status.pid, Quoted(job.status.command)));
-    return Fail("several jobs fit; give one's pid: {}", JoinSome(names, names.size(), 8));
-  }
-  RANKRUN_ASSIGN(const std::vector<RankStack> stacks,
-                 StacksOf(jobs[0], !arguments.Has("no-py-spy")));
+  RANKRUN_ASSIGN(const RunningJob job, FindOneRunningJob(arguments.Operand()));
+  RANKRUN_ASSIGN(const std::vector<RankStack> stacks, StacksOf(job, !arguments.Has("no-py-spy")));
   if (arguments.Has("json")) return PublicJsonOf(stacks).Pretty();
-  if (stacks.empty())
-    return Fail("no rank is running; the job is {}", Printable(jobs[0].status.state));
+  if (stacks.empty()) return Fail("no rank is running; the job is {}", Printable(job.status.state));
   return fmt::format(
-      "job {}  {}\n{}", jobs[0].status.pid, Printable(jobs[0].status.command),
+      "job {}  {}\n{}", job.status.pid, Printable(job.status.command),
       FormatStackGroups(stacks, arguments.Has("all") ? Libraries::kInFull : Libraries::kFolded));
 }
 

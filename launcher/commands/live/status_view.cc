@@ -51,6 +51,8 @@ void AddHeading(const JobStatus& job, const Screen& screen, std::vector<std::str
                     (job.silent_nodes > 0 ? fmt::format(" ({} silent)", job.silent_nodes) : ""));
   if (job.attempts > 0)
     facts.push_back(fmt::format("restarts {}/{}", job.restarts, job.max_restarts));
+  if (!job.after_next_save.empty())
+    facts.push_back(fmt::format("will {} after its next save", Printable(job.after_next_save)));
   if (job.recycles > 0) facts.push_back(Counted(job.recycles, "recycle"));
   if (job.reforms > 0) facts.push_back(Counted(job.reforms, "re-form"));
   if (job.saves)

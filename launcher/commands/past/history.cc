@@ -163,6 +163,7 @@ std::string FormatAsJson(const std::vector<PastRun>& runs) {
                                     {"state", StateName(main.state)},
                                     {"exit_code", main.ending["exit_code"]},
                                     {"ending", main.ending["text"]},
+                                    {"time", main.ending["time_use"]},
                                     {"folders", run.Folders()}});
   }
   return Json(Json::Object{{"version", kHistoryListVersion}, {"runs", items}}).Pretty();

@@ -104,6 +104,12 @@ std::string VerdictSection(const RecordedRun& run) {
       FormatDuration(FromSeconds(std::min(run.seconds, 1e9))), Escaped(run.run_id));
   for (const Json& detail : cause["details"].items())
     html += Row(TextOf(detail["label"]), TextOf(detail["text"]));
+  if (const Json& time = report["time"]; !time.is_null()) {
+    const auto of = [&](const char* key) { return Decoded<Duration>(time[key]); };
+    html += Row("time", Describe(TimeUse{of("training_seconds"), of("starting_seconds"),
+                                         of("hung_seconds"), of("redone_seconds"),
+                                         of("waiting_seconds"), Decoded<bool>(time["saw_steps"])}));
+  }
   html += "</table>";
   if (cause["traceback"].text()) html += "<pre>" + TextOf(cause["traceback"]) + "</pre>";
   return html + "</header>\n";

@@ -81,7 +81,7 @@ Recognised FactOf(const Recognition& known, const FailureFacts& facts, bool is_e
           is_late ? PlaceIn(facts.traceback.substr(
                         0, facts.traceback.find("\nDuring handling", first_error)))
                   : "",
-          is_explained};
+          is_explained, facts.blocks_launches};
 }
 
 std::optional<LastWords> WordsOf(const FailureFacts& facts, const Ending& ending) {

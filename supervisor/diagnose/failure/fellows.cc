@@ -1,26 +1,16 @@
 #include "supervisor/diagnose/failure/fellows.h"
 
-#include <cctype>
-
 #include "base/text.h"
 #include "supervisor/diagnose/failure/explain.h"
 #include "supervisor/diagnose/failure/recognise.h"
 
 namespace rankrun {
 
-// Ranks differ in the sizes, devices and addresses that their messages have.
 std::string ErrorWithoutNumbers(const FailureFacts& facts) {
   const Recognition known = Recognise(facts);
   // Ranks may notice one fault anywhere, and word it in several ways.
   if (known.row != nullptr && !known.row->why.empty()) return std::string(known.row->name);
-  std::string text;
-  bool is_in_number = false;
-  for (const unsigned char letter : ErrorOf(facts)) {
-    is_in_number = std::isdigit(letter) != 0 ||
-                   (is_in_number && (std::isxdigit(letter) != 0 || letter == 'x' || letter == '.'));
-    if (!is_in_number) text += static_cast<char>(letter);
-  }
-  return text;
+  return WithoutNumbers(ErrorOf(facts));
 }
 
 Fellows FellowsOf(const FailureFacts& first, const std::vector<const FailureFacts*>& failures) {

@@ -45,6 +45,34 @@ void AddGpus(const NodeSnapshot& node, const DriverSample& sample, const std::st
   if (std::ranges::any_of(at_start.gpus, &GpuSample::has_mig)) facts.gpu_layout.reset();
 }
 
+std::vector<GpuSeat> SeatsOf(const NodeSnapshot& node, std::set<int> used) {
+  if (!node.gpus_at_start) return {};
+  const DriverSample& at_start = *node.gpus_at_start;
+  for (const Rank& rank : node.ranks()) {
+    if (const GpuSample* gpu = GpuByAgent(node.Python(rank.python), at_start, node.visible_gpus))
+      used.insert(gpu->index);
+  }
+  const std::vector<std::string_view> names = Split(node.visible_gpus, ',');
+  // Once one has fallen off the bus, the others may have new numbers.
+  const bool lacks_one = node.gpus.gpus.size() < at_start.gpus.size();
+  std::vector<GpuSeat> seats(std::ranges::count(at_start.gpus, true, &GpuSample::is_visible));
+  for (const GpuSample& gpu : at_start.gpus) {
+    if (!gpu.is_visible || gpu.ordinal >= std::ssize(seats)) continue;
+    const auto now = std::ranges::find(node.gpus.gpus, gpu.uuid, &GpuSample::uuid);
+    const bool has_name = !node.visible_gpus.empty() && gpu.ordinal < std::ssize(names);
+    seats[gpu.ordinal] = {
+        gpu.index, gpu.uuid,
+        lacks_one  ? gpu.uuid
+        : has_name ? std::string(Trim(names[gpu.ordinal]))
+                   : std::to_string(gpu.ordinal),
+        // By custom, local rank N takes GPU N, and one that fails early is never seen there.
+        used.contains(gpu.index) || gpu.ordinal < std::ssize(node.ranks()),
+        now != node.gpus.gpus.end() && !now->has_mig && now->users.empty() &&
+            now->used.value_or(0) < kIdleGpu};
+  }
+  return seats;
+}
+
 void AddXids(const std::vector<Xid>& xids, Cause& cause) {
   std::optional<RanksGpu> gpu;
   if (const auto* own = cause.Find<RanksGpu>()) gpu = *own;

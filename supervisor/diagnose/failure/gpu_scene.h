@@ -11,6 +11,9 @@ namespace rankrun {
 void AddGpus(const NodeSnapshot& node, const DriverSample& sample, const std::string& visible,
              FailureFacts& facts);
 // Those of the failed rank's GPU are told with it, and may show that it is the hardware.
+// The GPUs that this attempt could see, once its processes are gone. `used` are those on which the
+// driver has listed any of them.
+std::vector<GpuSeat> SeatsOf(const NodeSnapshot& node, std::set<int> used);
 void AddXids(const std::vector<Xid>& xids, Cause& cause);
 
 }  // namespace rankrun

@@ -35,6 +35,7 @@ void MemoryDiagnoser::Next(const NodeSnapshot& node, Instant now, Step& step) {
     growths_.clear();
     overdue_.reset();
     xids_.clear();
+    used_gpus_.clear();
   }
   for (auto& [row, growth] : growths_) {
     for (const int64_t number : growth.asked) {
@@ -111,6 +112,10 @@ void MemoryDiagnoser::NoteGpus(const NodeSnapshot& node, bool is_of_release, Ste
   if (!node.gpus_at_start) return;
   if (!std::exchange(has_seen_gpus_, true))
     std::ranges::move(FindBusyGpus(*node.gpus_at_start), std::back_inserter(step.findings));
+  for (const GpuSample& gpu : node.gpus.gpus) {
+    if (std::ranges::any_of(gpu.users, [](const GpuUser& user) { return user.owner.has_value(); }))
+      used_gpus_.insert(gpu.index);
+  }
   for (const Xid& xid : node.gpus.xids) {
     // By the first sample, since a GPU that has failed may be missing from later ones.
     const GpuSample* gpu = node.gpus_at_start->Find(xid.gpu);
@@ -130,7 +135,7 @@ MemoryUse MemoryDiagnoser::Annotated(MemoryUse use) const {
   const MemorySpec& memory = spec_.memory;
   use.has_budget =
       use.resource == Resource::kRam ? memory.has_rss_budget() : memory.has_vram_budget();
-  use.recycles = memory.recycle_share > 0;
+  use.recycles = memory.recycles();
   use.renews = memory.renew_share > 0;
   use.watches_saves = !spec_.checkpoint_folder.empty();
   if (const auto growth = growths_.find(use.of.row); growth != growths_.end()) {
@@ -190,6 +195,18 @@ std::vector<RecycleWatch::Budgeted> MemoryDiagnoser::Budgets(const NodeSnapshot&
     if (const auto vram = vram_.OutlookOf(rank.id.row); vram && vram->budget > 0)
       all.push_back({rank.id, Resource::kVram, *vram});
   }
+  if (!spec_.memory.recycles_by_forecast) return all;
+  const Rank& largest =
+      *std::ranges::max_element(node.trees(), {}, [](const Rank& tree) { return tree.ram.used; });
+  Outlook whole;
+  for (const Rank& tree : node.trees()) {
+    whole.used += tree.ram.used;
+    whole.budget += tree.ram.used + tree.ram.room_on_node;
+    if (tree.ram.bytes_per_second)
+      whole.bytes_per_second = whole.bytes_per_second.value_or(0) + *tree.ram.bytes_per_second;
+  }
+  // With no room at all, others have taken it.
+  if (whole.budget > whole.used) all.push_back({largest.id, Resource::kRam, whole, 0, true});
   return all;
 }
 
@@ -200,7 +217,8 @@ void MemoryDiagnoser::OnSave(const NodeSnapshot& node, Instant now, Step& step) 
     return cause && !cause->growers.empty() && cause->growers[0].workers > 0;
   };
   const MemorySpec& memory = spec_.memory;
-  const bool renews = memory.renew_share > 0 && memory.renew_share < memory.recycle_share &&
+  const bool renews = memory.renew_share > 0 &&
+                      (memory.recycles_by_forecast || memory.renew_share < memory.recycle_share) &&
                       !renewals_.FallsShort() &&
                       (renewals_.has_renewed() || std::ranges::any_of(growths_, grows_in_loaders));
   const std::vector<RecycleWatch::Budgeted> budgets = Budgets(node);
@@ -216,7 +234,12 @@ void MemoryDiagnoser::OnSave(const NodeSnapshot& node, Instant now, Step& step) 
                         .of = one->id,
                         .usage = {.own = one->outlook.used},
                         .grows = GrowthOf(row, one->resource)};
-    cause = OverBudget(use, OutgrowsSaves{use, one->outlook.budget});
+    using enum OutgrowsSaves::Limit;
+    cause = OverBudget(use, OutgrowsSaves{use, one->outlook.budget,
+                                          one->is_of_node               ? kNode
+                                          : memory.recycles_by_forecast ? kBudget
+                                                                        : kRecycleAt});
+    if (one->is_of_node) cause->kind = CauseKind::kNodeMemory;
   }
   if (!cause || !node.gets_further) return;
   cause->facts.emplace_back(FreshSave{node.saves.PathOf(node.saves.saves.name)});

@@ -23,6 +23,7 @@ class MemoryDiagnoser {
   const RenewalWatch& renewals() const { return renewals_; }
   // The driver's error events on the job's GPUs in this attempt.
   const std::vector<Xid>& xids() const { return xids_; }
+  const std::set<int>& used_gpus() const { return used_gpus_; }
 
  private:
   struct Growth {
@@ -53,6 +54,7 @@ class MemoryDiagnoser {
   std::map<int, Growth> growths_;  // by row
   std::optional<Cause> overdue_;   // a recycle that waits for a save
   std::vector<Xid> xids_;
+  std::set<int> used_gpus_;
 };
 
 }  // namespace rankrun

@@ -44,7 +44,7 @@ MemoryUse RankMemory::Use() const {
 
 Outlook RankMemory::OutlookWith(Bytes room_on_node) const {
   return {total(), budget, budget > 0 ? std::min(budget - total(), room_on_node) : room_on_node,
-          history.SteadyRate()};
+          history.SteadyRate(), room_on_node};
 }
 
 MemoryUse NarrowToRank(const MemoryUse& whole, const RankMemories& inner, bool by_growth) {

@@ -6,6 +6,7 @@ namespace {
 
 // For a program that takes no steps of PyTorch's.
 constexpr Duration kTimeToInstallHandler = 10s;
+constexpr Bytes kLeastLeak = 4 * kMiB;  // between two saves
 
 }  // namespace
 
@@ -37,13 +38,16 @@ Bytes SaveForecast::UseAtNextSave(int key, const Outlook& outlook) {
   const double seconds = 1.1 * ToSeconds(std::ranges::max(intervals_)) + 0.5;
   auto growth = static_cast<Bytes>(outlook.bytes_per_second.value_or(0) * seconds);
   Bytes from = outlook.used;
+  const Bytes between_saves = (outlook.used - use.at_last_save.value_or(outlook.used)) * 5 / 4;
   if (use.at_last_save) {
     // What rises within each epoch and falls again does not add up.
-    const Bytes between_saves = (outlook.used - *use.at_last_save) * 5 / 4;
-    growth = outlook.bytes_per_second ? std::min(growth, between_saves) : between_saves;
+    growth = std::min(between_saves, outlook.bytes_per_second ? growth
+                                     : is_for_limit_          ? use.growth
+                                                              : between_saves);
     from = std::max(from, use.peak);
   }
-  use = {0, outlook.used};
+  use = {0, outlook.used, between_saves};
+  if (is_for_limit_) growth = growth < kLeastLeak ? 0 : growth * 3 / 2;
   return growth > 0 ? from + growth : 0;
 }
 
@@ -111,12 +115,14 @@ const RecycleWatch::Budgeted* RecycleWatch::Outgrower(const std::vector<Budgeted
   for (const Budgeted& one : budgets) {
     const auto mark = [&](double share) { return Amount{.share = share}.Of(one.outlook.budget); };
     const bool all_passes =
-        forecast_.UseAtNextSave(one.key(), one.outlook) > mark(spec_.memory.recycle_share);
+        forecast_.UseAtNextSave(one.key(), one.outlook) >
+        mark(spec_.memory.recycles_by_forecast ? 1 : spec_.memory.recycle_share);
     // The room above the mark for renewals is left for fresh workers.
     const bool own_passes =
         forecast_without_helpers_.UseAtNextSave(one.key(), {.used = one.without_helpers}) >
         mark(spec_.memory.renew_share);
-    const bool is_held = renewals_hold_helpers && one.resource == Resource::kRam && !own_passes;
+    const bool is_held =
+        renewals_hold_helpers && !one.is_of_node && one.resource == Resource::kRam && !own_passes;
     if (all_passes && !is_held && first == nullptr) first = &one;
   }
   return first;

@@ -118,12 +118,20 @@ void HangWatch::WarnOfPause(const NodeSnapshot& node, Instant now, Step& step) {
 
 void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
   // While their disk does not answer, no pulse is taken, and so no hang is declared.
-  if (timeout_ > 0s && now >= heartbeats_at_ + timeout_ / 8 &&
-      !std::exchange(reads_heartbeats_, true)) {
+  if (timeout_ > 0s && now >= heartbeats_at_ + period_ && !std::exchange(reads_heartbeats_, true)) {
     heartbeats_at_ = now;
     step.requests.emplace_back(Inspection{.heartbeats = true});
   }
   const Local here(node, now);
+  const bool runs = timeout_ > 0s && std::ranges::any_of(node.ranks(), &Rank::is_running);
+  const Duration pause =
+      runs ? here.heartbeat.value_or(JudgeStandstill(here.ranks.waits).idle_for) : 0s;
+  // What PyTorch's timeout ends is no pause.
+  if (learns_ && runs && !here.ranks.waits.empty() && !here.is_overdue && !hang_) {
+    learnt_.Observe(Unexcused(pause, now),
+                    here.heartbeat || node.first_backward_at() || node.saves.age);
+    timeout_ = learnt_.For(node, now);
+  }
   for (const HangSample& rank : here.ranks.waits) {
     const Frame* frame = LockWaitIn(rank.stack.frames);
     if (frame != nullptr && frame->is_lock_stale && least_wait_ > 0s &&
@@ -135,10 +143,8 @@ void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
   if (is_asking_ || now < verdict_due_at_) return;
   const Duration turn = 2 * TurnToAsk(node);
   const Duration wait = Unexcused(here.wait, now) - turn;
-  const bool is_quiet = timeout_ > 0s && (here.heartbeat || !needs_heartbeat_) &&
-                        std::ranges::any_of(node.ranks(), &Rank::is_running) &&
-                        here.heartbeat.value_or(JudgeStandstill(here.ranks.waits).idle_for) >=
-                            timeout_ / 4 + std::min(turn, timeout_ / 4);
+  const bool is_quiet = runs && (here.heartbeat || !needs_heartbeat_) &&
+                        pause >= timeout_ / 4 + std::min(turn, timeout_ / 4);
   const bool may_end = here.is_overdue || (timeout_ > 0s && wait >= kShortestStall);
   const bool may_tell = least_wait_ > 0s && !notice_ && wait >= std::max(least_wait_, 5 * here.gap);
   if (!is_quiet) seemed_hung_ = false;
@@ -152,7 +158,7 @@ void HangWatch::Look(const NodeSnapshot& node, Instant now, Step& step) {
 // Each node's answer costs the loop of the one that asks some time.
 void HangWatch::PutOff(Topic topic, const NodeSnapshot& node, Instant from) {
   may_ask_at_[topic] =
-      from + (topic == Topic::kPulse ? timeout_ / 8
+      from + (topic == Topic::kPulse ? (learns_ ? std::min<Duration>(timeout_ / 16, 2min) : period_)
                                      : std::max<Duration>(2s, 50ms * node.attempt.placement.nodes));
 }
 
@@ -184,7 +190,7 @@ void HangWatch::Judge(const Survey& survey, const NodeSnapshot& node, Instant no
 
 std::optional<HangTimeout> HangWatch::HasHung(const Survey& pulse, const HangVerdict& verdict,
                                               Instant now) {
-  HangTimeout hang{timeout_};
+  HangTimeout hang{.timeout = timeout_, .is_learnt = learns_};
   bool has_heartbeats = false;
   for (const HangSample& rank : pulse.waits) {
     has_heartbeats |= rank.since_heartbeat.has_value();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "supervisor/diagnose/progress/learnt_timeout.h"
 #include "supervisor/diagnose/progress/verdict.h"
 #include "supervisor/model/job_spec.h"
 #include "supervisor/model/step.h"
@@ -10,10 +11,15 @@ namespace rankrun {
 // an attempt that --hang-timeout or PyTorch's own timeout has given up.
 class HangWatch {
  public:
-  explicit HangWatch(const JobSpec& spec)
+  explicit HangWatch(const JobSpec& spec, const LearntTimeout& learnt = {})
       : timeout_(spec.hang_timeout),
+        period_((spec.learns_hang_timeout ? LearntTimeout::kShortest / 3 : timeout_) / 8),
+        learns_(spec.learns_hang_timeout),
+        learnt_(learnt),
         needs_heartbeat_(spec.hang_needs_heartbeat),
-        least_wait_(spec.stall_warning) {}
+        least_wait_(spec.stall_warning) {
+    learnt_.BeginAttempt();
+  }
 
   void Next(const NodeSnapshot& node, Instant now, Step& step);
   // If a failure may be a timeout, all nodes are asked before it is taken as the cause.
@@ -21,6 +27,8 @@ class HangWatch {
   bool AwaitsVerdict(const NodeSnapshot& node, Instant now) const {
     return node.attempt.trains() && now < verdict_due_at_;
   }
+
+  const LearntTimeout& learnt() const { return learnt_; }
 
  private:
   void PassOnBulletin(const NodeSnapshot& node, Instant now, Step& step);
@@ -35,6 +43,9 @@ class HangWatch {
   Duration Unexcused(Duration time, Instant now) const { return std::min(time, now - excused_at_); }
 
   Duration timeout_;
+  Duration period_;  // between two readings of heartbeats, or two pulses
+  bool learns_;
+  LearntTimeout learnt_;
   bool needs_heartbeat_;
   Duration least_wait_;
   Instant looked_at_;

@@ -13,9 +13,9 @@ namespace rankrun {
 // attempt has a new one.
 class ProgressDiagnoser {
  public:
-  explicit ProgressDiagnoser(const JobSpec& spec)
+  explicit ProgressDiagnoser(const JobSpec& spec, const LearntTimeout& learnt = {})
       : groups_(spec.arrival_warning),
-        hangs_(spec),
+        hangs_(spec, learnt),
 
         stuck_exits_(spec.rules.shutdown_timeout),
         last_rank_(spec.hang_timeout),

@@ -230,8 +230,14 @@ void PaceWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
     for (auto& [rank, share] : delays_ = *delays)
       delayed_[rank] += FromSeconds((share = std::clamp(share, 0.0, 1.0)) * ToSeconds(since));
   }
-  if (const auto* notice = node.NewsOf<Notice>(); notice && notice->cause.Find<Straggler>())
+  if (const auto* notice = node.NewsOf<Notice>(); notice && notice->cause.Find<Straggler>()) {
+    const Straggler& slow = *notice->cause.Find<Straggler>();
+    was_node_slow_ |=
+        slow.id.node == node.attempt.placement.node_rank &&
+        (slow.reason == Straggler::Reason::kGpu || slow.reason == Straggler::Reason::kCores ||
+         (slow.is_whole_host && slow.ranks.size() > 1));
     step.findings.emplace_back(*notice);
+  }
   if (!node.counts_collectives() || !node.attempt.trains()) return;
   for (const Rank& rank :
        node.NewsOf<news::GpusSampled>() ? node.ranks() : std::span<const Rank>()) {

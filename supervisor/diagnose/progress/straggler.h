@@ -32,10 +32,14 @@ class PaceWatch {
   std::optional<RankPace> PaceOf(const Rank& rank, const NodeSnapshot& node, Instant now) const;
   std::vector<RankPace> Paces(const NodeSnapshot& node, Instant now) const;
 
+  // Whether this node was named, for what its code and data do not explain.
+  bool was_node_slow() const { return was_node_slow_; }
+
  private:
   void Judge(const std::vector<PaceSample>& samples, Duration after, Step& step);
 
   Instant ask_at_;
+  bool was_node_slow_ = false;
   std::set<int> named_;
   Delays delays_;
   Instant delays_at_;

@@ -152,6 +152,11 @@ bool SaveLedger::IsOfLast(const std::string& path) const {
   return found != entries_.end() && found->second.number >= job_last_.number;
 }
 
+std::optional<bool> SaveLedger::IsOfCheckpoint(const std::string& path) const {
+  const auto found = entries_.find(path);
+  return found != entries_.end() ? std::optional(found->second.is_checkpoint) : std::nullopt;
+}
+
 bool SaveLedger::Guards(const std::string& path, bool removes, bool has_stepped) const {
   const auto found = entries_.find(path);
   if (found == entries_.end()) return false;

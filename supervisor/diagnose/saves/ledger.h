@@ -34,6 +34,8 @@ class SaveLedger {
   // the job trains, since it may write its settings at each start.
   bool Guards(const std::string& path, bool removes, bool has_stepped) const;
   bool IsOfLast(const std::string& path) const;
+  // Whether the file is part of a checkpoint, if it is known.
+  std::optional<bool> IsOfCheckpoint(const std::string& path) const;
   bool has_lost_job_last() const { return has_lost_job_last_; }
   int checkpoints() const { return checkpoints_; }
 

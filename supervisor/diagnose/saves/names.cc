@@ -22,9 +22,16 @@ bool ContainsAny(const std::string& path, Texts words) {
       words, [lower = "/" + ToLower(path)](const char* word) { return Contains(lower, word); });
 }
 
+bool SoundsLikeOtherOutput(const std::string& path) {
+  return ContainsAny(LastPartOf(path),
+                     {"pred", "sample", "eval", "embed", "feat", "logit", "cache"});
+}
+
 }  // namespace
 
 std::string FolderOf(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+std::string LastPartOf(const std::string& path) { return path.substr(FolderOf(path).size()); }
 
 std::string RoleOf(const std::string& path) {
   std::string role;
@@ -74,8 +81,42 @@ bool SoundsUnfinished(const std::string& path) {
 bool SoundsLikeCheckpoint(const std::string& path) {
   return ContainsAny(path, {"ckpt", "checkpoint", "snapshot", "last", "latest", "epoch", "step",
                             "iter", "model", "weights", "best"}) &&
-         !ContainsAny(path.substr(FolderOf(path).size()),
-                      {"pred", "sample", "eval", "embed", "feat", "logit", "cache"});
+         !SoundsLikeOtherOutput(path);
+}
+
+bool SoundsLikeWeights(const std::string& path) {
+  if (ContainsAny(path, {"/."}) || SoundsUnfinished(path) || SoundsLikeOtherOutput(path) ||
+      IsLog(path))
+    return false;
+  return EndsWithAny(path, {".pt", ".pth", ".ckpt", ".pth.tar", ".safetensors", ".distcp"}) ||
+         (ContainsAny(LastPartOf(path), {"ckpt", "checkpoint", "snapshot"}) &&
+          !ContainsAny(LastPartOf(path), {"config", "args"})) ||
+         (SoundsLikeCheckpoint(path) && !IsTextOrTable(path));
+}
+
+bool StandsAlone(const std::string& path) {
+  return ContainsAny(LastPartOf(path), {"ckpt", "checkpoint", "snapshot", "last", "latest", "epoch",
+                                        "step", "iter", "best"});
+}
+
+bool IsShard(const std::string& path) {
+  return ContainsAny(LastPartOf(path), {"rank", "shard", "-of-"});
+}
+
+bool IsLoadedByFolder(const std::string& path) {
+  return EndsWithAny(path, {".distcp"}) ||
+         (!FolderOf(path).empty() &&
+          ContainsAny(LastPartOf(path),
+                      {"/model.safetensors", "/model-0", "/pytorch_model", "/adapter_model"}));
+}
+
+bool IsNamedAfterStep(const std::string& name) {
+  std::string rest = RoleOf(ToLower(name));
+  for (const char* word :
+       {"checkpoint", "ckpt", "snapshot", "global", "step", "epoch", "iteration", "iter", "save"})
+    rest = ReplaceAll(rest, word, "");
+  return Contains(rest, "#") && rest.size() < RoleOf(name).size() &&
+         rest.find_first_not_of("#-_=.") == std::string::npos;
 }
 
 }  // namespace rankrun

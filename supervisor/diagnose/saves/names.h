@@ -10,6 +10,7 @@ namespace rankrun {
 
 // With its final slash; empty for a file at the top.
 std::string FolderOf(const std::string& path);
+std::string LastPartOf(const std::string& path);
 // A file's part in every save: "step_100/rank3.pt" is "step_#/rank#.pt".
 std::string RoleOf(const std::string& path);
 std::vector<int64_t> NumbersIn(const std::string& path);
@@ -24,5 +25,14 @@ bool IsLog(const std::string& path);
 bool IsTextOrTable(const std::string& path);
 bool SoundsUnfinished(const std::string& path);
 bool SoundsLikeCheckpoint(const std::string& path);
+// Of a file that no run has been seen to write.
+bool SoundsLikeWeights(const std::string& path);
+// As ckpt.pt and epoch_3.pth do, and optimizer.pt does not.
+bool StandsAlone(const std::string& path);
+bool IsShard(const std::string& path);
+// As those of save_pretrained and torch.distributed.checkpoint are.
+bool IsLoadedByFolder(const std::string& path);
+// As checkpoint-500 and epoch=1-step=9.ckpt are.
+bool IsNamedAfterStep(const std::string& name);
 
 }  // namespace rankrun

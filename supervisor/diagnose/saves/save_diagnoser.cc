@@ -22,9 +22,13 @@ void SaveDiagnoser::Next(const NodeSnapshot& node, Instant now, Step& step) {
   if (spec_.checkpoint_folder.empty()) return;
   if (const std::optional<SharedWrite> clash = clashes_.Next(node, spec_.checkpoint_folder))
     step.findings.emplace_back(Notice{{.facts = {*clash}}});
-  if (node.NewsOf<news::AttemptBegan>()) BeginAttempt(now);
+  if (node.NewsOf<news::AttemptBegan>()) {
+    BeginAttempt(now);
+    old_saves_.BeginAttempt(node.plan);
+  }
   if (is_watching_) FollowAttempt(node, now);
   FollowJobsSaves(node.plan.saves, now, step);
+  old_saves_.Next(node, step);
   if (!is_watching_) return;
   if (node.NewsOf<news::AttemptEnded>()) {
     is_watching_ = false;
@@ -69,6 +73,7 @@ void SaveDiagnoser::FollowJobsSaves(const Saves& saves, Instant now, Step& step)
   attempt_.counted = tracker_.saves().count;
   attempt_.was_torn_read = false;
   tracker_.ledger().NoteJobSave(of_job_.main_file);
+  if (is_watching_) old_saves_.Release(tracker_.whole_at());
   step.findings.emplace_back(JobSaved{});
 }
 
@@ -89,6 +94,15 @@ GateAnswer SaveDiagnoser::Answer(const FileEvent& change, Duration waited, bool 
   if (!is_watching_ || IsLog(change.path)) return kGoOn;
   is_changing_ = is_changing;
   ReviewSoon(now + kReviewInterval);
+  const GateAnswer answer = Permit(change, waited, attempt, now);
+  return answer == kGoOn && spec_.rules.is_unattended
+             ? old_saves_.Answer(change, tracker_, of_job_.bytes)
+             : answer;
+}
+
+GateAnswer SaveDiagnoser::Permit(const FileEvent& change, Duration waited,
+                                 const AttemptState& attempt, Instant now) {
+  using enum GateAnswer;
   const bool has_resumed = attempt_.of_job.resumption != Resumption::kNone;
   if (change.kind == FileEvent::Kind::kRead) {
     const bool is_settled = has_resumed || !attempt_.follows_saves;
@@ -114,14 +128,19 @@ void SaveDiagnoser::Note(const FileEvent& event, const AttemptState& attempt, In
   const bool was_idle = tracker_.StepsTaken() == 0;
   tracker_.Add(event, now);
   clashes_.Add(event);
+  old_saves_.Note(event, now);
   has_saved_here_ |= event.kind == FileEvent::Kind::kOpened && !IsLog(event.path);
-  if (event.kind == FileEvent::Kind::kRead)
+  if (event.kind == FileEvent::Kind::kRead && !of_job_.has_kept_old)
     attempt_.was_torn_read |= std::ranges::count(of_job_.torn, event.path) > 0;
   if (event.kind != FileEvent::Kind::kStep) return ReviewSoon(now + kReviewInterval);
   // What it wrote before it first trained were only settings.
   if (!attempt_.steps_began_at && !attempt_.follows_saves && of_job_.unsure.empty())
     has_saved_here_ = false;
-  if (!attempt_.steps_began_at) attempt_.steps_began_at = now;
+  if (!attempt_.steps_began_at) {
+    attempt_.steps_began_at = now;
+    old_saves_.Release(now);
+    ReviewSoon(now);
+  }
   if (was_idle && tracker_.StepsTaken() > 0) ReviewSoon(now);
   if (!attempt_.has_found_not_resumed && !GetsFurther()) ReviewSoon(now + 1s);
 }
@@ -147,8 +166,8 @@ void SaveDiagnoser::Review(const Writers& writers, const NodeSnapshot& node, Ins
                                                    now - *attempt_.steps_began_at > kTimeToResume);
   if (has_had_time && attempt_.to_resume && !GetsFurther() && !attempt_.has_forbidden &&
       !std::exchange(attempt_.has_found_not_resumed, true) && node.attempt.placement.node_rank == 0)
-    step.findings.emplace_back(NotResumed{*attempt_.to_resume, attempt_.of_job.resumption,
-                                          spec_.memory.recycle_share > 0});
+    step.findings.emplace_back(
+        NotResumed{*attempt_.to_resume, attempt_.of_job.resumption, spec_.memory.recycles()});
   PublishState(now, step);
 }
 
@@ -162,6 +181,7 @@ void SaveDiagnoser::PublishState(Instant now, Step& step) {
                              .is_gate_closed = is_stopping,
                              .parts = attempt_.confirmed_parts,
                              .resumption = tracker_.ledger().resumption()}};
+  state.saves.has_kept_old = old_saves_.has_kept_all();
   if (!is_watching_ && tracker_.ledger().has_lost_job_last())
     state.progress.lost_save = of_job_.count;
   // One name will do for a whole save, and spares the other nodes the news of each file.
@@ -191,6 +211,7 @@ SaveNews SaveDiagnoser::News(Instant now) const {
   if (!own.torn.empty() && news.saves.torn.empty())
     std::tie(news.saves.torn, news.saves.is_short) = std::tie(own.torn, own.is_short);
   news.saves.has_overwritten |= own.has_overwritten;
+  news.saves.has_kept_old |= own.has_kept_old;
   news.was_torn_read = attempt_.was_torn_read && own.torn.empty();
   news.has_saved_here = has_saved_here_;
   news.clash = clashes_.found();

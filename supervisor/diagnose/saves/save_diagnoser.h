@@ -1,13 +1,13 @@
 #pragma once
 
 #include "supervisor/diagnose/saves/clashes.h"
-#include "supervisor/diagnose/saves/tracker.h"
+#include "supervisor/diagnose/saves/old_saves.h"
 #include "supervisor/model/job_spec.h"
 #include "supervisor/model/step.h"
 
 namespace rankrun {
 
-// Follows the job's saves under --checkpoint-dir, and never touches them. It keeps a stop from
+// Follows the job's saves under --checkpoint-dir. It keeps a stop from
 // cutting one off, and an attempt that has not resumed from writing over one.
 class SaveDiagnoser {
  public:
@@ -26,6 +26,8 @@ class SaveDiagnoser {
   bool GetsFurther() const;
 
  private:
+  GateAnswer Permit(const FileEvent& change, Duration waited, const AttemptState& attempt,
+                    Instant now);
   void BeginAttempt(Instant now);
   void FollowAttempt(const NodeSnapshot& node, Instant now);
   void FollowJobsSaves(const Saves& saves, Instant now, Step& step);
@@ -38,6 +40,7 @@ class SaveDiagnoser {
   const JobSpec& spec_;
   SaveTracker tracker_;
   ClashWatch clashes_;
+  OldSaves old_saves_;
   Instant review_at_ = Instant::max();
   bool is_watching_ = false;
   bool has_saved_here_ = false;

@@ -31,14 +31,19 @@ SaveProgress Merged(const SaveTally::Nodes& nodes) {
 void AddDamage(const SaveTally::Nodes& nodes, Saves& job) {
   std::vector<std::string> torn;
   bool is_short = true;
+  bool has_kept_old = false;
   for (const auto& [id, node] : nodes) {
     const Saves& own = node->saves;
     torn.insert(torn.end(), own.torn.begin(), own.torn.end());
     is_short &= own.torn.empty() || own.is_short;
     job.has_overwritten |=
         job.count > 0 && (own.has_overwritten || node->save_progress.lost_save == job.count);
+    has_kept_old |= own.has_kept_old;
     if (!own.unsure.empty()) job.unsure = own.unsure;
   }
+  // It holds for as long as the damage that it makes up for is told.
+  job.has_kept_old =
+      has_kept_old || (job.has_kept_old && (job.has_overwritten || !job.torn.empty()));
   torn.resize(std::min(torn.size(), kMostTorn));
   if (torn.empty()) return;
   std::tie(job.torn, job.is_short) = std::tie(torn, is_short);
@@ -96,8 +101,8 @@ std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node,
                                                     : is_over && has_all_parts && are_level));
   if (!has_lost_node) saving_ = progress.saving;
   if (writers > 0 && is_whole && !has_lost_node) {
-    job = {job.count + added, largest->name, largest->main_file, largest->bytes,
-           largest->known_after};
+    job = {job.count + added, largest->name,        largest->main_file,
+           largest->bytes,    largest->known_after, largest->steps};
     std::tie(writers_, largest_part_) = std::pair(writers, count > 1 ? largest->bytes : 0);
     for (const auto& [id, node] : nodes) counted_[id] = node->saves;
     partial_since_.reset();

@@ -214,7 +214,9 @@ void SaveTracker::Finish(const WrittenFiles& files, Instant now) {
   if (!is_checkpoint) return;
   const Instant ended_at = std::ranges::max(files, {}, &WrittenFile::written_at).written_at;
   lost_last_at_ = removed_at_ = std::nullopt;
-  saves_ = {saves_.count + 1, save.name, save.main_file, save.bytes, now - ended_at};
+  whole_at_ = ended_at;
+  saves_ = {saves_.count + 1, save.name,      save.main_file,
+            save.bytes,       now - ended_at, shapes_.MainOf(files)->steps};
 }
 
 bool SaveTracker::IsWhole(Instant now) const {
@@ -328,6 +330,26 @@ bool SaveTracker::Forbids(const FileEvent& change, bool is_last_damaged) const {
          (!is_last_damaged || !ledger_.IsOfLast(change.path) || Contains(change.path, "best")) &&
          ledger_.resumption() == Resumption::kNone &&
          ledger_.Guards(change.path, removes, has_stepped_ || !has_ever_stepped_);
+}
+
+SaveTracker::Stake SaveTracker::StakeIn(const FileEvent& change) const {
+  const WrittenFile old{change, RoleOf(change.path)};
+  if (!change.replaces || !change.truncates || shapes_.IsUnrelated(old) ||
+      SoundsUnfinished(change.path))
+    return Stake::kNone;
+  const bool is_named = SoundsLikeCheckpoint(change.path);
+  const std::optional<bool> is_known = ledger_.IsOfCheckpoint(change.path);
+  const WrittenFile* main = shapes_.MainOf(files_);
+  // Of an earlier run's files, only their names and sizes are known.
+  if (!shapes_.IsSmall(old) &&
+      (is_named || is_known.value_or(change.size > 64 * kKiB || SoundsLikeWeights(change.path) ||
+                                     (main != nullptr && main->path == change.path))))
+    return Stake::kWeights;
+  const bool trains = has_stepped_ || !shapes_.uses_torch();
+  return trains && (is_known ? *is_known && ledger_.IsOfLast(change.path)
+                             : is_named || main != nullptr)
+             ? Stake::kPart
+             : Stake::kNone;
 }
 
 void SaveTracker::EndAttempt(bool succeeded, Instant now) {

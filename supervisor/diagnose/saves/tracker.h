@@ -14,6 +14,8 @@ namespace rankrun {
 // training.
 class SaveTracker {
  public:
+  enum class Stake { kNone, kPart, kWeights };
+
   void BeginAttempt();
   void Add(const FileEvent& event, Instant now);
   // Those that Review is to be told of.
@@ -33,6 +35,8 @@ class SaveTracker {
   bool BeginsAnother(const FileEvent& change) const;
   // Whether that change would cost a save that this attempt has not resumed from.
   bool Forbids(const FileEvent& change, bool is_last_damaged) const;
+  // What of a save that change would empty.
+  Stake StakeIn(const FileEvent& change) const;
   // Since the last write or the last call of CountStepsAnew, by the slowest process that trains.
   int StepsTaken() const;
   void CountStepsAnew();
@@ -40,6 +44,8 @@ class SaveTracker {
   const Saves& saves() const { return saves_; }
   SaveLedger& ledger() { return ledger_; }
   const SaveLedger& ledger() const { return ledger_; }
+  // When the last write of the last whole save ended.
+  Instant whole_at() const { return whole_at_; }
   bool has_stepped() const { return has_stepped_; }
   // Saves and other output.
   int finished() const { return finished_; }
@@ -75,6 +81,7 @@ class SaveTracker {
   std::set<pid_t> stepped_since_write_;
   bool has_failed_ = false;
   Instant written_at_;
+  Instant whole_at_;
   std::optional<Instant> lost_last_at_;  // the last save has been written over, or removed
   std::optional<Instant> removed_at_;    // anything, since the remover's last step
   int remover_ = 0;

@@ -80,7 +80,10 @@ Duration MemoryChecks::CheckRank(RankMemory& rank) {
   rank.latest = sampler_.Sample(row);
   // Where both a command and its ranks have budgets, the command's is only a backstop.
   const bool is_in_charge = rank.id.is_tree() != InnerRanksHaveBudgets();
-  const Bytes limit = rank.budget > 0 ? rank.budget : share_of_node_;
+  // Others may be using some of its share.
+  const Bytes limit = rank.budget > 0      ? rank.budget
+                      : room_per_tree_ > 0 ? std::min(share_of_node_, rank.total() + room_per_tree_)
+                                           : share_of_node_;
   const bool renews = has_budgets_ && is_in_charge && (rank.id.is_tree() || rank.budget > 0);
   rank.renew_at = renews ? Amount{.share = spec_.renew_share}.Of(limit) : 0;
   BudgetDetector::Decision decision = budgets_->OnSample(rank);

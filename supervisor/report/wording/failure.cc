@@ -70,10 +70,15 @@ void Word(const Recognised& fact, Account& account) {
   if (!fact.line.empty()) account.Add("error", fact.line);
   if (fact.is_explained_by_facts) return;
   if (!row->why.empty()) account.Add("why", std::string(row->why));
-  if (!fact.noticed_at.empty())
+  if (!fact.noticed_at.empty() && fact.blocks_launches) {
+    account.Add("where",
+                fact.noticed_at + " has launched that kernel, as CUDA_LAUNCH_BLOCKING=1 shows");
+    if (Contains(row->remedy, "CUDA_LAUNCH_BLOCKING")) return;
+  } else if (!fact.noticed_at.empty()) {
     account.Add("where", fact.noticed_at +
                              " is only where it was noticed, since kernels run behind Python "
                              "unless CUDA_LAUNCH_BLOCKING=1");
+  }
   if (!row->remedy.empty()) account.Add("try", std::string(row->remedy));
 }
 

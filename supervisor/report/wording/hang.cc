@@ -129,9 +129,11 @@ void Word(const HangTimeout& fact, Account& account) {
                                   ? "no rank has made progress"
                                   : "no heartbeat from " + RanksNamed(fact.late_heartbeats, 8);
   account.what = "hung";
-  account.Add("hang", fact.is_early ? "this wait can never end, so --hang-timeout has acted at once"
-                                    : fmt::format("{} for {} (--hang-timeout)", symptom,
-                                                  FormatDuration(fact.timeout)));
+  account.Add("hang", fact.is_early
+                          ? "this wait can never end, so --hang-timeout has acted at once"
+                          : fmt::format("{} for {} (--hang-timeout{})", symptom,
+                                        FormatDuration(fact.timeout),
+                                        fact.is_learnt ? " auto, learnt from the job's pace" : ""));
 }
 
 void Word(const PauseAndTimeout& fact, Account& account) {

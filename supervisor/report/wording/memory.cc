@@ -166,8 +166,17 @@ void Word(const BudgetCrossed& fact, Account& account) {
 }
 
 void Word(const OutgrowsSaves& fact, Account& account) {
-  account.what = "would pass --recycle-at before the next save, and is recycled";
-  AddUseOfBudget(fact.use, fact.budget, account);
+  using enum OutgrowsSaves::Limit;
+  account.what = fmt::format("would {} before the next save, and is recycled",
+                             fact.limit == kRecycleAt ? "pass --recycle-at"
+                             : fact.limit == kBudget  ? "near its budget"
+                                                      : "nearly fill the node's memory");
+  if (fact.limit == kNode) {
+    account.Add("using", fmt::format("the node's ranks hold {} of the {} that it has for them",
+                                     FormatSize(fact.use.total()), FormatSize(fact.budget)));
+  } else {
+    AddUseOfBudget(fact.use, fact.budget, account);
+  }
   if (fact.use.grows) account.Add("grows", Describe(*fact.use.grows, fact.use.resource));
 }
 

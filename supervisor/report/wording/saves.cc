@@ -35,6 +35,7 @@ void Word(const SaveNews& fact, Account& account) {
   const bool are_all_whole = torn.empty() && saves.unsure.empty();
   const char* which = are_all_whole ? "" : "whole ";
   const char* damage = !saves.has_overwritten ? ""
+                       : saves.has_kept_old   ? ", which was kept while it was written over"
                        : are_all_whole        ? ", but the job has removed or replaced it since"
                        : torn.empty()         ? ", but the unsure one has written over it"
                                               : ", but the torn one has written over it";
@@ -97,6 +98,27 @@ std::string Describe(const NotResumed& found) {
   }
   return fmt::format("the job has not read {} since it was restarted, so it has not resumed{}; {}",
                      last, effect, kHowToResume);
+}
+
+std::string Describe(const UnkeptSave& found) {
+  return fmt::format(
+      "the job writes over {}, and --unattended cannot keep the old one meanwhile, since {}; a "
+      "kill in mid-save would leave neither",
+      Printable(found.path),
+      found.lacks_room ? "the disk has no room for both" : "it has several names or another owner");
+}
+
+std::vector<std::string> Describe(const Mending& done, const SaveNews& news) {
+  std::vector<std::string> lines;
+  std::vector<std::string> names;
+  for (const auto& [from, to] : done.set_aside) names.push_back(Printable(news.PathOf(to)));
+  if (!names.empty())
+    lines.push_back("the torn save is set aside as " + JoinSome(names, names.size()));
+  names.clear();
+  for (const std::string& path : done.put_back) names.push_back(Printable(news.PathOf(path)));
+  if (!names.empty())
+    lines.push_back("the save before it is back as " + JoinSome(names, names.size()));
+  return lines;
 }
 
 std::string Describe(const NoCheckpointHandler& found) {

@@ -62,9 +62,10 @@ std::string RanksNamed(const std::set<int>& ranks, size_t most_ranges) {
 }
 
 void Word(const Interrupted& fact, Account& account) {
-  account.what = fmt::format(
-      "{}was stopped by {}{}{}", fact.goes_on_elsewhere ? "goes on without this node, which " : "",
-      SignalName(fact.signal), fact.host.empty() ? "" : " on ", Printable(fact.host));
+  account.what = fmt::format("{}was stopped by {}{}{}",
+                             fact.goes_on_elsewhere ? "goes on without this node, which " : "",
+                             fact.is_ordered ? "rankrun stop" : SignalName(fact.signal),
+                             fact.host.empty() ? "" : " on ", Printable(fact.host));
 }
 
 void Word(const NodeLost& fact, Account& account) {

@@ -95,6 +95,8 @@ std::string Describe(const UnattributedGpuMemory& found);
 std::string Describe(const NoCheckpointHandler& found);
 std::string Describe(const NotResumed& found);
 std::string Describe(const Overwrite& found);
+std::string Describe(const UnkeptSave& found);
+std::vector<std::string> Describe(const Mending& done, const SaveNews& news);
 std::string Describe(const OutlastedCheckpointSignal& found);
 std::string Describe(const LastRank& found);
 std::string Describe(const StaleLock& found);

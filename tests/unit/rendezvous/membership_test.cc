@@ -15,7 +15,7 @@ std::vector<Candidate> CandidatesFor(const std::vector<NodeInfo>& nodes) {
   return candidates;
 }
 
-std::vector<NodeId> Order(const std::vector<NodeInfo>& nodes, int most = 99) {
+std::vector<NodeId> Sequence(const std::vector<NodeInfo>& nodes, int most = 99) {
   std::vector<NodeId> ids;
   for (const Candidate& node : LineUp(CandidatesFor(nodes), most)) ids.push_back(node.id);
   return ids;
@@ -23,20 +23,20 @@ std::vector<NodeId> Order(const std::vector<NodeInfo>& nodes, int most = 99) {
 
 TEST(Membership, TheHostComesFirstAndNamesSortByTheirNumbers) {
   EXPECT_THAT(
-      Order({{"node66"}, {"node7"}, {.host = "zeta", .location = {.hosts = true}}, {"node08"}}),
+      Sequence({{"node66"}, {"node7"}, {.host = "zeta", .location = {.hosts = true}}, {"node08"}}),
       ElementsAre("zeta", "node7", "node08", "node66"));
 }
 
 TEST(Membership, GivenNodeRanksAreHonouredAndCloseUpInOrder) {
   const NodeInfo host{.host = "host", .location = {.hosts = true}};
-  EXPECT_THAT(Order({host, {.host = "a", .node_rank = 2}, {.host = "b", .node_rank = 0}}),
+  EXPECT_THAT(Sequence({host, {.host = "a", .node_rank = 2}, {.host = "b", .node_rank = 0}}),
               ElementsAre("b", "host", "a"));
-  EXPECT_THAT(Order({{.host = "a", .node_rank = 2}, {.host = "b", .node_rank = 1}}),
+  EXPECT_THAT(Sequence({{.host = "a", .node_rank = 2}, {.host = "b", .node_rank = 1}}),
               ElementsAre("b", "a"));
 }
 
 TEST(Membership, LatecomersAreTheSpares) {
-  EXPECT_THAT(Order({{"c"}, {"b"}, {"a"}}, 2), ElementsAre("b", "c"));
+  EXPECT_THAT(Sequence({{"c"}, {"b"}, {"a"}}, 2), ElementsAre("b", "c"));
 }
 
 TEST(Membership, NodeZeroIsAdvertisedByAnAddressThatWasSeenToWork) {

@@ -109,6 +109,8 @@ TEST(KnownFailures, EachRowFitsItsMessage) {
       {"nccl_failure", kUnknown, nccl},
       {"broken_heap", kCode, "free(): double free detected in tcache 2"},
       {"missing_library", kCode, "ImportError: libcudnn.so.8: cannot open shared object file"},
+      {"remote_failure", kNetwork, "requests.exceptions.HTTPError: 503 Server Error: Service Unavailable"},
+      {"usage_error", kCode, "train.py: error: unrecognized arguments: --lr"},
       {"dataset_error", kData, "KeyError: Caught KeyError" + caught},
       {"missing_file", kCode, "FileNotFoundError: [Errno 2] No such file or directory: 'a'"},
       {"python_error", kCode, "KeyError: 'target'"},
@@ -152,7 +154,8 @@ TEST(Recognise, OnlyMessagesCountAndOfThoseTheLastUnlessTheGpuHasFaulted) {
        "python_error"},
       {RaisedIn("a.py f", "RuntimeError: CUDA error: misaligned address") + handled + key_error,
        "illegal_access"},
-      {RaisedIn("a.py f", "ConnectionResetError: [Errno 104] Connection reset by peer"), ""},
+      {RaisedIn("a.py f", "ConnectionResetError: [Errno 104] Connection reset by peer"),
+       "remote_failure"},
       {key_error + handled + RaisedIn("a.py f", "RuntimeError: Connection closed by peer"),
        "python_error"},
       {RaisedIn("a.py f", "FileNotFoundError: a") + handled +
