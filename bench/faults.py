@@ -1,8 +1,8 @@
 """What each kind of fault costs a job on three nodes with simulated GPUs. launchers.py runs it.
 
-The nodes are launchers on this machine, each with one rank and one spare GPU. SEED orders the faults
-and picks their nodes and moments. The GPU goes bad last, since torchrun does not get past that.
-docs/benchmarks.md has the figures.
+The nodes are launchers on this machine, each with one rank and one spare GPU. SEED orders the
+faults and picks their nodes and moments. The GPU goes bad last, since torchrun does not get past
+that. docs/benchmarks.md has the figures.
 
 A node has as much memory as Slurm's variables say, and a rank that takes more is killed, as the
 kernel would. A hang is noticed by the job's own timeout for collectives, under both launchers.
@@ -62,7 +62,7 @@ class Cluster:
                 "XDG_STATE_HOME": folder,
             }
             if launcher == THEIRS:
-                # Or else ranks find the last attempt's addresses, or sleep for a minute after a hang.
+                # Or else ranks find the last attempt's addresses, and sleep a minute after a hang.
                 variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = 1
                 variables["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = 100
             flags = [

@@ -256,10 +256,10 @@ def _take_command(gate: socket.socket, clone_call: int, python_words: int) -> "l
         else:
             command, environment, is_warm = made.command, made.environment, True
             arguments = _arguments_in(command)
+            for name in _ENVIRONMENT_AT_START.keys() - environment.keys():
+                os.environ.pop(name, None)
     if why_cold or not is_warm:
         os.execve(program, command, environment)
-    for name in _ENVIRONMENT_AT_START.keys() - environment.keys():
-        os.environ.pop(name, None)
     for name, value in environment.items():
         if name and _ENVIRONMENT_AT_START.get(name) != value:
             os.environ[name] = value

@@ -37,9 +37,12 @@ Listing ListFiles(const std::string& folder) {
 }
 
 // torch.save and NumPy write zip files, whose directory comes last.
-bool IsZipCutOff(const std::string& path) {
-  return ReadFile(path, 4).value_or("") == "PK\3\4" &&
-         !Contains(ReadFileTail(path, 1 * kKiB).value_or(""), "PK\5\6");
+IsCutOff CutOffIn(const std::string& folder) {
+  return [folder](const std::string& name) {
+    const std::string path = folder + name;
+    return ReadFile(path, 4).value_or("") == "PK\3\4" &&
+           !Contains(ReadFileTail(path, 1 * kKiB).value_or(""), "PK\5\6");
+  };
 }
 
 // Another job may be saving in the same folder.
@@ -79,8 +82,7 @@ void PutBack(const std::string& folder, const std::string& path, Mending& mendin
 
 void Mend(const std::string& folder, const Listing& files, const Saves& saves, bool has_succeeded,
           Mending& mending) {
-  const KeptFiles kept = FindKeptFiles(
-      files, saves, [&](const std::string& path) { return IsZipCutOff(folder + path); });
+  const KeptFiles kept = FindKeptFiles(files, saves, CutOffIn(folder));
   if (!kept.paths.empty() && !has_succeeded && IsAnyOpen(folder, kept.paths)) return;
   if (has_succeeded || !kept.are_needed) {
     DropOldSaves(folder, kept.paths);
@@ -88,7 +90,7 @@ void Mend(const std::string& folder, const Listing& files, const Saves& saves, b
     for (const std::string& path : kept.paths) PutBack(folder, path, mending);
   }
   for (const std::string& path :
-       has_succeeded ? std::set<std::string>() : FindTornSaves(files, saves)) {
+       has_succeeded ? std::set<std::string>() : FindTornSaves(files, saves, CutOffIn(folder))) {
     struct stat torn {};
     if (lstat((folder + path).c_str(), &torn) != 0) continue;
     const std::string aside = AsideNameOf(path, torn);
@@ -105,9 +107,7 @@ Mending MendSaveFolder(const JobSpec& spec, const Saves& saves, bool has_succeed
   if (folder.empty()) return mending;
   if (spec.rules.is_unattended) Mend(folder, ListFiles(folder), saves, has_succeeded, mending);
   if (spec.resume_arguments.empty() || has_succeeded) return mending;
-  mending.last_save = FindLastSave(ListFiles(folder), saves, [&](const std::string& path) {
-    return IsZipCutOff(folder + path);
-  });
+  mending.last_save = FindLastSave(ListFiles(folder), saves, CutOffIn(folder));
   return mending;
 }
 

@@ -305,10 +305,11 @@ STARTS_RANKS = """
     if role == "command":
         command = [sys.executable, "-u", sys.argv[1]]
         ranks = [
-            subprocess.Popen(command, env={**os.environ, "LOCAL_RANK": str(rank), **more}, stdout=subprocess.PIPE)
+            subprocess.Popen(command, env=os.environ | {"LOCAL_RANK": str(rank)} | more, stdout=-1)
             for rank, more in enumerate([{}, {}, {"MKL_NUM_THREADS": "1"}])
         ]
-        mark("heard", [(rank.communicate()[0].split() == [b"%d" % rank.pid, b"%d" % os.getpid()], rank.wait()) for rank in ranks])
+        def is_own(rank): return rank.stdout.read() == b"%d %d\\n" % (rank.pid, os.getpid())
+        mark("heard", [(is_own(rank), rank.wait()) for rank in ranks])
         try: os.wait()
         except ChildProcessError: mark("no other child")
         sys.exit(len(open("heard").readlines()) == 1)

@@ -148,7 +148,7 @@ def test_a_full_disk_is_waited_for():
     mount_tmpfs(WORK / "out", "4m")
     (WORK / "out/others.log").write_bytes(bytes(4000 << 10))
     job = start(*SAVING, script(SAVES + "\n    mark('began'); save(load() + 1)"))
-    job.until(lambda: "has 1 MiB free, or else in 10 min" in job.err, "the wait")
+    job.until(lambda: "has 1.0 MiB free, or else in 10 min" in job.err, "the wait")
     assert status()["attempts"] == 1
     (WORK / "out/others.log").unlink()
     assert job.code == 0 and len(lines_of("began")) == 2

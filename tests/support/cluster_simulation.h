@@ -30,7 +30,8 @@ class ClusterSimulation {
     bool heard_verdict = false;
     std::set<int> running;  // local ranks
     int attempt = -1;
-    Instant up_free_at;  // each direction keeps its order
+    event::CleanupFinished cleanup;  // what it will have found by the end of this attempt
+    Instant up_free_at;              // each direction keeps its order
     Instant down_free_at;
     std::optional<Instant> timer;
   };
@@ -116,6 +117,8 @@ class ClusterSimulation {
     Depart(node, quorum_.silence + 1s);
   }
 
+  // Plays the job in place of ranks that finish after 40 s.
+  std::function<void(Node&, const action::StartAttempt&)> job;
   Instant now;
   std::deque<Node> nodes;
   std::vector<std::string> violations;
@@ -238,8 +241,9 @@ class ClusterSimulation {
     starts[node.attempt = start.number].emplace_back(start.placement, ranks);
     for (int rank = 0; rank < ranks; ++rank) {
       node.running.insert(rank);
-      EndRankIn(40s + Delay(), node, rank, {});
+      if (!job) EndRankIn(40s + Delay(), node, rank, {});
     }
+    if (job) job(node, start);
   }
 
   void EndRankIn(Duration delay, Node& node, int rank, ExitStatus status) {
@@ -256,10 +260,16 @@ class ClusterSimulation {
     EndRankIn(1ms, node, kill.rank, {.signal = SIGKILL});
   }
   void Do(Node& node, const action::CleanUp& /*unused*/) {
-    In(Delay(), [&] { Send(node, event::CleanupFinished{Pick(200) == 0 ? "stuck" : ""}); });
+    In(Delay(), [&] {
+      node.cleanup.obstacle = Pick(200) == 0 && !job ? "stuck" : "";
+      Send(node, node.cleanup);
+    });
   }
   void Do(Node& node, const action::PrepareStore& /*unused*/) {
     In(1ms, [&] { Send(node, event::StoreReady{1234}); });
+  }
+  void Do(Node& node, const action::AwaitClearance& /*unused*/) {
+    if (Pick(2) == 0) In(Delay(), [&] { Send(node, event::BlockageCleared{}); });
   }
   void Do(Node& node, const action::Rejoin& /*unused*/) {
     In(2s, [&] { Join(node); });

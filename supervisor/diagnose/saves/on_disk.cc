@@ -118,7 +118,8 @@ std::optional<std::string> FindLastSave(const Listing& files, const Saves& saves
   return std::nullopt;
 }
 
-std::set<std::string> FindTornSaves(const Listing& files, const Saves& saves) {
+std::set<std::string> FindTornSaves(const Listing& files, const Saves& saves,
+                                    const IsCutOff& is_cut_off) {
   if (saves.has_overwritten || saves.has_kept_old) return {};
   const auto whole_of = [](const std::string& path) {
     return StepFolderOf(path + "/").value_or(path);
@@ -129,11 +130,11 @@ std::set<std::string> FindTornSaves(const Listing& files, const Saves& saves) {
   if (!saves.unsure.empty()) doubted.push_back(saves.unsure);
   for (const std::string& file : doubted) {
     const std::string save = whole_of(file);
-    const bool was_open = !saves.is_short && file != saves.unsure;
+    const bool is_certain = (!saves.is_short && file != saves.unsure) || is_cut_off(file);
     // What was closed may be whole, and is moved only if there is an older one of its kind.
     const bool is_next = RoleOf(save) == RoleOf(last) && files.contains(saves.main_file);
     const bool exists = files.contains(save) || !FilesBelow(save + "/", files).empty();
-    if (exists && (was_open || is_next) && !IsWithin(saves.main_file, save) &&
+    if (exists && (is_certain || is_next) && !IsWithin(saves.main_file, save) &&
         !SoundsUnfinished(save))
       torn.insert(save);
   }

@@ -23,7 +23,8 @@ std::string SaveWith(const std::string& file, const Listing& files);
 std::optional<std::string> FindLastSave(const Listing& files, const Saves& saves,
                                         const IsCutOff& is_cut_off);
 // Those that were cut off, and that have taken no other's place.
-std::set<std::string> FindTornSaves(const Listing& files, const Saves& saves);
+std::set<std::string> FindTornSaves(const Listing& files, const Saves& saves,
+                                    const IsCutOff& is_cut_off);
 
 // The name that a file has while its successor is written.
 std::string KeptNameOf(const std::string& path);

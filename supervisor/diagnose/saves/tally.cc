@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/text.h"
 #include "supervisor/diagnose/saves/names.h"
 
 namespace rankrun {
@@ -28,6 +29,12 @@ SaveProgress Merged(const SaveTally::Nodes& nodes) {
   return all;
 }
 
+// A writer that finds the disk full closes its file like any other.
+bool HasFailedToWrite(const NodeState& node, const std::string& save) {
+  const auto* write = node.failure ? node.failure->Find<FailedWrite>() : nullptr;
+  return write != nullptr && !save.empty() && Contains(write->path + "/", "/" + save + "/");
+}
+
 void AddDamage(const SaveTally::Nodes& nodes, Saves& job) {
   std::vector<std::string> torn;
   bool is_short = true;
@@ -40,6 +47,9 @@ void AddDamage(const SaveTally::Nodes& nodes, Saves& job) {
         job.count > 0 && (own.has_overwritten || node->save_progress.lost_save == job.count);
     has_kept_old |= own.has_kept_old;
     if (!own.unsure.empty()) job.unsure = own.unsure;
+    if (!HasFailedToWrite(*node, own.unsure)) continue;
+    torn.push_back(own.unsure);
+    is_short = false;
   }
   // It holds for as long as the damage that it makes up for is told.
   job.has_kept_old =
