@@ -34,7 +34,7 @@ def test_ranks_move_warm_from_each_gpu_that_breaks_until_none_is_spare(torch):
         job.until(lambda: status()["restarts_warm"], "the imports")
         with_cuda(*(facts := [*facts, f"broken {gpu} 214 48"]))
     assert job.code != 0 and lines_of("warm") == ["False", "True", "True"]
-    assert re.findall(r"restart +\d.*with GPU (.) of \S+ in place of GPU (.)", job.err) == [
+    assert re.findall(r"restart  \d.*with GPU (.) of \S+ in place of GPU (.)", job.err) == [
         ("3", "1"),
         ("2", "3"),
     ]

@@ -126,7 +126,9 @@ def run(*arguments, expect=0, **options):
 
 
 def status():
-    return json.loads(run("status", "--json").out)["jobs"][0]
+    """Through a pipe, since a test that polls it would show each answer when it fails."""
+    asked = start("status", "--json", stdout=subprocess.PIPE)
+    return json.loads(asked.popen.communicate()[0])["jobs"][0]
 
 
 def report():
