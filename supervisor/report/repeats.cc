@@ -47,7 +47,7 @@ Account Repeats::ForRestart(Account cause, int attempt, const std::string& actio
     latest_since_ = attempt;
     times_ = 0;
   }
-  if (++times_ == 1 || cause.traceback.empty()) return cause;
+  if (++times_ == 1 || cause.traceback.empty() || cause.kind == CauseKind::kHang) return cause;
   cause.details.push_back(
       {"repeats", fmt::format("the same error as attempt {}, {} times in a row: {}", latest_since_,
                               times_, ErrorLineOf(cause))});

@@ -69,7 +69,10 @@ void MemoryDiagnoser::Next(const NodeSnapshot& node, Instant now, Step& step) {
     step.findings.emplace_back(
         LoaderRenewed{rank.rank, answer->growth, GrowthOf(rank.row, Resource::kRam)});
   }
-  if (std::optional<RenewalDue> due = renewals_.Next(node, now, step)) {
+  // Under --unattended, a rank is free to be large.
+  const bool is_large_allowed = spec_.rules.is_unattended && !spec_.memory.has_rss_budget();
+  if (std::optional<RenewalDue> due = renewals_.Next(node, now, step);
+      due && (due->has_workers || !is_large_allowed)) {
     due->use = Annotated(due->use);
     Notify({.kind = due->frees_only ? CauseKind::kExit : CauseKind::kRssBudget,
             .rank = due->use.of,

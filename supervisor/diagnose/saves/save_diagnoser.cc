@@ -23,7 +23,7 @@ void SaveDiagnoser::Next(const NodeSnapshot& node, Instant now, Step& step) {
   if (const std::optional<SharedWrite> clash = clashes_.Next(node, spec_.checkpoint_folder))
     step.findings.emplace_back(Notice{{.facts = {*clash}}});
   if (node.NewsOf<news::AttemptBegan>()) {
-    BeginAttempt(now);
+    BeginAttempt(node.attempt.placement, now);
     old_saves_.BeginAttempt(node.plan);
   }
   if (is_watching_) FollowAttempt(node, now);
@@ -42,8 +42,8 @@ void SaveDiagnoser::Next(const NodeSnapshot& node, Instant now, Step& step) {
   }
 }
 
-void SaveDiagnoser::BeginAttempt(Instant now) {
-  tracker_.BeginAttempt();
+void SaveDiagnoser::BeginAttempt(const Placement& placement, Instant now) {
+  tracker_.BeginAttempt(std::exchange(placement_, placement) != placement);
   attempt_ = {};
   attempt_.follows_saves = of_job_.count > 0;
   if (attempt_.follows_saves && !of_job_.has_overwritten)

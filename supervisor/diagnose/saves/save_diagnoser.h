@@ -28,7 +28,7 @@ class SaveDiagnoser {
  private:
   GateAnswer Permit(const FileEvent& change, Duration waited, const AttemptState& attempt,
                     Instant now);
-  void BeginAttempt(Instant now);
+  void BeginAttempt(const Placement& placement, Instant now);
   void FollowAttempt(const NodeSnapshot& node, Instant now);
   void FollowJobsSaves(const Saves& saves, Instant now, Step& step);
   void ReviewSoon(Instant at) { review_at_ = std::min(review_at_, at); }
@@ -46,6 +46,7 @@ class SaveDiagnoser {
   bool has_saved_here_ = false;
   bool is_changing_ = false;
   Saves of_job_;
+  Placement placement_;
   std::optional<Instant> saved_at_;
   struct OfAttempt {
     event::SavesChanged published;

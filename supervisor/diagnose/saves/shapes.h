@@ -41,6 +41,7 @@ class SaveShapes {
   enum class Relation { kSameSave, kNextSave, kOtherOutput };
 
   void NoteTorch() { uses_torch_ = true; }
+  void ForgetShapes() { shapes_.clear(); }
   void ForgetSizes() { largest_file_ = 0; }
   void NoteWhole(const WrittenFiles& files, bool is_checkpoint);
   void NoteShort(const WrittenFile& main);

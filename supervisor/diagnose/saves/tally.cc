@@ -65,6 +65,7 @@ void AddDamage(const SaveTally::Nodes& nodes, Saves& job) {
 void SaveTally::BeginRound() {
   for (auto& [id, saves] : counted_) saves.count = 0;
   partial_since_.reset();
+  parts_told_ = 0;
   saving_.clear();
 }
 
@@ -110,9 +111,14 @@ std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node,
                         (is_intact && (is_confirmed ? has_all_parts || writers_ == 0
                                                     : is_over && has_all_parts && are_level));
   if (!has_lost_node) saving_ = progress.saving;
+  if (std::exchange(parts_told_, progress.parts) < progress.parts) part_told_at_ = now;
   if (writers > 0 && is_whole && !has_lost_node) {
-    job = {job.count + added, largest->name,        largest->main_file,
-           largest->bytes,    largest->known_after, largest->steps};
+    job = {job.count + added,
+           largest->name,
+           largest->main_file,
+           largest->bytes,
+           largest->known_after + (now - part_told_at_),
+           largest->steps};
     std::tie(writers_, largest_part_) = std::pair(writers, count > 1 ? largest->bytes : 0);
     for (const auto& [id, node] : nodes) counted_[id] = node->saves;
     partial_since_.reset();

@@ -33,6 +33,9 @@ class SaveTally {
   int writers_ = 0;  // of the last save
   Bytes largest_part_ = 0;
   std::optional<Instant> partial_since_;
+  // When the nodes last told of a new part, and how many that made.
+  Instant part_told_at_;
+  int parts_told_ = 0;
   std::string saving_;  // when no node had been lost
 };
 

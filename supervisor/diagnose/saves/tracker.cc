@@ -29,7 +29,8 @@ constexpr double kLogBytesPerSecond = 100 * kKiB;
 
 }  // namespace
 
-void SaveTracker::BeginAttempt() {
+void SaveTracker::BeginAttempt(bool has_other_ranks) {
+  if (has_other_ranks) shapes_.ForgetShapes();
   saves_ = {};
   files_.clear();
   trainers_.clear();

@@ -16,7 +16,8 @@ class SaveTracker {
  public:
   enum class Stake { kNone, kPart, kWeights };
 
-  void BeginAttempt();
+  // With other ranks than before, this node's part of a save may be another.
+  void BeginAttempt(bool has_other_ranks = false);
   void Add(const FileEvent& event, Instant now);
   // Those that Review is to be told of.
   Writers Watched() const;
