@@ -15,6 +15,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from typing import Any, Callable, NamedTuple
 
 VARIABLE = "RANKRUN_WARM_CHILDREN"
@@ -98,6 +99,11 @@ def put_copy_aside(clone_call: int, fits: Callable[[Request], bool]) -> str | Re
         return f"{parent} {ours.detach()}"
     try:
         ours.close()
+        # As Popen would have, of those that the command has inherited.
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):
+                if fd > 2 and os.get_inheritable(fd):
+                    os.close(fd)
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         return _serve(theirs, parent, fits)
     except BaseException:

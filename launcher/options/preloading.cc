@@ -29,8 +29,7 @@ std::optional<PreloadablePython> FindPreloadablePython(const Settings& settings)
         settings.run_path || (!settings.no_python && (settings.module || IsSource(command[0])));
     return fits ? std::optional(PreloadablePython()) : std::nullopt;
   }
-  // A warm rank could not be given these, such as MPI's PMI_FD.
-  if (!InheritedFds().empty()) return std::nullopt;
+
   if (IsPython(command[0])) {
     const size_t words = command.size() > 1 && command[1] == "-u" ? 2 : 1;
     const bool fits =

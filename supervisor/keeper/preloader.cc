@@ -62,12 +62,13 @@ Status Preloader::Spawn() {
   SpawnRequest request{.program = command_.program,
                        .argv = command_.argv,
                        .environment = ToEntries(environment),
-                       .passed_fds = {sockets.second.get()},
+                       .passed_fds = fds_for_ranks_,
                        .dies_with_parent = true,
                        .prepare = [tag = tag_] {
                          BecomeSubreaper();
                          if (tag) BorrowProcessTag(*tag);
                        }};
+  request.passed_fds.push_back(sockets.second.get());
   if (spec_.python_words == 0) {
     request.argv[0] = std::exchange(request.program, spec_.script_python);
     request.argv.insert(request.argv.begin(), spec_.script_python);

@@ -20,6 +20,8 @@ class Preloader {
       : loop_(loop), spec_(spec), console_(console) {}
   ~Preloader() { Stop(); }
 
+  // Descriptors that ranks inherit.
+  void PassOn(std::vector<int> fds) { fds_for_ranks_ = std::move(fds); }
   // `command` is a rank's, without its own variables. `then` hears when ranks can start, warm or
   // not; an error is a module that does not exist.
   void Start(const RankCommand& command, std::optional<ProcessTag> tag,
@@ -47,6 +49,7 @@ class Preloader {
   EventLoop& loop_;
   const JobSpec& spec_;
   Console& console_;
+  std::vector<int> fds_for_ranks_;
   RankCommand command_;
   std::optional<ProcessTag> tag_;
   ProcessId id_;

@@ -21,6 +21,7 @@ Status LocalRanks::Prepare(const RunScope& scope, std::vector<int> fds_for_ranks
   RANKRUN_TRY(ReserveDescriptors());
   RANKRUN_TRY(OpenFileTimer());
   RANKRUN_ASSIGN(logs_, RankLogs::Create(spec_, console_, resources_->path()));
+  preloader_.PassOn(fds_for_ranks);
   keepers_.emplace(loop_,
                    KeeperPool::Options{.ranks = spec_.ranks,
                                        .folder = resources_->folder(),

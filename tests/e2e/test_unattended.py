@@ -1,7 +1,10 @@
 """--unattended on one node: what follows from each cause, and the saves that a restart finds."""
 
+import http.server
 import json
 import os
+import re
+import shutil
 import signal
 
 import pytest
@@ -9,6 +12,7 @@ from gpus import cards, simulated_gpus
 from harness import (
     JOBS,
     PYTHON,
+    ROOT,
     WORK,
     kill_launcher_and_keepers,
     lines_of,
@@ -23,6 +27,7 @@ from harness import (
 )
 from sandbox import mount_tmpfs
 
+MANUAL = (ROOT / "docs/unattended.md").read_text()
 FLAGS = "--unattended", "--report=report.json", "--max-backoff=0"
 SAVING = *FLAGS, "--checkpoint-dir=out"
 # It needs no PyTorch. A save is 1 MiB, and begins with its step.
@@ -213,18 +218,19 @@ def test_the_hang_timeout_is_learnt():
     assert report()["time"]["hung_seconds"] >= 120
 
 
-@pytest.mark.parametrize(
-    ("style", "recipe"),
-    [
-        ("nanogpt", "--init_from=resume"),
-        ("timm", "--resume {last_save}"),
-        ("mmengine", "--resume {last_save}"),
-        ("trainer", "--resume_from_checkpoint {last_save}"),
-        ("lightning", "--ckpt_path {last_save}"),
-    ],
-)
-def test_resume_args_come_once_there_is_a_save_of_this_run_or_an_earlier_one(style, recipe):
-    assert f"`{recipe}`" in (JOBS / "../../docs/unattended.md").read_text()
+RECIPES = {
+    "nanogpt": "--init_from=resume",
+    "timm": "--resume {last_save}",
+    "mmengine": "--resume {last_save}",
+    "trainer": "--resume_from_checkpoint {last_save}",
+    "lightning": "--ckpt_path {last_save}",
+}
+
+
+@pytest.mark.parametrize("style", RECIPES)
+def test_resume_args_come_once_there_is_a_save_of_this_run_or_an_earlier_one(style):
+    recipe = RECIPES[style]
+    assert f"`{recipe}`" in MANUAL
     flags = *SAVING, "--resume-args", recipe
     command = ("exec", *flags, "--", PYTHON) if style == "lightning" else flags
     for step in 3, 12, 25:
@@ -295,3 +301,21 @@ def test_notify_can_neither_hold_nor_fail_the_job():
     assert "took too long" in run("--max-restarts=1", "--notify=sleep 999 | cat", job).err
     until(lambda: not survivors())
     assert "status 127" in run("--max-restarts=1", "--notify=no-such-mailer", job).err
+
+
+@pytest.mark.skipif(not shutil.which("jq") or not shutil.which("curl"), reason="needs jq and curl")
+def test_the_recipe_for_slack_posts_the_block_as_json():
+    posted = []
+
+    class Webhook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Webhook)
+    recipe = re.search("--notify '(jq .*)' train.py", MANUAL)[1]
+    env = {"SLACK_WEBHOOK": f"http://127.0.0.1:{server.server_port}/"}
+    job = start("--notify", recipe, script("raise ValueError('a \"quoted\" batch')"), env=env)
+    server.handle_request()
+    assert job.code == 1 and 'ValueError: a "quoted" batch' in posted[0]["text"]

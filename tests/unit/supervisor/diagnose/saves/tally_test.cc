@@ -40,6 +40,15 @@ TEST(SavesOfNodes, OneIsWholeOnceAllThatWroteLastTimeHaveAndAllHaveTrained) {
   EXPECT_TRUE(job.plan.saves.unsure == "last" && job.plan.saves.has_overwritten);
 }
 
+TEST(SavesOfNodes, OneThatAHangHasKeptFromBeingConfirmedKeepsItsAge) {
+  TwoSavingNodes job;
+  for (const int node : {0, 1}) job.Writes(node);
+  job.now += 10min;
+  for (NodeState& node : job.nodes) node.done = true;
+  EXPECT_EQ(job.Update(), 1);
+  EXPECT_EQ(job.plan.saves.known_after, 10min);
+}
+
 TEST(SavesOfNodes, AtTheEndANodeThatIsOneAheadHasHalfASave) {
   TwoSavingNodes job;
   for (const int node : {0, 1, 0}) job.Writes(node);

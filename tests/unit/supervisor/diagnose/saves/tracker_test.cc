@@ -103,6 +103,17 @@ TEST(Saves, OneThatAnExceptionClosedEarlyIsTornAndHasReplacedTheLast) {
   EXPECT_TRUE(job.saves().has_overwritten);
 }
 
+TEST(Saves, WithOtherRanksASmallerShardIsWhole) {
+  SavingJob job;
+  job.TrainAndSave("step1/shard.pt");
+  job.End();
+  job.tracker.BeginAttempt(true);
+  job.Train();
+  job.Write("step2/shard.pt", kMiB * 2 / 3);
+  job.Train();
+  EXPECT_EQ(job.saves().name, "step2/shard.pt");
+}
+
 TEST(Saves, AFirstOneThatNoStepFollowsIsNeitherWholeNorTorn) {
   SavingJob job;
   job.Train();
