@@ -243,7 +243,9 @@ class Supervisor {
       signals_->Poll();
       Handle(event::CleanupFinished{
           std::move(obstacle), memory.xids(), SeatsOf(node, memory.used_gpus()),
-          ranks_.logs().rings().TakeSteps(spec_.ranks), paces.was_node_slow()});
+          ranks_.logs().rings().TakeSteps(spec_.ranks), paces.was_node_slow(),
+          std::ranges::any_of(node.trees(),
+                              [](const Rank& tree) { return tree.startup.has_saved_on_error; })});
     });
   }
 

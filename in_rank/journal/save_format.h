@@ -26,6 +26,7 @@ enum SaveOp {
 enum SaveAnswer {
   kSaveGoOn = 'g',
   kSaveKeepOld = 'k',
+  kSaveKeepBriefly = 'b',
   kSaveHold = 'h',  // the job is being stopped, and another answer follows
   kSaveRefused = 'n',
   kSaveEnoughReads = 'e'
@@ -37,7 +38,8 @@ enum SaveFlag {
   kSaveRemoves = 4,
   kSaveOpens = 8,
   kSaveTruncates = 16,
-  kSaveKeptOld = 32
+  kSaveKeptOld = 32,
+  kSaveKeptBriefly = 64
 };
 
 struct SaveRecord {
@@ -49,7 +51,7 @@ struct SaveRecord {
   int32_t fd;
   uint64_t inode;
   int64_t size;
-  int64_t room;  // on the disk of a file that is to be emptied; 0 if that cannot be kept
+  int64_t room;  // on the disk of a file that is to be emptied; -1 if that cannot be kept
   int64_t steps;
   // Below the folder. A longer path is cut.
   char path[512];

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdio_ext.h>
 #include <string.h>
-#include <sys/stat.h>
+
 #include <unistd.h>
 
 #include "in_rank/journal/interpose.h"
@@ -64,11 +64,11 @@ EXPORT FILE* fopen64(const char* path, const char* mode) {
 
 // It reports afterwards, since closing is when a network file system writes the most.
 __attribute__((noinline)) static int CloseAndReport(int fd, FILE* stream) {
-  struct stat facts = {0};
-  fstat(fd, &facts);
-  const long size = facts.st_size + (stream != NULL ? (long)__fpending(stream) : 0);
+  struct Closing closing;
+  NoteClosing(&closing, fd);
+  if (stream != NULL) closing.size += (long)__fpending(stream);
   const int result = stream != NULL ? NEXT(fclose)(stream) : NEXT(close)(fd);
-  NoteClosed(facts.st_ino, result == 0 ? size : -1);
+  NoteClosed(&closing, result == 0);
   return result;
 }
 

@@ -23,6 +23,7 @@
 enum {
   kMostDescriptors = 65536,
   kDeepestFolder = 8,
+  kMostSizeChange = 256,  // between two whole saves, as numbers in them get longer
   kSecondsForAnswer = 5,  // a launcher that is frozen must not freeze the job
   kMillisecondsBetweenSteps = 20,
   kLongestName = sizeof((struct SaveRecord*)0)->path
@@ -32,6 +33,7 @@ static char folder[kLongestPath];
 static struct sockaddr_un address = {AF_UNIX};
 // By descriptor. The pid tells a file from one that a child of fork or vfork has inherited.
 static pid_t writers[kMostDescriptors];
+static bool drops_old_at_close[kMostDescriptors];
 static bool has_sent_enough_reads;
 static pid_t training_pid, training_thread;
 static int urgent_steps = 3;
@@ -167,8 +169,9 @@ static bool MayChange(struct Change* change, struct SaveRecord* question, int sa
   *change = (struct Change){Connect(), question->flags};
   char answer = change->link >= 0 ? Ask(change->link, question) : (char)kSaveGoOn;
   if (answer == 0) Send(change->link, &(struct SaveRecord){kSaveFailed});
-  if (answer == kSaveKeepOld) {
+  if (answer == kSaveKeepOld || answer == kSaveKeepBriefly) {
     KeepOld(change, question);
+    if (answer == kSaveKeepBriefly) change->flags |= kSaveKeptBriefly;
     answer = kSaveGoOn;
   }
   if (answer != kSaveGoOn) syscall(SYS_close, change->link);
@@ -183,7 +186,7 @@ static int64_t RoomToKeep(const char* name, const struct stat* facts, int flags)
   struct statfs disk;
   if ((flags & O_CREAT) == 0 || facts->st_nlink != 1 || facts->st_uid != geteuid() ||
       access(path, W_OK) != 0 || statfs(path, &disk) != 0)
-    return 0;
+    return -1;
   return (int64_t)disk.f_bavail * disk.f_bsize;
 }
 
@@ -230,7 +233,10 @@ __attribute__((noinline)) static void ReportOpening(const struct Change* change,
     record.op = is_below && fd < kMostDescriptors ? kSaveOpened : kSaveFailed;
     record.flags = change->flags;
     record.inode = is_below ? facts.st_ino : 0;
-    if (record.op == kSaveOpened) writers[fd] = getpid();
+    if (record.op == kSaveOpened) {
+      writers[fd] = getpid();
+      drops_old_at_close[fd] = (change->flags & kSaveKeptBriefly) != 0;
+    }
     if ((change->flags & kSaveKeptOld) != 0) fchmod(fd, (mode_t)change->old_mode);
     Send(change->link, &record);
     syscall(SYS_close, change->link);
@@ -258,9 +264,30 @@ bool IsBeingWritten(int fd) {
                                      __ATOMIC_RELAXED);
 }
 
-void NoteClosed(unsigned long inode, long size) {
+void NoteClosing(struct Closing* closing, int fd) {
   const int saved_errno = errno;
-  SendAlone(&(struct SaveRecord){kSaveClosed, .inode = inode, .size = size});
+  struct stat facts = {0};
+  fstat(fd, &facts);
+  *closing = (struct Closing){facts.st_ino, facts.st_size};
+  if (drops_old_at_close[fd]) NameBelowFolder(fd, "", closing->name);
+  errno = saved_errno;
+}
+
+// Before the script goes on, so that it never finds the old file in its folder.
+static void DropOldIfAsLong(const char* name, long size) {
+  char path[kLongestPath + kLongestName], old[sizeof path + sizeof KEPT_SAVE_ENDING];
+  NameOld(name, path, old);
+  struct stat facts;
+  if (stat(old, &facts) == 0 && size > 16L * kMostSizeChange &&
+      labs(size - facts.st_size) <= kMostSizeChange)
+    syscall(SYS_unlinkat, AT_FDCWD, old, 0);
+}
+
+void NoteClosed(const struct Closing* closing, bool is_written) {
+  const int saved_errno = errno;
+  if (is_written && closing->name[0] != '\0') DropOldIfAsLong(closing->name, closing->size);
+  SendAlone(&(struct SaveRecord){kSaveClosed, .inode = closing->inode,
+                                 .size = is_written ? closing->size : -1});
   errno = saved_errno;
 }
 

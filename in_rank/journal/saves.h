@@ -29,5 +29,10 @@ int NoteRelinked(struct Change* change, int result, int from_base, const char* f
 
 // True once for each file that this process has opened to write there.
 bool IsBeingWritten(int fd);
-// `size` is -1 if not all could be written.
-void NoteClosed(unsigned long inode, long size);
+struct Closing {
+  unsigned long inode;
+  long size;
+  char name[512];  // if the file that it has replaced may go now
+};
+void NoteClosing(struct Closing* closing, int fd);
+void NoteClosed(const struct Closing* closing, bool is_written);

@@ -15,6 +15,7 @@ Status ApplyUnattendedDefaults(Settings& settings) {
   };
   std::vector<std::string> lacks;
   RANKRUN_TRY(offer("max-restarts", "5"));
+  RANKRUN_TRY(offer("max-backoff", "3min"));
   RANKRUN_TRY(offer("hang-timeout", "auto"));
   if (spec.checkpoint_folder.empty()) {
     lacks.emplace_back(

@@ -42,6 +42,7 @@ struct CleanupFinished {
   std::vector<GpuSeat> gpus;
   int64_t steps = 0;
   bool was_slow = false;  // this node has slowed the job, by no fault of the code
+  bool has_saved_on_error = false;
 };
 struct Ordered {
   Order order;

@@ -69,6 +69,7 @@ struct NodeState {
   SaveProgress save_progress;
   bool died_warm = false;  // its failure came before training, in a rank of --preload auto
   int64_t steps = 0;
+  bool has_saved_on_error = false;
   bool was_slow = false;
   Fitness fitness;
   int cleared_round = 0;  // the last whose blockage is over
@@ -83,7 +84,7 @@ struct NodeState {
 RANKRUN_FIELDS(NodeState, info, counters, leaving, passed_preflight, xids, round, done, succeeded,
                none_saved, lasted, failure, first_finished, recycle, obstacle, store_round,
                store_port, store_error, saves, save_progress, died_warm, order, exclusion, steps,
-               was_slow, fitness, cleared_round)
+               has_saved_on_error, was_slow, fitness, cleared_round)
 
 // What is known of why a round ends.
 struct Findings {

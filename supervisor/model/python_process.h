@@ -20,6 +20,8 @@ struct FailedWrite {
   Bytes free = 0;
   Bytes size = 0;
   bool has_no_inodes = false;
+
+  bool looks_full() const { return !path.empty() && (free < kMiB || has_no_inodes); }
 };
 RANKRUN_FIELDS(FailedWrite, error, path, mount, free, size, has_no_inodes)
 RANKRUN_FIELDS(ExitStatus, code, signal)
@@ -84,7 +86,8 @@ struct Startup {
   bool uses_torch = false;
   std::optional<Instant> first_batch_at;
   std::optional<Instant> first_backward_at;
-  pid_t top_python = 0;  // the latest that no other Python has started
+  bool has_saved_on_error = false;  // while it handled an exception
+  pid_t top_python = 0;             // the latest that no other Python has started
 
   std::optional<Instant> steps_began_at() const {
     return std::max(first_batch_at, first_backward_at);

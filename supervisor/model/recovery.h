@@ -83,7 +83,9 @@ struct Lessons {
   int forgiven = 0;  // restarts that progress has made up for
   int saves = 0;
   std::string save_name;
-  Reach furthest;     // beyond that save
+  Reach furthest;  // beyond that save
+  int64_t last_steps = 0;
+  int echoes = 0;     // attempts in a row that have made as many steps as the last, and one save
   std::string error;  // of the last failure, unless progress has followed
   bool times_nccl = false;
   bool blocks_launches = false;
@@ -92,8 +94,8 @@ struct Lessons {
 
   bool operator==(const Lessons&) const = default;
 };
-RANKRUN_FIELDS(Lessons, forgiven, saves, save_name, furthest, error, times_nccl, blocks_launches,
-               moved_rank, exclusions)
+RANKRUN_FIELDS(Lessons, forgiven, saves, save_name, furthest, last_steps, echoes, error, times_nccl,
+               blocks_launches, moved_rank, exclusions)
 
 // From `rankrun restart` or `rankrun stop`.
 struct Order {

@@ -27,12 +27,13 @@ struct FileEvent {
   std::string from;
   bool truncates = false;
   int64_t steps = 0;  // of its rank, in this attempt
-  Bytes room = 0;     // on its disk, if the file that it empties can be kept
+  Bytes room = 0;     // on its disk; -1 if the file that it empties cannot be kept
 };
 
 // After kWait and kHold, the question is asked again at each poll. A signal ends only a kHold.
-// With kKeepOld, the call goes on once the file that it would empty has another name.
-enum class GateAnswer { kGoOn, kKeepOld, kWait, kHold, kRefuse, kEnoughReads };
+// With kKeepOld, the call goes on once the file that it would empty has another name. With
+// kKeepBriefly, the writer itself removes that if it closes the new one at the same size.
+enum class GateAnswer { kGoOn, kKeepBriefly, kKeepOld, kWait, kHold, kRefuse, kEnoughReads };
 
 // The threads that write or train, and their open files. The second of each pair is a thread or a
 // descriptor.
@@ -42,6 +43,8 @@ struct Writers {
   bool is_changing = false;  // some call has been let through the gate, and has not returned yet
   bool has_questions = false;
 };
+
+inline constexpr size_t kMostLastWritten = 64;
 
 // What has happened under --checkpoint-dir: on one node in one round, or in the whole job.
 struct Saves {
@@ -57,12 +60,13 @@ struct Saves {
   bool is_short = false;  // its files were closed, but are fewer or smaller than before
   std::string unsure;     // nothing shows that it is whole, or that it is not
   bool has_overwritten = false;
-  bool has_kept_old = false;  // what it has written over is there under another name
+  bool has_kept_old = false;              // what it has written over is there under another name
+  std::vector<std::string> last_written;  // weights that the attempt's end came soon after
 
   bool operator==(const Saves&) const = default;
 };
 RANKRUN_FIELDS(Saves, count, name, main_file, bytes, known_after, torn, is_short, unsure,
-               has_overwritten, steps, has_kept_old)
+               has_overwritten, steps, has_kept_old, last_written)
 
 // Which of the run's saves an attempt has read. The job's is the greatest of its nodes'.
 enum class Resumption { kNone, kFromLast, kFromOtherKind, kBehind };

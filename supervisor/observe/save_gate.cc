@@ -115,11 +115,12 @@ bool SaveGate::Serve(Call& call) {
   if (answer == GateAnswer::kWait ||
       (answer == GateAnswer::kHold && std::exchange(call.is_held, true)))
     return true;
-  const char code = answer == GateAnswer::kGoOn      ? kSaveGoOn
-                    : answer == GateAnswer::kKeepOld ? kSaveKeepOld
-                    : answer == GateAnswer::kHold    ? kSaveHold
-                    : answer == GateAnswer::kRefuse  ? kSaveRefused
-                                                     : kSaveEnoughReads;
+  const char code = answer == GateAnswer::kGoOn          ? kSaveGoOn
+                    : answer == GateAnswer::kKeepOld     ? kSaveKeepOld
+                    : answer == GateAnswer::kKeepBriefly ? kSaveKeepBriefly
+                    : answer == GateAnswer::kHold        ? kSaveHold
+                    : answer == GateAnswer::kRefuse      ? kSaveRefused
+                                                         : kSaveEnoughReads;
   send(call.socket.get(), &code, 1, MSG_NOSIGNAL);
   call.is_granted = answer <= GateAnswer::kKeepOld && call.question->kind != FileEvent::Kind::kRead;
   return call.is_granted || answer == GateAnswer::kHold;

@@ -270,6 +270,7 @@ std::optional<AttemptSummary> Coordinator::SummaryIfDone() const {
     summary.lasted = std::max(summary.lasted, state.lasted);
     if (state.steps > 0)
       summary.steps = std::min(state.steps, summary.steps > 0 ? summary.steps : state.steps);
+    summary.has_saved_on_error |= state.has_saved_on_error;
     summary.succeeded &= state.succeeded;
     summary.none_saved &= state.none_saved;
     summary.died_warm |= state.died_warm && state.failure == plan_.findings.failure;

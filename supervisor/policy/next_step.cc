@@ -21,14 +21,19 @@ Duration NextBackoff(const Rules& rules, Counters& counters, Duration lasted) {
 
 NextStep RestartAfter(const Rules& rules, Counters& counters, Cause cause,
                       const AttemptSummary& summary, const Remedy& remedy) {
-  const Duration delay = NextBackoff(rules, counters, summary.lasted);
+  Duration delay = NextBackoff(rules, counters, summary.lasted);
+  if (const int spent = counters.restarts_spent(); remedy.awaits_outage && spent > 0)
+    delay = std::min<Duration>(kFirstWaitForOutage * (1 << std::min(2 * spent - 2, 16)),
+                               rules.max_backoff);
   ++counters.restarts;
   std::vector<std::string> note = summary.moves;
   note.insert(note.begin(), fmt::format("{} of {}{}", counters.restarts_spent(), rules.max_restarts,
                                         rules.is_unattended ? " in a row" : ""));
   if (!remedy.change.empty()) note.push_back(remedy.change);
   if (delay > 0s && !remedy.blockage)
-    note.push_back(fmt::format("in {} as attempts are failing quickly", FormatDuration(delay)));
+    note.push_back(fmt::format(
+        "in {} {}", FormatDuration(delay),
+        remedy.awaits_outage ? "so that an outage can pass" : "as attempts are failing quickly"));
   return {Restart{counters.rounds, Restart::Kind::kRestart, std::move(cause), Join(note, ", "),
                   remedy.blockage},
           delay};

@@ -15,6 +15,7 @@ inline constexpr Duration kSameStop = 250ms;
 // An attempt shorter than this failed quickly, and a run of those is slowed down.
 inline constexpr Duration kQuickFailure = 10s;
 inline constexpr Duration kFirstBackoff = 250ms;
+inline constexpr Duration kFirstWaitForOutage = 3s;
 // How many recycles in a row may come within --recycle-min-uptime: a few if they look futile,
 // since the memory came at one go or no rank took the signal, and otherwise more.
 inline constexpr int kMostFutileRecycles = 3;
@@ -38,6 +39,7 @@ struct AttemptSummary {
   int64_t steps = 0;
   Duration hung{};
   Saves saves;
+  bool has_saved_on_error = false;
   Resumption resumption = Resumption::kNone;
   // Under --unattended.
   std::vector<std::string> moves;  // to other GPUs and nodes

@@ -155,6 +155,7 @@ void NodePolicy::OnCleanupFinished(const event::CleanupFinished& cleaned, Instan
   state_.xids = cleaned.xids;
   state_.steps = cleaned.steps;
   state_.was_slow = cleaned.was_slow;
+  state_.has_saved_on_error = cleaned.has_saved_on_error;
   if (rules_.is_unattended && !is_preflight_ && (state_.failure || plan_.findings.failure)) {
     std::vector<GpuSeat> seats = cleaned.gpus;
     state_.fitness = ReviewHardware(state_.failure, state_.xids, seats);

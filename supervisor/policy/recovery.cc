@@ -8,6 +8,7 @@ namespace rankrun {
 namespace {
 
 constexpr Bytes kLeastRoom = 1 * kMiB;
+constexpr int kMostEchoes = 20;
 
 bool IsFurther(const Reach& reach, const Reach& furthest, bool has_saves) {
   // Peers run a step or so ahead of a rank that fails, and a GPU reports a fault late.
@@ -22,6 +23,15 @@ bool HasNewSave(const AttemptSummary& summary, const Lessons& lessons) {
   if (summary.resumption != Resumption::kNone) return summary.resumption != Resumption::kBehind;
   return lessons.save_name.empty() || summary.saves.name == lessons.save_name ||
          NumbersIn(LastPartOf(summary.saves.name)) > NumbersIn(LastPartOf(lessons.save_name));
+}
+
+// A job may write the save that it has resumed from again, above all as it fails.
+bool IsEcho(const AttemptSummary& summary, Lessons& lessons) {
+  const bool is_alike =
+      std::abs(summary.steps - std::exchange(lessons.last_steps, summary.steps)) <= 1 &&
+      summary.saves.count == lessons.saves + 1;
+  lessons.echoes = is_alike && summary.saves.name == lessons.save_name ? lessons.echoes + 1 : 0;
+  return (is_alike && summary.has_saved_on_error) || lessons.echoes > kMostEchoes;
 }
 
 const KnownFailure* RowOf(const Cause& cause) {
@@ -42,7 +52,8 @@ std::optional<Blockage> BlockageOf(const Cause& cause, const Saves& saves) {
   const KnownFailure* row = RowOf(cause);
   const std::string_view name = row != nullptr ? row->name : "";
   if (const auto* write = cause.Find<FailedWrite>();
-      write != nullptr && write->error != FailedWrite::Error::kUnknown && !write->mount.empty()) {
+      write != nullptr && (write->error != FailedWrite::Error::kUnknown || write->looks_full()) &&
+      !write->mount.empty()) {
     // The disk's figures do not show a quota.
     return Blockage{node,
                     write->mount,
@@ -89,8 +100,10 @@ Remedy RemedyForRepeat(const Rules& rules, const Cause& cause, const AttemptSumm
 bool NoteProgress(const AttemptSummary& summary, Counters& counters) {
   Lessons& lessons = counters.lessons;
   Reach reach{summary.steps, summary.lasted - std::min(summary.lasted, summary.hung)};
-  const bool has_saved = HasNewSave(summary, lessons);
-  const bool has_progressed = has_saved || IsFurther(reach, lessons.furthest, lessons.saves > 0);
+  const bool is_echo = IsEcho(summary, lessons);
+  const bool has_saved = !is_echo && HasNewSave(summary, lessons);
+  const bool has_progressed =
+      has_saved || (!is_echo && IsFurther(reach, lessons.furthest, lessons.saves > 0));
   if (has_saved) {
     reach.steps = std::max<int64_t>(reach.steps - summary.saves.steps, 0);
     lessons.save_name = summary.saves.name;
@@ -156,6 +169,9 @@ Remedy RemedyFor(const Rules& rules, const Cause& cause, const AttemptSummary& s
       !std::exchange(lessons.times_nccl, true))
     return {.change =
                 "with TORCH_NCCL_ENABLE_TIMING=1 from now on, to name the GPU of such a hang"};
+  if (const KnownFailure* row = RowOf(cause); ClassOf(cause) == FailureClass::kNetwork ||
+                                              (row != nullptr && row->name == "file_system_fault"))
+    return {.awaits_outage = true};
   // What has failed on bad hardware says nothing of the code.
   const std::string error = summary.moves.empty() ? LastingErrorOf(cause) : "";
   if (error.empty() || std::exchange(lessons.error, error) != error) return {};

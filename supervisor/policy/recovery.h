@@ -14,6 +14,7 @@ struct Remedy {
   std::string futility;  // why no restart is tried, if so
   std::string change;    // what the next attempt does differently
   std::optional<Blockage> blockage;
+  bool awaits_outage = false;  // of a server, which a quick restart would not outlast
 };
 
 // After any attempt. Progress refills the allowance of restarts. Returns whether there was any.

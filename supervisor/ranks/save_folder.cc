@@ -37,11 +37,11 @@ Listing ListFiles(const std::string& folder) {
 }
 
 // torch.save and NumPy write zip files, whose directory comes last.
-IsCutOff CutOffIn(const std::string& folder) {
+SealOf SealsIn(const std::string& folder) {
   return [folder](const std::string& name) {
-    const std::string path = folder + name;
-    return ReadFile(path, 4).value_or("") == "PK\3\4" &&
-           !Contains(ReadFileTail(path, 1 * kKiB).value_or(""), "PK\5\6");
+    if (ReadFile(folder + name, 4).value_or("") != "PK\3\4") return Seal::kUnknown;
+    return Contains(ReadFileTail(folder + name, 1 * kKiB).value_or(""), "PK\5\6") ? Seal::kThere
+                                                                                  : Seal::kMissing;
   };
 }
 
@@ -82,15 +82,15 @@ void PutBack(const std::string& folder, const std::string& path, Mending& mendin
 
 void Mend(const std::string& folder, const Listing& files, const Saves& saves, bool has_succeeded,
           Mending& mending) {
-  const KeptFiles kept = FindKeptFiles(files, saves, CutOffIn(folder));
+  const KeptFiles kept = FindKeptFiles(files, saves, SealsIn(folder));
   if (!kept.paths.empty() && !has_succeeded && IsAnyOpen(folder, kept.paths)) return;
   if (has_succeeded || !kept.are_needed) {
-    DropOldSaves(folder, kept.paths);
+    DropOldSaves(folder, has_succeeded ? kept.paths : kept.superseded);
   } else {
     for (const std::string& path : kept.paths) PutBack(folder, path, mending);
   }
   for (const std::string& path :
-       has_succeeded ? std::set<std::string>() : FindTornSaves(files, saves, CutOffIn(folder))) {
+       has_succeeded ? std::set<std::string>() : FindTornSaves(files, saves, SealsIn(folder))) {
     struct stat torn {};
     if (lstat((folder + path).c_str(), &torn) != 0) continue;
     const std::string aside = AsideNameOf(path, torn);
@@ -107,7 +107,7 @@ Mending MendSaveFolder(const JobSpec& spec, const Saves& saves, bool has_succeed
   if (folder.empty()) return mending;
   if (spec.rules.is_unattended) Mend(folder, ListFiles(folder), saves, has_succeeded, mending);
   if (spec.resume_arguments.empty() || has_succeeded) return mending;
-  mending.last_save = FindLastSave(ListFiles(folder), saves, CutOffIn(folder));
+  mending.last_save = FindLastSave(ListFiles(folder), saves, SealsIn(folder));
   return mending;
 }
 

@@ -16,6 +16,7 @@ from harness import (
     WORK,
     kill_launcher_and_keepers,
     lines_of,
+    outsider,
     report,
     run,
     script,
@@ -112,6 +113,50 @@ def test_more_steps_than_before_are_progress():
     assert report()["attempts"] == 4
 
 
+TORCH_SAVES = """
+    import torch
+    os.makedirs("out", exist_ok=True)
+    def train(): [torch.ones(1, requires_grad=True).backward() for _ in range(5)]; time.sleep(0.1)
+    def save(name, epoch, size=MIB // 4): torch.save([epoch, torch.zeros(size)], f"out/{name}.pt")
+    def load(name): return torch.load(f"out/{name}.pt")[0] if os.listdir("out") else 0
+"""
+
+
+def test_a_save_in_an_error_handler_that_gets_no_further_is_no_progress():
+    job = script(
+        TORCH_SAVES
+        + """
+    epoch = load("ckpt")
+    try:
+        while True:
+            train()
+            if epoch == 2: raise ValueError("a bad sample")
+            save("ckpt", epoch := epoch + 1)
+    finally:
+        save("ckpt", epoch)
+    """
+    )
+    assert "the same error came twice" in run(*SAVING, job, expect=1).err
+    assert report()["attempts"] == 3
+
+
+def test_whole_last_saves_stay_though_the_job_then_fails():
+    job = script(
+        TORCH_SAVES
+        + """
+    for epoch in range(4):
+        train(); save("last", epoch)
+        if epoch < 3: save("best", epoch)
+    mark("listed", sorted(os.listdir("out")))
+    save("best", 9, size=9999)
+    raise KeyError("a typo")
+    """
+    )
+    assert "set aside" not in run(*SAVING, "--max-restarts=0", job, expect=1).err
+    assert lines_of("listed") == ["['best.pt', 'last.pt']"]
+    assert outsider(TORCH_SAVES + "    assert (load('last'), load('best')) == (3, 9)").code == 0
+
+
 def test_a_kill_in_mid_save_leaves_the_save_before_it():
     job = script(
         SAVES
@@ -149,10 +194,17 @@ def test_a_disk_with_room_for_one_save_is_not_filled_by_keeping_another():
     assert job.err.count("no room for both") == 1 and report()["attempts"] == 1
 
 
+def test_a_kept_save_leaves_room_for_the_file_after_it():
+    mount_tmpfs(WORK / "out", "2600k")
+    source = "    for epoch in range(3): train(); save('last', epoch)\n    save('best', 3)"
+    run(*SAVING, script(TORCH_SAVES + source))
+    assert report()["attempts"] == 1 and sorted(os.listdir("out")) == ["best.pt", "last.pt"]
+
+
 def test_a_full_disk_is_waited_for():
     mount_tmpfs(WORK / "out", "4m")
     (WORK / "out/others.log").write_bytes(bytes(4000 << 10))
-    job = start(*SAVING, script(SAVES + "\n    mark('began'); save(load() + 1)"))
+    job = start(*SAVING, script(TORCH_SAVES + "    mark('began'); train(); save('ckpt', 1)"))
     job.until(lambda: "has 1.0 MiB free, or else in 10 min" in job.err, "the wait")
     assert status()["attempts"] == 1
     (WORK / "out/others.log").unlink()

@@ -75,6 +75,12 @@ def on_first_batch(*_: object) -> None:
         from . import loader_renewal  # noqa: F401 (once here, rather than in every worker)
 
 
+def on_save(*_: object) -> None:
+    """Such a save may hold no more than the one before it."""
+    if isinstance(stacks.being_handled(), Exception):
+        send("saves_on_error")
+
+
 def on_dialling(caller: object, arguments: tuple[Any, ...]) -> None:
     url, rank, world_size = (*arguments, -1, -1)[:3]
     variable = os.environ.get
@@ -174,3 +180,5 @@ _untapped: dict[tuple[str, str], tuple[core.Handler, core.Handler]] = {
     (_C10D, "_update_default_pg"): (None, on_default_group),
     ("torch.multiprocessing.spawn", "_prctl_pr_set_pdeathsig"): (None, on_spawned),
 }
+if "RANKRUN_SAVES_FOLDER" in os.environ:
+    _untapped["torch.serialization", "_check_save_filelike"] = on_save, None

@@ -86,7 +86,8 @@ bool SoundsLikeCheckpoint(const std::string& path) {
 
 bool SoundsLikeWeights(const std::string& path) {
   if (ContainsAny(path, {"/."}) || SoundsUnfinished(path) || SoundsLikeOtherOutput(path) ||
-      IsLog(path))
+      IsLog(path) ||
+      ContainsAny(LastPartOf(path), {"pretrain", "teacher", "vocab", "token", "dataset"}))
     return false;
   return EndsWithAny(path, {".pt", ".pth", ".ckpt", ".pth.tar", ".safetensors", ".distcp"}) ||
          (ContainsAny(LastPartOf(path), {"ckpt", "checkpoint", "snapshot"}) &&
@@ -94,9 +95,18 @@ bool SoundsLikeWeights(const std::string& path) {
          (SoundsLikeCheckpoint(path) && !IsTextOrTable(path));
 }
 
-bool StandsAlone(const std::string& path) {
-  return ContainsAny(LastPartOf(path), {"ckpt", "checkpoint", "snapshot", "last", "latest", "epoch",
-                                        "step", "iter", "best"});
+bool IsWholeByItself(const std::string& path) {
+  const std::string name = LastPartOf(path);
+  return ContainsAny(name, {"best"}) ||
+         (ContainsAny(name, {"ckpt", "checkpoint", "snapshot", "last", "latest", "epoch", "step",
+                             "iter"}) &&
+          !IsShard(name) &&
+          !ContainsAny(name, {"opt", "sched", "model", "weights", "ema", "rng", "state", "scaler",
+                              "gen", "disc"}));
+}
+
+bool IsSideFile(const std::string& path) {
+  return ContainsAny(LastPartOf(path), {"best", "optim"});
 }
 
 bool IsShard(const std::string& path) {

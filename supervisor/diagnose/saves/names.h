@@ -27,9 +27,11 @@ bool SoundsUnfinished(const std::string& path);
 bool SoundsLikeCheckpoint(const std::string& path);
 // Of a file that no run has been seen to write.
 bool SoundsLikeWeights(const std::string& path);
-// As ckpt.pt and epoch_3.pth do, and optimizer.pt does not.
-bool StandsAlone(const std::string& path);
+// As ckpt.pt and epoch_3.pth are, and step3_optimizer.pt is not.
+bool IsWholeByItself(const std::string& path);
 bool IsShard(const std::string& path);
+// The best model so far, or an optimizer's state: a script resumes from neither alone.
+bool IsSideFile(const std::string& path);
 // As those of save_pretrained and torch.distributed.checkpoint are.
 bool IsLoadedByFolder(const std::string& path);
 // As checkpoint-500 and epoch=1-step=9.ckpt are.

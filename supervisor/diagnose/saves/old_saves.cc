@@ -20,14 +20,17 @@ GateAnswer OldSaves::Answer(const FileEvent& change, const SaveTracker& tracker,
   for (const auto& [path, kept] : kept_) needed += kept.is_being_replaced ? kept.size : 0;
   const bool is_of_weights = stake == SaveTracker::Stake::kWeights;
   // The job must not run out of room for our sake.
-  if (has_unseen_limit_ || change.room < std::max(needed, last_save) / 10 * 11 + 1) {
+  needed = std::max(needed, last_save);
+  if (has_unseen_limit_ || change.room <= needed / 10 * 11) {
     has_lost_weights_ |= is_of_weights;
-    if (is_of_weights) unkept_ = {change.path, change.room > 0};
+    if (is_of_weights) unkept_ = {change.path, change.room >= 0};
     return GateAnswer::kGoOn;
   }
   kept_[change.path] = {Instant::max(), change.size, true};
   has_kept_weights_ |= is_of_weights;
-  return GateAnswer::kKeepOld;
+  // The files of one save come back together, unless the room may be needed for the next of them.
+  return tracker.has_independent_parts() || change.room < 4 * needed ? GateAnswer::kKeepBriefly
+                                                                     : GateAnswer::kKeepOld;
 }
 
 void OldSaves::Note(const FileEvent& event, Instant now) {

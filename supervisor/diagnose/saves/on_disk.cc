@@ -87,80 +87,109 @@ std::string SaveWith(const std::string& file, const Listing& files) {
   const std::string folder = FolderOf(file);
   const std::string name = folder.substr(0, folder.size() - (folder.empty() ? 0 : 1));
   if (IsLoadedByFolder(file)) return name;
-  if (folder.empty() || (StandsAlone(file) && !IsShard(file))) return file;
+  if (folder.empty() || IsWholeByItself(file)) return file;
   const auto completes_it = [&](const std::string& other) {
     return other != file && FolderOf(other) == folder && SoundsLikeWeights(other) &&
-           (IsShard(other) || (RoleOf(other) != RoleOf(file) && !StandsAlone(other)));
+           (IsShard(other) || (RoleOf(other) != RoleOf(file) && !IsWholeByItself(other)));
   };
   return std::ranges::any_of(FilesBelow(folder, files), completes_it) ? name : file;
 }
 
 std::optional<std::string> FindLastSave(const Listing& files, const Saves& saves,
-                                        const IsCutOff& is_cut_off) {
+                                        const SealOf& seal_of) {
   const std::vector<ListedSave> all = SavesAmong(files, saves);
   Bytes largest = 0;
   for (const ListedSave& save : all) largest = std::max(largest, save.bytes);
-  // The best so far may be old, or lack the optimizer. A small file may only point to a save.
+  // A small file may only point to a save.
   const auto standing = [&](const ListedSave& save) {
-    return std::tuple(!Contains(ToLower(LastPartOf(save.path)), "best"), save.is_last_whole,
-                      save.is_like_those_seen, save.bytes > 4 * kKiB || 20 * save.bytes >= largest,
-                      StandsAlone(save.path), save.changed_at, NumbersIn(save.path));
+    return std::tuple(!IsSideFile(save.path), save.is_last_whole, save.is_like_those_seen,
+                      save.bytes > 4 * kKiB || 20 * save.bytes >= largest,
+                      SoundsLikeCheckpoint(save.path) + IsWholeByItself(save.path), save.changed_at,
+                      NumbersIn(save.path));
   };
   std::vector<ListedSave> ranked = all;
   std::ranges::sort(ranked, std::greater(), standing);
   const auto is_torn = [&](const std::string& file) {
-    return (!saves.has_kept_old && std::ranges::count(saves.torn, file) > 0) || is_cut_off(file);
+    const Seal seal = seal_of(file);
+    const bool is_listed = !saves.has_kept_old && std::ranges::count(saves.torn, file) > 0;
+    return seal == Seal::kMissing || (is_listed && !(saves.is_short && seal == Seal::kThere));
   };
   for (const ListedSave& save : ranked) {
-    if (save.is_last_whole || (!IsShort(save, all) && std::ranges::none_of(save.files, is_torn)))
+    if ((save.is_last_whole || !IsShort(save, all)) && std::ranges::none_of(save.files, is_torn))
       return save.path;
   }
   return std::nullopt;
 }
 
 std::set<std::string> FindTornSaves(const Listing& files, const Saves& saves,
-                                    const IsCutOff& is_cut_off) {
-  if (saves.has_overwritten || saves.has_kept_old) return {};
+                                    const SealOf& seal_of) {
+  // With no other save left, to hide the torn one would start the job from scratch.
+  if (saves.has_overwritten && !saves.has_kept_old && !FindLastSave(files, saves, seal_of))
+    return {};
   const auto whole_of = [](const std::string& path) {
     return StepFolderOf(path + "/").value_or(path);
   };
-  const std::string last = whole_of(saves.main_file);
-  std::set<std::string> torn;
-  std::vector<std::string> doubted = saves.torn;
+  // Where the old files are back under the same names, only a file itself can tell.
+  const bool are_names_sure = !saves.has_overwritten && !saves.has_kept_old;
+  std::vector<std::string> doubted = saves.last_written;
+  doubted.insert(doubted.end(), saves.torn.begin(), saves.torn.end());
   if (!saves.unsure.empty()) doubted.push_back(saves.unsure);
+  std::set<std::string> torn;
+  bool lacks_part = false;
   for (const std::string& file : doubted) {
-    const std::string save = whole_of(file);
-    const bool is_certain = (!saves.is_short && file != saves.unsure) || is_cut_off(file);
+    const bool is_listed = are_names_sure && std::ranges::count(saves.torn, file) > 0;
+    const bool is_certain = seal_of(file) == Seal::kMissing || (is_listed && !saves.is_short);
     // What was closed may be whole, and is moved only if there is an older one of its kind.
-    const bool is_next = RoleOf(save) == RoleOf(last) && files.contains(saves.main_file);
-    const bool exists = files.contains(save) || !FilesBelow(save + "/", files).empty();
-    if (exists && (is_certain || is_next) && !IsWithin(saves.main_file, save) &&
-        !SoundsUnfinished(save))
-      torn.insert(save);
+    const bool is_next = (is_listed || (are_names_sure && file == saves.unsure)) &&
+                         files.contains(saves.main_file) &&
+                         RoleOf(whole_of(file)) == RoleOf(whole_of(saves.main_file)) &&
+                         seal_of(whole_of(file)) != Seal::kThere;
+    if (is_certain || is_next) torn.insert(file);
+    lacks_part |= is_certain && are_names_sure && !IsWholeByItself(file);
   }
-  return torn;
+  for (const std::string& file : lacks_part ? saves.last_written : std::vector<std::string>()) {
+    if (!IsWholeByItself(file) && file != saves.main_file) torn.insert(file);
+  }
+  std::set<std::string> wholes;
+  for (const std::string& file : torn) {
+    const std::string save = whole_of(file);
+    const bool exists = files.contains(save) || !FilesBelow(save + "/", files).empty();
+    // The last whole save may have been renamed to make room.
+    const bool holds_last = IsWithin(saves.main_file, save) && file != saves.main_file;
+    if (exists && !holds_last && !SoundsUnfinished(save)) wholes.insert(save);
+  }
+  return wholes;
 }
 
 std::string KeptNameOf(const std::string& path) {
   return FolderOf(path) + "." + LastPartOf(path) + KEPT_SAVE_ENDING;
 }
 
-KeptFiles FindKeptFiles(const Listing& files, const Saves& saves, const IsCutOff& is_cut_off) {
+KeptFiles FindKeptFiles(const Listing& files, const Saves& saves, const SealOf& seal_of) {
   constexpr std::string_view kEnding = KEPT_SAVE_ENDING;
-  KeptFiles kept{.are_needed =
-                     saves.has_overwritten || (saves.has_kept_old && !saves.torn.empty())};
+  KeptFiles kept;
+  bool is_one_smaller = false;
   for (const auto& [name, old] : files) {
     const std::string base = LastPartOf(name);
     if (!base.starts_with('.') || !base.ends_with(kEnding) || base.size() <= kEnding.size() + 1)
       continue;
     const std::string path = FolderOf(name) + base.substr(1, base.size() - kEnding.size() - 1);
     const Bytes size = files.contains(path) ? files.at(path).size : 0;
+    const Seal seal = seal_of(path);
+    const bool is_smaller = old.size > 4 * kKiB && size < old.size / 100 * 99;
     const bool looks_torn =
-        size == 0 || (old.size > 4 * kKiB && size < old.size / 100 * 99) || is_cut_off(path);
+        size == 0 || seal == Seal::kMissing || (is_smaller && seal == Seal::kUnknown);
     kept.are_needed |= looks_torn;
+    is_one_smaller |= is_smaller;
+    if (!is_smaller) kept.superseded.push_back(path);
     // Another node that looks meanwhile must come to the same verdict.
     kept.paths.insert(looks_torn ? kept.paths.end() : kept.paths.begin(), path);
   }
+  // A last save is often smaller on purpose, as without its optimizer. One that lacks a file is
+  // not.
+  if (saves.has_overwritten || saves.has_kept_old)
+    kept.are_needed |= saves.torn.empty() ? saves.has_overwritten && !saves.unsure.empty()
+                                          : !saves.is_short || !is_one_smaller;
   return kept;
 }
 

@@ -13,25 +13,27 @@ struct ListedFile {
   int64_t changed_at = 0;
 };
 using Listing = std::map<std::string, ListedFile>;  // by path below the folder
-// Whether that file's own format shows that its end is missing.
-using IsCutOff = std::function<bool(const std::string& path)>;
+// What a file's own format shows of its end.
+enum class Seal { kUnknown, kThere, kMissing };
+using SealOf = std::function<Seal(const std::string& path)>;
 
 // What a script is given to load that file: the file, or the folder of which it is a part. It is
 // empty for the top folder.
 std::string SaveWith(const std::string& file, const Listing& files);
 // The one to resume from, be it of this run or of an earlier one.
 std::optional<std::string> FindLastSave(const Listing& files, const Saves& saves,
-                                        const IsCutOff& is_cut_off);
-// Those that were cut off, and that have taken no other's place.
+                                        const SealOf& seal_of);
+// Those that are to be set aside, once kept files are back.
 std::set<std::string> FindTornSaves(const Listing& files, const Saves& saves,
-                                    const IsCutOff& is_cut_off);
+                                    const SealOf& seal_of);
 
 // The name that a file has while its successor is written.
 std::string KeptNameOf(const std::string& path);
 struct KeptFiles {
-  std::vector<std::string> paths;  // as the job knows them, with those that look torn last
-  bool are_needed = false;         // since their successors are not all whole
+  std::vector<std::string> paths;       // as the job knows them, with those that look torn last
+  bool are_needed = false;              // since their successors are not all whole
+  std::vector<std::string> superseded;  // if not, those whose successor is as large
 };
-KeptFiles FindKeptFiles(const Listing& files, const Saves& saves, const IsCutOff& is_cut_off);
+KeptFiles FindKeptFiles(const Listing& files, const Saves& saves, const SealOf& seal_of);
 
 }  // namespace rankrun

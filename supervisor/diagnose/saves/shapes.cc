@@ -4,6 +4,7 @@
 #include <climits>
 #include <utility>
 
+#include "base/text.h"
 #include "supervisor/diagnose/saves/names.h"
 
 namespace rankrun {
@@ -141,8 +142,11 @@ bool SaveShapes::Fits(const WrittenFiles& files, const SaveShape& expected,
   const auto has = [&](const auto& entry) {
     const auto& [role, wanted] = entry;
     const auto part = shape.parts.find(role);
-    if (part == shape.parts.end())  // any node may be the one that makes a folder
-      return may_lack_parts || role.ends_with('/') || unrelated_.contains(role);
+    // Any node may be the one that makes a folder, and best.pt is written only now and then.
+    if (part == shape.parts.end())
+      return may_lack_parts || role.ends_with('/') || unrelated_.contains(role) ||
+             (wanted.weights > 0 && IsWholeByItself(role) &&
+              (Contains(role, "best") || IsWholeByItself(MainOf(files)->path)));
     return part->second.files >= wanted.files &&
            static_cast<double>(part->second.weights) >= share * static_cast<double>(wanted.weights);
   };
@@ -150,6 +154,13 @@ bool SaveShapes::Fits(const WrittenFiles& files, const SaveShape& expected,
     return SoundsUnfinished(file.path) && !expected.parts.contains(file.role);
   };
   return std::ranges::all_of(expected.parts, has) && std::ranges::none_of(files, is_to_go);
+}
+
+bool SaveShapes::HasIndependentParts() const {
+  const auto last = shapes_.find(RoleOf(last_main_file_));
+  return last != shapes_.end() && std::ranges::all_of(last->second.parts, [](const auto& part) {
+           return IsWholeByItself(part.first);
+         });
 }
 
 void SaveShapes::NoteWhole(const WrittenFiles& files, bool is_checkpoint) {

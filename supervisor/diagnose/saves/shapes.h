@@ -59,6 +59,8 @@ class SaveShapes {
   Save SaveOf(const WrittenFiles& files) const;
   const SaveShape* ExpectedFor(const WrittenFiles& files) const;
   bool Fits(const WrittenFiles& files, const SaveShape& expected, bool has_stepped) const;
+  // Whether each file of the last save can be loaded without the others.
+  bool HasIndependentParts() const;
   bool uses_torch() const { return uses_torch_; }
 
  private:

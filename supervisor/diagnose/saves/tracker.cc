@@ -354,6 +354,16 @@ SaveTracker::Stake SaveTracker::StakeIn(const FileEvent& change) const {
 }
 
 void SaveTracker::EndAttempt(bool succeeded, Instant now) {
+  std::vector<std::string> last_written;
+  for (const WrittenFile& file : files_) {
+    if (!shapes_.IsSmall(file) && last_written.size() < kMostLastWritten)
+      last_written.push_back(file.path);
+  }
+  JudgeLastFiles(succeeded, now);
+  saves_.last_written = std::move(last_written);
+}
+
+void SaveTracker::JudgeLastFiles(bool succeeded, Instant now) {
   shapes_.AdoptLateParts(files_);
   if (has_ever_stepped_ && !has_stepped_ && !succeeded && !lost_last_at_) files_.clear();
   const bool is_saving = !Saving().empty();

@@ -47,6 +47,7 @@ class SaveTracker {
   const SaveLedger& ledger() const { return ledger_; }
   // When the last write of the last whole save ended.
   Instant whole_at() const { return whole_at_; }
+  bool has_independent_parts() const { return shapes_.HasIndependentParts(); }
   bool has_stepped() const { return has_stepped_; }
   // Saves and other output.
   int finished() const { return finished_; }
@@ -68,6 +69,7 @@ class SaveTracker {
   bool NoteActivity(const WrittenFile& file, Instant now);
   void Place(WrittenFile file, Instant now);
   void EndSaveBefore(int burst, Instant now);
+  void JudgeLastFiles(bool succeeded, Instant now);
   void Finish(const WrittenFiles& files, Instant now);
 
   bool IsWhole(Instant now) const;

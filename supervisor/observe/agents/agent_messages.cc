@@ -213,6 +213,7 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
 
 void Apply(const AgentMessage& message, Instant now, Startup& startup) {
   startup.uses_torch |= message.kind == "torch";
+  startup.has_saved_on_error |= message.kind == "saves_on_error";
   if (message.kind == "batches" && !startup.first_batch_at) startup.first_batch_at = now;
   if (message.kind == "backward" && !startup.first_backward_at) startup.first_backward_at = now;
 }

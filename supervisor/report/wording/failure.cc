@@ -158,7 +158,7 @@ void Word(const FailedWrite& fact, Account& account) {
   const std::string space =
       has_path ? fmt::format(" ({} free of {})", FormatSize(fact.free), FormatSize(fact.size)) : "";
   const std::string file = has_path ? fact.path : "a file";
-  const bool looks_full = has_path && (fact.free < kMiB || fact.has_no_inodes);
+  const bool looks_full = fact.looks_full();
   if (fact.error == kQuota) {
     account.Add("why", fmt::format("the disk quota on {} is used up, so {} could not be written",
                                    system, file));

@@ -34,11 +34,13 @@ void Word(const SaveNews& fact, Account& account) {
                 fact.PathOf(saves.unsure) + " was written, but nothing showed it to be complete");
   const bool are_all_whole = torn.empty() && saves.unsure.empty();
   const char* which = are_all_whole ? "" : "whole ";
-  const char* damage = !saves.has_overwritten ? ""
-                       : saves.has_kept_old   ? ", which was kept while it was written over"
-                       : are_all_whole        ? ", but the job has removed or replaced it since"
-                       : torn.empty()         ? ", but the unsure one has written over it"
-                                              : ", but the torn one has written over it";
+  const bool is_renamed = std::ranges::count(saves.torn, saves.main_file) > 0;
+  const char* damage = !saves.has_overwritten
+                           ? (is_renamed ? ", which the job has renamed since" : "")
+                       : saves.has_kept_old ? ", which was kept while it was written over"
+                       : are_all_whole      ? ", but the job has removed or replaced it since"
+                       : torn.empty()       ? ", but the unsure one has written over it"
+                                            : ", but the torn one has written over it";
   account.Add("saved",
               fact.age ? fmt::format("the last {}save was {} ago: {}{}", which,
                                      FormatDuration(*fact.age), fact.PathOf(saves.name), damage)
@@ -105,7 +107,8 @@ std::string Describe(const UnkeptSave& found) {
       "the job writes over {}, and --unattended cannot keep the old one meanwhile, since {}; a "
       "kill in mid-save would leave neither",
       Printable(found.path),
-      found.lacks_room ? "the disk has no room for both" : "it has several names or another owner");
+      found.lacks_room ? "the disk may have no room for both"
+                       : "it has several names or another owner");
 }
 
 std::vector<std::string> Describe(const Mending& done, const SaveNews& news) {

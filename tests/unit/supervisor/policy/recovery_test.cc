@@ -85,6 +85,14 @@ TEST(Recovery, WhatFollowsGoesByTheCauseAndByProgress) {
             "rx");
 }
 
+TEST(Recovery, AJobThatOnlyWritesTheSameSaveAgainComesToAnEnd) {
+  std::vector<Fate> fates;
+  fates.reserve(99);
+  for (int count = 1; count < 99; ++count)
+    fates.push_back({RaisedAt(7, "KeyError: 1"), 5, SavedAt(count, "ckpt.pt", 5)});
+  EXPECT_EQ(Play(fates), std::string(21, 'r') + "x");
+}
+
 TEST(Recovery, ABlockageClearsOnEvidence) {
   const Blockage disk{.disk = "/data", .bytes = 100};
   EXPECT_TRUE(HasCleared(disk, 100, 100) && !HasCleared(disk, 0, 99));

@@ -103,6 +103,17 @@ TEST(Saves, OneThatAnExceptionClosedEarlyIsTornAndHasReplacedTheLast) {
   EXPECT_TRUE(job.saves().has_overwritten);
 }
 
+TEST(Saves, OneWithoutANewBestIsWholeThoughNoStepFollows) {
+  SavingJob job;
+  job.Train();
+  job.Write("last.pt");
+  job.Write("best.pt");
+  job.Train();
+  job.Write("last.pt");
+  job.End();
+  EXPECT_TRUE(job.saves().torn.empty() && job.saves().count == 2);
+}
+
 TEST(Saves, WithOtherRanksASmallerShardIsWhole) {
   SavingJob job;
   job.TrainAndSave("step1/shard.pt");
