@@ -234,15 +234,14 @@ void RunReporter::Announce(const Restart& restart) {
                      : restart.kind == Kind::kRecycle ? "recycle"
                                                       : "restart";
   Record("interlude", {{"cause", JsonOf(restart.cause)}, {"next", next}, {"note", restart.note}});
-  const std::string action = restart.kind == Kind::kOrdered
-                                 ? restart.note
-                                 : std::string(Trim(fmt::format("{} {}", next, restart.note)));
+  const std::string action(Trim(fmt::format("{} {}", next, restart.note)));
   RecordCause(restart.cause, restart.kind == Kind::kRecycle, restart.kind == Kind::kReform, action);
   const Plan& plan = policy_.plan();
   if (restart.blockage ||
       (plan.phase == Plan::Phase::kGathering && plan.expected_nodes == kMostNodes))
     waits_since_ = Clock::now();
-  Notification news{"restarted", restart.note};
+  Notification news{"restarted",
+                    (restart.kind == Kind::kOrdered ? "the job restarts " : "") + restart.note};
   if (restart.cause) news.cause = AccountOf(*restart.cause);
   if (restart.kind != Kind::kRecycle && restart.cause) {
     Account cause = *news.cause;
@@ -250,7 +249,7 @@ void RunReporter::Announce(const Restart& restart) {
     console_.PrintMessage(news.block = Explanation(WithSaves(
                               repeats_.ForRestart(std::move(cause), attempt_number_, action))));
   } else if (!restart.note.empty()) {
-    console_.PrintMessage(restart.note);
+    console_.PrintMessage(news.block);
   }
   if (restart.kind == Kind::kRecycle && news.cause)
     news.block = ClosingBlock(Headline(*news.cause), *news.cause, {});

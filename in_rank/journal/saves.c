@@ -163,6 +163,13 @@ static void KeepOld(struct Change* change, const struct SaveRecord* question) {
     return;
   change->flags |= kSaveKeptOld;
   change->old_mode = (int)(facts.st_mode & 07777);
+  stpcpy(change->name, question->path);
+}
+
+static void UndoKeepOld(const struct Change* change) {
+  char path[kLongestPath + kLongestName], old[sizeof path + sizeof KEPT_SAVE_ENDING];
+  NameOld(change->name, path, old);
+  syscall(SYS_renameat2, AT_FDCWD, old, AT_FDCWD, path, 0);
 }
 
 static bool MayChange(struct Change* change, struct SaveRecord* question, int saved_errno) {
@@ -237,7 +244,8 @@ __attribute__((noinline)) static void ReportOpening(const struct Change* change,
       writers[fd] = getpid();
       drops_old_at_close[fd] = (change->flags & kSaveKeptBriefly) != 0;
     }
-    if ((change->flags & kSaveKeptOld) != 0) fchmod(fd, (mode_t)change->old_mode);
+    if ((change->flags & kSaveKeptOld) != 0 && fchmod(fd, (mode_t)change->old_mode) != 0 && fd < 0)
+      UndoKeepOld(change);
     Send(change->link, &record);
     syscall(SYS_close, change->link);
   } else if (is_below && S_ISREG(facts.st_mode)) {

@@ -14,7 +14,9 @@ int64_t* SharedSteps(void);
 struct Change {
   int link;  // to the launcher, or -1 if it is none of its business
   int flags;
-  int old_mode;  // of a file that has been given another name
+  // Of a file that has been given another name.
+  int old_mode;
+  char name[512];
 };
 
 // These wait for the launcher. If they return false, the call must fail with the errno they set.

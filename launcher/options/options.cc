@@ -113,10 +113,14 @@ Result<Duration> ParsePositiveDuration(Text text) {
 
 bool IsAuto(Text text) { return ToLower(Trim(text)) == "auto"; }
 
+Result<double> ParseShareOrOff(Text text) {
+  return ParseSwitch(text).value_or(true) ? ParsePercentage(text) : 0.0;
+}
+
 Status SetRecycleShare(Settings& settings, Text text) {
   MemorySpec& memory = settings.spec.memory;
   return IsAuto(text) ? Set(memory.recycles_by_forecast, true)
-                      : Set(memory.recycle_share, ParsePercentage(text));
+                      : Set(memory.recycle_share, ParseShareOrOff(text));
 }
 
 Status SetResumeArguments(Settings& settings, Text text) {
@@ -259,7 +263,7 @@ constexpr Option kOptions[] = {
     {kMemory, "min-free-mem", "SIZE", "Stop the largest rank when the node has less than this left; 0 turns that off", 0,
      [](Settings& s, Text v) { return Set(s.spec.memory.min_free, ParseAmount(v)); }},
     {kMemory, "renew-loaders-at", "PERCENT", "At this share of a rank's memory, replace the loader workers that have grown", 0,
-     [](Settings& s, Text v) { return Set(s.spec.memory.renew_share, ParsePercentage(v)); }},
+     [](Settings& s, Text v) { return Set(s.spec.memory.renew_share, ParseShareOrOff(v)); }},
     {kMemory, "checkpoint-dir", "FOLDER", "Where the job saves; rankrun then recycles after a save, and lets saves finish", 0,
      SetCheckpointFolder},
     {kMemory, "recycle-at", "PERCENT", "Restart the ranks from a checkpoint at this share of a budget; auto: before memory runs out", 0,

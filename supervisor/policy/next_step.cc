@@ -113,13 +113,12 @@ NextStep AfterOrder(Counters& counters, const AttemptSummary& summary, bool has_
   // The code may have changed.
   counters.lessons.error.clear();
   counters.lessons.blocks_launches = false;
-  return {Restart{
-      counters.rounds,
-      Restart::Kind::kOrdered,
-      {},
-      has_blocked_launches
-          ? "the job has got past its fault and saved, so it restarts without CUDA_LAUNCH_BLOCKING"
-          : "the job restarts, as rankrun restart has asked; that spends no restart"}};
+  return {Restart{counters.rounds,
+                  Restart::Kind::kOrdered,
+                  {},
+                  has_blocked_launches
+                      ? "without CUDA_LAUNCH_BLOCKING, as it has got past its fault and saved"
+                      : "as rankrun restart has asked; that spends no restart"}};
 }
 
 NextStep AfterPreflight(const Counters& counters, std::optional<Cause> failure,

@@ -55,7 +55,14 @@ def actions():
 
 
 def test_dry_run_shows_what_it_stands_for_and_the_users_flags_win():
-    line = *SAVING, "--hang-timeout=1h", "--resume-args", "--resume={last_save}", script("")
+    line = (
+        *SAVING,
+        "--hang-timeout=1h",
+        "--renew-loaders-at=off",
+        "--resume-args",
+        "--resume={last_save}",
+        script(""),
+    )
     rows = [row.split() for row in run("--dry-run", *line).out.splitlines()]
     settings = {row[0]: (row[1], row[3]) for row in rows if len(row) > 3}
     assert settings["--hang-timeout"] == ("1h", "command")
@@ -170,6 +177,20 @@ def test_a_kill_in_mid_save_leaves_the_save_before_it():
     assert lines_of("resumed") == ["0", "3"]
     (torn,) = set((WORK / "out").iterdir()) - {WORK / "out/ckpt.pt"}
     assert int(torn.read_bytes()) == 4 and os.stat("out/ckpt.pt").st_mode & 0o777 == 0o640
+
+
+def test_half_of_a_first_save_is_set_aside_and_is_not_resumed_from():
+    job = script(
+        TORCH_SAVES
+        + """
+    mark("given", sys.argv[1:])
+    train(); save("rank0", 1)
+    with open("out/rank1.pt", "wb") as file:
+        ATTEMPT or os.kill(os.getpid(), 9)
+    """
+    )
+    assert "set aside as out/.rank0.pt" in run(*SAVING, "--resume-args=-r", job).err
+    assert lines_of("given") == ["[]", "[]"]
 
 
 def test_the_next_run_finds_the_save_that_a_killed_one_was_writing_over():

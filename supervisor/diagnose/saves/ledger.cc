@@ -27,8 +27,11 @@ void SaveLedger::Enter(const Save& save, bool is_checkpoint) {
     const int kept = last_checkpoints_.empty() ? 0 : last_checkpoints_.rbegin()->second;
     std::erase_if(entries_, [&](const auto& one) { return one.second.number != kept; });
   }
-  for (const auto& [path, weights] : save.files)
-    entries_[path] = {saves_, attempt_, RoleOf(path), weights, is_checkpoint};
+  for (const auto& [path, weights] : save.files) {
+    // The last save may only have been renamed, to make room for one that was then cut off.
+    if (is_checkpoint || weights > 0 || !entries_.contains(path))
+      entries_[path] = {saves_, attempt_, RoleOf(path), weights, is_checkpoint};
+  }
 }
 
 bool SaveLedger::AddWhole(const Save& save) {

@@ -41,17 +41,25 @@ bool HasFailedToWrite(const NodeState& node, const std::string& save) {
   return write != nullptr && !save.empty() && Contains(write->path + "/", "/" + save + "/");
 }
 
+void NoteEnd(const SaveTally::Nodes& nodes, bool is_unattended, Saves& job) {
+  // What an earlier attempt tore has been set aside since.
+  if (is_unattended && (!job.has_overwritten || job.has_kept_old)) job.torn.clear();
+  job.last_written.clear();
+  for (const auto& [id, node] : nodes)
+    std::ranges::copy(node->saves.last_written, std::back_inserter(job.last_written));
+  job.last_written.resize(std::min(job.last_written.size(), kMostLastWritten));
+}
+
 void AddDamage(const SaveTally::Nodes& nodes, Saves& job) {
   std::vector<std::string> torn;
   bool is_short = true;
   bool has_kept_old = false;
-  job.last_written.clear();
+
   for (const auto& [id, node] : nodes) {
     const Saves& own = node->saves;
     torn.insert(torn.end(), own.torn.begin(), own.torn.end());
     is_short &= own.torn.empty() || (own.is_short && !HasFailedInSave(*node));
-    job.last_written.insert(job.last_written.end(), own.last_written.begin(),
-                            own.last_written.end());
+
     job.has_overwritten |=
         job.count > 0 && (own.has_overwritten || node->save_progress.lost_save == job.count);
     has_kept_old |= own.has_kept_old;
@@ -63,7 +71,7 @@ void AddDamage(const SaveTally::Nodes& nodes, Saves& job) {
   // It holds for as long as the damage that it makes up for is told.
   job.has_kept_old =
       has_kept_old || (job.has_kept_old && (job.has_overwritten || !job.torn.empty()));
-  job.last_written.resize(std::min(job.last_written.size(), kMostLastWritten));
+
   torn.resize(std::min(torn.size(), kMostTorn));
   if (torn.empty()) return;
   std::tie(job.torn, job.is_short) = std::tie(torn, is_short);
@@ -140,8 +148,7 @@ std::optional<Instant> SaveTally::Update(const Nodes& nodes, bool has_lost_node,
         (partial_since_ = partial_since_.value_or(now)).value() + kWaitForOtherNodes;
     progress.holds_stop |= progress.is_gate_closed && now < until;
   }
-  // What an earlier attempt tore has been set aside since.
-  if (is_over && plan.is_unattended && (!job.has_overwritten || job.has_kept_old)) job.torn.clear();
+  if (is_over && !nodes.empty()) NoteEnd(nodes, plan.is_unattended, job);
   AddDamage(nodes, job);
   // Every node hears of each change of the plan, so it changes only when they have to act.
   progress.saving.clear();
