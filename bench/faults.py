@@ -23,7 +23,7 @@ from goodput import Step
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON = ROOT / ".deps/cuda/bin/python"
 SEED = int(os.environ.get("SEED", 1))
-TIMEOUT, NODE_MIB, PATIENCE = 30, 3000, 240
+TIMEOUT, NODE_MIB, PATIENCE = 30, 3000, 180
 MEETING = "last_call_timeout=5,keep_alive_interval=1,keep_alive_max_attempt=10"
 THEIRS = [str(PYTHON), "-m", "torch.distributed.run", "--max-restarts=12", "--monitor-interval=0.1"]
 
@@ -133,11 +133,10 @@ class Cluster:
         return f"{pause:.1f} s, and {last.number + 1 - first.number} steps again"
 
 
-def play(cluster: Cluster, title: str) -> bool:
+def play(cluster: Cluster, title: str, first_steps: int) -> bool:
     chance = random.Random(SEED)
     faults = chance.sample(["crash", "crash", "hang", "hang", "leak"], 5)
-    # A restart is warm only once the libraries are loaded beside the first attempt.
-    if not cluster.trains(250):
+    if not cluster.trains(first_steps):
         return False
     for fault in [*faults, "lost node", "bad GPU"]:
         node = 2 if fault == "lost node" else chance.randrange(2)
@@ -156,7 +155,9 @@ def measure(rankrun: str, framework: str) -> None:
         simulator = Path(rankrun).parent / "tests/simgpu"
         cluster = Cluster(Path(framework, name).resolve(), launchers[name], framework, simulator)
         try:
-            has_finished = play(cluster, f"{framework} under {name}")
+            # A restart is warm only once the libraries are loaded beside the first attempt.
+            first_steps = 250 if name == "rankrun" else 30
+            has_finished = play(cluster, f"{framework} under {name}", first_steps)
         finally:
             for node in range(3):
                 cluster.kill(node)

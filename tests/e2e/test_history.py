@@ -40,7 +40,7 @@ def test_crashes_that_were_followed_by_a_restart_keep_their_tracebacks():
         if ATTEMPT == 2: ctypes.string_at(0)
     """
     job = run("--max-restarts=3", "--max-backoff=0", script(source, "job.py"))
-    assert job.err.endswith(": Segmentation fault at job.py:6\n")
+    assert re.search(r": Segmentation fault at job.py:6\n +restart 3 of 3\n  time ", job.err)
     shown = run("history", "last").out
     assert shown.count("line 4, in read_label") == 1 and "line 6 in <module>" in shown
     assert "Extension modules" not in shown
@@ -132,15 +132,16 @@ def test_a_job_that_finished_after_a_restart_still_tells_of_the_crash():
     run("--max-restarts=1", script("if ATTEMPT == 0: raise ValueError('bad sample')"))
     ending = run("history", "last").out
     assert "the job finished\n  restarts 1\n  first    in attempt 0, rank 0" in ending
-    assert ending.endswith("ValueError: bad sample\n")
+    assert re.search(r"ValueError: bad sample\n +restart 1 of 1\n", ending)
 
 
 def test_each_kind_of_crash_is_told_once_and_the_first_is_never_dropped():
     source = """
     errors = [KeyError, OSError, KeyError, TypeError, IndexError, NameError, RuntimeError]
+    errors += [EOFError, ImportError, ValueError]
     if ATTEMPT < len(errors): raise errors[ATTEMPT]()
     """
-    run("--max-restarts=7", "--max-backoff=0", script(source))
+    run("--max-restarts=10", "--max-backoff=0", script(source))
     told = re.findall(r"(first|then) +in attempt (\d), .*: (\w+)Error", run("history", "last").out)
     assert told == [
         ("first", "0", "Key"),
@@ -148,4 +149,7 @@ def test_each_kind_of_crash_is_told_once_and_the_first_is_never_dropped():
         ("then", "4", "Index"),
         ("then", "5", "Name"),
         ("then", "6", "Runtime"),
+        ("then", "7", "EOF"),
+        ("then", "8", "Import"),
+        ("then", "9", "Value"),
     ]

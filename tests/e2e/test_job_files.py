@@ -198,7 +198,7 @@ def expect_four_ranks(pods):
     assert [pod.code for pod in pods] == [0, 0]
     seen = [json.loads(line) for line in lines_of("seen")]
     assert sorted(one["RANK"] for one in seen) == ["0", "1", "2", "3"]
-    assert {one["TORCHELASTIC_MAX_RESTARTS"] for one in seen} == {"3"}
+    assert {one["TORCHELASTIC_MAX_RESTARTS"] for one in seen} == {"5"}
 
 
 def test_the_indexed_job_runs():

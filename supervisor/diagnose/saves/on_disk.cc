@@ -39,6 +39,16 @@ struct ListedSave {
   bool is_like_those_seen = false;
 };
 
+void FillIn(const std::string& path, const Listing& files, ListedSave& save) {
+  save.path = path;
+  save.files =
+      files.contains(path) ? std::vector{path} : FilesBelow(path.empty() ? "" : path + "/", files);
+  for (const std::string& file : save.files) {
+    save.bytes += files.at(file).size;
+    save.changed_at = std::max(save.changed_at, files.at(file).changed_at);
+  }
+}
+
 std::vector<ListedSave> SavesAmong(const Listing& files, const Saves& seen) {
   std::map<std::string, ListedSave> by_path;
   for (const auto& [file, facts] : files) {
@@ -51,13 +61,7 @@ std::vector<ListedSave> SavesAmong(const Listing& files, const Saves& seen) {
   }
   std::vector<ListedSave> saves;
   for (auto& [path, save] : by_path) {
-    save.path = path;
-    save.files = files.contains(path) ? std::vector{path}
-                                      : FilesBelow(path.empty() ? "" : path + "/", files);
-    for (const std::string& file : save.files) {
-      save.bytes += files.at(file).size;
-      save.changed_at = std::max(save.changed_at, files.at(file).changed_at);
-    }
+    FillIn(path, files, save);
     saves.push_back(std::move(save));
   }
   return saves;
@@ -77,6 +81,13 @@ bool IsShort(const ListedSave& save, const std::vector<ListedSave>& all) {
   };
   return (before->bytes > 4 * kKiB && save.bytes < before->bytes / 10 * 9) ||
          !std::ranges::all_of(before->files, is_there);
+}
+
+bool IsShortOf(const std::string& path, const std::string& before, const Listing& files) {
+  std::vector<ListedSave> both(2);
+  FillIn(path, files, both[0]);
+  FillIn(before, files, both[1]);
+  return IsShort(both[0], both);
 }
 
 }  // namespace
@@ -139,10 +150,10 @@ std::set<std::string> FindTornSaves(const Listing& files, const Saves& saves,
   for (const std::string& file : doubted) {
     const bool is_listed = are_names_sure && std::ranges::count(saves.torn, file) > 0;
     const bool is_certain = seal_of(file) == Seal::kMissing || (is_listed && !saves.is_short);
-    // What was closed may be whole, and is moved only if there is an older one of its kind.
+    // What was closed may be whole, and is moved only if it has less than the one before it.
     const bool is_next = (is_listed || (are_names_sure && file == saves.unsure)) &&
                          files.contains(saves.main_file) &&
-                         RoleOf(whole_of(file)) == RoleOf(whole_of(saves.main_file)) &&
+                         IsShortOf(whole_of(file), whole_of(saves.main_file), files) &&
                          seal_of(whole_of(file)) != Seal::kThere;
     if (is_certain || is_next) torn.insert(file);
     lacks_part |= is_certain && are_names_sure && !IsWholeByItself(file);

@@ -147,6 +147,7 @@ bool SaveShapes::Fits(const WrittenFiles& files, const SaveShape& expected,
       return may_lack_parts || role.ends_with('/') || unrelated_.contains(role) ||
              (wanted.weights > 0 && IsWholeByItself(role) &&
               (Contains(role, "best") || IsWholeByItself(MainOf(files)->path)));
+    if (has_stepped && expected.is_of_other_ranks) return true;
     return part->second.files >= wanted.files &&
            static_cast<double>(part->second.weights) >= share * static_cast<double>(wanted.weights);
   };
@@ -154,6 +155,10 @@ bool SaveShapes::Fits(const WrittenFiles& files, const SaveShape& expected,
     return SoundsUnfinished(file.path) && !expected.parts.contains(file.role);
   };
   return std::ranges::all_of(expected.parts, has) && std::ranges::none_of(files, is_to_go);
+}
+
+void SaveShapes::NoteOtherRanks() {
+  for (auto& [role, shape] : shapes_) shape.is_of_other_ranks = true;
 }
 
 bool SaveShapes::HasIndependentParts() const {

@@ -31,7 +31,8 @@ struct SaveShape {
   std::map<std::string, Part> parts;  // by role
   bool is_plain = false;              // the threads that train wrote it, at one go
   bool is_checkpoint = false;
-  bool is_in_doubt = false;  // a save has fallen short of it
+  bool is_in_doubt = false;        // a save has fallen short of it
+  bool is_of_other_ranks = false;  // so the next may have other numbers of files, and sizes
   Duration longest_pause{};
 };
 
@@ -41,7 +42,7 @@ class SaveShapes {
   enum class Relation { kSameSave, kNextSave, kOtherOutput };
 
   void NoteTorch() { uses_torch_ = true; }
-  void ForgetShapes() { shapes_.clear(); }
+  void NoteOtherRanks();
   void ForgetSizes() { largest_file_ = 0; }
   void NoteWhole(const WrittenFiles& files, bool is_checkpoint);
   void NoteShort(const WrittenFile& main);

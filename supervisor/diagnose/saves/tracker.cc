@@ -30,7 +30,7 @@ constexpr double kLogBytesPerSecond = 100 * kKiB;
 }  // namespace
 
 void SaveTracker::BeginAttempt(bool has_other_ranks) {
-  if (has_other_ranks) shapes_.ForgetShapes();
+  if (has_other_ranks) shapes_.NoteOtherRanks();
   saves_ = {};
   files_.clear();
   trainers_.clear();

@@ -68,7 +68,8 @@ TEST(SavesOnDisk, WhatThisRunHasSeenCountsMoreThanNames) {
 }
 
 TEST(SavesOnDisk, OnlyWhatIsTornAndHasReplacedNothingIsSetAside) {
-  const Folder folder("step-1/a.pt step-1/b.pt step-2/a.pt final/model.pt !new.pt");
+  const Folder folder(
+      "step-1/a.pt step-1/b.pt step-2/a.pt step-3/a.pt step-3/b.pt final/model.pt !new.pt");
   const auto torn = [&](Saves saves) {
     saves.main_file = "step-1/a.pt";
     const std::set<std::string> found = FindTornSaves(folder.files, saves, folder.seal_of);
@@ -76,6 +77,7 @@ TEST(SavesOnDisk, OnlyWhatIsTornAndHasReplacedNothingIsSetAside) {
   };
   EXPECT_EQ(torn({.torn = {"step-2/a.pt"}}), "step-2");
   EXPECT_EQ(torn({.unsure = "step-2"}), "step-2");
+  EXPECT_EQ(torn({.unsure = "step-3/b.pt"}), "");
   EXPECT_EQ(torn({.unsure = "new.pt"}), "new.pt");
   EXPECT_EQ(torn({.unsure = "final/model.pt"}), "");
   EXPECT_EQ(torn({.torn = {"step-1/b.pt"}}), "");
