@@ -21,8 +21,11 @@ from typing import NamedTuple
 
 JOB = Path(__file__).resolve().with_name("resuming_job.py")
 MINUTES = int(os.environ.get("MINUTES", 5))
-# The overnight run of docs/guide.md, with a budget that a leak fills in about a minute.
-OVERNIGHT = ["--unattended", "--checkpoint-dir=out", "--max-rss=1600M"]
+# Warm restarts, renewal and recycling, with a budget that a leak fills in about a minute.
+OVERNIGHT = [
+    *("--preload=auto", "--hang-timeout=30min", "--max-rss=1600M", "--renew-loaders-at=80%"),
+    *("--recycle-at=90%", "--checkpoint-dir=out"),
+]
 
 
 class Step(NamedTuple):

@@ -130,7 +130,7 @@ Status SetResumeArguments(Settings& settings, Text text) {
     if (name.size() < part.size() && ClosestMatch(ToLower(Trim(name)), {"last_save"}))
       return Fail("{} is not known; write {{last_save}}", Quoted(fmt::format("{{{}}}", name)));
   }
-  return Set(settings.spec.resume_arguments, ParseShellWords(text));
+  return Set(settings.spec.resume_arguments, ParseShellWords(ReplaceAll(text, kNoBreakSpace, " ")));
 }
 
 Status SetHangTimeout(Settings& settings, Text text) {

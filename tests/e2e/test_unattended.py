@@ -60,7 +60,7 @@ def test_dry_run_shows_what_it_stands_for_and_the_users_flags_win():
         "--hang-timeout=1h",
         "--renew-loaders-at=off",
         "--resume-args",
-        "--resume={last_save}",
+        "--resume\xa0{last_save}",
         script(""),
     )
     rows = [row.split() for row in run("--dry-run", *line).out.splitlines()]
@@ -68,6 +68,7 @@ def test_dry_run_shows_what_it_stands_for_and_the_users_flags_win():
     assert settings["--hang-timeout"] == ("1h", "command")
     for flag, value in ("max-restarts", "5"), ("preload", "auto"), ("recycle-at", "auto"):
         assert settings[f"--{flag}"] == (value, "--unattended")
+    assert ["#", *"and once there is a save: --resume '{last_save}'".split()] in rows
     assert "preload" not in run("--dry-run=yaml", *line).out
     assert "restarts are cold" in run("exec", "--unattended", "--", "true").err
     assert "--checkpoint-dir" in run("--resume-args=-r", script(""), expect=2).err
