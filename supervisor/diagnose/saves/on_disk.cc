@@ -96,7 +96,7 @@ std::string SaveWith(const std::string& file, const Listing& files) {
   if (const auto folder = StepFolderOf(file); folder && FilesBelow(*folder + "/", files).size() > 1)
     return *folder;
   const std::string folder = FolderOf(file);
-  const std::string name = folder.substr(0, folder.size() - (folder.empty() ? 0 : 1));
+  std::string name = folder.substr(0, folder.size() - (folder.empty() ? 0 : 1));
   if (IsLoadedByFolder(file)) return name;
   if (folder.empty() || IsWholeByItself(file)) return file;
   const auto completes_it = [&](const std::string& other) {

@@ -32,7 +32,7 @@ Saves SavedAt(int count, const std::string& name, int64_t steps) {
 
 // What follows each attempt: r for a restart, b for one that blocks launches, and x for the end.
 std::string Play(const std::vector<Fate>& fates,
-                 Rules rules = {.is_unattended = true, .max_restarts = 3}) {
+                 const Rules& rules = {.is_unattended = true, .max_restarts = 3}) {
   Counters counters;
   AttemptSummary summary;
   std::string story;
@@ -110,6 +110,7 @@ TEST(Recovery, ASpareIsIdleAndRenumbersNoGpuInUse) {
       {"uus", {0}, "unfit"},   {"uus", {2}, "0,1,2"}};
   for (const auto& [states, broken, expected] : kCases) {
     std::vector<GpuSeat> seats;
+    seats.reserve(states.size());
     for (int gpu = 0; gpu < std::ssize(states); ++gpu)
       seats.push_back({gpu, "", std::to_string(gpu), states[gpu] == 'u', states[gpu] != 's'});
     std::vector<Xid> xids = {{43, 1}};
