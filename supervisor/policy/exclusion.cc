@@ -31,13 +31,20 @@ void CountStrikes(const std::optional<RankId>& root, Roster& roster) {
     entry.status.strikes = is_suspect(entry) ? entry.status.strikes + 1 : 0;
 }
 
-void Exclude(Roster::Entry& entry, const std::string& why, const Roster& roster, Lessons& lessons) {
+bool IsInUse(const Roster::Entry& entry) {
+  return entry.is_placed() && entry.status.exclusion.empty();
+}
+
+// Returns the verdict, for the user.
+std::string Exclude(Roster::Entry& entry, const std::string& why, const Roster& roster,
+                    Lessons& lessons) {
   const NodeInfo& info = entry.state->info;
   const auto namesakes = std::ranges::count_if(roster.entries(), [&](const auto& one) {
     return one.second.state && one.second.status.host == info.host;
   });
   entry.status.exclusion = why;
   lessons.exclusions.push_back({info.host, info.slurm_name, why, namesakes > 1});
+  return fmt::format("{} stays out of this job, as {}", Printable(info.host), why);
 }
 
 std::string DescribeLineUp(const Roster& roster, const Quorum& quorum) {
@@ -58,33 +65,33 @@ void ExcludeUnfitNodes(const Rules& rules, const Quorum& quorum, bool has_progre
   const std::optional<RankId> root = RootOfHang(plan);
   CountStrikes(root, roster);
   std::vector<std::string> verdicts;
-  for (const bool is_proven : {true, false}) {
-    for (auto& [id, entry] : roster.entries()) {
-      if (!entry.is_placed() || !entry.status.exclusion.empty()) continue;
-      const NodeState& state = *entry.state;
-      const std::string host = Printable(state.info.host);
-      const bool has_hung = root && root->node == entry.status.placement->node_rank;
-      std::string why = state.obstacle.empty() ? WhyUnfit(state.fitness) : state.obstacle;
-      // A suspicion must not end a job that gets on.
-      if (!is_proven && entry.status.strikes >= kStrikesToExclude) {
-        why = fmt::format("it has {} the job {} times in a row", has_hung ? "hung" : "slowed",
-                          entry.status.strikes);
-        if (roster.CountAvailable() <= quorum.min &&
-            (!rules.requeues || has_progressed || !has_hung)) {
-          summary.suspicion = fmt::format("{} is suspect, as {}", host, why);
-          continue;
-        }
-        if (has_hung) lessons.moved_rank = root->rank;
-      }
-      if (!why.empty()) {
-        Exclude(entry, why, roster, lessons);
-        verdicts.push_back(fmt::format("{} stays out of this job, as {}", host, why));
-      }
-      for (const BadGpu& gpu : is_proven&& why.empty() ? state.fitness.gpus : std::vector<BadGpu>())
-        summary.moves.push_back(
-            fmt::format("with GPU {} of {} in place of GPU {}, which stays out of this job",
-                        gpu.spare.value_or(0), host, gpu.index));
+  for (auto& [id, entry] : roster.entries()) {
+    if (!IsInUse(entry)) continue;
+    const NodeState& state = *entry.state;
+    const std::string why = state.obstacle.empty() ? WhyUnfit(state.fitness) : state.obstacle;
+    if (!why.empty()) {
+      verdicts.push_back(Exclude(entry, why, roster, lessons));
+      continue;
     }
+    for (const BadGpu& gpu : state.fitness.gpus)
+      summary.moves.push_back(
+          fmt::format("with GPU {} of {} in place of GPU {}, which stays out of this job",
+                      gpu.spare.value_or(0), Printable(state.info.host), gpu.index));
+  }
+  // Suspects come second, as they give way only to the nodes that are left.
+  for (auto& [id, entry] : roster.entries()) {
+    if (!IsInUse(entry) || entry.status.strikes < kStrikesToExclude) continue;
+    const bool has_hung = root && root->node == entry.status.placement->node_rank;
+    const std::string why = fmt::format("it has {} the job {} times in a row",
+                                        has_hung ? "hung" : "slowed", entry.status.strikes);
+    // A suspicion must not end a job that gets on.
+    if (roster.CountAvailable() <= quorum.min && (!rules.requeues || has_progressed || !has_hung)) {
+      summary.suspicion =
+          fmt::format("{} is suspect, as {}", Printable(entry.state->info.host), why);
+      continue;
+    }
+    if (has_hung) lessons.moved_rank = root->rank;
+    verdicts.push_back(Exclude(entry, why, roster, lessons));
   }
   if (verdicts.empty()) return;
   const std::string all = JoinSome(verdicts, verdicts.size());
