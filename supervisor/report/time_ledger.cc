@@ -35,7 +35,8 @@ std::string Describe(const TimeUse& use) {
                   use.has_steps ? "training" : "running", FormatDuration(use.starting));
   for (const auto& [time, what] :
        {std::pair(use.hung, "hung"),
-        {use.redone.value_or(0s), "on steps that were lost and done again"},
+        {use.redone.value_or(0s),
+         use.has_steps ? "on steps that were lost and done again" : "in attempts that were lost"},
         {use.waiting, "waiting to restart"}}) {
     if (time > 0s) text += fmt::format(", {} {}", FormatDuration(time), what);
   }

@@ -25,6 +25,14 @@ TEST(TimeLedger, EachSecondIsCountedOnce) {
   EXPECT_EQ(TimeLedger(at(0), false).Until(at(1)).redone, std::nullopt);
 }
 
+TEST(TimeLedger, AJobThatMadeNoStepHasLostNone) {
+  TimeLedger ledger(Instant(), true);
+  ledger.Add({.started_at = Instant() + 1s, .ended_at = Instant() + 6s, .is_redone = true});
+  ledger.Add({.started_at = Instant() + 7s, .ended_at = Instant() + 9s});
+  EXPECT_EQ(Describe(ledger.Until(Instant() + 9s)),
+            "2.0 s running, 2.0 s starting and stopping, 5.0 s in attempts that were lost");
+}
+
 TEST(NotificationLimit, FiveComeAtOnceAndThenOneInTenMinutes) {
   NotificationLimit limit;
   int sent = 0;
