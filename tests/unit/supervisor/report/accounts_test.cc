@@ -30,7 +30,7 @@ TEST(TimeLedger, AJobThatMadeNoStepHasLostNone) {
   ledger.Add({.started_at = Instant() + 1s, .ended_at = Instant() + 6s, .is_redone = true});
   ledger.Add({.started_at = Instant() + 7s, .ended_at = Instant() + 9s});
   EXPECT_EQ(Describe(ledger.Until(Instant() + 9s)),
-            "2.0 s running, 2.0 s starting and stopping, 5.0 s in attempts that were lost");
+            "2 s running, 2 s starting and stopping, 5 s in attempts that were lost");
 }
 
 TEST(NotificationLimit, FiveComeAtOnceAndThenOneInTenMinutes) {
