@@ -5,7 +5,7 @@
 #include "signals/names.h"
 #include "supervisor/diagnose/failure/root_cause.h"
 #include "supervisor/policy/attempt.h"
-#include "supervisor/policy/exclusion.h"
+#include "supervisor/policy/judgement.h"
 #include "supervisor/policy/recovery.h"
 
 namespace rankrun {
@@ -83,7 +83,8 @@ void Coordinator::Decide(Instant now) {
   }
   if (in_round() && (plan_.findings.interruption || Reached(more_stops_expected_until_, now))) {
     if (SummaryIfDone()) ExcuseObstructed();
-    if (const auto summary = SummaryIfDone()) Conclude(Judge(*summary), now);
+    if (const auto summary = SummaryIfDone())
+      Conclude(JudgeRound(rules_, quorum_, *summary, plan_, roster_), now);
   }
   if (plan_.phase == Phase::kGathering) Gather(now);
   roster_.Prune();
@@ -298,65 +299,6 @@ void Coordinator::ExcuseObstructed() {
     entry.status.refusal = "it cannot take part again, because " + entry.state->obstacle;
     entry.status.has_left = true;
   }
-}
-
-NextStep Coordinator::Judge(AttemptSummary summary) {
-  const Findings& findings = plan_.findings;
-  Counters& counters = plan_.counters;
-  const bool has_blocked_launches = counters.lessons.blocks_launches;
-  if (rules_.is_unattended && !plan_.is_preflight) {
-    const bool has_progressed = NoteProgress(summary, counters);
-    if (findings.failure && !findings.interruption)
-      ExcludeUnfitNodes(rules_, quorum_, has_progressed, plan_, roster_, summary);
-  }
-  if (findings.interruption) {
-    // What a victim lost may be the node that was stopped, or one whose loss is yet to be noticed.
-    const bool is_victim = findings.failure && findings.failure->blames_peer && quorum_.max > 1;
-    return !is_victim && FailureOutranks(rules_, counters, findings.failure, *findings.interruption)
-               ? AfterFailure(rules_, counters, *findings.failure, summary)
-               : NextStep{VerdictOn(findings.interruption->cause)};
-  }
-  if (findings.departure) return AfterChangeOfNodes(summary);
-  if (plan_.is_preflight && (findings.failure || summary.succeeded))
-    return AfterPreflight(counters, findings.failure, summary);
-  if (findings.failure) {
-    if (auto cold = AfterWarmDeath(rules_, counters, *findings.failure, summary)) return *cold;
-    // Only now, when no rank can still turn out to have failed first.
-    if (summary.first_finished)
-      plan_.findings.failure = BlameEarlyExit(*findings.failure, *summary.first_finished);
-    return AfterFailure(rules_, counters, *findings.failure, summary);
-  }
-  if (findings.recycle) return AfterRecycle(rules_, counters, *findings.recycle, summary);
-  if (summary.succeeded) return {Verdict()};
-  return findings.is_restart_due ? AfterOrder(counters, summary, has_blocked_launches)
-                                 : AfterChangeOfNodes(summary);
-}
-
-NextStep Coordinator::AfterChangeOfNodes(const AttemptSummary& summary) {
-  const Findings& findings = plan_.findings;
-  const int nodes = std::min(roster_.CountAvailable(), quorum_.max);
-  const bool may_go_on = nodes >= quorum_.min || (quorum_.elastic() && quorum_.replaceable);
-  if (may_go_on && summary.obstacle.empty()) {
-    ++plan_.counters.reforms;
-    std::string note = nodes >= quorum_.min
-                           ? fmt::format("with {}, which spends no restart", Counted(nodes, "node"))
-                           : fmt::format("once there are {} nodes again", quorum_.min);
-    if (!findings.departure) {
-      note = fmt::format("{} has joined; the job starts again {}",
-                         findings.newcomer.empty() ? "a node" : Printable(findings.newcomer), note);
-    }
-    return {Restart{plan_.counters.rounds, Restart::Kind::kReform, findings.departure, note}};
-  }
-  if (!findings.departure) {
-    return {Verdict{
-        kExitLauncherFailed, {}, "the job cannot start again, because " + summary.obstacle}};
-  }
-  AttemptSummary limited = summary;
-  if (!may_go_on && !quorum_.replaceable && limited.obstacle.empty())
-    limited.obstacle = "no node can take its place";
-  const bool failure_is_cause = findings.failure_came_first && findings.failure;
-  return AfterFailure(rules_, plan_.counters,
-                      failure_is_cause ? *findings.failure : *findings.departure, limited);
 }
 
 void Coordinator::Conclude(const NextStep& next_step, Instant now) {

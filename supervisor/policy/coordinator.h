@@ -42,8 +42,6 @@ class Coordinator {
   void Steer(Instant now);
   std::optional<AttemptSummary> SummaryIfDone() const;
   void ExcuseObstructed();
-  NextStep Judge(AttemptSummary summary);
-  NextStep AfterChangeOfNodes(const AttemptSummary& summary);
   void Conclude(const NextStep& next_step, Instant now);
   void Gather(Instant now);
   void AnnounceWhoIsMissing(Instant give_up_or_start_at, Instant now);
