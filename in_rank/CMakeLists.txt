@@ -13,7 +13,7 @@ set_target_properties(rankrun_journal PROPERTIES OUTPUT_NAME rankrun-journal
 
 # Loaded by python/agent/__init__.py. Python's symbols come from the process.
 add_library(rankrun_agent_core MODULE agent_core/crashes.c agent_core/link.c agent_core/module.c
-  agent_core/taps.c agent_core/thread.c agent_core/turn.c)
+  agent_core/steps.c agent_core/taps.c agent_core/thread.c agent_core/turn.c)
 # Loaded only beside PyTorch, which brings libstdc++.
 add_library(rankrun_agent_flight_recorder MODULE flight_recorder/reader.cc)
 foreach(name core flight_recorder)

@@ -67,6 +67,8 @@ int Launch(const std::vector<std::string>& arguments) {
   Environment environment = CurrentEnvironment();
   const Fd wrapper = ConnectToWrapper(environment);
   Settings settings;
+  settings.spec.command_line = "rankrun";
+  for (const std::string& word : arguments) settings.spec.command_line += " " + ShellQuoted(word);
   const Result<ResolvedJob> job = Configure(*line, environment, settings);
   if (!job) {
     const int exit_code = Refuse(
@@ -100,9 +102,9 @@ int Main(const std::vector<std::string>& argv) {
   if (argv.size() > 1 && argv[1] == "slurm") return RunSlurmWrapper({argv.begin() + 2, argv.end()});
   for (const Subcommand& subcommand : AllSubcommands()) {
     if (argv.size() < 2 || argv[1] != subcommand.name) continue;
-    // In earlier releases it could only be a script's name.
+    // A script or program of that name still runs, as it would under torchrun.
     if (const std::string& name = subcommand.name;
-        std::set<std::string>{"history", "explain", "restart", "stop"}.contains(name) &&
+        std::set<std::string>{"history", "explain", "restart", "stop", "profile", "logs"}.contains(name) &&
         (Exists(name + "/__main__.py") || (Exists(name) && !IsFolder(name))))
       break;
     const Result<int> exit_code = RunSubcommand(subcommand, {argv.begin() + 2, argv.end()});

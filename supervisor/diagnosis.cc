@@ -134,6 +134,11 @@ void Diagnosis::Answer(const Survey& question, const Surveyor::Then& reply) {
     if (question.topic == Survey::Topic::kPace)
       answer.paces = progress().paces().Sample(node, Clock::now());
     if (question.topic == Survey::Topic::kFigures) answer.figures = Figures();
+    if (question.topic == Survey::Topic::kProfile) {
+      answer.profiles = parts_.observer.profiler().Collect(question.with_stacks);
+      for (RankProfile& profile : answer.profiles)
+        profile.delay_share = progress().paces().DelayBy(profile.id.rank);
+    }
     reply(answer);
   });
 }

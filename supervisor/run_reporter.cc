@@ -23,7 +23,7 @@ std::string PastRunFolder(const JobSpec& spec) {
   if (!spec.keeps_history || !folder) return {};
   const std::string job = fmt::format("{} {} {}", spec.rendezvous.job, spec.rendezvous.port,
                                       Lookup(spec.environment, "SLURM_JOB_ID").value_or(""));
-  return NewHistoryEntry(*folder, spec.is_alone() ? "" : job);
+  return NewHistoryEntry(*folder, spec.is_alone() ? "" : job, spec.id);
 }
 
 Json JsonOf(const std::optional<Cause>& cause) {
@@ -44,7 +44,8 @@ RunReporter::RunReporter(EventLoop& loop, const JobSpec& spec, const NodePolicy&
       recorder_(logs.KeptRunFolder(), past_run_, spec.environment),
       background_(loop),
       save_news_(std::move(save_news)),
-      times_(Clock::now(), !spec.checkpoint_folder.empty()) {
+      times_(Clock::now(), !spec.checkpoint_folder.empty()),
+      gpus_(Lookup(spec.environment, "CUDA_VISIBLE_DEVICES").value_or("").substr(0, 1000)) {
   recorder_.AddEvent(Json::Object{
       {"event", "run_started"},
       {"version", kHistoryVersion},
@@ -54,7 +55,10 @@ RunReporter::RunReporter(EventLoop& loop, const JobSpec& spec, const NodePolicy&
       {"pid_started", static_cast<int64_t>(ReadProcess(getpid()).value_or(Process()).id.started)},
       {"pid_scope", PidScope()},
       {"checkpoint_dir", spec.real_checkpoint_folder},
-      {"command", spec.title.substr(0, 2000)}});
+      {"command", spec.title.substr(0, kLongestCommand)},
+      {"command_line", spec.command_line.substr(0, kLongestCommand)},
+      {"folder", spec.folder},
+      {"gpus", gpus_}});
 }
 
 void RunReporter::Record(const char* name, Json::Object fields) {
@@ -65,6 +69,7 @@ void RunReporter::Record(const char* name, Json::Object fields) {
 void RunReporter::AttemptStarted(int number) {
   attempt_number_ = number;
   attempt_started_ = UnixTime();
+  is_in_attempt_ = true;
   has_steps_ = stopping_ = false;
   attempt_times_ = {.started_at = Clock::now(), .ended_at = Instant::max()};
   if (const auto since = std::exchange(waits_since_, std::nullopt))
@@ -84,17 +89,24 @@ void RunReporter::StepsHaveBegun() {
   if (!std::exchange(has_steps_, true)) Record("steps_began", {});
 }
 
+void RunReporter::NoteGpus(const std::set<int>& used) {
+  const std::string gpus = FormatRanges(used);
+  if (!used.empty() && std::exchange(gpus_, gpus) != gpus) Record("gpus_used", {{"gpus", gpus}});
+}
+
 void RunReporter::AttemptStopping() {
   if (std::exchange(stopping_, true)) return;
   attempt_times_.ended_at = Clock::now();
   PrintEvent("attempt_stopping");
 }
 
-void RunReporter::AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces,
+void RunReporter::AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces, const Pace& pace,
                                std::optional<Instant> steps_began_at) {
+  is_in_attempt_ = false;
   attempt_times_.steps_began_at = steps_began_at;
   attempt_times_.ended_at = std::min(attempt_times_.ended_at, Clock::now());
   outcome_.paces = std::move(paces);
+  outcome_.pace.AddAttempt(pace);
   outcome_.cleanup.Add(cleanup);
   if (recorder_.is_on()) {  // the total, since earlier lines may be trimmed
     const SweepResult& ipc = outcome_.cleanup.ipc;
@@ -311,7 +323,8 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
                                    {"time", UnixTime()},
                                    {"exit_code", verdict.exit_code},
                                    {"text", ending},
-                                   {"time_use", TimeJson(outcome_.time)}});
+                                   {"time_use", TimeJson(outcome_.time)},
+ {"pace", Encode(FiguresOf(outcome_.pace))}, {"gpus", gpus_}});
   if (!policy_.attempt()) recorder_.PrunePastRuns();
   return ReportWriter();
 }

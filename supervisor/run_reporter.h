@@ -20,13 +20,18 @@ class RunReporter {
               std::function<std::optional<SaveNews>()> save_news);
 
   Recorder& recorder() { return recorder_; }
+  // Those that the job has used or, until the driver shows any, may use.
+  const std::string& gpus() const { return gpus_; }
+  bool is_in_attempt() const { return is_in_attempt_; }
+  int64_t steps_of_ended_attempts() const { return outcome_.pace.steps; }
 
   void AttemptStarted(int number);
   // Records the moment, once an attempt.
   void StepsHaveBegun();
+  void NoteGpus(const std::set<int>& used);
   // Once an attempt, when its ranks are first told to end.
   void AttemptStopping();
-  void AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces,
+  void AttemptEnded(Cleanup cleanup, std::vector<RankPace> paces, const Pace& pace,
                     std::optional<Instant> steps_began_at);
   void NoteRenewal(const LoaderRenewed& renewal);
   void NoteSave();
@@ -67,6 +72,7 @@ class RunReporter {
   std::function<std::optional<SaveNews>()> save_news_;
   int attempt_number_ = 0;
   double attempt_started_ = 0;
+  bool is_in_attempt_ = false;
   bool has_steps_ = false;
   bool stopping_ = false;
   bool timed_out_ = false;
@@ -74,6 +80,7 @@ class RunReporter {
   Cleanup untold_cleanup_;
   Repeats repeats_;
   TimeLedger times_;
+  std::string gpus_;
   TimeLedger::Attempt attempt_times_;
   std::optional<Instant> waits_since_;
   std::optional<Detail> grows_;  // of the latest notice that had one, or the first renewal

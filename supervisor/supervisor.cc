@@ -89,6 +89,11 @@ class Supervisor {
     status.uptime_seconds = ToSeconds(Clock::now() - began_at_);
     status.restarts_warm = ranks_.preloader().is_warm();
     status.ranks = diagnosis_->Figures();
+    status.gpus = reporter_->gpus();
+    const NodeSnapshot& node = observer_->Snapshot();
+    Pace pace = reporter_->is_in_attempt() ? node.PaceBy(&PaceLog::Lately) : Pace();
+    pace.steps += reporter_->steps_of_ended_attempts();
+    status.pace = FiguresOf(pace);
     return status;
   }
 
@@ -102,7 +107,9 @@ class Supervisor {
 
   void OnNews(News news) {
     const bool is_sample = news.Get<news::RanksSampled>() != nullptr;
+    const bool is_of_gpus = news.Get<news::GpusSampled>() != nullptr;
     diagnosis_->Take(std::move(news));
+    if (is_of_gpus) reporter_->NoteGpus(diagnosis_->memory().used_gpus());
     if (!is_sample) return;
     if (observer_->Snapshot().first_backward_at()) reporter_->StepsHaveBegun();
     if (policy_.has_ranks_running() && !policy_.is_preflight())
@@ -235,10 +242,11 @@ class Supervisor {
     cleaner_->CleanUp(*policy_.attempt(), [this](Cleanup cleanup, std::string obstacle) {
       LendPortToRank0(false);
       store_.CloseExtras();
+      observer_->agents().Drain();
       const NodeSnapshot& node = observer_->Snapshot();
       const PaceWatch& paces = diagnosis_->progress().paces();
       const MemoryDiagnoser& memory = diagnosis_->memory();
-      reporter_->AttemptEnded(std::move(cleanup), paces.Paces(node, Clock::now()),
+      reporter_->AttemptEnded(std::move(cleanup), paces.Paces(node, Clock::now()), node.PaceBy(&PaceLog::Overall),
                               node.first_backward_at());
       signals_->Poll();
       Handle(event::CleanupFinished{

@@ -37,13 +37,13 @@ Bytes KernelMemoryIn(std::string_view stat) {
   return total;
 }
 
-std::optional<CgroupPlace> FindMemoryCgroup(const std::string& root) {
+std::optional<CgroupPlace> FindCgroup(std::string_view controller, const std::string& root) {
   std::optional<std::string> path;
   bool v2 = true;
   const std::string memberships = ReadFile(root + "/proc/self/cgroup").value_or("");
   for (const std::string_view line : Split(memberships, '\n')) {
     const std::vector<std::string_view> parts = Split(line, ':');
-    if (parts.size() < 3 || !(Lists(parts[1], "memory") || (parts[1].empty() && v2))) continue;
+    if (parts.size() < 3 || !(Lists(parts[1], controller) || (parts[1].empty() && v2))) continue;
     path = line.substr(parts[0].size() + parts[1].size() + 2);
     v2 = parts[1].empty();
   }
@@ -52,7 +52,7 @@ std::optional<CgroupPlace> FindMemoryCgroup(const std::string& root) {
     // id parent device root mount-point ... - type source options
     if (!path || !Contains(line, v2 ? " - cgroup2 " : " - cgroup ")) continue;
     const std::vector<std::string_view> words = Words(line);
-    if (words.size() < 9 || (!v2 && !Lists(words.back(), "memory"))) continue;
+    if (words.size() < 9 || (!v2 && !Lists(words.back(), controller))) continue;
     // A container is shown its own cgroup as the top of the mount.
     const std::string top(words[3] == "/" ? "" : words[3]);
     if (!(*path + "/").starts_with(top + "/") || Contains(*path, "/..")) continue;
@@ -63,7 +63,7 @@ std::optional<CgroupPlace> FindMemoryCgroup(const std::string& root) {
 }
 
 MemoryPools::MemoryPools(std::string root)
-    : root_(std::move(root)), place_(FindMemoryCgroup(root_)) {
+    : root_(std::move(root)), place_(FindCgroup("memory", root_)) {
   if (!place_) return;
   const Bytes machine = ReadMachine().limit;
   for (std::string folder = place_->folder; folder.size() >= place_->mount.size();

@@ -25,8 +25,8 @@ struct CgroupPlace {
   bool v2 = false;
 };
 
-// Where the memory controller has this process. `root` is for tests.
-std::optional<CgroupPlace> FindMemoryCgroup(const std::string& root = "");
+// Where a controller, such as "memory", has this process. `root` is for tests.
+std::optional<CgroupPlace> FindCgroup(std::string_view controller, const std::string& root = "");
 
 class MemoryPools {
  public:

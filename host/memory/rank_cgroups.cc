@@ -45,7 +45,7 @@ std::vector<std::string> GroupsIn(const std::string& folder) {
 }  // namespace
 
 std::optional<std::string> RankCgroups::FindDelegated() {
-  const std::optional<CgroupPlace> place = FindMemoryCgroup();
+  const std::optional<CgroupPlace> place = FindCgroup("memory");
   if (!place || !place->v2 || !IsDelegated(place->folder)) return std::nullopt;
   return place->folder;
 }

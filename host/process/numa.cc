@@ -107,9 +107,9 @@ CpuSet ParseCpuList(std::string_view text) {
   return cpus;
 }
 
-CpuSet AllowedCpus() {
+CpuSet AllowedCpus(pid_t pid) {
   CpuMask mask;
-  sched_getaffinity(0, sizeof mask, mask.words);
+  sched_getaffinity(pid, sizeof mask, mask.words);
   CpuSet cpus;
   for (int cpu = 0; cpu < kMostCpus; ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof mask, mask.words)) cpus.insert(cpu);

@@ -18,7 +18,8 @@ enum class NumaBinding { kNode, kSocket, kExclusive, kCoreComplex };
 // The kernel's list form, "0-3,8".
 CpuSet ParseCpuList(std::string_view text);
 
-CpuSet AllowedCpus();
+// Of a process, or with 0 of the caller.
+CpuSet AllowedCpus(pid_t pid = 0);
 // Binds a process, or with 0 the caller, and the children that it starts later.
 void BindToCpus(pid_t pid, const CpuSet& cpus);
 

@@ -13,6 +13,12 @@ struct Gate {
   pthread_cond_t changed;
 };
 
+static inline double MonotonicSeconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 // Also after a fork, when a thread that is gone may hold it.
 static inline void ResetGate(struct Gate* gate) {
   pthread_condattr_t monotonic;

@@ -6,6 +6,7 @@
 #include "in_rank/agent_core/crashes.h"
 #include "in_rank/agent_core/library_path.h"
 #include "in_rank/agent_core/link.h"
+#include "in_rank/agent_core/steps.h"
 #include "in_rank/agent_core/taps.h"
 #include "in_rank/agent_core/thread.h"
 #include "in_rank/agent_core/turn.h"
@@ -90,7 +91,11 @@ static PyMethodDef functions[] = {
     {"tap_interpreter", TapInterpreter},
     {"note_imports", NoteImports},
     {"tap", Tap},
-    {"tap_steps", TapSteps},
+    {"note_pass", NotePass},
+    {"tap_backward", TapBackward},
+    {"tap_label", TapLabel},
+    {"steps", Steps},
+    {"gil_wait", GilWait},
     {"without_thread", WithoutThread},
     {"at_exit", AtExit},
     {"main_thread", MainThreadId},

@@ -30,6 +30,7 @@ PyObject* PyObject_CallMethod(PyObject*, const char* name, const char* format, .
 PyObject* PyObject_GetAttrString(PyObject*, const char* name);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module_name);
 PyObject* PyBytes_FromStringAndSize(const char*, ssize_t);
+const char* PyUnicode_AsUTF8(PyObject*);
 PyObject* PyBool_FromLong(long);
 PyObject* PyLong_FromLong(long);
 long PyLong_AsLong(PyObject*);

@@ -1,6 +1,5 @@
 #include "in_rank/agent_core/taps.h"
 
-#include <dlfcn.h>
 #include <stdint.h>
 #include <string.h>
 #include <unistd.h>
@@ -121,8 +120,7 @@ PYTHON_FUNCTION(NoteImports) {
   return NONE();
 }
 
-// Calls the first of `args` with those from `first` on.
-static PyObject* CallReal(PyObject* args, ssize_t first, PyObject* keywords) {
+PyObject* CallReal(PyObject* args, ssize_t first, PyObject* keywords) {
   PyObject* rest = PyTuple_GetSlice(args, first, PyTuple_Size(args));
   PyObject* result = rest != NULL ? PyObject_Call(PyTuple_GetItem(args, 0), rest, keywords) : NULL;
   Py_DecRef(rest);
@@ -141,13 +139,6 @@ PYTHON_FUNCTION(Tap) {
   PyObject* result = CallReal(args, 3, keywords);
   if (result != NULL) HandOverCall(PyTuple_GetItem(args, 2), args);
   return result;
-}
-
-PYTHON_FUNCTION(TapSteps) {
-  static void (*note_step)(void);
-  if (note_step == NULL) *(void**)&note_step = dlsym(RTLD_DEFAULT, "rankrun_note_step");
-  if (note_step != NULL) note_step();
-  return CallReal(args, 1, keywords);
 }
 
 PYTHON_FUNCTION(WithoutThread) {

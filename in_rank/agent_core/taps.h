@@ -13,8 +13,9 @@ PYTHON_FUNCTION(TapInterpreter);
 PYTHON_FUNCTION(NoteImports);
 // Calls `real` between two handlers, which get the caller's frame and the arguments.
 PYTHON_FUNCTION(Tap);
-// Notes a backward pass with the journal library, without waiting for anything.
-PYTHON_FUNCTION(TapSteps);
 // For calls that the kernel refuses to a process with threads.
 PYTHON_FUNCTION(WithoutThread);
 PYTHON_FUNCTION(AtExit);
+
+// Calls the first of `args` with those from `first` on.
+PyObject* CallReal(PyObject* args, ssize_t first, PyObject* keywords);

@@ -23,6 +23,7 @@ static struct Gate gate;
 static _Atomic bool should_run, is_running, is_retired;
 static _Atomic long events_posted, events_served;
 static _Atomic pid_t thread_id;
+static double gil_wait;
 static _Thread_local bool is_agent_thread;
 static _Thread_local long awaited_event;
 
@@ -71,7 +72,9 @@ static void* Run(__attribute__((unused)) void* nothing) {
     if (!Py_IsInitialized()) state = NULL;
     if (state == NULL && (is_retired || !has_work)) continue;
     const int gil_state = 1;  // PyGILState_UNLOCKED
+    const double asked_at = MonotonicSeconds();
     state != NULL ? PyEval_RestoreThread(state) : (void)PyGILState_Ensure();
+    gil_wait = MonotonicSeconds() - asked_at;
     state = PyThreadState_Get();
     // From 3.12 on, profilers and coverage hear all threads.
     if (PyThreadState_EnterTracing != NULL) PyThreadState_EnterTracing(state);
@@ -131,6 +134,8 @@ void RetireThread(void) {
 }
 
 bool IsAgentThread(void) { return is_agent_thread; }
+
+PYTHON_FUNCTION(GilWait) { return Py_BuildValue("d", gil_wait); }
 
 static bool IsServed(void) { return events_served >= awaited_event || !is_running; }
 

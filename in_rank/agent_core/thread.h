@@ -17,6 +17,8 @@ bool StopThread(void);
 // For good, before Python ends its threads where they stand. Inside PyTorch that would abort.
 void RetireThread(void);
 bool IsAgentThread(void);
+// The seconds for which this turn has waited for the GIL.
+PYTHON_FUNCTION(GilWait);
 // Takes a tuple of a function and its arguments, and returns once the agent's thread has called it.
 void HandOver(PyObject* event);
 

@@ -245,6 +245,9 @@ int rankrun_is_held_up(int on_gpu) try {
   return 0;
 }
 
+// Not with ROCm, or with a CUDA runtime that is linked in.
+int rankrun_sees_gpu() { return dlsym(RTLD_DEFAULT, "cudaStreamQuery") != nullptr ? 1 : 0; }
+
 // Before PyTorch and CUDA are taken down.
 int rankrun_stop_following() {
   const bool is_ours = owner.exchange(0) == getpid();

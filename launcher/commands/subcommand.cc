@@ -9,7 +9,7 @@ namespace rankrun {
 
 const std::vector<Subcommand>& AllSubcommands() {
   static const std::vector<Subcommand> kAll = {
-      StatusSubcommand(),  StacksSubcommand(),  RestartSubcommand(),
+      StatusSubcommand(),  StacksSubcommand(),  ProfileSubcommand(), RestartSubcommand(),
       StopSubcommand(),    HistorySubcommand(), ReportSubcommand(),
       ExplainSubcommand(), CleanSubcommand(),   DoctorSubcommand()};
   return kAll;

@@ -49,6 +49,7 @@ struct Subcommand {
 // In live/, past/ and node/, by what they are about.
 Subcommand StatusSubcommand();
 Subcommand StacksSubcommand();
+Subcommand ProfileSubcommand();
 Subcommand RestartSubcommand();
 Subcommand StopSubcommand();
 Subcommand HistorySubcommand();

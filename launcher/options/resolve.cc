@@ -279,6 +279,8 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
   ResolvedJob job{.spec = settings.spec, .warnings = settings.warnings};
   job.spec.command = settings.command;
   job.spec.title = Join(settings.command, " ");
+  job.spec.folder = ReadLink("/proc/self/cwd").value_or("");
+  job.spec.id = RandomName(8);
   RANKRUN_TRY(CheckIsolation(job.spec));
   job.spec.rules.is_command = settings.mode == Mode::kExec;
   RANKRUN_TRY(ResolveRestarts(settings, job.spec));

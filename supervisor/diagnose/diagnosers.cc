@@ -11,6 +11,7 @@ Step Diagnosers::Next(NodeSnapshot& node, Instant now) {
   node.gets_further = saves.GetsFurther();
   memory.Next(node, now, step);
   progress.Next(node, now, step);
+  losses.Next(node, now, step);
   return step;
 }
 

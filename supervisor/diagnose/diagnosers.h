@@ -1,6 +1,7 @@
 #pragma once
 
 #include "supervisor/diagnose/memory/memory_diagnoser.h"
+#include "supervisor/diagnose/progress/losses.h"
 #include "supervisor/diagnose/progress/progress_diagnoser.h"
 #include "supervisor/diagnose/saves/save_diagnoser.h"
 
@@ -17,6 +18,7 @@ struct Diagnosers {
   SaveDiagnoser saves;
   MemoryDiagnoser memory;
   ProgressDiagnoser progress;
+  LossWatch losses;
 };
 
 }  // namespace rankrun

@@ -13,6 +13,7 @@
 namespace rankrun {
 
 inline constexpr int kHistoryVersion = 1;
+inline constexpr size_t kLongestCommand = 16 * kKiB;
 inline constexpr const char* kEventsFile = "events.jsonl";
 inline constexpr const char* kMemoryFile = "memory.jsonl";
 // Empty, so that a full disk still takes it. It says that lines of the other two were lost.

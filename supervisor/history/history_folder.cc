@@ -8,7 +8,6 @@
 #include <map>
 
 #include "base/files.h"
-#include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "host/run_folder.h"
@@ -38,8 +37,7 @@ Result<std::string> HistoryFolder(const Environment& environment) {
   return home + "/.local/state/rankrun/history";
 }
 
-std::string NewHistoryEntry(const std::string& folder, const std::string& job) {
-  const std::string id = RandomName(8);
+std::string NewHistoryEntry(const std::string& folder, const std::string& job, const std::string& id) {
   return fmt::format("{}/{}-{}-{}", folder, static_cast<int64_t>(UnixTime() * 1000),
                      ToHex(Sha256(job.empty() ? id : job).substr(0, 4)), id);
 }

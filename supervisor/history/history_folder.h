@@ -30,7 +30,7 @@ struct HistoryEntry {
 // It touches no disk.
 Result<std::string> HistoryFolder(const Environment& environment);
 // `job` is what all nodes of the job, and few others, have in common; empty for a job of one node.
-std::string NewHistoryEntry(const std::string& folder, const std::string& job);
+std::string NewHistoryEntry(const std::string& folder, const std::string& job, const std::string& id);
 Status CheckHomeIsOurs(const std::string& folder, const Environment& environment);
 Status MakeHistoryFolder(const std::string& folder, const Environment& environment);
 // Newest first.

@@ -30,10 +30,16 @@ PastLauncher::State StateOf(const PastLauncher& launcher) {
 }
 
 PastLauncher LoadLauncher(const HistoryEntry& entry) {
-  const std::string events = ReadFile(entry.path + "/" + kEventsFile, 32 * kKiB).value_or("");
+  const std::string path = entry.path + "/" + kEventsFile;
+  std::string events = ReadFile(path, 32 * kKiB).value_or("");
+  if (!Contains(events, "\n")) events = ReadFile(path, 16 * kLongestCommand).value_or("");
   PastLauncher launcher{
       entry, Json::Parse(events.substr(0, events.find('\n'))).value_or({}),
       Json::Parse(ReadFile(entry.path + "/" + kEndingFile).value_or("")).value_or({})};
+  for (const std::string_view line : Split(events, '\n')) {
+    if (Contains(line, R"("gpus":)")) Decode(Json::Parse(line).value_or({})["gpus"], launcher.gpus);
+  }
+  Decode(launcher.ending["gpus"], launcher.gpus);
   launcher.last_heard = std::max(launcher.ending["time"].number().value_or(LastWritten(entry)),
                                  static_cast<double>(entry.started) / 1000);
   launcher.state = StateOf(launcher);
@@ -42,6 +48,22 @@ PastLauncher LoadLauncher(const HistoryEntry& entry) {
 }
 
 }  // namespace
+
+bool PastRun::IsNamed(const std::string& name) const {
+  return std::ranges::any_of(launchers, [&](const PastLauncher& one) {
+    return one.entry.id == name || one.header["run_id"] == Json(name) ||
+           one.header["pid"].Compact() == name;
+  });
+}
+
+std::optional<std::string> DescribeNewerRun(const PastRun& last) {
+  for (const PastRun& run : LoadPastRuns().value_or({})) {
+    if (run.is_running() && run.started > last.started)
+      return fmt::format("a newer job is still running: {}  {:.200}", run.id,
+                         Printable(Decoded<std::string>(run.main().header["command"])));
+  }
+  return std::nullopt;
+}
 
 std::vector<std::string> PastRun::Folders() const {
   std::vector<std::string> folders;
@@ -96,17 +118,8 @@ Result<PastRun> FindPastRun(const std::string& wanted) {
     return Decoded<std::string>(run.main().header[key]);
   };
   const std::function<bool(const PastRun&)> tests[] = {
-      [&](const PastRun& run) {
-        return wanted == "last" && run.main().state != PastLauncher::State::kRunning;
-      },
-      [&](const PastRun& run) {
-        return wanted == "last" || run.id == wanted || text(run, "run_id") == wanted;
-      },
-      [&](const PastRun& run) {
-        return std::ranges::any_of(run.launchers, [&](const PastLauncher& one) {
-          return one.header["pid"].Compact() == wanted;
-        });
-      },
+      [&](const PastRun& run) { return wanted == "last" && !run.is_running(); },
+      [&](const PastRun& run) { return wanted == "last" || run.IsNamed(wanted); },
       [&](const PastRun& run) {
         return run.id.starts_with(wanted) || text(run, "run_id").starts_with(wanted);
       },

@@ -16,6 +16,7 @@ struct PastLauncher {
   HistoryEntry entry;
   Json header;
   Json ending;
+  std::string gpus;
   double last_heard = 0;  // Unix time
   State state = State::kEnded;
 };
@@ -28,6 +29,9 @@ struct PastRun {
   double last_heard = 0;
 
   const PastLauncher& main() const { return launchers.front(); }
+  bool is_running() const { return main().state == PastLauncher::State::kRunning; }
+  // By its run id, or the id or pid of any of its launchers.
+  bool IsNamed(const std::string& name) const;
   std::vector<std::string> Folders() const;
 };
 
@@ -37,5 +41,7 @@ Result<std::vector<PastRun>> LoadPastRuns();
 std::optional<PastLauncher> FindOtherJobSavingIn(const std::string& folder, const std::string& own);
 // "last", an id, a launcher's pid, the start of a run id, or a part of the command.
 Result<PastRun> FindPastRun(const std::string& wanted);
+// What to say if `last` has passed over a job that began later and still runs.
+std::optional<std::string> DescribeNewerRun(const PastRun& last);
 
 }  // namespace rankrun

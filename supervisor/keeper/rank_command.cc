@@ -102,10 +102,6 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
     command.environment["RANKRUN_NOTE_IMPORTS"] = spec.has_ranks() ? "1" : "any";
   command.environment.erase("RANKRUN_RENEW_LOADERS");
   if (spec.memory.renew_share > 0) command.environment["RANKRUN_RENEW_LOADERS"] = "1";
-  // That training goes on shows where a save ends, and whether an attempt gets further.
-  command.environment.erase("RANKRUN_COUNT_STEPS");
-  if (spec.rules.is_unattended || !spec.checkpoint_folder.empty())
-    command.environment["RANKRUN_COUNT_STEPS"] = "1";
   if (!spec.checkpoint_folder.empty() && !setting.is_preloader && !setting.run_folder.empty())
     AddSaves(spec, setting, command.environment);
   if (!setting.journal_library.empty()) AddJournal(setting, command.environment);

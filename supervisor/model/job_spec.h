@@ -63,8 +63,11 @@ struct JobSpec {
   // The command's words may hold ${local_rank}, except under `rankrun exec`.
   std::vector<std::string> command;
   std::string title;  // the script and its arguments, for people
+  std::string command_line;  // rankrun's own, for a shell
+  std::string folder;        // the current one
   Environment environment;
 
+  std::string id;  // this launcher's, by which every subcommand finds the job
   int ranks = 1;
 
   std::string run_id;

@@ -3,10 +3,11 @@
 // What the agents tell of the job's Python processes.
 
 #include <map>
+#include <set>
 
 #include "signals/reaper.h"
 #include "supervisor/model/census.h"
-#include "supervisor/model/tally.h"
+#include "supervisor/model/pace.h"
 
 namespace rankrun {
 
@@ -116,6 +117,8 @@ struct PythonProcess {
   std::optional<int> gpu;  // on which PyTorch holds most, as its CUDA_VISIBLE_DEVICES numbers them
   std::string visible_gpus;
 
+  PaceLog pace;
+  std::set<int> cpus;  // that it may use, as of its first tally
   std::optional<TallyLog> tallies;  // once it has joined a group with peers
   PythonStack stack;                // as it was last asked for
   Instant stack_at;

@@ -56,6 +56,36 @@ std::vector<RankStack> NodeSnapshot::StacksOfRunningRanks() const {
   return stacks;
 }
 
+const PaceLog* NodeSnapshot::PaceOf(const Rank& rank) const {
+  const PythonProcess* python = Python(rank.python);
+  return python != nullptr && !python->pace.is_empty() ? &python->pace : nullptr;
+}
+
+Pace NodeSnapshot::PaceBy(Pace (PaceLog::*measure)() const) const {
+  Pace pace;
+  for (const Rank& rank : started_by_command().empty() ? trees() : started_by_command()) {
+    if (const PaceLog* log = PaceOf(rank)) pace.AddRank((log->*measure)());
+  }
+  return pace;
+}
+
+std::set<int> NodeSnapshot::CpusOfRanks() const {
+  std::set<int> cpus;
+  for (const auto& [number, python] : pythons) cpus.insert(python.cpus.begin(), python.cpus.end());
+  return cpus;
+}
+
+double NodeSnapshot::cores() const {
+  const auto cpus = static_cast<double>(CpusOfRanks().size());
+  return std::min(cpus, cpu_quota.value_or(cpus));
+}
+
+double NodeSnapshot::cores_used() const {
+  double used = 0;
+  for (const Rank& tree : trees()) used += tree.is_gone ? 0 : tree.activity.cpu_share();
+  return used;
+}
+
 bool NodeSnapshot::uses_torch() const {
   return std::ranges::any_of(rows, [](const Rank& rank) { return rank.startup.uses_torch; });
 }

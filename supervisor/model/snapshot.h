@@ -6,6 +6,7 @@
 
 #include "supervisor/model/activity.h"
 #include "supervisor/model/events.h"
+#include "supervisor/model/profile.h"
 
 namespace rankrun {
 
@@ -64,7 +65,7 @@ struct Inspection {
 
 // A question to all nodes about their ranks, and what they answer.
 struct Survey {
-  enum class Topic { kPulse, kWaits, kStacks, kPace, kGroup, kArrivals, kRunning, kFigures };
+  enum class Topic { kPulse, kWaits, kStacks, kPace, kGroup, kArrivals, kRunning, kFigures, kProfile };
 
   Topic topic = Topic::kPulse;
   bool is_ending = false;
@@ -72,11 +73,13 @@ struct Survey {
   std::vector<PaceSample> paces;
   std::vector<GroupSample> groups;
   std::vector<Json> figures;
+  std::vector<RankProfile> profiles;
+  bool with_stacks = false;  // in those of the node that asks
   int silent_nodes = 0;
 
   std::vector<RankStack> Stacks() const;
 };
-RANKRUN_FIELDS(Survey, topic, is_ending, waits, paces, groups, figures)
+RANKRUN_FIELDS(Survey, topic, is_ending, waits, paces, groups, figures, profiles)
 
 // Something to tell the user in a block, that changes nothing.
 struct Notice {
@@ -132,6 +135,7 @@ struct NodeSnapshot {
   DriverSample gpus;
   std::string visible_gpus;                   // the ranks' CUDA_VISIBLE_DEVICES
   std::optional<DriverSample> gpus_at_start;  // without the job's own processes
+  std::optional<double> cpu_quota;            // of its cgroups, in cores
   std::optional<int64_t> store_arrivals;      // if this launcher serves the store
   bool has_clients_waiting_at_store = false;
   SaveNews saves;
@@ -150,6 +154,15 @@ struct NodeSnapshot {
   // As it was last asked for.
   RankStack StackOf(const Rank& rank) const;
   std::vector<RankStack> StacksOfRunningRanks() const;
+
+  // Null until its agent has sent a tally.
+  const PaceLog* PaceOf(const Rank& rank) const;
+  // Of all its ranks together, by one of PaceLog's measures.
+  Pace PaceBy(Pace (PaceLog::*measure)() const) const;
+  std::set<int> CpusOfRanks() const;
+  // That its ranks may use between them, and that they have used in the last second.
+  double cores() const;
+  double cores_used() const;
 
   bool uses_torch() const;
   // The latest among the trees.

@@ -31,7 +31,7 @@ using Finding =
     OneOf<event::Trouble, event::HelpersAtWork, event::SavesChanged, Notice, LoaderRenewed,
           JobSaved, StoppedInStandstill, StandstillEnded, RenewalAnswer, VramUnenforced, BusyGpu,
           Xid, NoCheckpointHandler, NotResumed, Overwrite, UnkeptSave, OutlastedCheckpointSignal,
-          LastRank, StaleLock, PauseAndTimeout, GroupProblem, MissingRanks>;
+          LastRank, TimeLost, StaleLock, PauseAndTimeout, GroupProblem, MissingRanks>;
 
 namespace request {
 struct AskNodes {

@@ -117,6 +117,9 @@ struct Tally {
   std::optional<Collective> call;  // that the main thread is in
   std::vector<std::string> dumps;  // only in the first
   bool is_last = false;            // its groups are being destroyed, or it exits
+  int64_t steps = 0;               // of its optimizer, so far
+  Duration step_age{};
+  bool on_gpu = false;
 };
 
 // It comes each second, even while the GIL is kept.

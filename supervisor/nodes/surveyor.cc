@@ -52,6 +52,7 @@ void Surveyor::Conclude(int64_t number) {
     std::ranges::move(answer.paces, std::back_inserter(whole.paces));
     std::ranges::move(answer.groups, std::back_inserter(whole.groups));
     std::ranges::move(answer.figures, std::back_inserter(whole.figures));
+    std::ranges::move(answer.profiles, std::back_inserter(whole.profiles));
   }
   whole.silent_nodes = placement_.nodes - static_cast<int>(survey.answers.size());
   survey.then(whole);

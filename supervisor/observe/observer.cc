@@ -1,6 +1,7 @@
 #include "supervisor/observe/observer.h"
 
 #include "base/text.h"
+#include "host/process/cores.h"
 
 namespace rankrun {
 
@@ -31,7 +32,10 @@ AgentServer::Handlers Observer::AgentHandlers() {
             if (!std::exchange(has_warned_of_descriptors_, true))
               parts_.console.PrintMessage(
                   "the job has too many Pythons for ulimit -n, so some show no traceback or stack");
-          }};
+          },
+      .for_profiler = [this](const PythonProcess& process, const AgentMessage& message) {
+        profiler_.Take(process, message);
+      }};
 }
 
 Status Observer::Start() {
@@ -96,6 +100,7 @@ void Observer::NoteResumed() {
     if (rank.heartbeat_at) rank.heartbeat_at = Clock::now();
   }
   for (auto& [number, python] : node_.pythons) {
+    python.pace.NoteResumed();
     if (python.tallies) python.tallies->NoteResumed();
   }
 }
@@ -149,6 +154,7 @@ void Observer::OnSamples(const MemorySampler::Samples& samples, News news) {
                              Clock::now());
     rank.activity.Add(rank.sample);
   }
+  if (node_.uses_torch() && !std::exchange(has_read_quota_, true)) node_.cpu_quota = ReadCpuQuota();
   handlers_.news(std::move(news));
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/console.h"
 #include "rendezvous/store/store_server.h"
+#include "supervisor/observe/agents/profiler.h"
 #include "supervisor/observe/gpu_poller.h"
 #include "supervisor/observe/inspector.h"
 #include "supervisor/observe/memory/memory_sampler.h"
@@ -39,6 +40,7 @@ class Observer {
 
   const AttemptState& attempt() const { return node_.attempt; }
   AgentServer& agents() { return agents_; }
+  Profiler& profiler() { return profiler_; }
   const MemorySampler& memory() const { return memory_; }
   GpuPoller& gpus() { return gpus_; }
   Inspector& inspector() { return inspector_; }
@@ -55,8 +57,10 @@ class Observer {
   Handlers handlers_;
   NodeSnapshot node_;
   bool has_warned_of_descriptors_ = false;
+  bool has_read_quota_ = false;
   Timer direct_sampler_{loop_, [this] { DirectSampler(); }};
   AgentServer agents_;
+  Profiler profiler_{node_, agents_};
   MemorySampler memory_;
   GpuPoller gpus_;
   Inspector inspector_;

@@ -53,6 +53,7 @@ struct Outcome {
   Cleanup cleanup;                       // of all attempts
   int loader_renewals = 0;
   std::vector<RankPace> paces;  // in the last attempt
+  Pace pace;
   std::optional<SaveNews> saves;
   std::optional<TimeUse> time;
 };

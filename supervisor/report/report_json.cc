@@ -111,6 +111,7 @@ Json MakeReport(const Outcome& outcome) {
       {"loader_renewals", outcome.loader_renewals},
       {"saves", outcome.saves ? SavesJson(*outcome.saves) : Json()},
       {"time", TimeJson(outcome.time)},
+      {"pace", Encode(FiguresOf(outcome.pace))},
       {"excluded", std::move(excluded)},
       {"node_rank", outcome.placement ? Json(outcome.placement->node_rank) : Json()},
       {"history", std::move(history)},

@@ -42,7 +42,7 @@ double Fullness(const Json& used, const Json& budget) {
 }
 
 Cell NumberCell(const Json& value, const Json& /*rank*/) {
-  return {std::to_string(Decoded<int64_t>(value))};
+  return {value.is_null() ? "-" : std::to_string(Decoded<int64_t>(value))};
 }
 
 Cell HostCell(const Json& value, const Json& /*rank*/) {

@@ -2,6 +2,7 @@
 
 #include "supervisor/history/history.h"
 #include "supervisor/model/snapshot.h"
+#include "supervisor/report/wording/pace.h"
 #include "supervisor/status/cells.h"
 
 namespace rankrun {
@@ -18,6 +19,9 @@ struct RankFacts {
   std::optional<GrowthCause> vram_grows;
   int loader_renewals = 0;
   std::optional<RankPace> pace;
+  PaceFigures steps;  // lately
+  std::optional<double> loader_seconds;
+  std::optional<int> gpu;
 };
 
 // One thing that is told of each rank, and where it is told. Names are public interface.

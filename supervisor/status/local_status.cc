@@ -36,6 +36,11 @@ std::vector<Json> FiguresOf(const NodeSnapshot& node, const MemoryDiagnoser& mem
     }
     facts.loader_renewals = memory.renewals().RenewalsOf(rank.id.rank);
     facts.pace = paces.PaceOf(rank, node, now);
+    if (const PaceLog* log = node.PaceOf(rank)) {
+      facts.steps = FiguresOf(rank.is_running ? log->Lately() : Pace{log->Lately().steps});
+      facts.loader_seconds = ToSeconds(log->total().loading);
+    }
+    if (const GpuSample* gpu = node.gpus.GpuOf(rank.id)) facts.gpu = gpu->index;
     figures.push_back(FiguresOf(facts));
   }
   return figures;
@@ -44,11 +49,11 @@ std::vector<Json> FiguresOf(const NodeSnapshot& node, const MemoryDiagnoser& mem
 JobStatus StatusOf(const JobSpec& spec, const NodePolicy& policy,
                    const std::optional<SaveNews>& saves) {
   const Counters& counters = policy.plan().counters;
-  JobStatus status{.run_id = spec.run_id,
+  JobStatus status{.id = spec.id, .run_id = spec.run_id,
                    .host = policy.state().info.host,
                    .pid = getpid(),
                    .command = spec.title.substr(0, 1000),
-                   .state = StateOf(policy),
+                   .folder = spec.folder, .state = StateOf(policy),
 
                    .attempts = counters.attempts,
                    .restarts = counters.restarts,

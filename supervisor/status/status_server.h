@@ -6,7 +6,7 @@
 
 namespace rankrun {
 
-// Answers `rankrun status` and `rankrun stacks`, for all nodes, and takes orders.
+// Answers `rankrun status`, `stacks` and `profile`, for all nodes, and takes orders.
 class StatusServer {
  public:
   // Says what the job will do, or why it will not.

@@ -10,9 +10,9 @@ import sys
 from . import FOLDER, Guard, send, stacks
 
 _library = _ctypes.dlopen(f"{FOLDER}/flight_recorder.so", os.RTLD_NOW)
-_follow, _is_held_up, _stop = (
+_follow, _is_held_up, _sees_gpu, _stop = (
     _ctypes.dlsym(_library, f"rankrun_{name}")
-    for name in ("follow", "is_held_up", "stop_following")
+    for name in ("follow", "is_held_up", "sees_gpu", "stop_following")
 )
 _SIZES = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
 _torch = sys.modules["torch"]
@@ -50,6 +50,10 @@ def follow() -> set[str]:
 
 def is_held_up(on_gpu: bool) -> bool:
     return bool(_ctypes.call_function(_is_held_up, (on_gpu,)))
+
+
+def sees_gpu() -> bool:
+    return bool(_ctypes.call_function(_sees_gpu, ()))
 
 
 def dump_files(rank: int) -> list[dict[str, str]]:

@@ -39,19 +39,41 @@ def tap_defined() -> None:
     awaited[:] = _untapped
 
 
-def _untap(function: tuple[str, str], notes_steps: bool = False) -> None:
+def _untap(function: tuple[str, str], counts_passes: bool = False) -> None:
     """If the job has copied or wrapped the stand-in, a second call of its handler ends here."""
     names, (real, tapped) = vars(sys.modules[function[0]]), _tapped.pop(function)
     if names[function[1]] is tapped:
-        names[function[1]] = stand_in(real, core.tap_steps) if notes_steps else real
+        names[function[1]] = stand_in(real, core.tap_backward) if counts_passes else real
 
 
 def uses_cuda() -> bool:
     return getattr(sys.modules.get("torch.cuda"), "_initialized", False) is True
 
 
+def _tap_labels() -> None:
+    """PyTorch labels each step for its profiler. Unlike an optimizer's hooks, that is out of
+    torch.compile's sight. The operator stays the same object, as TorchScript and FX know it."""
+    operator = sys.modules["torch"].ops.profiler._record_function_enter_new
+    kind = type(operator)
+    if kind.__base__.__name__ != kind.__name__:
+        tap = staticmethod(stand_in(operator.__call__, core.tap_label))  # type: ignore[arg-type]
+        members = {"__call__": tap, "__module__": kind.__module__}
+        operator.__class__ = type(kind.__name__, (kind,), members)
+
+
+def _watch_pace() -> None:
+    with Guard():
+        _tap_labels()
+    with Guard():
+        from . import tallies
+
+        tallies.watch(follows_peers=False)
+
+
 def on_first_backward(*_: object) -> None:
-    _untap(_BACKWARD, notes_steps="RANKRUN_COUNT_STEPS" in os.environ)
+    _untap(_BACKWARD, counts_passes=True)
+    core.note_pass()
+    _watch_pace()
     if uses_cuda():
         from . import allocators
 
@@ -66,6 +88,7 @@ def on_first_backward(*_: object) -> None:
 def on_first_batch(*_: object) -> None:
     _untap(_BATCHES)
     send("batches")
+    _watch_pace()
     for fd in map(int, os.listdir("/proc/self/fd")):
         try:
             positions_before_batches[fd] = os.lseek(fd, 0, os.SEEK_CUR)
@@ -118,10 +141,10 @@ def tell_of_exception() -> None:
 
 def on_default_group(_: FrameType, arguments: tuple[Any, ...]) -> None:
     if arguments[0] is None:
-        from . import collectives
+        from . import tallies
 
         send("left")
-        collectives.send_last_counts()
+        tallies.send_last()
         tell_of_exception()
     else:
         from . import turns

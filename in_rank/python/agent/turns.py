@@ -21,6 +21,11 @@ def after(seconds: float, name: str, function: Callable[[], object]) -> None:
     _timers[name] = time.monotonic() + seconds, function
 
 
+def after_about(period: float, name: str, function: Callable[[], object]) -> None:
+    """At a random moment of the next period, or it could keep meeting the same part of a step."""
+    after((1 + os.urandom(1)[0] / 256) * period - time.monotonic() % period, name, function)
+
+
 def _take_census(number: int) -> None:
     if not _uncompiled:
         from . import census
@@ -38,9 +43,13 @@ def _answer(topic: str, *words: str) -> None:
     elif topic == "census":
         _take_census(*map(int, words))
     elif topic == "watch":
-        from . import collectives
+        from . import tallies
 
-        collectives.watch()
+        tallies.watch(follows_peers=True)
+    elif topic == "profile" and "torch" in sys.modules:
+        from . import profiling
+
+        profiling.go_on_for(*map(int, words))
     elif topic == "origins":
         from . import flight_recorder
 

@@ -16,7 +16,7 @@ Result<std::string> GiveOrder(const std::string& verb, const Arguments& argument
   const bool is_immediate = arguments.Has("now");
   RANKRUN_ASSIGN(const Json answer, AskJob(job, verb + (is_immediate ? " now" : ""), 10s));
   if (const auto refusal = answer["refusal"].text()) return Error{Printable(*refusal)};
-  return fmt::format("job {} ({}) {}\n", job.status.pid, Printable(job.status.command),
+  return fmt::format("job {} ({}) {}\n", Printable(job.status.id), Printable(job.status.command),
                      Printable(Decoded<std::string>(answer["plan"])));
 }
 

@@ -10,7 +10,9 @@
 #include "base/text.h"
 #include "host/net/local_socket.h"
 #include "host/run_folder.h"
+#include "launcher/commands/layout.h"
 #include "supervisor/cleanup/run_record.h"
+#include "supervisor/history/past_runs.h"
 
 namespace rankrun {
 namespace {
@@ -39,6 +41,20 @@ Result<Json> Receive(const Fd& socket, Instant give_up_at) {
       poll(&readable, 1, 100);
     }
   }
+}
+
+std::string NameOf(const JobStatus& job) { return job.id.empty() ? std::to_string(job.pid) : job.id; }
+
+// The history knows a job of several nodes by the id of its first launcher.
+Result<std::vector<RunningJob>> FindThroughHistory(const std::string& id, std::vector<RunningJob> all) {
+  const Result<PastRun> run = FindPastRun(id);
+  if (!run || !run->IsNamed(id))
+    return Fail("no job of yours here has {} as its id, pid or run id, or in its command; see rankrun status",
+                Quoted(id));
+  std::erase_if(all, [&](const RunningJob& job) { return !run->IsNamed(NameOf(job.status)); });
+  if (!all.empty()) return all;
+  if (!run->is_running()) return Fail("job {0} has ended; see rankrun history {0}", run->id);
+  return Fail("job {} runs on {}; ask there", run->id, Printable(Decoded<std::string>(run->main().header["host"])));
 }
 
 std::vector<RunningJob> AskAll() {
@@ -74,23 +90,25 @@ std::vector<RunningJob> AskAll() {
 
 }  // namespace
 
+std::string Title(const JobStatus& job) {
+  return Printable(fmt::format("job {}  {}", NameOf(job), job.command));
+}
+
 Result<std::vector<RunningJob>> FindRunningJobs(const std::optional<std::string>& wanted) {
   const std::vector<RunningJob> all = AskAll();
   if (!wanted) return all;
   const std::function<bool(const JobStatus&)> tests[] = {
       [&](const JobStatus& job) {
-        return std::to_string(job.pid) == *wanted || job.run_id == *wanted;
+        return job.id == *wanted || std::to_string(job.pid) == *wanted || job.run_id == *wanted;
       },
-      [&](const JobStatus& job) { return job.run_id.starts_with(*wanted); },
+      [&](const JobStatus& job) { return job.id.starts_with(*wanted) || job.run_id.starts_with(*wanted); },
       [&](const JobStatus& job) { return Contains(job.command, *wanted); }};
   for (const auto& fits : tests) {
     std::vector<RunningJob> found;
     std::ranges::copy_if(all, std::back_inserter(found), fits, &RunningJob::status);
     if (!found.empty()) return found;
   }
-  return Fail(
-      "no job of yours here has {} as its pid or run id, or in its command; see rankrun status",
-      Quoted(*wanted));
+  return FindThroughHistory(*wanted, all);
 }
 
 Result<RunningJob> FindOneRunningJob(const std::optional<std::string>& wanted) {
@@ -100,8 +118,8 @@ Result<RunningJob> FindOneRunningJob(const std::optional<std::string>& wanted) {
   std::vector<std::string> names;
   names.reserve(jobs.size());
   for (const RunningJob& job : jobs)
-    names.push_back(fmt::format("{} for {}", job.status.pid, Quoted(job.status.command)));
-  return Fail("several jobs fit; give one's pid: {}", JoinSome(names, names.size(), 8));
+    names.push_back(fmt::format("{} for {} {}", NameOf(job.status), Quoted(job.status.command), DescribePlace(job.status.folder, "")));
+  return Fail("several jobs fit; give one's id: {}", JoinSome(names, names.size(), 8));
 }
 
 Result<Json> AskJob(const RunningJob& job, const std::string& request, Duration patience) {

@@ -91,7 +91,7 @@ Result<std::string> Describe(const Arguments& arguments) {
   if (arguments.Has("json")) return PublicJsonOf(stacks).Pretty();
   if (stacks.empty()) return Fail("no rank is running; the job is {}", Printable(job.status.state));
   return fmt::format(
-      "job {}  {}\n{}", job.status.pid, Printable(job.status.command),
+      "{}\n{}", Title(job.status),
       FormatStackGroups(stacks, arguments.Has("all") ? Libraries::kInFull : Libraries::kFolded));
 }
 

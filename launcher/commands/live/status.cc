@@ -85,10 +85,9 @@ Subcommand StatusSubcommand() {
   return {"status",
           "[FLAGS] [JOB]",
           "show your running jobs, rank by rank",
-          "Shows each rank of your running jobs. JOB is a launcher's pid, the start of a run id, "
-          "or a part of\n"
-          "the command. LIMIT is the time until memory runs out, and QUIET the time since the last "
-          "output.",
+          "Shows each rank of your running jobs. JOB is the id from here or from rankrun history, a\n"
+          "launcher's pid, the start of a run id, or a part of the command. LIMIT is the time until memory\n"
+          "runs out, QUIET the time since the last output, and LOADER the share spent waiting for data.",
           {{"watch", "", "Keep it up to date, with the last minute of RAM; Ctrl-C ends it", 'w'},
            {"json", "", "Print JSON; with --watch, one line a second"}},
           1,

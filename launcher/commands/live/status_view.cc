@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "launcher/commands/layout.h"
+#include "launcher/commands/live/running_jobs.h"
 #include "supervisor/status/figures.h"
 
 namespace rankrun {
@@ -42,7 +44,7 @@ std::string Cut(const std::string& text, int columns) {
 
 void AddHeading(const JobStatus& job, const Screen& screen, std::vector<std::string>& lines) {
   lines.push_back(
-      Painted(Cut(fmt::format("job {}  {}", job.pid, Printable(job.command)), screen.columns),
+      Painted(Cut(Title(job), screen.columns),
               kBold, screen));
   std::vector<std::string> facts = {
       Printable(job.state), "up " + FormatDuration(FromSeconds(std::round(job.uptime_seconds)))};
@@ -60,8 +62,12 @@ void AddHeading(const JobStatus& job, const Screen& screen, std::vector<std::str
                         ? fmt::format("saved {} ago", FormatDuration(FromSeconds(
                                                           std::round(*job.seconds_since_save))))
                         : "no save yet");
-  if (!job.run_id.empty()) facts.push_back("id " + Printable(job.run_id));
-  lines.push_back(Cut(Join(facts, ", "), screen.columns));
+  facts.push_back(fmt::format("pid {}", job.pid));
+  if (!job.run_id.empty()) facts.push_back("run id " + Printable(job.run_id));
+  for (const std::string& line :
+       {Join(facts, ", "), DescribePlace(job.folder, job.gpus), Describe(job.pace)}) {
+    if (!line.empty()) lines.push_back(screen.rows > 0 ? Cut(line, screen.columns) : line);
+  }
 }
 
 // Those that have failed or are nearest to a limit, in their order.
@@ -83,7 +89,7 @@ Cell CellOf(const Figure& figure, const Json& rank) {
 
 bool IsShown(const Figure& figure, const std::vector<Json>& ranks, bool has_hosts) {
   const std::string_view key = figure.key;
-  if (key == "vram_bytes" || key == "collectives_per_second" || key == "delay_share")
+  if (key == "gpu" || key == "vram_bytes" || key == "loader_share" || key == "collectives_per_second" || key == "delay_share")
     return std::ranges::any_of(ranks, [&](const Json& rank) { return !rank[key].is_null(); });
   return figure.column.title != nullptr && (key != "host" || has_hosts);
 }
@@ -150,7 +156,7 @@ void AddGrowth(const std::vector<Json>& ranks, const Screen& screen,
 }  // namespace
 
 std::vector<std::string> FormatStatus(const std::vector<JobStatus>& jobs, const Screen& screen) {
-  constexpr int kLinesBesideRanks = 5;
+  constexpr int kLinesBesideRanks = 7;
   std::vector<std::string> lines;
   for (const JobStatus& job : jobs) {
     if (!lines.empty()) lines.emplace_back();

@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/json_fields.h"
 #include "base/text.h"
+#include "launcher/commands/layout.h"
 #include "launcher/commands/past/recorded_run.h"
 #include "launcher/commands/subcommand.h"
 #include "supervisor/history/past_runs.h"
@@ -51,24 +52,27 @@ std::string HostsOf(const PastRun& run) {
          (run.launchers.size() > 1 ? fmt::format(" +{}", run.launchers.size() - 1) : "");
 }
 
+// Earlier releases kept only the script and its arguments.
+std::string CommandOf(const PastLauncher& launcher) {
+  return HeaderText(launcher, launcher.header["command_line"].is_null() ? "command" : "command_line");
+}
+
 std::string FormatList(const std::vector<PastRun>& runs) {
   if (runs.empty()) return "no run has been kept yet\n";
-  size_t host_width = 4;
-  for (const PastRun& run : runs) host_width = std::max(host_width, HostsOf(run).size());
-  const auto line = [&](const auto&... cells) {
-    return fmt::format("{0:<8}  {1:<19}  {2:>11}  {3:<9}  {4:<{6}}  {5:.100}\n", cells...,
-                       host_width);
-  };
-  std::string text = line("JOB", "STARTED", "LASTED", "ENDING", "HOST", "COMMAND");
+  std::vector<std::vector<std::string>> rows = {{"JOB", "STARTED", "LASTED", "ENDING", "STEPS", "STEPS/S",
+                                                 "LOADER", "HOST", "GPUS", "FOLDER", "COMMAND"}};
   for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
     const PastLauncher& main = run->main();
-    const std::string ending = main.state == LauncherState::kEnded
-                                   ? fmt::format("exit {}", Decoded<int>(main.ending["exit_code"]))
-                                   : StateName(main.state);
-    text += line(run->id, LocalTime(run->started), Lasted(*run), ending, HostsOf(*run),
-                 HeaderText(main, "command"));
+    const auto [steps, rate, loader_share] = Decoded<PaceFigures>(main.ending["pace"]);
+    rows.push_back({run->id, LocalTime(run->started), Lasted(*run),
+                    main.state == LauncherState::kEnded
+                        ? fmt::format("exit {}", Decoded<int>(main.ending["exit_code"]))
+                        : StateName(main.state),
+                    steps ? WithCommas(*steps) : "", rate ? FormatStepRate(*rate) : "",
+                    loader_share ? FormatPercent(*loader_share) : "", HostsOf(*run),
+                    Printable(main.gpus), ShortFolder(HeaderText(main, "folder")), CommandOf(main)});
   }
-  return text;
+  return FormatTable(rows);
 }
 
 std::string LastReadings(const PastLauncher& launcher) {
@@ -133,13 +137,16 @@ std::string EarlierCrashes(const PastLauncher& launcher) {
 
 std::string FormatRun(const PastRun& run) {
   const PastLauncher& main = run.main();
-  std::string text =
-      fmt::format("job {}  {}\nstarted {} on {}, and ran for {}{}\n{}rankrun: {}\n", run.id,
-                  HeaderText(main, "command"), LocalTime(run.started), HostsOf(run), Lasted(run),
-                  main.state == LauncherState::kEnded
-                      ? fmt::format("; exit status {}", Decoded<int>(main.ending["exit_code"]))
-                      : "",
-                  EarlierCrashes(main), EndingOf(main));
+  std::string text = fmt::format(
+      "job {}  {}\nstarted {} on {}, and ran for {}{}\n", run.id, CommandOf(main),
+      LocalTime(run.started), HostsOf(run), Lasted(run),
+      main.state == LauncherState::kEnded
+          ? fmt::format("; exit status {}", Decoded<int>(main.ending["exit_code"]))
+          : "");
+  for (const std::string& line : {DescribePlace(Decoded<std::string>(main.header["folder"]), main.gpus),
+                                  Describe(Decoded<PaceFigures>(main.ending["pace"]))})
+    text += line.empty() ? "" : line + "\n";
+  text += fmt::format("{}rankrun: {}\n", EarlierCrashes(main), EndingOf(main));
   const auto killed =
       std::find_if(run.launchers.begin() + 1, run.launchers.end(), [](const PastLauncher& one) {
         return one.state == LauncherState::kKilled || one.state == LauncherState::kSilent;
@@ -157,14 +164,14 @@ std::string FormatAsJson(const std::vector<PastRun>& runs) {
     items.emplace_back(Json::Object{{"id", run.id},
                                     {"run_id", main.header["run_id"]},
                                     {"command", main.header["command"]},
-                                    {"hosts", hosts},
+                                    {"command_line", main.header["command_line"]}, {"folder", main.header["folder"]}, {"gpus", main.gpus}, {"hosts", hosts},
                                     {"started", run.started},
                                     {"seconds", run.last_heard - run.started},
                                     {"state", StateName(main.state)},
                                     {"exit_code", main.ending["exit_code"]},
                                     {"ending", main.ending["text"]},
                                     {"time", main.ending["time_use"]},
-                                    {"folders", run.Folders()}});
+                                    {"pace", main.ending["pace"]}, {"folders", run.Folders()}});
   }
   return Json(Json::Object{{"version", kHistoryListVersion}, {"runs", items}}).Pretty();
 }
@@ -172,7 +179,10 @@ std::string FormatAsJson(const std::vector<PastRun>& runs) {
 Result<std::string> ShowHistory(const Arguments& arguments) {
   if (const std::optional<std::string> wanted = arguments.Operand()) {
     RANKRUN_ASSIGN(const PastRun run, FindPastRun(*wanted));
-    return arguments.Has("json") ? FormatAsJson({run}) : FormatRun(run);
+    const std::optional<std::string> newer = wanted == "last" ? DescribeNewerRun(run) : std::nullopt;
+    if (!arguments.Has("json")) return FormatRun(run) + (newer ? "rankrun: " + *newer + "\n" : "");
+    if (newer) PrintMessageNow(*newer);
+    return FormatAsJson({run});
   }
   RANKRUN_ASSIGN(const std::vector<PastRun> runs, LoadPastRuns());
   return arguments.Has("json") ? FormatAsJson(runs) : FormatList(runs);

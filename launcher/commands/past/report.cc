@@ -15,7 +15,7 @@ Result<int> RunReport(const Arguments& arguments) {
     if (!past && folders.empty())
       return Fail("{}, or give the job's --log-dir", past.error().message);
     // A mistyped folder must not become whichever run has that in its command.
-    if (past && (folders.empty() || folders[0] == "last" || folders[0] == past->id))
+    if (past && (folders.empty() || folders[0] == "last" || past->IsNamed(folders[0])))
       folders = past->Folders();
   }
   RANKRUN_ASSIGN(const RecordedRun run, LoadRecordedRun(folders));

@@ -110,6 +110,8 @@ std::string VerdictSection(const RecordedRun& run) {
                                          of("hung_seconds"), of("redone_seconds"),
                                          of("waiting_seconds"), Decoded<bool>(time["saw_steps"])}));
   }
+  if (const std::string pace = Describe(Decoded<PaceFigures>(report["pace"])); !pace.empty())
+    html += Row("pace", pace);
   html += "</table>";
   if (cause["traceback"].text()) html += "<pre>" + TextOf(cause["traceback"]) + "</pre>";
   return html + "</header>\n";

@@ -288,7 +288,7 @@ std::optional<RankPace> PaceWatch::PaceOf(const Rank& rank, const NodeSnapshot& 
   const int number = rank.id.rank;
   const bool is_telling = now - log->latest().at < TallyLog::kSlice && rank.is_running;
   return RankPace{number, log->total(), is_telling ? log->Lately() : TimeSpent(),
-                  delays_.contains(number) ? delays_.at(number) : 0,
+                  DelayBy(number),
                   delayed_.contains(number) ? delayed_.at(number) : 0s};
 }
 

@@ -32,6 +32,8 @@ class PaceWatch {
   std::optional<RankPace> PaceOf(const Rank& rank, const NodeSnapshot& node, Instant now) const;
   std::vector<RankPace> Paces(const NodeSnapshot& node, Instant now) const;
 
+  // The share of the time for which the others wait for it.
+  double DelayBy(int rank) const { return delays_.contains(rank) ? delays_.at(rank) : 0; }
   // Whether this node was named, for what its code and data do not explain.
   bool was_node_slow() const { return was_node_slow_; }
 

@@ -92,6 +92,13 @@ bool AgentServer::Read(int64_t number) {
 
 void AgentServer::Dispatch(PythonProcess& process, const AgentMessage& message) {
   const std::string& kind = message.kind;
+  if (kind == "tally") {
+    if (process.cpus.empty()) process.cpus = AllowedCpus(process.pid);
+    process.pace.Add(TallyIn(message, Clock::now()));
+    if (!process.tallies) return;
+  }
+  if (kind == "profile" || kind == "loader") handlers_.for_profiler(process, message);
+  if (kind == "profile") return;
   if (process.tallies && Apply(message, Clock::now(), *process.tallies)) {
     if (kind == "tally") FollowLoaders(process, process.tallies->latest().stack);
     if (kind != "unfinished") return;
@@ -113,8 +120,8 @@ void AgentServer::Dispatch(PythonProcess& process, const AgentMessage& message) 
                               message.Text("why").substr(0, 200)});
   }
   if (kind == "imports") handlers_.imports_noted();
-  // The agent of a rank with peers starts its tallies by itself. Only those tell a GPU's hang from
-  // work.
+  // The agent of a rank with peers follows its collectives and its GPU by itself. Only that tells
+  // a GPU's hang from work.
   const bool trains = kind == "backward" && message.Is("on_gpu") && watches_lone_ranks_;
   if (!process.tallies && (trains || (kind == "joined" && process.group.world_size > 1))) {
     process.tallies.emplace();
@@ -217,7 +224,7 @@ void AgentServer::Forget() {
         std::ranges::count(inner_ranks_, number, &InnerRank::python) > 0)
       continue;
     const bool matters = !process.crash.empty() || (process.parent == 0 && process.failure) ||
-                         process.group.joins > 0;
+                         process.group.joins > 0 || (process.parent == 0 && !process.pace.is_empty());
     if (!matters || ++kept > kMostRemembered + static_cast<size_t>(slots_))
       at = processes_.erase(at);
   }

@@ -26,6 +26,7 @@ class AgentServer {
     std::function<void(const RenewalAnswer&)> renewal;
     std::function<void()> imports_noted;
     std::function<void()> out_of_descriptors;
+    std::function<void(const PythonProcess&, const AgentMessage&)> for_profiler;
   };
 
   // Ranks that the command starts are told apart only if it is alone on its node.

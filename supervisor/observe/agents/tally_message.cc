@@ -18,37 +18,6 @@ Duration MillisecondsIn(const AgentMessage& item, const char* key) {
   return std::min<std::chrono::milliseconds>(1ms * item.Large(key), 24h * 100);
 }
 
-Tally TallyIn(const AgentMessage& message, Instant now) {
-  const auto time = [&](const char* key) { return MillisecondsIn(message, key); };
-  Tally tally{.at = now,
-              .spent = {time("lasted"), time("waited"), time("loading"), time("queued")},
-              .still_for = time("still"),
-              .blocked_for = time("blocked"),
-              .gap = time("gap"),
-              .stack = StackIn(message),
-              .is_last = message.Is("is_last")};
-  if (message.Has("call")) {
-    tally.call = {.name = message.Text("call", 64),
-                  .group = PhraseIn(message, "group"),
-                  .number = message.Large("number"),
-                  .peer = message.Small("peer")};
-  }
-  for (const AgentMessage& count : message.Items("counts", 64)) {
-    tally.counts.push_back({PhraseIn(count, "group"), count.Small("size").value_or(0),
-                            count.Small("place").value_or(0),
-                            std::min(count.Large("entered"), int64_t{1} << 40),
-                            MillisecondsIn(count, "timeout"), count.Is("is_recorded"),
-                            Decoded<std::vector<int>>(count.facts["ranks"])});
-  }
-  for (const AgentMessage& line : message.Items("lines", 32)) {
-    tally.lines.push_back(
-        {PhraseIn(line, "file"), line.Small("line").value_or(0), MillisecondsIn(line, "time")});
-  }
-  for (const AgentMessage& dump : message.Items("dumps", 4))
-    tally.dumps.push_back(dump.Text("path", 4096));
-  return tally;
-}
-
 // PyTorch has several names for each of these, which pair with each other. True if all ranks must
 // pass the same size.
 std::pair<std::string, bool> KindOf(std::string name) {
@@ -120,9 +89,41 @@ std::vector<Collective> CallsIn(const AgentMessage& message) {
 
 }  // namespace
 
-std::vector<Frame> StackIn(const AgentMessage& message) {
+Tally TallyIn(const AgentMessage& message, Instant now) {
+  const auto time = [&](const char* key) { return MillisecondsIn(message, key); };
+  Tally tally{.at = now,
+              .spent = {time("lasted"), time("waited"), time("loading"), time("queued")},
+              .still_for = time("still"),
+              .blocked_for = time("blocked"),
+              .gap = time("gap"),
+              .stack = StackIn(message),
+              .is_last = message.Is("is_last"),
+ .steps = std::min(message.Large("steps"), int64_t{1} << 40), .step_age = time("step_age"), .on_gpu = message.Is("on_gpu")};
+  if (message.Has("call")) {
+    tally.call = {.name = message.Text("call", 64),
+                  .group = PhraseIn(message, "group"),
+                  .number = message.Large("number"),
+                  .peer = message.Small("peer")};
+  }
+  for (const AgentMessage& count : message.Items("counts", 64)) {
+    tally.counts.push_back({PhraseIn(count, "group"), count.Small("size").value_or(0),
+                            count.Small("place").value_or(0),
+                            std::min(count.Large("entered"), int64_t{1} << 40),
+                            MillisecondsIn(count, "timeout"), count.Is("is_recorded"),
+                            Decoded<std::vector<int>>(count.facts["ranks"])});
+  }
+  for (const AgentMessage& line : message.Items("lines", 32)) {
+    tally.lines.push_back(
+        {PhraseIn(line, "file"), line.Small("line").value_or(0), MillisecondsIn(line, "time")});
+  }
+  for (const AgentMessage& dump : message.Items("dumps", 4))
+    tally.dumps.push_back(dump.Text("path", 4096));
+  return tally;
+}
+
+std::vector<Frame> StackIn(const AgentMessage& message, size_t most) {
   std::vector<Frame> frames;
-  for (const AgentMessage& frame : message.Items("stack", 100)) {
+  for (const AgentMessage& frame : message.Items("stack", most)) {
     frames.push_back({PhraseIn(frame, "file"), frame.Small("line").value_or(0),
                       PhraseIn(frame, "function"), PhraseIn(frame, "source"),
                       frame.Text("lock", 1024), frame.Is("is_lock_stale")});

@@ -7,8 +7,6 @@ namespace rankrun {
 
 namespace {
 
-std::string Percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
-
 std::string WhyThrottled(int64_t reasons) {
   std::vector<std::string> names;
   if ((reasons & nvml::kThrottledByHeat) != 0) names.emplace_back("heat");
@@ -43,7 +41,7 @@ std::vector<Detail> WhyGpu(const Straggler& straggler) {
 std::vector<Detail> Why(const Straggler& straggler) {
   using enum Straggler::Reason;
   const std::string shares = fmt::format("{} of the time, against {} on a usual rank",
-                                         Percent(straggler.share), Percent(straggler.usual_share));
+                                         FormatPercent(straggler.share), FormatPercent(straggler.usual_share));
   const LineTime& line = straggler.line;
   switch (straggler.reason) {
     case kLoader:
@@ -69,7 +67,7 @@ void Word(const Straggler& fact, Account& account) {
   account.what = "slows the job";
   account.Add("cost", fmt::format("the other ranks waited for it {}{} of the last {}",
                                   fact.reason == Straggler::Reason::kGpu ? "up to " : "",
-                                  Percent(fact.cost), FormatDuration(fact.over)));
+                                  FormatPercent(fact.cost), FormatDuration(fact.over)));
   if (fact.ranks.size() > 1)
     account.Add("node", fmt::format("{}{} on {} are slow", fact.is_whole_host ? "all of " : "",
                                     RanksNamed(fact.ranks, 6), fact.id.host));

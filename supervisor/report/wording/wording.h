@@ -3,6 +3,7 @@
 // All the words for what diagnosis finds.
 
 #include "supervisor/model/step.h"
+#include "supervisor/report/wording/pace.h"
 
 namespace rankrun {
 
