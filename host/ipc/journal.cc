@@ -36,6 +36,8 @@ bool IsPlausible(const IpcObject& object) {
   if (object.kind == kIpcTempFolder) {
     return object.path.starts_with('/') && IsLibraryTempFolder(BaseName(object.path).c_str());
   }
+  if (object.kind == kIpcTempFile)
+    return object.path.starts_with('/') && IsLibraryTempFile(BaseName(object.path).c_str());
   return ParentOf(object.path) + "/" == SHM_FOLDER;
 }
 
@@ -139,7 +141,7 @@ void Journal::Take(std::string_view record, std::set<uint64_t>& settled_early) {
   object.path = record;
   if (Contains("fueoxw", kind) && op == kJournalCreated)
     TakeNote(static_cast<JournalNote>(kind[0]), object);
-  if (!Contains("msdMS", kind)) return;
+  if (!Contains("msdtMS", kind)) return;
   object.kind = static_cast<IpcKind>(kind[0]);
   if (!IsPlausible(object)) return;
   if (op == kJournalIntent) {

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -45,6 +46,19 @@ std::optional<std::string> DescribeIfAlive(pid_t pid, uint64_t used_at) {
   if (!PidExists(pid) || (process && (process->dead() || StartedAt(process->id) > used_at)))
     return std::nullopt;
   return Describe(pid);
+}
+
+// Without a --log-dir, a launcher inside the job puts --redirects there, which may be their only
+// copy.
+bool HoldsLogs(const IpcObject& object) {
+  if (object.kind != kIpcTempFolder || !BaseName(object.path).starts_with("torchelastic_"))
+    return false;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator file(object.path, error), end; file != end;
+       file.increment(error)) {
+    if (file->path().extension() == ".log" && file->file_size(error) > 0) return true;
+  }
+  return false;
 }
 
 bool Remove(const IpcObject& object) {
@@ -115,7 +129,7 @@ std::optional<std::string> UseCheck::FindHolder(const IpcObject& object) {
       std::vector<HeldFile> files = FilesHeldBy(pid, process->state != 'D');
       std::erase_if(files, [](const HeldFile& file) {
         return !file.path.starts_with(SHM_FOLDER) && !Contains(file.path, "/pymp-") &&
-               !Contains(file.path, "/torch-shm-dir-");
+               !Contains(file.path, "/torch-shm-dir-") && !Contains(file.path, "/torchelastic_");
       });
       everyones_files_->emplace_back(pid, std::move(files));
     }
@@ -152,7 +166,7 @@ SweepResult Sweep(const OwnedObjects& objects, const std::vector<std::string>& k
   SweepResult result;
   UseCheck use(std::move(set_users));
   for (const auto& [object, rank] : objects) {
-    if (IsKept(object, keep_patterns) || !SizeIfPresent(object)) continue;
+    if (IsKept(object, keep_patterns) || !SizeIfPresent(object) || HoldsLogs(object)) continue;
     const std::string name = DescribeObject(object);
     if (const std::optional<std::string> user = dry_run ? std::nullopt : use.UserOf(object)) {
       AddCapped(result.left, {fmt::format("{} is in use by {}", name, *user)});
@@ -170,7 +184,7 @@ SweepResult Sweep(const OwnedObjects& objects, const std::vector<std::string>& k
       ++result.folders;
     } else if (object.kind == kIpcSemaphore || object.kind == kIpcSysvSemaphores) {
       ++result.semaphores;
-    } else {
+    } else if (object.kind != kIpcTempFile) {
       ++result.segments;
       result.bytes += *size;
     }

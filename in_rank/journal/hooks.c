@@ -156,6 +156,18 @@ static bool CreateInShm(const char* path, int flags, mode_t mode, int* fd) {
   return false;
 }
 
+// As above. Returns whether `fd` is the call's result.
+static bool CreateTempFile(const char* path, int flags, mode_t mode, int* fd) {
+  struct Creation creation;
+  if ((flags & O_CREAT) == 0 || !IsGiven(path) || path[0] != '/' ||
+      !IsLibraryTempFile(strrchr(path, '/') + 1) ||
+      !BeginCreation(&creation, kIpcTempFile, "", path))
+    return false;
+  *fd = NEXT(open64)(path, flags | O_EXCL, mode);
+  EndCreation(&creation, *fd >= 0, *fd);
+  return *fd >= 0;
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define OPEN_BODY(name, base, ...)                                                     \
   va_list rest;                                                                        \
@@ -165,7 +177,8 @@ static bool CreateInShm(const char* path, int flags, mode_t mode, int* fd) {
   struct Change change;                                                                \
   if (!MayOpen(&change, base, path, flags)) return -1;                                 \
   int fd = -1;                                                                         \
-  if (!CreateInShm(path, flags, mode, &fd)) fd = NEXT(name)(__VA_ARGS__, flags, mode); \
+  if (!CreateTempFile(path, flags, mode, &fd) && !CreateInShm(path, flags, mode, &fd)) \
+    fd = NEXT(name)(__VA_ARGS__, flags, mode);                                         \
   return NoteOpened(&change, fd, flags)
 // NOLINTEND(bugprone-macro-parentheses)
 

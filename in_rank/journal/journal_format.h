@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-// "RANK:PATH". Directly after RANK may come ",DESCRIPTOR,INODE" of the launcher's file of stderr
+// "RANK:PATH". Directly after RANK may come ",DESCRIPTOR,INODE" of the launcher's file of output
 // rings, and then its own descriptor of the journal, as a path in /proc, which still works when the
 // folder was deleted.
 #define JOURNAL_VARIABLE "RANKRUN_JOURNAL"
@@ -39,6 +39,7 @@ enum IpcKind {
   kIpcSharedMemory = 'm',
   kIpcSemaphore = 's',
   kIpcTempFolder = 'd',
+  kIpcTempFile = 't',
   kIpcSysvMemory = 'M',
   kIpcSysvSemaphores = 'S',
 };
@@ -75,5 +76,11 @@ static inline bool IsOpenMpiSegment(const char* name) {
 }
 
 static inline bool IsLibraryTempFolder(const char* name) {
-  return FitsPattern(name, "pymp-????????") || FitsPattern(name, "torch-shm-dir-??????");
+  return FitsPattern(name, "pymp-????????") || FitsPattern(name, "torch-shm-dir-??????") ||
+         FitsPattern(name, "torchelastic_????????");
+}
+
+// torch.multiprocessing.spawn leaves one for each child that has raised.
+static inline bool IsLibraryTempFile(const char* name) {
+  return FitsPattern(name, "pytorch-errorfile-????????.pickle");
 }

@@ -12,6 +12,7 @@ from harness import (
     JOBS,
     PYTHON,
     RANKRUN,
+    TORCHRUN,
     WORK,
     Process,
     leftovers,
@@ -342,3 +343,17 @@ def test_open_mpis_segments_are_counted_and_removed():
     assert sum(name.startswith("sm_segment.") for name in leftovers()) == 2
     job.signal(signal.SIGKILL)
     until(lambda: not leftovers(), "the segments to go")
+
+
+def test_inner_launchers_leave_no_temporary_files_but_their_only_logs():
+    others = Path("/tmp/torchelastic_of_other")
+    others.mkdir()
+    source = """
+        import torch.multiprocessing
+        def fail(_): raise ValueError
+        if __name__ == "__main__": print("kept"); torch.multiprocessing.spawn(fail)
+    """
+    run("exec", "--", TORCHRUN, script(source), expect=1)
+    assert list(Path("/tmp").glob("*torch*")) == [others]
+    run("exec", "--", TORCHRUN, "--redirects=1", script(source), expect=1)
+    assert [log.read_text() for log in Path("/tmp").glob("torch*/**/stdout.log")] == ["kept\n"]
