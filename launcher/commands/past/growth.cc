@@ -26,10 +26,8 @@ std::optional<Growth> GrowthInAttempt(SampleSpan samples, Bytes MemoryPoint::*pa
 }
 
 SampleSpan WithoutStartup(SampleSpan samples, const RecordedRun& run) {
-  const auto began = std::ranges::find_if(run.events, [&](const Json& event) {
-    return event["event"] == Json("steps_began") && event["attempt"] == Json(samples[0].attempt);
-  });
-  const double time = began == run.events.end() ? 0 : (*began)["time"].number().value_or(0);
+  const auto began = run.steps_began.find(samples[0].attempt);
+  const double time = began == run.steps_began.end() ? 0 : began->second;
   return {std::ranges::lower_bound(samples, time, {}, &RankCurve::Sample::time), samples.end()};
 }
 

@@ -111,6 +111,8 @@ void Add(const NodeRun& node, RecordedRun& run) {
     event.Set("time", Decoded<double>(event["time"]) - run.started);
     event.Set("host", host);
     if (!event["report"].is_null()) run.reports.push_back(event["report"]);
+    if (event["event"] == Json("steps_began"))
+      run.steps_began.try_emplace(Decoded<int>(event["attempt"]), Decoded<double>(event["time"]));
     run.events.push_back(std::move(event));
   }
   for (const MemoryRow& row : node.rows) {

@@ -33,6 +33,7 @@ struct RecordedRun {
   std::vector<Json> reports;                 // of each node that saw the end
   std::vector<Json> cleanups;                // which add up to all that was cleaned
   std::vector<std::string> hosts_with_gaps;  // a disk was full or stuck
+  std::map<int, double> steps_began;         // by attempt
   std::map<int, RankCurve> ranks;
   std::string folder;  // the first of those given that holds a part of it
   int other_runs = 0;  // earlier ones in the same folders
