@@ -1,5 +1,6 @@
 #include "base/console.h"
 
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -46,6 +47,14 @@ std::string_view LeadingLines(std::string_view text, size_t most) {
 }
 
 }  // namespace
+
+std::optional<TerminalSize> MeasureTerminal(Stream stream) {
+  winsize size{};
+  if (ioctl(stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO, TIOCGWINSZ, &size) != 0 ||
+      size.ws_col == 0)
+    return std::nullopt;
+  return TerminalSize{size.ws_col, size.ws_row};
+}
 
 void PrintMessageNow(std::string_view message) {
   (void)WriteAll(STDERR_FILENO, AsMessage(message));

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,14 @@ struct PerStream {
   T out{};
   T err{};
 };
+
+struct TerminalSize {
+  int columns = 0;
+  int rows = 0;
+};
+
+// Nothing unless that stream is a terminal that knows its size.
+std::optional<TerminalSize> MeasureTerminal(Stream stream);
 
 // Prints one of rankrun's messages directly, for when there is no job to keep supervising.
 void PrintMessageNow(std::string_view message);

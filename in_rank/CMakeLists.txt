@@ -1,6 +1,6 @@
 # Loaded into every process of a job: plain C, with nothing but libc.
 add_library(rankrun_journal MODULE journal/exec_hooks.c journal/hooks.c journal/recorder.c
-  journal/save_hooks.c journal/saves.c journal/stderr_hooks.c)
+  journal/save_hooks.c journal/saves.c journal/output_hooks.c)
 target_include_directories(rankrun_journal PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(rankrun_journal PRIVATE _GNU_SOURCE)
 # Fortified headers define open() inline, which would clash with the hook.

@@ -104,7 +104,8 @@ int Main(const std::vector<std::string>& argv) {
     if (argv.size() < 2 || argv[1] != subcommand.name) continue;
     // A script or program of that name still runs, as it would under torchrun.
     if (const std::string& name = subcommand.name;
-        std::set<std::string>{"history", "explain", "restart", "stop", "profile", "logs"}.contains(name) &&
+        std::set<std::string>{"history", "explain", "restart", "stop", "profile", "logs"}.contains(
+            name) &&
         (Exists(name + "/__main__.py") || (Exists(name) && !IsFolder(name))))
       break;
     const Result<int> exit_code = RunSubcommand(subcommand, {argv.begin() + 2, argv.end()});

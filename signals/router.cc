@@ -67,8 +67,12 @@ void SignalRouter::Stop(const ReceivedSignal& signal) {
     }
   }
   Resume();
-  if (!told_to_stop_at_) told_to_stop_at_ = now;
-  handlers_.stop(signal.number);
+  const auto stop = [this, number = signal.number] {
+    if (!told_to_stop_at_) told_to_stop_at_ = Clock::now();
+    handlers_.stop(number);
+  };
+  signal.number == SIGINT&& signal.from_terminal && !told_to_stop_at_ ? handlers_.interrupt(stop)
+                                                                      : stop();
 }
 
 void SignalRouter::Suspend(const ReceivedSignal& signal) {

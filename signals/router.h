@@ -14,6 +14,8 @@ class SignalRouter {
  public:
   struct Handlers {
     std::function<void(int)> stop;
+    // Ctrl-C at the terminal, which stops the job only if this calls back, then or later.
+    std::function<void(const std::function<void()>& stop)> interrupt;
     std::function<void(int)> notify;  // SIGUSR1 and SIGUSR2, unless they are stop signals
     std::function<void()> pause;
     std::function<void(Duration paused)> resume;

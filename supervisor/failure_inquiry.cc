@@ -55,7 +55,7 @@ void FailureInquiry::PassOn() {
 StderrLines FailureInquiry::StderrOfRank() {
   const Instant since =
       std::max(parts_.observer.attempt().started_at - 1ms, exited().at - kOldestWords);
-  return parts_.ranks.logs().rings().Read(exited().rank, since);
+  return parts_.ranks.logs().rings()->ReadErrors(exited().rank, since);
 }
 
 void FailureInquiry::AskAgents() {

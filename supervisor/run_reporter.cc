@@ -324,7 +324,8 @@ std::function<std::vector<std::string>()> RunReporter::JobEnded() {
                                    {"exit_code", verdict.exit_code},
                                    {"text", ending},
                                    {"time_use", TimeJson(outcome_.time)},
- {"pace", Encode(FiguresOf(outcome_.pace))}, {"gpus", gpus_}});
+                                   {"pace", Encode(FiguresOf(outcome_.pace))},
+                                   {"gpus", gpus_}});
   if (!policy_.attempt()) recorder_.PrunePastRuns();
   return ReportWriter();
 }

@@ -7,9 +7,11 @@
 #include "signals/isolation.h"
 #include "signals/router.h"
 #include "signals/startup_guard.h"
+#include "supervisor/debugging.h"
 #include "supervisor/diagnose/failure/gpu_scene.h"
 #include "supervisor/failure_inquiry.h"
 #include "supervisor/keeper/keeper.h"
+#include "supervisor/logs/output_recorder.h"
 #include "supervisor/ranks/attempt_cleaner.h"
 #include "supervisor/ranks/blockage_watch.h"
 #include "supervisor/ranks/save_folder.h"
@@ -60,6 +62,9 @@ class Supervisor {
     RANKRUN_TRY(observer_->Start());
     reporter_.emplace(loop_, spec_, policy_, ranks_.logs(), console_, notifier_,
                       [this] { return diagnosis_->Saves(); });
+    output_.emplace(loop_, ranks_.logs().rings(), spec_.ranks, reporter_->recorder(),
+                    [this] { return observer_->Snapshot().InnerRanksByPid(); });
+    debugging_.emplace(loop_, Debugging::Parts{*observer_, ranks_, surveyor_, console_});
     diagnosis_.emplace(loop_,
                        Diagnosis::Parts{spec_, *observer_, surveyor_, store_, *reporter_, console_,
                                         [this](Event event) { Handle(std::move(event)); }});
@@ -131,6 +136,8 @@ class Supervisor {
     return {
         .news = [this](News news) { OnNews(std::move(news)); },
         .imports_noted = [this] { ranks_.preloader().Learn(ranks_.resources().PathOf("imports")); },
+        .debugging = [this](int64_t python,
+                            const auto& message) { debugging_->Take(python, message); },
         .bytes_teed = [this](int slot) { return ranks_.logs().BytesTeed(slot); },
         .store = [this] { return store_.server(); }};
   }
@@ -140,6 +147,7 @@ class Supervisor {
                              const auto& reply) { diagnosis_->Answer(question, reply); },
             .bulletin =
                 [this](const Bulletin& bulletin) {
+                  if (const auto* news = bulletin.Get<PostMortem>()) debugging_->Take(*news);
                   bulletin.Visit([this](const auto& one) { diagnosis_->Take(one); });
                 }};
   }
@@ -162,6 +170,7 @@ class Supervisor {
       if (!policy_.has_ranks_running()) console_.Hurry(kOutputGrace);
       observer_->gpus().Hurry(kOutputGrace);
     };
+    handlers.interrupt = [this](const auto& stop) { debugging_->Interrupt(stop); };
     handlers.notify = [this](int signal) { ranks_.PassOnNotice(signal); };
     handlers.pause = [this] {
       ranks_.Pause();
@@ -220,6 +229,8 @@ class Supervisor {
     blockage_.reset();
     surveyor_.BeginAttempt(start.round, start.placement);
     reporter_->AttemptStarted(start.number);
+    output_->BeginAttempt(start.number, start.placement.first_rank, start.placement.nodes);
+    debugging_->BeginAttempt();
     ranks_.Start(*policy_.attempt(), start);
   }
 
@@ -243,15 +254,16 @@ class Supervisor {
       LendPortToRank0(false);
       store_.CloseExtras();
       observer_->agents().Drain();
+      output_->EndAttempt();
       const NodeSnapshot& node = observer_->Snapshot();
       const PaceWatch& paces = diagnosis_->progress().paces();
       const MemoryDiagnoser& memory = diagnosis_->memory();
-      reporter_->AttemptEnded(std::move(cleanup), paces.Paces(node, Clock::now()), node.PaceBy(&PaceLog::Overall),
-                              node.first_backward_at());
+      reporter_->AttemptEnded(std::move(cleanup), paces.Paces(node, Clock::now()),
+                              node.PaceBy(&PaceLog::Overall), node.first_backward_at());
       signals_->Poll();
       Handle(event::CleanupFinished{
           std::move(obstacle), memory.xids(), SeatsOf(node, memory.used_gpus()),
-          ranks_.logs().rings().TakeSteps(spec_.ranks), paces.was_node_slow(),
+          ranks_.logs().rings()->TakeSteps(spec_.ranks), paces.was_node_slow(),
           std::ranges::any_of(node.trees(),
                               [](const Rank& tree) { return tree.startup.has_saved_on_error; })});
     });
@@ -352,6 +364,8 @@ class Supervisor {
                      [this](pid_t pid, ExitStatus status) { notifier_.NoteExit(pid, status); }}};
   std::optional<Observer> observer_;
   std::optional<RunReporter> reporter_;
+  std::optional<OutputRecorder> output_;
+  std::optional<Debugging> debugging_;
   std::optional<Diagnosis> diagnosis_;
   std::optional<FailureInquiry> inquiry_;
   std::optional<AttemptCleaner> cleaner_;

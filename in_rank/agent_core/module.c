@@ -89,6 +89,7 @@ static PyMethodDef functions[] = {
     {"send", Send},
     {"catch_crashes", CatchCrashes},
     {"tap_interpreter", TapInterpreter},
+    {"debug_with", DebugWith},
     {"note_imports", NoteImports},
     {"tap", Tap},
     {"note_pass", NotePass},

@@ -10,7 +10,7 @@
 
 static PyObject *awaited, *on_defined, *on_uncaught, *on_exit_call;
 static PyObject *asked_for, *on_change;
-static PyObject* real_exit;
+static PyObject *real_exit, *on_failure;
 
 static bool IsAnyAwaitedDefined(void) {
   for (ssize_t at = 0; at < PyList_Size(awaited); ++at) {
@@ -54,7 +54,20 @@ static void OnExec(PyObject* arguments) {
   Py_DecRef(file);
 }
 
+static void OfferToDebugger(PyObject* error, bool is_uncaught) {
+  if (on_failure == NULL || error == NULL) return;
+  Py_DecRef(PyObject_CallFunction(on_failure, "Oi", error, is_uncaught));
+  PyErr_Clear();
+}
+
+// So that Ctrl-C looks for a prompt only where there may be one.
+static void OnDebugger(__attribute__((unused)) PyObject* arguments) {
+  static const char kMessage[] = "\x1e{\"kind\":\"has_debugger\"}\n";
+  SendOnLink(kMessage, sizeof kMessage - 1);
+}
+
 static void OnUncaught(PyObject* arguments) {
+  OfferToDebugger(PyTuple_GetItem(arguments, 2), true);
   HandOver(Py_BuildValue("OO", on_uncaught, PyTuple_GetItem(arguments, 2)));
 }
 
@@ -73,6 +86,7 @@ static int OnAudit(const char* event, PyObject* arguments, __attribute__((unused
                                : strcmp(event, "exec") == 0           ? OnExec
                                : strcmp(event, "sys.excepthook") == 0 ? OnUncaught
                                : strcmp(event, "ctypes.dlsym") == 0   ? OnSymbol
+                               : strcmp(event, "pdb.Pdb") == 0        ? OnDebugger
                                                                       : NULL;
   if (handler == OnUncaught && IsQueueing()) {
     PyErr_SetNone(PyExc_RuntimeError);  // by which an audit hook keeps an error from being printed
@@ -93,6 +107,7 @@ static PYTHON_FUNCTION(Exit) {
   if (status != Py_None && status != zero) {
     PyObject *type = NULL, *error = NULL, *trace = NULL;
     PyErr_GetExcInfo(&type, &error, &trace);
+    OfferToDebugger(error, false);
     HandOver(Py_BuildValue("OOO", on_exit_call, status, error ? error : Py_None));
     Py_DecRef(type);
     Py_DecRef(error);
@@ -112,6 +127,11 @@ PYTHON_FUNCTION(TapInterpreter) {
   Py_IncRef(real_exit = PySys_GetObject("exit"));
   if (PySys_AddAuditHook(OnAudit, NULL) != 0) return NULL;
   return PyCFunction_NewEx(&exit, sys, PyObject_GetAttrString(sys, "__name__"));
+}
+
+PYTHON_FUNCTION(DebugWith) {
+  Py_IncRef(on_failure = PyTuple_GetItem(args, 0));
+  return NONE();
 }
 
 PYTHON_FUNCTION(NoteImports) {

@@ -8,6 +8,9 @@
 // Adds an audit hook, and returns a builtin to stand in for sys.exit. `on_defined` is called when
 // one of the awaited pairs of module and name exists.
 PYTHON_FUNCTION(TapInterpreter);
+// For --pdb. `on_failure` gets an exception that the process is about to leave by, and whether that
+// is uncaught. It runs on the job's own thread.
+PYTHON_FUNCTION(DebugWith);
 // Adds each imported module's name or file to a dict. `on_change` is called before the first one
 // that follows a change of variables or streams.
 PYTHON_FUNCTION(NoteImports);

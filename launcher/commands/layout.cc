@@ -30,8 +30,9 @@ std::string FormatTable(const std::vector<std::vector<std::string>>& rows) {
 
 std::string ShortFolder(const std::string& folder) {
   const std::string home = Lookup(CurrentEnvironment(), "HOME").value_or("");
-  return home.size() > 1 && (folder + "/").starts_with(home + "/") ? "~" + folder.substr(home.size())
-                                                                   : folder;
+  return home.size() > 1 && (folder + "/").starts_with(home + "/")
+             ? "~" + folder.substr(home.size())
+             : folder;
 }
 
 std::string DescribePlace(const std::string& folder, const std::string& gpus) {

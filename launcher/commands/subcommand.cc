@@ -10,7 +10,7 @@ namespace rankrun {
 const std::vector<Subcommand>& AllSubcommands() {
   static const std::vector<Subcommand> kAll = {
       StatusSubcommand(),  StacksSubcommand(),  ProfileSubcommand(), RestartSubcommand(),
-      StopSubcommand(),    HistorySubcommand(), ReportSubcommand(),
+      StopSubcommand(),    HistorySubcommand(), LogsSubcommand(),    ReportSubcommand(),
       ExplainSubcommand(), CleanSubcommand(),   DoctorSubcommand()};
   return kAll;
 }

@@ -53,6 +53,7 @@ Subcommand ProfileSubcommand();
 Subcommand RestartSubcommand();
 Subcommand StopSubcommand();
 Subcommand HistorySubcommand();
+Subcommand LogsSubcommand();
 Subcommand ReportSubcommand();
 Subcommand ExplainSubcommand();
 Subcommand CleanSubcommand();

@@ -299,6 +299,8 @@ constexpr Option kOptions[] = {
      [](Settings& s, Text v) { return Set(s.spec.logs.redirects, ParseStreamChoice(v)); }, 'r'},
     {kOutput, "tee", "STREAMS", "Send to log files and, with a prefix, to the console", kShared | kMap,
      [](Settings& s, Text v) { return Set(s.spec.logs.tee, ParseStreamChoice(v)); }, 't'},
+    {kOutput, "merge-output", "", "Print a line that several ranks write only once, as [0-7] ...", Option::kRanksOnly,
+     [](Settings& s, Text v) { return Set(s.spec.logs.merges, ParseSwitch(v)); }},
     {kOutput, "log-line-prefix-template", "TEXT", "Prefix, from ${rank} ${local_rank} ${role_name} ${hostname}",
      kShared | kOrEmpty, [](Settings& s, Text v) { return Set(s.spec.logs.prefix_template, v); }, 0,
      "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"},
@@ -314,10 +316,12 @@ constexpr Option kOptions[] = {
        return Set(s.spec.logs.prints_events, handler == "console");
      }},
     {kOutput, "report", "FILE", "Write the job's outcome here as JSON", 0, SetReportPath},
-    {kOutput, "no-history", "", "Keep nothing of this run for rankrun history", 0,
+    {kOutput, "no-history", "", "Keep nothing of this run for rankrun history and rankrun logs", 0,
      [](Settings& s, Text v) { return Set(s.spec.keeps_history, ParseNegatedSwitch(v)); }},
     {kOutput, "metrics-port", "[ADDRESS:]PORT", "Serve Prometheus metrics and /health; on loopback unless an address is given", 0,
      [](Settings& s, Text v) { return Set(s.spec.metrics, ParseListenAddress(v)); }},
+    {kOutput, "pdb", "", "Open a debugger in the first rank that raises, and hold the others meanwhile", 0,
+     [](Settings& s, Text v) { return Set(s.spec.debugs, ParseSwitch(v)); }},
     {kOutput, "no-python-hook", "", "Run no agent in Python; tracebacks then need @record", 0,
      [](Settings& s, Text v) { return Set(s.spec.uses_agent, ParseNegatedSwitch(v)); }},
 

@@ -1,5 +1,7 @@
 #include "launcher/options/resolve.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/files.h"
@@ -257,6 +259,19 @@ Status CheckLeaveRunning(ResolvedJob& job) {
   return kOk;
 }
 
+Status CheckDebugging(ResolvedJob& job) {
+  if (!job.spec.debugs) return kOk;
+  if (!job.spec.uses_agent)
+    return Fail("--pdb works through the agent; leave --no-python-hook out");
+  if (job.spec.rules.is_unattended)
+    return Fail("--pdb waits for a person, and --unattended expects none; leave out one of them");
+  if (isatty(STDIN_FILENO) != 1)
+    job.warnings.emplace_back(
+        "--pdb has no terminal here, so the debugger will read standard input, and leave at its "
+        "end");
+  return kOk;
+}
+
 void WarnOfLostOutput(ResolvedJob& job) {
   const LogSpec& logs = job.spec.logs;
   if (logs.folder || logs.disabled) return;
@@ -294,6 +309,7 @@ Result<ResolvedJob> Resolve(const Settings& settings) {
     RANKRUN_TRY(ResolvePreflight(settings, job.spec));
   RANKRUN_TRY(MakeRankCommand(job.spec, {}));
   RANKRUN_TRY(CheckLeaveRunning(job));
+  RANKRUN_TRY(CheckDebugging(job));
   ResolveHealthPort(job);
   WarnOfLostOutput(job);
   return job;

@@ -10,6 +10,7 @@ Step Diagnosers::Next(NodeSnapshot& node, Instant now) {
   node.saves = saves.News(now);
   node.gets_further = saves.GetsFurther();
   memory.Next(node, now, step);
+  if (node.attempt.is_debugged) return step;
   progress.Next(node, now, step);
   losses.Next(node, now, step);
   return step;

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "host/run_folder.h"
 #include "supervisor/history/history.h"
+#include "supervisor/history/output_log.h"
 
 namespace rankrun {
 
@@ -37,7 +38,8 @@ Result<std::string> HistoryFolder(const Environment& environment) {
   return home + "/.local/state/rankrun/history";
 }
 
-std::string NewHistoryEntry(const std::string& folder, const std::string& job, const std::string& id) {
+std::string NewHistoryEntry(const std::string& folder, const std::string& job,
+                            const std::string& id) {
   return fmt::format("{}/{}-{}-{}", folder, static_cast<int64_t>(UnixTime() * 1000),
                      ToHex(Sha256(job.empty() ? id : job).substr(0, 4)), id);
 }
@@ -87,15 +89,18 @@ void PruneHistory(const std::string& folder) {
   size_t runs = 0;
   size_t launchers = 0;
   Bytes size = 0;
+  Bytes output = 0;
   for (const auto& [written, entry] : by_last_write) {
     if (std::abs(std::exchange(start_by_key[entry.key], entry.started) - entry.started) >
         kSameRunSeconds * 1000)
       ++runs;
     size += FactsOf(entry, kEventsFile).st_size + FactsOf(entry, kMemoryFile).st_size;
-    if (++launchers <= kMostPastLaunchers && runs <= kMostPastRuns && size <= kMostHistoryBytes)
-      continue;
+    output += FactsOf(entry, kOutputFile).st_size;
+    const bool is_kept =
+        ++launchers <= kMostPastLaunchers && runs <= kMostPastRuns && size <= kMostHistoryBytes;
+    if (is_kept && output <= kMostHistoryBytes) continue;
     if (FactsOf(entry, kEndingFile).st_size > 0 || UnixTime() - written > kSameRunSeconds)
-      RemoveTree(entry.path);
+      RemoveTree(is_kept ? entry.path + "/" + kOutputFile : entry.path);
   }
 }
 

@@ -18,7 +18,7 @@ inline constexpr int kEndingVersion = 1;
 
 inline constexpr size_t kMostPastRuns = 100;
 inline constexpr size_t kMostPastLaunchers = 2000;
-inline constexpr Bytes kMostHistoryBytes = 256 * kMiB;
+inline constexpr Bytes kMostHistoryBytes = 256 * kMiB;  // and as much again of the ranks' output
 
 struct HistoryEntry {
   std::string path;
@@ -30,7 +30,8 @@ struct HistoryEntry {
 // It touches no disk.
 Result<std::string> HistoryFolder(const Environment& environment);
 // `job` is what all nodes of the job, and few others, have in common; empty for a job of one node.
-std::string NewHistoryEntry(const std::string& folder, const std::string& job, const std::string& id);
+std::string NewHistoryEntry(const std::string& folder, const std::string& job,
+                            const std::string& id);
 Status CheckHomeIsOurs(const std::string& folder, const Environment& environment);
 Status MakeHistoryFolder(const std::string& folder, const Environment& environment);
 // Newest first.

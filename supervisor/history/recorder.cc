@@ -39,11 +39,15 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
   std::atomic<bool> has_answered = false;  // its disk
   Instant row_due_at;                      // the loop's
 
-  void Queue(std::function<void(Writer&)> task) {
+  bool Queue(std::function<void(Writer&)> task) {
     const std::lock_guard lock(mutex_);
-    if (tasks_.size() >= kMostWaiting) return (void)(has_lost_lines = true);
+    if (tasks_.size() >= kMostWaiting) {
+      has_lost_lines = true;
+      return false;
+    }
     tasks_.push_back(std::move(task));
     changed_.notify_one();
+    return true;
   }
 
   bool IsIdle() {
@@ -180,6 +184,11 @@ void Recorder::AddEnding(const Json& ending) {
         if (const Result<Fd> file = Open(path, O_WRONLY | O_CREAT | O_EXCL, 0600))
           (void)WriteAll(file->get(), text);
       });
+}
+
+bool Recorder::InPastRun(std::function<void(const std::string&)> work) {
+  return past_run_ && past_run_->Queue([folder = past_run_folder_, work = std::move(work)](
+                                           Writer& /*writer*/) { work(folder); });
 }
 
 // On a thread of its own, so that this run's ending never waits behind it.

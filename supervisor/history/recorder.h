@@ -24,6 +24,7 @@ class Recorder {
 
   bool is_on() const { return !writers_.empty(); }
   bool keeps_logs() const { return logs_ != nullptr; }
+  bool keeps_past_run() const { return past_run_ != nullptr; }
   void AddEvent(Json event);
   // `make_row` is called only if one is due.
   void AddRow(const std::function<MemoryRow()>& make_row);
@@ -31,6 +32,9 @@ class Recorder {
   void AddFile(const std::string& path, std::string text);
   // Into the past runs.
   void AddEnding(const Json& ending);
+  // Runs `work` on their thread, once the run's folder is there. Returns whether it has room for
+  // that.
+  bool InPastRun(std::function<void(const std::string& folder)> work);
   void PrunePastRuns();
 
   // Whether all is written that is worth waiting for so long after the job's end.

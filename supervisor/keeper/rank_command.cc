@@ -57,7 +57,7 @@ void AddJournal(const RankSetting& setting, Environment& environment) {
     environment["LD_PRELOAD"] =
         preloaded + (preloaded.empty() ? "" : ":") + setting.journal_library;
   }
-  environment[JOURNAL_VARIABLE] = fmt::format("{}{}{}:{}", setting.local_rank, setting.stderr_rings,
+  environment[JOURNAL_VARIABLE] = fmt::format("{}{}{}:{}", setting.local_rank, setting.output_rings,
                                               setting.journal_spare, setting.journal);
 }
 
@@ -89,6 +89,8 @@ Result<RankCommand> MakeRankCommand(const JobSpec& spec, const RankSetting& sett
        setting.last_save ? spec.resume_arguments : std::vector<std::string>())
     command.argv.push_back(ReplaceAll(word, "{last_save}", *setting.last_save));
   if (setting.is_preflight) command.argv = spec.preflight_command;
+  command.environment.erase("RANKRUN_POST_MORTEM");
+  if (spec.debugs && !setting.is_preflight) command.environment["RANKRUN_POST_MORTEM"] = "1";
   if (!setting.timer_file.empty())
     command.environment["TORCHELASTIC_TIMER_FILE"] = setting.timer_file;
   if (spec.memory.recycles() || spec.rules.is_unattended || spec.rendezvous.quorum.elastic())

@@ -36,7 +36,7 @@ struct RankSetting {
   std::string journal_library;
   std::string journal;
   std::string journal_spare;
-  std::string stderr_rings;
+  std::string output_rings;
   std::vector<GpuSeat> gpus;  // if they differ from those that rankrun was given
   bool times_nccl = false;
   bool blocks_launches = false;

@@ -18,6 +18,8 @@ constexpr size_t kLongestIdInName = 128;
 
 std::string PrefixFor(const JobSpec& spec, int first_rank, int local_rank) {
   const std::string number = std::to_string(local_rank);
+  if (spec.logs.prefix_template.empty() && spec.logs.merges)
+    return fmt::format("[{}] ", first_rank + local_rank);
   if (spec.logs.prefix_template.empty()) return fmt::format("[{}{}]:", spec.role, number);
   return ExpandMacros(spec.logs.prefix_template, {{"role_name", spec.role},
                                                   {"local_rank", number},
@@ -73,7 +75,20 @@ Result<PerStream<Fd>> RankLogs::OpenStreams(int local_rank, LogFiles files) {
   for (const Stream stream : kStreams) {
     RANKRUN_ASSIGN(streams[stream], OpenStream(local_rank, stream, std::move(files[stream])));
   }
+  rings_->NoteStreams(local_rank, streams, TerminalOf(local_rank), spec_.keeps_history);
   return streams;
+}
+
+// The size that its lines have on our terminal, if they come there through a pipe.
+TerminalSize RankLogs::TerminalOf(int local_rank) const {
+  constexpr int kNarrowest = 20;
+  for (const Stream stream : {Stream::kStderr, Stream::kStdout}) {
+    if (const auto size = IsPiped(local_rank, stream) ? MeasureTerminal(stream) : std::nullopt) {
+      const auto prefix = static_cast<int>(PrefixFor(spec_, first_rank_, local_rank).size());
+      return TerminalSize{std::max(size->columns - prefix, kNarrowest), size->rows};
+    }
+  }
+  return {};
 }
 
 void RankLogs::StartTee() {
@@ -85,7 +100,7 @@ void RankLogs::StartTee() {
                        fmt::format("{}/filtered_{}", attempt_folder_, kLogNames[stream])};
   }
   Result<std::unique_ptr<Tee>> tee =
-      Tee::Start(console_, std::exchange(sources_, {}), std::move(filters));
+      Tee::Start(console_, std::exchange(sources_, {}), std::move(filters), spec_.logs.merges);
   if (tee) {
     tee_ = std::move(*tee);
   } else {
@@ -95,11 +110,12 @@ void RankLogs::StartTee() {
 
 Result<Fd> RankLogs::OpenStream(int local_rank, Stream stream, std::optional<Result<Fd>> file) {
   const std::string path = PathOf(local_rank, kLogNames[stream]);
-  if (IsTeed(local_rank, stream)) {
+  if (IsPiped(local_rank, stream)) {
     RANKRUN_ASSIGN(Pipe pipe, MakePipe());
     // A copy that would be deleted at the end could only fill the disk.
     sources_.push_back({stream, std::move(pipe.read), PrefixFor(spec_, first_rank_, local_rank),
-                        spec_.logs.folder ? path : "", &teed_[local_rank]});
+                        spec_.logs.folder && IsTeed(local_rank, stream) ? path : "",
+                        &teed_[local_rank], first_rank_ + local_rank});
     return std::move(pipe.write);
   }
   if (file) {
@@ -123,6 +139,11 @@ bool RankLogs::IsShown(int local_rank) const {
 
 bool RankLogs::IsTeed(int local_rank, Stream stream) const {
   return spec_.logs.tee[local_rank][stream] && IsShown(local_rank) && !spec_.logs.disabled;
+}
+
+bool RankLogs::IsPiped(int local_rank, Stream stream) const {
+  return IsTeed(local_rank, stream) ||
+         (spec_.logs.merges && IsShown(local_rank) && !HasOwnFile(local_rank, stream));
 }
 
 bool RankLogs::HasOwnFile(int local_rank, Stream stream) const {

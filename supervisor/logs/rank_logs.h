@@ -8,7 +8,7 @@
 
 #include "base/console.h"
 #include "base/fd.h"
-#include "supervisor/logs/stderr_rings.h"
+#include "supervisor/logs/output_rings.h"
 #include "supervisor/logs/tee.h"
 #include "supervisor/model/job_spec.h"
 
@@ -42,7 +42,7 @@ class RankLogs {
   void EndAttempt();
   bool flushed() const { return !tee_ || tee_->finished(); }
 
-  const StderrRings& rings() const { return rings_; }
+  const std::shared_ptr<const OutputRings>& rings() const { return rings_; }
   Bytes BytesTeed(int local_rank) const { return teed_.at(local_rank); }
   const std::string& attempt_folder() const { return attempt_folder_; }
 
@@ -60,15 +60,17 @@ class RankLogs {
 
   Result<Fd> OpenStream(int local_rank, Stream stream, std::optional<Result<Fd>> file);
   std::string PathOf(int local_rank, std::string_view name) const;
+  TerminalSize TerminalOf(int local_rank) const;
   bool IsShown(int local_rank) const;
   bool IsTeed(int local_rank, Stream stream) const;
+  bool IsPiped(int local_rank, Stream stream) const;
   bool HasOwnFile(int local_rank, Stream stream) const;
 
   const JobSpec& spec_;
   Console& console_;
   std::string run_folder_;
   std::string attempt_folder_;
-  StderrRings rings_{spec_.ranks};
+  std::shared_ptr<const OutputRings> rings_ = std::make_shared<OutputRings>(spec_.ranks);
   int first_rank_ = 0;
   std::set<int> with_error_file_;
   std::vector<std::atomic<Bytes>> teed_;

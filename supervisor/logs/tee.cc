@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "supervisor/logs/line_framer.h"
+#include "supervisor/logs/line_merger.h"
 
 namespace rankrun {
 namespace {
@@ -42,16 +43,21 @@ class LogFile {
 
 class Tee::Copier {
  public:
-  Copier(Console& console, std::vector<TeeSource> sources, PerStream<DuplicateFilter> filters)
+  Copier(Console& console, std::vector<TeeSource> sources, PerStream<DuplicateFilter> filters,
+         bool merges)
       : console_(console),
         filters_(std::move(filters)),
         filtered_logs_{LogFile(filters_.out.log_path), LogFile(filters_.err.log_path)} {
+    PerStream<size_t> writers;
     for (TeeSource& source : sources) {
+      ++writers[source.stream];
+      prefixes_[source.rank] = source.prefix;
       SetNonBlocking(source.pipe.get());
       inputs_.push_back({source.stream, std::move(source.pipe), LogFile(source.log_path),
                          LineFramer(source.prefix, on_terminal_[source.stream]),
-                         LineFramer(source.prefix), source.copied});
+                         LineFramer(source.prefix), source.copied, source.rank});
     }
+    if (merges) merger_.emplace(writers);
   }
 
   void Run(int finish_fd) {
@@ -66,6 +72,7 @@ class Tee::Copier {
       }
       EndLine(input);
     }
+    ShowMerged(Instant::max());
   }
 
  private:
@@ -78,13 +85,14 @@ class Tee::Copier {
     LineFramer for_console;
     LineFramer for_filter;
     std::atomic<Bytes>* copied;
+    int rank;
     std::optional<Instant> show_partial_at;
     bool ends_in_newline = true;
   };
 
   bool CopyOnce(int finish_fd) {
     std::vector<pollfd> ready;
-    Instant wake_at = Instant::max();
+    Instant wake_at = merger_ ? merger_->next_at() : Instant::max();
     for (const Input& input : inputs_) {
       ready.push_back({.fd = input.pipe.get(), .events = POLLIN});
       wake_at = std::min(wake_at, input.show_partial_at.value_or(wake_at));
@@ -102,6 +110,7 @@ class Tee::Copier {
         Show(input, input.for_console.Flush());
       }
     }
+    ShowMerged(Clock::now());
     return ready.back().revents == 0;
   }
 
@@ -153,8 +162,32 @@ class Tee::Copier {
   void Show(Input& input, const LineFramer::Framed& framed) {
     if (framed.text.empty()) return;
     input.show_partial_at.reset();
-    console_.Show(input.stream, &input, input.for_console.prefix(), framed.text,
-                  framed.continues_line);
+    const std::string& prefix = input.for_console.prefix();
+    if (!merger_)
+      return console_.Show(input.stream, &input, prefix, framed.text, framed.continues_line);
+    bool continues_line = framed.continues_line;
+    for (std::string_view rest = framed.text; !rest.empty(); continues_line = false) {
+      const std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
+      rest.remove_prefix(line.size());
+      if (!continues_line && line.starts_with(prefix) && line.ends_with('\n') &&
+          line.find('\r') >= line.size() - 2) {
+        merger_->Add(input.rank, input.stream, line.substr(prefix.size()), Clock::now());
+        continue;
+      }
+      // Bars and prompts are not merged.
+      merger_->Release(input.rank);
+      ShowMerged(Instant());
+      console_.Show(input.stream, &input, prefix, line, continues_line);
+    }
+  }
+
+  void ShowMerged(Instant due) {
+    if (!merger_) return;
+    for (const auto& [stream, text, ranks] : merger_->Take(due)) {
+      const std::string prefix =
+          ranks.size() == 1 ? prefixes_[*ranks.begin()] : fmt::format("[{}] ", FormatRanges(ranks));
+      console_.Show(stream, &merger_, prefix, prefix + text, false);
+    }
   }
 
   void Save(LogFile& log, std::string_view text) {
@@ -170,19 +203,22 @@ class Tee::Copier {
   PerStream<LogFile> filtered_logs_;
   PerStream<bool> on_terminal_{isatty(STDOUT_FILENO) == 1, isatty(STDERR_FILENO) == 1};
   std::vector<Input> inputs_;
+  std::map<int, std::string> prefixes_;  // by rank
+  std::optional<LineMerger> merger_;
   bool warned_ = false;
 };
 
 Result<std::unique_ptr<Tee>> Tee::Start(Console& console, std::vector<TeeSource> sources,
-                                        PerStream<DuplicateFilter> filters) {
+                                        PerStream<DuplicateFilter> filters, bool merges) {
   std::unique_ptr<Tee> tee(new Tee());
   RANKRUN_ASSIGN(tee->finish_, MakePipe());
   try {
-    tee->thread_ = std::thread([self = tee.get(), copier = Copier(console, std::move(sources),
-                                                                  std::move(filters))]() mutable {
-      copier.Run(self->finish_.read.get());
-      self->finished_ = true;
-    });
+    tee->thread_ =
+        std::thread([self = tee.get(), copier = Copier(console, std::move(sources),
+                                                       std::move(filters), merges)]() mutable {
+          copier.Run(self->finish_.read.get());
+          self->finished_ = true;
+        });
   } catch (const std::system_error& error) {
     return Fail("cannot start a thread for --tee: {}; see ulimit -u", error.what());
   }

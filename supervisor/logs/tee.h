@@ -19,6 +19,7 @@ struct TeeSource {
   std::string prefix;
   std::string log_path;
   std::atomic<Bytes>* copied = nullptr;  // is added to
+  int rank = 0;
 };
 
 struct DuplicateFilter {
@@ -31,7 +32,7 @@ struct DuplicateFilter {
 class Tee {
  public:
   static Result<std::unique_ptr<Tee>> Start(Console& console, std::vector<TeeSource> sources,
-                                            PerStream<DuplicateFilter> filters);
+                                            PerStream<DuplicateFilter> filters, bool merges);
   ~Tee();
 
   // Copies what the pipes hold now and stops. It does not wait for their end, which a process

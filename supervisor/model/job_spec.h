@@ -24,6 +24,7 @@ struct LogSpec {
   std::string prefix_template;
   std::set<int> shown_ranks;  // empty: all
   PerStream<std::vector<std::string>> duplicate_filters;
+  bool merges = false;  // lines that several ranks write
   bool prints_events = false;
 };
 
@@ -62,7 +63,7 @@ struct ListenAddress {
 struct JobSpec {
   // The command's words may hold ${local_rank}, except under `rankrun exec`.
   std::vector<std::string> command;
-  std::string title;  // the script and its arguments, for people
+  std::string title;         // the script and its arguments, for people
   std::string command_line;  // rankrun's own, for a shell
   std::string folder;        // the current one
   Environment environment;
@@ -109,6 +110,7 @@ struct JobSpec {
   LogSpec logs;
   std::string notify_command;
   bool uses_agent = true;
+  bool debugs = false;  // the first rank that raises
   bool keeps_history = true;
   std::optional<std::string> report_path;
 

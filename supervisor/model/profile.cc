@@ -19,20 +19,31 @@ bool IsOfLoader(const Frame& frame) {
 bool IsOfTorch(const Frame& frame) { return LibraryOf(frame.file) == "torch"; }
 
 bool IsSaving(const Frame& frame) {
-  static const std::set<std::string> kSavers = {
-      "save",       "save_file",  "save_model", "save_pretrained", "save_checkpoint",
-      "_save_checkpoint", "save_state", "async_save", "save_state_dict", "savez", "savez_compressed"};
+  static const std::set<std::string> kSavers = {"save",
+                                                "save_file",
+                                                "save_model",
+                                                "save_pretrained",
+                                                "save_checkpoint",
+                                                "_save_checkpoint",
+                                                "save_state",
+                                                "async_save",
+                                                "save_state_dict",
+                                                "savez",
+                                                "savez_compressed"};
   static const std::set<std::string> kLibraries = {
-      "accelerate", "deepspeed", "lightning", "lightning_fabric", "mmengine", "numpy",
-      "peft", "pytorch_lightning", "safetensors", "timm", "torch", "transformers"};
+      "accelerate",  "deepspeed", "lightning", "lightning_fabric",
+      "mmengine",    "numpy",     "peft",      "pytorch_lightning",
+      "safetensors", "timm",      "torch",     "transformers"};
   return kSavers.contains(frame.function) && kLibraries.contains(LibraryOf(frame.file));
 }
 
 // The user's innermost line or, where a library has all of the work, that library's.
 const Frame& TellingFrame(std::span<const Frame> frames) {
-  auto found = std::ranges::find_if(frames, [](const Frame& one) { return LibraryOf(one.file).empty(); });
+  auto found =
+      std::ranges::find_if(frames, [](const Frame& one) { return LibraryOf(one.file).empty(); });
   if (found == frames.end())
-    found = std::ranges::find_if(frames, [](const Frame& one) { return LibraryOf(one.file) != "Python"; });
+    found = std::ranges::find_if(frames,
+                                 [](const Frame& one) { return LibraryOf(one.file) != "Python"; });
   return found == frames.end() ? frames.front() : *found;
 }
 
@@ -103,8 +114,9 @@ void RankProfile::AddOwn(const Glance& glance, bool with_stack) {
 void RankProfile::AddOfWorker(const Glance& glance, bool with_stack) {
   if (with_stack) AddStack(Folded(glance.frames), glance.time, worker_stacks);
   if (LoaderIsAtWork(glance.frames))
-    AddLine({Occupation::kLoader, TellingFrame(glance.frames), glance.time, glance.ran + glance.queued},
-            batch_lines);
+    AddLine(
+        {Occupation::kLoader, TellingFrame(glance.frames), glance.time, glance.ran + glance.queued},
+        batch_lines);
 }
 
 void RankProfile::Add(const RankProfile& later) {

@@ -57,7 +57,7 @@ struct RankProfile {
   std::vector<LineUse> batch_lines;  // that make its batches, in its workers or in itself
   int workers = 0;
   int new_workers = 0;
-  double delay_share = 0;  // for which the others are known to wait for it
+  double delay_share = 0;                // for which the others are known to wait for it
   std::optional<double> in_collectives;  // a share of its GPU's time, if NCCL's timing is on
   Cores cores;                           // of its node
   FoldedStacks stacks;

@@ -118,7 +118,7 @@ struct PythonProcess {
   std::string visible_gpus;
 
   PaceLog pace;
-  std::set<int> cpus;  // that it may use, as of its first tally
+  std::set<int> cpus;               // that it may use, as of its first tally
   std::optional<TallyLog> tallies;  // once it has joined a group with peers
   PythonStack stack;                // as it was last asked for
   Instant stack_at;
@@ -128,6 +128,7 @@ struct PythonProcess {
   GroupState group;
   std::optional<PythonFailure> failure;
   std::string crash;               // faulthandler's dump
+  bool has_debugger = false;       // it has made one, at some time
   bool has_finished = false;       // it has run its exit handlers
   std::optional<Instant> left_at;  // when it destroyed its group, or else finished
   std::optional<Instant> ended_at;

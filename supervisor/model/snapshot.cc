@@ -75,6 +75,20 @@ std::set<int> NodeSnapshot::CpusOfRanks() const {
   return cpus;
 }
 
+std::map<pid_t, int> NodeSnapshot::InnerRanksByPid() const {
+  std::map<pid_t, int> ranks;
+  for (const auto& [number, python] : pythons) {  // parents first
+    const auto rank = std::ranges::find(started_by_command(), number, &Rank::python);
+    const PythonProcess* parent = Python(python.parent);
+    if (rank != started_by_command().end()) {
+      ranks[python.pid] = rank->id.rank;
+    } else if (parent != nullptr && ranks.contains(parent->pid)) {
+      ranks[python.pid] = ranks[parent->pid];
+    }
+  }
+  return ranks;
+}
+
 double NodeSnapshot::cores() const {
   const auto cpus = static_cast<double>(CpusOfRanks().size());
   return std::min(cpus, cpu_quota.value_or(cpus));

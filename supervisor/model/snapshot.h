@@ -44,7 +44,8 @@ struct AttemptState {
   bool is_stop_held = false;  // its signals wait for a save
   bool is_over = true;
   bool succeeded = false;
-  bool has_failed = false;  // on any node
+  bool has_failed = false;   // on any node
+  bool is_debugged = false;  // the ranks are held for a post-mortem, on any node
 
   bool trains() const { return is_undisturbed && !is_preflight; }
 };
@@ -65,7 +66,17 @@ struct Inspection {
 
 // A question to all nodes about their ranks, and what they answer.
 struct Survey {
-  enum class Topic { kPulse, kWaits, kStacks, kPace, kGroup, kArrivals, kRunning, kFigures, kProfile };
+  enum class Topic {
+    kPulse,
+    kWaits,
+    kStacks,
+    kPace,
+    kGroup,
+    kArrivals,
+    kRunning,
+    kFigures,
+    kProfile
+  };
 
   Topic topic = Topic::kPulse;
   bool is_ending = false;
@@ -87,8 +98,15 @@ struct Notice {
 };
 RANKRUN_FIELDS(Notice, cause)
 
+// It has opened, or has been left.
+struct PostMortem {
+  RankId rank;
+  bool is_open = false;
+};
+RANKRUN_FIELDS(PostMortem, rank, is_open)
+
 // What one node has found, and all are to know.
-using Bulletin = OneOf<Notice, event::Trouble, StandstillEnded, Delays>;
+using Bulletin = OneOf<Notice, event::Trouble, StandstillEnded, Delays, PostMortem>;
 
 namespace news {
 // Time has passed, or the attempt or the plan has changed.
@@ -121,7 +139,7 @@ using News =
           news::Surveyed, news::RankFailed, news::Pausing, news::OldSavesDropped,
           event::StopRequested, event::Resumed, Inspection, Survey, Writers, RenewalAnswer,
           VramUnenforced, BudgetCrossed, LeakFound, Shortage, RenewalDue, HiddenProcess,
-          StateDeleted, Notice, event::Trouble, StandstillEnded, Delays>;
+          StateDeleted, Notice, event::Trouble, StandstillEnded, Delays, PostMortem>;
 
 struct NodeSnapshot {
   // The table of ranks: first a row for each keeper's tree, and then, if a lone command has started
@@ -160,6 +178,8 @@ struct NodeSnapshot {
   // Of all its ranks together, by one of PaceLog's measures.
   Pace PaceBy(Pace (PaceLog::*measure)() const) const;
   std::set<int> CpusOfRanks() const;
+  // Of the Pythons at and below the ranks that a command has started.
+  std::map<pid_t, int> InnerRanksByPid() const;
   // That its ranks may use between them, and that they have used in the last second.
   double cores() const;
   double cores_used() const;

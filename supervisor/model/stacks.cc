@@ -69,6 +69,12 @@ const Frame* LockWaitIn(const std::vector<Frame>& frames) {
   return frames.empty() || frames[0].lock.empty() ? nullptr : frames.data();
 }
 
+bool IsAtPdbPrompt(const std::vector<Frame>& frames) {
+  return std::ranges::any_of(frames, [](const Frame& frame) {
+    return frame.file.ends_with("/pdb.py") && frame.function == "interaction";
+  });
+}
+
 // A debugger that has only started the job is further out than the job's own code.
 bool IsInDebugger(const std::vector<Frame>& frames) {
   for (const Frame& frame : frames) {

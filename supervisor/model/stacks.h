@@ -70,6 +70,8 @@ inline bool IsFrozen(StackProblem problem) {
 
 // The frame that waits for a lock file, if there is one.
 const Frame* LockWaitIn(const std::vector<Frame>& frames);
+// At its prompt, or in what was typed there.
+bool IsAtPdbPrompt(const std::vector<Frame>& frames);
 bool IsInDebugger(const std::vector<Frame>& frames);
 
 }  // namespace rankrun

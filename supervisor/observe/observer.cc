@@ -33,9 +33,9 @@ AgentServer::Handlers Observer::AgentHandlers() {
               parts_.console.PrintMessage(
                   "the job has too many Pythons for ulimit -n, so some show no traceback or stack");
           },
-      .for_profiler = [this](const PythonProcess& process, const AgentMessage& message) {
-        profiler_.Take(process, message);
-      }};
+      .for_profiler = [this](const PythonProcess& process,
+                             const AgentMessage& message) { profiler_.Take(process, message); },
+      .for_debugging = handlers_.debugging};
 }
 
 Status Observer::Start() {

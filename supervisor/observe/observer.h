@@ -17,6 +17,7 @@ class Observer {
   struct Handlers {
     std::function<void(News)> news;
     std::function<void()> imports_noted;
+    std::function<void(int64_t python, const AgentMessage&)> debugging;
     std::function<Bytes(int slot)> bytes_teed;
     std::function<const StoreServer*()> store;  // null unless this launcher serves it
   };

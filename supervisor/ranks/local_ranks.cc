@@ -86,6 +86,7 @@ void LocalRanks::WarmUp(const std::function<void(const Status&)>& then) {
 void LocalRanks::Start(const Attempt& attempt, const action::StartAttempt& start) {
   (void)ReserveDescriptors();
   expired_timers_.clear();
+  held_.reset();
   was_warned_ = false;
   if (start.starts_cold) preloader_.Stop();
   preflight_timer_.reset();
@@ -136,15 +137,31 @@ void LocalRanks::Resume(Duration paused) {
   keepers_->OrderAll(KeeperMessage::kResume);
   if (file_timer_) file_timer_->Postpone(paused);
   if (preflight_timer_) preflight_timer_->Postpone(paused);
+  for (const RankId& rank : held_.value_or(std::vector<RankId>())) SetHeld(rank, true);
+}
+
+void LocalRanks::Hold(std::optional<std::vector<RankId>> ranks) {
+  for (const RankId& rank : held_.value_or(std::vector<RankId>())) SetHeld(rank, false);
+  held_ = std::move(ranks);
+  for (const RankId& rank : held_.value_or(std::vector<RankId>())) SetHeld(rank, true);
+}
+
+void LocalRanks::SetHeld(const RankId& rank, bool is_held) {
+  if (!rank.is_tree()) return SignalMember(rank.slot, rank.pid, is_held ? SIGSTOP : SIGCONT);
+  keepers_->Order(rank.slot, is_held ? KeeperMessage::kPause : KeeperMessage::kResume);
+}
+
+void LocalRanks::SignalMember(int slot, pid_t pid, int signal) {
+  keepers_->Order(slot, KeeperMessage::kSignalMember,
+                  Json::Object{{"pid", pid}, {"signal", signal}});
 }
 
 void LocalRanks::OnTimerExpired(const ExpiredTimer& timer) {
-  for (int rank = 0; rank < spec_.ranks; ++rank) {
+  for (int rank = 0; rank < spec_.ranks && !held_; ++rank) {
     for (const Process& process : keepers_->ProcessesOf(rank)) {
       if (process.id.pid != timer.pid) continue;
       expired_timers_[rank] = timer;
-      keepers_->Order(rank, KeeperMessage::kSignalMember,
-                      Json::Object{{"pid", timer.pid}, {"signal", timer.signal}});
+      SignalMember(rank, timer.pid, timer.signal);
     }
   }
 }

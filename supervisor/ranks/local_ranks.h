@@ -31,6 +31,9 @@ class LocalRanks {
   void PassOnNotice(int signal);
   void Pause();
   void Resume(Duration paused);
+  // Keeps these ranks stopped, and the file timers off, until it is given nothing.
+  void Hold(std::optional<std::vector<RankId>> ranks);
+  void SignalMember(int slot, pid_t pid, int signal);
   void FreeDescriptors() { reserve_.clear(); }
   // Returns what is left to do on the disk, for any thread.
   std::function<void()> Close();
@@ -48,6 +51,7 @@ class LocalRanks {
   Status ReserveDescriptors();
   void WarnOfKernelGaps(KernelGapConcern concern);
   Status OpenFileTimer();
+  void SetHeld(const RankId& rank, bool is_held);
   void OnTimerExpired(const ExpiredTimer& timer);
 
   EventLoop& loop_;
@@ -66,6 +70,7 @@ class LocalRanks {
   std::optional<KeeperPool> keepers_;
   std::optional<RankStarter> starter_;
   std::optional<PreflightTimer> preflight_timer_;
+  std::optional<std::vector<RankId>> held_;
   std::vector<Fd> reserve_;
 };
 

@@ -75,7 +75,7 @@ RankSetting RankStarter::SettingFor(int rank, const action::StartAttempt& start,
       .journal_library = resources_.journal_library(),
       .journal = JournalPath(resources_.path()),
       .journal_spare = resources_.state() ? resources_.journal()->spare_path() : "",
-      .stderr_rings = logs_.rings().Setting(),
+      .output_rings = logs_.rings()->Setting(),
       .gpus = start.gpus,
       .times_nccl = start.lessons.times_nccl,
       .blocks_launches = start.lessons.blocks_launches};

@@ -30,7 +30,7 @@ struct JobStatus {
   int reforms = 0;
   std::optional<int> saves;  // with --checkpoint-dir
   std::optional<double> seconds_since_save;
-  PaceFigures pace;  // on this node: the steps of all attempts, and the rest lately
+  PaceFigures pace;             // on this node: the steps of all attempts, and the rest lately
   bool restarts_warm = false;   // on this node, as things stand
   std::string after_next_save;  // "restart" or "stop", if that was ordered here
   int nodes = 1;
@@ -38,8 +38,8 @@ struct JobStatus {
   std::vector<Json> ranks;  // each with the keys of figures.cc
 };
 
-RANKRUN_FIELDS(JobStatus, id, run_id, host, pid, command, folder, gpus, state, uptime_seconds, attempts, restarts,
-               max_restarts, recycles, reforms, saves, seconds_since_save, pace, restarts_warm,
-               after_next_save, nodes, silent_nodes, ranks)
+RANKRUN_FIELDS(JobStatus, id, run_id, host, pid, command, folder, gpus, state, uptime_seconds,
+               attempts, restarts, max_restarts, recycles, reforms, saves, seconds_since_save, pace,
+               restarts_warm, after_next_save, nodes, silent_nodes, ranks)
 
 }  // namespace rankrun

@@ -49,11 +49,13 @@ std::vector<Json> FiguresOf(const NodeSnapshot& node, const MemoryDiagnoser& mem
 JobStatus StatusOf(const JobSpec& spec, const NodePolicy& policy,
                    const std::optional<SaveNews>& saves) {
   const Counters& counters = policy.plan().counters;
-  JobStatus status{.id = spec.id, .run_id = spec.run_id,
+  JobStatus status{.id = spec.id,
+                   .run_id = spec.run_id,
                    .host = policy.state().info.host,
                    .pid = getpid(),
                    .command = spec.title.substr(0, 1000),
-                   .folder = spec.folder, .state = StateOf(policy),
+                   .folder = spec.folder,
+                   .state = StateOf(policy),
 
                    .attempts = counters.attempts,
                    .restarts = counters.restarts,

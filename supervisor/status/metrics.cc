@@ -37,11 +37,13 @@ std::string FormatMetrics(const JobStatus& job) {
   if (job.seconds_since_save)
     add("rankrun_save_age_seconds", "Since the last of them.", *job.seconds_since_save);
   if (job.pace.steps)
-    add("rankrun_steps_total", "Of the optimizer, in all attempts.", static_cast<double>(*job.pace.steps));
+    add("rankrun_steps_total", "Of the optimizer, in all attempts.",
+        static_cast<double>(*job.pace.steps));
   if (job.pace.steps_per_second)
     add("rankrun_steps_per_second", "Over the last half minute.", *job.pace.steps_per_second);
   if (job.pace.loader_share)
-    add("rankrun_loader_wait_ratio", "The share of that time spent waiting for data.", *job.pace.loader_share);
+    add("rankrun_loader_wait_ratio", "The share of that time spent waiting for data.",
+        *job.pace.loader_share);
   const auto add_for_ranks = [&](const Figure::Metric& metric, const auto& value_of) {
     const std::string name = std::string("rankrun_rank_") + metric.name;
     text += Heading(name, metric.help);

@@ -40,9 +40,8 @@ bool StatusServer::Answer(int socket_fd, std::string_view request,
     });
   } else if (is_allowed && (request == "profile\n" || request == "profile stacks\n")) {
     const Survey question{.topic = Survey::Topic::kProfile, .with_stacks = request != "profile\n"};
-    surveyor_.Ask(question, 1500ms, [reply](const Survey& survey) {
-      reply(Encode(survey.profiles).Compact());
-    });
+    surveyor_.Ask(question, 1500ms,
+                  [reply](const Survey& survey) { reply(Encode(survey.profiles).Compact()); });
   } else if (request == "restart\n" || request == "restart now\n" || request == "stop\n" ||
              request == "stop now\n") {
     const Result<std::string> plan =

@@ -1,48 +1,12 @@
-"""A person at a real terminal, with a real interactive shell."""
+"""A job at a terminal."""
 
-import fcntl
 import os
-import select
 import shutil
 import termios
 
 import pytest
-from harness import RANKRUN, UID, Process, script, state_of, survivors, touch, until
-
-
-class Terminal:
-    def __init__(self):
-        self.master, slave = os.openpty()
-        os.fchown(slave, UID, -1)
-        self.unread = ""
-        self.shell = Process(
-            *("bash", "--norc", "--noediting", "-i"),
-            env={"PS1": "$ ", "TERM": "dumb"},
-            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-        )
-        self.expect("$ ")
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
-
-    def expect(self, text):
-        def shown():
-            while select.select([self.master], [], [], 0)[0]:
-                self.unread += os.read(self.master, 65536).decode()
-            return text in self.unread
-
-        try:
-            until(shown, text)
-        except AssertionError as error:
-            raise AssertionError(f"{error}; the screen has {self.unread!r}") from None
-        before, _, self.unread = self.unread.partition(text)
-        return before
-
-    def expect_status(self, status):
-        self.expect("$ ")
-        self.type("echo status=$?\n")
-        self.expect(f"status={status}")
+from harness import RANKRUN, Process, script, state_of, survivors, touch, until
+from terminal import Terminal
 
 
 def test_ctrl_z_fg_and_ctrl_c():
@@ -85,6 +49,9 @@ def test_breakpoints(flags, stop):
     terminal.expect("(Pdb) ")
     terminal.type("p int(__import__('os').environ['RANK']) + 41000\n")
     terminal.expect("41001")
+    terminal.expect("(Pdb) ")
+    terminal.type("\x03")
+    terminal.expect("KeyboardInterrupt")
     terminal.expect("(Pdb) ")
     terminal.type("c\n")
     terminal.expect_status(0)
@@ -140,3 +107,23 @@ def test_the_modes_that_a_killed_rank_leaves_are_restored():
     terminal.type(f"{RANKRUN} {script('import tty; tty.setraw(0); os.kill(os.getpid(), 9)')}\n")
     terminal.expect_status(137)
     assert termios.tcgetattr(terminal.master) == before
+
+
+def test_ctrl_c_stops_a_job_that_has_left_its_debugger():
+    terminal = Terminal()
+    terminal.type(f"{RANKRUN} --shutdown-timeout 1 {script('breakpoint(); ready(); idle()')}\n")
+    terminal.expect("(Pdb) ")
+    terminal.type("c\n")
+    terminal.shell.marked("ready.0")
+    terminal.type("\x03")
+    terminal.expect_status(130)
+
+
+def test_a_teed_bar_fills_the_terminal_beside_its_prefix():
+    terminal = Terminal()
+    termios.tcsetwinsize(terminal.master, (40, 132))
+    terminal.type(
+        f"{RANKRUN} --tee 3 {script('import tqdm; list(tqdm.trange(3, dynamic_ncols=True))')}\n"
+    )
+    terminal.expect("[default0]:100%")
+    assert len("[default0]:100%" + terminal.expect("\r\n")) == 131

@@ -6,6 +6,7 @@
 #include "host/ipc/journal.h"
 #include "host/memory/process_memory.h"
 #include "host/process/process.h"
+#include "launcher/commands/live/profile_view.h"
 #include "launcher/commands/past/report_page.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/slurm/node_list.h"
@@ -17,8 +18,11 @@
 #include "supervisor/diagnose/log/last_run.h"
 #include "supervisor/diagnose/log/log_cause.h"
 #include "supervisor/diagnose/memory/growth.h"
+#include "supervisor/diagnose/progress/bottleneck.h"
 #include "supervisor/diagnose/progress/straggler.h"
 #include "supervisor/diagnose/progress/verdict.h"
+#include "supervisor/history/output_log.h"
+#include "supervisor/logs/line_merger.h"
 #include "supervisor/observe/agents/agent_messages.h"
 #include "supervisor/observe/agents/tally_message.h"
 #include "supervisor/observe/rank_table.h"
@@ -137,6 +141,8 @@ void AgentMessages(Text bytes) {
     process.parent = message.Small("parent").value_or(0) % number;
     Apply(message, now += 3s, process);
     Apply(message, now, logs[number]);
+    process.pace.Add(TallyIn(message, now));
+    Describe(FiguresOf(process.pace.Lately()));
     const Usage ram{.own = (now - Instant() - 1h) / 1s * 40 * kMiB};
     growth.Observe({.at = now, .ram = ram, .ram_room = kGiB, .steps_began_at = Instant()});
     if (message.kind == "census") growth.Add(number, number > 1, 2, process.census);
@@ -169,9 +175,36 @@ void JobLog(Text bytes) {
   for (const LogRun* run : {&log.before, &log.last}) AccountOf(ExplainLog(*run).value_or(Cause()));
 }
 
-constexpr void (*kParsers[])(Text) = {
-    StoreProtocol, Frames,   StatesAndPlans, Arguments,     SlurmLists,    ProcFiles, JournalFile,
-    RunRecordFile, JobFiles, HistoryFiles,   HttpAndStacks, AgentMessages, JobLog};
+void KeptOutput(Text bytes) {
+  for (const PrintedLine& line : ParsePrinted(TrimPrinted(bytes, bytes.size() / 2)))
+    PlainText(line.text);
+  LineMerger merger({3, 3});
+  Instant now;
+  for (const Text line : Split(bytes, '\n')) {
+    if (!line.empty()) merger.Add(line[0] & 3, Stream::kStdout, line.substr(1), now += 50ms);
+    merger.Take(now);
+  }
+  merger.Take(Instant::max());
+}
+
+// As another node might send them.
+void Profiles(Text bytes) {
+  JobProfile profile;
+  for (const RankProfile& one :
+       Decoded<std::vector<RankProfile>>(Json::Parse(bytes).value_or({}))) {
+    if (one.lasted > 0s && profile.ranks.size() < 4) profile.ranks.emplace_back().Add(one);
+  }
+  if (profile.ranks.empty()) return;
+  profile.breakdown = BreakDown(profile.ranks);
+  FormatProfile(profile);
+  ProfileJson(profile);
+  SpeedscopeJson(profile);
+}
+
+constexpr void (*kParsers[])(Text) = {StoreProtocol, Frames,       StatesAndPlans, Arguments,
+                                      SlurmLists,    ProcFiles,    JournalFile,    RunRecordFile,
+                                      JobFiles,      HistoryFiles, HttpAndStacks,  AgentMessages,
+                                      JobLog,        KeptOutput,   Profiles};
 
 }  // namespace
 

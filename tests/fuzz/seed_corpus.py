@@ -73,6 +73,13 @@ def census(pid, number):
     return message("census", pid=pid, number=number, is_whole=True, holders=holders, **figures)
 
 
+def profile(rank):
+    lines = [{"occupation": one, "frame": {"file": "a.py"}, "time": rank + one} for one in range(6)]
+    stacks = [["f\ta.py\t3\n", 1]]
+    facts = {"lasted": 20, "queued": 9, "workers": rank, "cores": {"allowed": 2, "used": 2}}
+    return {"id": {"rank": rank}, "lines": lines, "batch_lines": lines, "stacks": stacks, **facts}
+
+
 seeds = [
     b"a\x00\xce\xf7\x85\x3c" + store_requests(1),
     b"a" + store_requests(0),
@@ -89,6 +96,8 @@ seeds = [
     b"l" + wait(0) + wait(1),
     b"l" + b"".join(pace(pid, number) for number in range(1, 6) for pid in (0, 1)),
     b"l" + b"".join(census(pid, number) for number in range(1, 7) for pid in (0, 1)),
+    b"nrankrun output 1\n" + b"".join(b"%d 5 %d 0 o \x1b[1ma\n" % (n, n // 9) for n in range(20)),
+    b"o" + json.dumps([profile(0), profile(1)]).encode(),
     *files_of_a_real_job(),
     *(b"m" + run for run in (HERE / "logs.txt").read_bytes().split(b"\n~~~\n")),
 ]

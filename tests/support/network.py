@@ -61,11 +61,15 @@ class Node:
     def tool(self, *command, **options):
         return tool(*command, preexec_fn=self.enter, **options)
 
-    def process(self, *command, env=None, hosts=None):
+    def process(self, *command, env=None, hosts=None, **options):
         env = {"GLOO_SOCKET_IFNAME": "eth0", "NODE": self.name, **(env or {})}
         as_ourselves = dict.fromkeys(AS_USER)
         return Process(
-            *command, env=env, preexec_fn=lambda: self._enter_as_user(hosts), **as_ourselves
+            *command,
+            env=env,
+            preexec_fn=lambda: self._enter_as_user(hosts),
+            **as_ourselves,
+            **options,
         )
 
     def start(self, *arguments, **options):

@@ -17,6 +17,7 @@ else:
 
 FOLDER = os.path.dirname(__file__)
 NOTES_IMPORTS = "RANKRUN_NOTE_IMPORTS" in os.environ
+DEBUGS_FAILURES = "RANKRUN_POST_MORTEM" in os.environ
 _DEBUGS = os.environ.get("RANKRUN_DEBUG", "") not in ("", "0")
 _SIGURG = 23
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), *b'"\\')}
@@ -150,6 +151,10 @@ def install(slot: str, folder: str) -> None:
         after_in_parent=core.after_fork_in_parent,
         after_in_child=core.after_fork_in_child,
     )
+    if DEBUGS_FAILURES:
+        from . import debugger
+
+        core.debug_with(debugger.on_failure)
     if NOTES_IMPORTS:
         if os.environ["RANKRUN_NOTE_IMPORTS"] != "any":  # under exec, a child may be the rank
             del os.environ["RANKRUN_NOTE_IMPORTS"]

@@ -48,11 +48,15 @@ def _check_if_it_went_on() -> None:
         after(1, "exit", _check_if_it_went_on)
 
 
-def on_uncaught(error: BaseException) -> None:
-    trace = error.__traceback__
+def ends_process(uncaught: BaseException) -> bool:
+    trace = uncaught.__traceback__
     # Native code, such as Qt's, prints the exceptions of its callbacks in the same way.
     was_caught = trace is not None and trace.tb_frame.f_back is not None
-    if not (sys.flags.inspect or hasattr(sys, "ps1") or was_caught):
+    return not (sys.flags.inspect or hasattr(sys, "ps1") or was_caught)
+
+
+def on_uncaught(error: BaseException) -> None:
+    if ends_process(error):
         _pids_that_raised.add(os.getpid())
         status = _STATUS_AFTER_SIGINT if type(error) is KeyboardInterrupt else 1
         _send_failure("raised", status, error)
@@ -92,10 +96,13 @@ def _plain_traceback(error: BaseException) -> str:
     return (text and f"Traceback (most recent call last):\n{text}") + _last_line(error)
 
 
+def plain_text(error: BaseException) -> str:
+    return _DURING_HANDLING.join(_plain_traceback(one) for one in reversed(_chain(error)))
+
+
 def _format(error: BaseException, is_uncaught: bool) -> str:
     if not is_uncaught or type(error) is KeyboardInterrupt:
-        tracebacks = [_plain_traceback(one) for one in reversed(_chain(error))]
-        return _DURING_HANDLING.join(tracebacks)
+        return plain_text(error)
     import traceback
 
     trace = next(iter(_entries_of(error)), None)

@@ -9,7 +9,17 @@ from __future__ import annotations
 import os
 import sys
 
-from . import NOTES_IMPORTS, TYPE_CHECKING, Guard, awaited, core, send, stacks, stand_in
+from . import (
+    DEBUGS_FAILURES,
+    NOTES_IMPORTS,
+    TYPE_CHECKING,
+    Guard,
+    awaited,
+    core,
+    send,
+    stacks,
+    stand_in,
+)
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -19,6 +29,7 @@ _BACKWARD = "torch.autograd", "_make_grads"
 _BATCHES = "torch.utils.data.dataloader", "_get_distributed_settings"
 _WORKER = "torch.utils.data._utils.signal_handling", "_set_worker_signal_handlers"
 _C10D = "torch.distributed.distributed_c10d"
+_LEAVING = _C10D, "destroy_process_group"
 _RENEWS = "RANKRUN_RENEW_LOADERS" in os.environ
 # Each function that has been tapped, and its stand-in.
 _tapped: dict[tuple[str, str], tuple[object, object]] = {}
@@ -31,8 +42,12 @@ def tap_defined() -> None:
         names, name = getattr(sys.modules.get(function[0]), "__dict__", {}), function[1]
         if name in names:
             real, handlers = names[name], _untapped.pop(function)
-            renews = function == _WORKER and _RENEWS
-            names[name] = _with_renewal(real) if renews else stand_in(real, core.tap, *handlers)
+            if function == _WORKER and _RENEWS:
+                names[name] = _with_renewal(real)
+            elif function == _LEAVING:
+                names[name] = _with_debugger(real)
+            else:
+                names[name] = stand_in(real, core.tap, *handlers)
             _tapped[function] = real, names[name]
             if function == _BACKWARD:
                 send("torch")
@@ -55,9 +70,9 @@ def _tap_labels() -> None:
     torch.compile's sight. The operator stays the same object, as TorchScript and FX know it."""
     operator = sys.modules["torch"].ops.profiler._record_function_enter_new
     kind = type(operator)
-    if kind.__base__.__name__ != kind.__name__:
-        tap = staticmethod(stand_in(operator.__call__, core.tap_label))  # type: ignore[arg-type]
-        members = {"__call__": tap, "__module__": kind.__module__}
+    if kind.__mro__[1].__name__ != kind.__name__:
+        tap: Any = stand_in(operator.__call__, core.tap_label)
+        members = {"__call__": staticmethod(tap), "__module__": kind.__module__}
         operator.__class__ = type(kind.__name__, (kind,), members)
 
 
@@ -172,7 +187,7 @@ def on_worker(loop: FrameType, _: object, shell_pid: int = 0) -> None:
 
 
 def _with_renewal(real: Callable[[], None]) -> object:
-    """It forks, and so is the only part of the agent that runs on a thread of the job's."""
+    """It forks, and so runs on a thread of the job's."""
 
     def in_new_worker() -> None:
         loop = sys._getframe(1)
@@ -193,6 +208,14 @@ def _with_renewal(real: Callable[[], None]) -> object:
     return in_new_worker
 
 
+def _with_debugger(real: object) -> object:
+    from . import debugger
+
+    tapped = stand_in(real, debugger.before_leaving_group)
+    vars(sys.modules["torch.distributed"])[_LEAVING[1]] = tapped
+    return tapped
+
+
 # The handlers before and after each call.
 _untapped: dict[tuple[str, str], tuple[core.Handler, core.Handler]] = {
     _BACKWARD: (on_first_backward, None),
@@ -203,5 +226,7 @@ _untapped: dict[tuple[str, str], tuple[core.Handler, core.Handler]] = {
     (_C10D, "_update_default_pg"): (None, on_default_group),
     ("torch.multiprocessing.spawn", "_prctl_pr_set_pdeathsig"): (None, on_spawned),
 }
+if DEBUGS_FAILURES:
+    _untapped[_LEAVING] = None, None
 if "RANKRUN_SAVES_FOLDER" in os.environ:
     _untapped["torch.serialization", "_check_save_filelike"] = on_save, None

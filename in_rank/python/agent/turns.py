@@ -50,6 +50,10 @@ def _answer(topic: str, *words: str) -> None:
         from . import profiling
 
         profiling.go_on_for(*map(int, words))
+    elif topic == "debug":
+        from . import debugger
+
+        debugger.note_answer(*words)
     elif topic == "origins":
         from . import flight_recorder
 

@@ -37,10 +37,12 @@ Result<JobProfile> Watch(const RunningJob& job, Duration length, bool with_stack
     for (const RankProfile& rank : Decoded<std::vector<RankProfile>>(*answer))
       ranks[rank.id.rank].Add(rank);
   }
-  if (const Result<Json> status = AskJob(job, "status", 10s)) profile.job = Decoded<JobStatus>(*status);
+  if (const Result<Json> status = AskJob(job, "status", 10s))
+    profile.job = Decoded<JobStatus>(*status);
   profile.has_stepped = profile.job.pace.steps > job.status.pace.steps;
   for (auto& [number, rank] : ranks)
-    rank.lasted > 0s ? profile.ranks.push_back(std::move(rank)) : (void)profile.silent_ranks.insert(number);
+    rank.lasted > 0s ? profile.ranks.push_back(std::move(rank))
+                     : (void)profile.silent_ranks.insert(number);
   if (ranks.empty()) return Fail("no rank ran in that time; see rankrun status");
   if (profile.ranks.empty())
     return Fail(
@@ -68,7 +70,8 @@ Result<int> RunProfile(const Arguments& arguments) {
   if (length < 1s || length > 1h)
     return Fail("--seconds: {} is not valid; use 1 to 3600", Quoted(seconds));
   if (const std::optional<std::string> file = arguments.Last("speedscope")) {
-    if (file->ends_with(".py")) return Fail("--speedscope: {} is a script; name a JSON file", Quoted(*file));
+    if (file->ends_with(".py"))
+      return Fail("--speedscope: {} is a script; name a JSON file", Quoted(*file));
     if (const Status usable = CheckReportPath(*file); !usable)
       return Fail("--speedscope: {}", usable.error().message);
   }
@@ -80,17 +83,19 @@ Result<int> RunProfile(const Arguments& arguments) {
 }  // namespace
 
 Subcommand ProfileSubcommand() {
-  return {"profile",
-          "[FLAGS] [JOB]",
-          "show where a running job's time goes",
-          "Watches a running job, and splits its time into the loader, your own Python, the GPU, peers\n"
-          "and saving. It shows the busiest lines, and one verdict with what to try. JOB is as for\n"
-          "rankrun status, and can be left out if only one is running.",
-          {{"seconds", "N", "Watch for this long (default 10)"},
-           {"json", "", "Print JSON"},
-           {"speedscope", "FILE", "Also write the stacks of this node's ranks, for speedscope"}},
-          1,
-          RunProfile};
+  return {
+      "profile",
+      "[FLAGS] [JOB]",
+      "show where a running job's time goes",
+      "Watches a running job, and splits its time into the loader, your own Python, the GPU, "
+      "peers\n"
+      "and saving. It shows the busiest lines, and one verdict with what to try. JOB is as for\n"
+      "rankrun status, and can be left out if only one is running.",
+      {{"seconds", "N", "Watch for this long (default 10)"},
+       {"json", "", "Print JSON"},
+       {"speedscope", "FILE", "Also write the stacks of this node's ranks, for speedscope"}},
+      1,
+      RunProfile};
 }
 
 }  // namespace rankrun

@@ -15,7 +15,8 @@ constexpr int kProfileVersion = 1;
 constexpr size_t kMostRanksListed = 16;
 
 std::span<const LineShare> TopLines(const std::vector<LineShare>& lines, size_t most) {
-  const auto end = std::ranges::find_if(lines, [](const LineShare& one) { return one.share < 0.02; });
+  const auto end =
+      std::ranges::find_if(lines, [](const LineShare& one) { return one.share < 0.02; });
   return std::span(lines).first(std::min<size_t>(end - lines.begin(), most));
 }
 
@@ -24,7 +25,8 @@ std::string SharesTable(const Breakdown& all) {
   const auto add = [&](const std::string& name, const Shares& shares) {
     std::vector<std::string>& row = rows.emplace_back(1, name);
     for (const Occupation one : kOccupations) {
-      const bool applies = one != (all.on_gpu ? Occupation::kCompute : Occupation::kGpu) || all.mean[one] > 0.005;
+      const bool applies =
+          one != (all.on_gpu ? Occupation::kCompute : Occupation::kGpu) || all.mean[one] > 0.005;
       row.push_back(applies ? FormatPercent(shares[one]) : "");
     }
   };
@@ -61,8 +63,12 @@ Json SharesJson(const Shares& shares) {
 Json LinesJson(const std::vector<LineShare>& lines) {
   Json::Array json;
   for (const auto& [frame, share, is_blocked] : TopLines(lines, 20)) {
-    json.emplace_back(Json::Object{{"file", frame.file}, {"line", frame.line}, {"function", frame.function},
-                                   {"source", frame.source}, {"share", share}, {"is_blocked", is_blocked}});
+    json.emplace_back(Json::Object{{"file", frame.file},
+                                   {"line", frame.line},
+                                   {"function", frame.function},
+                                   {"source", frame.source},
+                                   {"share", share},
+                                   {"is_blocked", is_blocked}});
   }
   return json;
 }
@@ -72,13 +78,13 @@ Json LinesJson(const std::vector<LineShare>& lines) {
 std::string FormatProfile(const JobProfile& profile) {
   const Breakdown& all = profile.breakdown;
   const std::optional<double> rate = profile.job.pace.steps_per_second;
-  std::string text = fmt::format(
-      "{}\nwatched for {}, {}\n\n{}{}{}\n", Title(profile.job), FormatDuration(profile.watched),
-      !profile.has_stepped ? "in which no optimizer took a step"
-      : rate               ? "at " + FormatStepRate(*rate) + " steps a second"
-                           : "as it took its first steps",
-      SharesTable(all), LinesTable("The ranks are at:", all.lines),
-      LinesTable("Batches are made at:", all.batch_lines));
+  std::string text = fmt::format("{}\nwatched for {}, {}\n\n{}{}{}\n", Title(profile.job),
+                                 FormatDuration(profile.watched),
+                                 !profile.has_stepped ? "in which no optimizer took a step"
+                                 : rate ? "at " + FormatStepRate(*rate) + " steps a second"
+                                        : "as it took its first steps",
+                                 SharesTable(all), LinesTable("The ranks are at:", all.lines),
+                                 LinesTable("Batches are made at:", all.batch_lines));
   if (!profile.silent_ranks.empty())
     text += fmt::format("unseen   {} gave no samples\n", RanksNamed(profile.silent_ranks, 6));
   if (all.queued >= 0.2 && !all.bottleneck.lacks_cores)
@@ -100,9 +106,11 @@ Json ProfileJson(const JobProfile& profile) {
       {"advice", AdviceOn(all)}};
   Json::Array ranks;
   for (const RankProfile& rank : profile.ranks) {
-    ranks.emplace_back(Json::Object{{"rank", rank.id.rank}, {"host", rank.id.host},
+    ranks.emplace_back(Json::Object{{"rank", rank.id.rank},
+                                    {"host", rank.id.host},
                                     {"shares", SharesJson(all.ranks.at(rank.id.rank))},
-                                    {"workers", rank.workers}, {"cores", Encode(rank.cores)}});
+                                    {"workers", rank.workers},
+                                    {"cores", Encode(rank.cores)}});
   }
   return Json::Object{{"version", kProfileVersion},
                       {"id", profile.job.id},
@@ -134,8 +142,10 @@ Json SpeedscopeJson(const JobProfile& profile) {
         const auto [number, is_new] = numbers.try_emplace(frame, frames.size());
         const int line = ToNumber<int>(parts[2]).value_or(0);
         if (is_new)
-          frames.emplace_back(Json::Object{{"name", fmt::format("{} ({})", parts[0], FormatPlace(parts[1], line))},
-                                           {"file", std::string(parts[1])}, {"line", line}});
+          frames.emplace_back(
+              Json::Object{{"name", fmt::format("{} ({})", parts[0], FormatPlace(parts[1], line))},
+                           {"file", std::string(parts[1])},
+                           {"line", line}});
         sample.emplace_back(number->second);
       }
       samples.emplace_back(std::move(sample));
@@ -143,9 +153,13 @@ Json SpeedscopeJson(const JobProfile& profile) {
       total += ToSeconds(time);
     }
     if (!stacks.empty())
-      profiles.emplace_back(Json::Object{{"type", "sampled"}, {"name", name}, {"unit", "seconds"},
-                                         {"startValue", 0}, {"endValue", total},
-                                         {"samples", std::move(samples)}, {"weights", std::move(weights)}});
+      profiles.emplace_back(Json::Object{{"type", "sampled"},
+                                         {"name", name},
+                                         {"unit", "seconds"},
+                                         {"startValue", 0},
+                                         {"endValue", total},
+                                         {"samples", std::move(samples)},
+                                         {"weights", std::move(weights)}});
   };
   for (const RankProfile& rank : profile.ranks) {
     add(fmt::format("rank {}", rank.id.rank), rank.stacks);

@@ -43,18 +43,24 @@ Result<Json> Receive(const Fd& socket, Instant give_up_at) {
   }
 }
 
-std::string NameOf(const JobStatus& job) { return job.id.empty() ? std::to_string(job.pid) : job.id; }
+std::string NameOf(const JobStatus& job) {
+  return job.id.empty() ? std::to_string(job.pid) : job.id;
+}
 
 // The history knows a job of several nodes by the id of its first launcher.
-Result<std::vector<RunningJob>> FindThroughHistory(const std::string& id, std::vector<RunningJob> all) {
+Result<std::vector<RunningJob>> FindThroughHistory(const std::string& id,
+                                                   std::vector<RunningJob> all) {
   const Result<PastRun> run = FindPastRun(id);
   if (!run || !run->IsNamed(id))
-    return Fail("no job of yours here has {} as its id, pid or run id, or in its command; see rankrun status",
-                Quoted(id));
+    return Fail(
+        "no job of yours here has {} as its id, pid or run id, or in its command; see rankrun "
+        "status",
+        Quoted(id));
   std::erase_if(all, [&](const RunningJob& job) { return !run->IsNamed(NameOf(job.status)); });
   if (!all.empty()) return all;
   if (!run->is_running()) return Fail("job {0} has ended; see rankrun history {0}", run->id);
-  return Fail("job {} runs on {}; ask there", run->id, Printable(Decoded<std::string>(run->main().header["host"])));
+  return Fail("job {} runs on {}; ask there", run->id,
+              Printable(Decoded<std::string>(run->main().header["host"])));
 }
 
 std::vector<RunningJob> AskAll() {
@@ -101,7 +107,9 @@ Result<std::vector<RunningJob>> FindRunningJobs(const std::optional<std::string>
       [&](const JobStatus& job) {
         return job.id == *wanted || std::to_string(job.pid) == *wanted || job.run_id == *wanted;
       },
-      [&](const JobStatus& job) { return job.id.starts_with(*wanted) || job.run_id.starts_with(*wanted); },
+      [&](const JobStatus& job) {
+        return job.id.starts_with(*wanted) || job.run_id.starts_with(*wanted);
+      },
       [&](const JobStatus& job) { return Contains(job.command, *wanted); }};
   for (const auto& fits : tests) {
     std::vector<RunningJob> found;
@@ -118,7 +126,8 @@ Result<RunningJob> FindOneRunningJob(const std::optional<std::string>& wanted) {
   std::vector<std::string> names;
   names.reserve(jobs.size());
   for (const RunningJob& job : jobs)
-    names.push_back(fmt::format("{} for {} {}", NameOf(job.status), Quoted(job.status.command), DescribePlace(job.status.folder, "")));
+    names.push_back(fmt::format("{} for {} {}", NameOf(job.status), Quoted(job.status.command),
+                                DescribePlace(job.status.folder, "")));
   return Fail("several jobs fit; give one's id: {}", JoinSome(names, names.size(), 8));
 }
 

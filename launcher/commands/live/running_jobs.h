@@ -16,7 +16,8 @@ struct RunningJob {
 
 // "job k3x9a0bq  train.py --lr 3e-4". One that does not answer has only its pid.
 std::string Title(const JobStatus& job);
-// This user's, on this machine, oldest first. `wanted` is an id, a launcher's pid, the start of a run id, or a part of the command; it is an error if nothing fits.
+// This user's, on this machine, oldest first. `wanted` is an id, a launcher's pid, the start of a
+// run id, or a part of the command; it is an error if nothing fits.
 Result<std::vector<RunningJob>> FindRunningJobs(const std::optional<std::string>& wanted);
 // It is an error if several fit, too.
 Result<RunningJob> FindOneRunningJob(const std::optional<std::string>& wanted);

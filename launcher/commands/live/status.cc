@@ -1,5 +1,4 @@
 #include <poll.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -29,9 +28,9 @@ Screen MeasureScreen(bool is_live) {
   if (isatty(STDOUT_FILENO) != 1) return screen;
   screen.has_colour =
       !LookupNonEmpty(environment, "NO_COLOR") && Lookup(environment, "TERM") != "dumb";
-  if (winsize size{}; ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
-    screen.columns = size.ws_col;
-    screen.rows = is_live ? size.ws_row : 0;
+  if (const std::optional<TerminalSize> size = MeasureTerminal(Stream::kStdout)) {
+    screen.columns = size->columns;
+    screen.rows = is_live ? size->rows : 0;
   }
   return screen;
 }
@@ -82,16 +81,19 @@ Result<int> RunStatus(const Arguments& arguments) {
 }  // namespace
 
 Subcommand StatusSubcommand() {
-  return {"status",
-          "[FLAGS] [JOB]",
-          "show your running jobs, rank by rank",
-          "Shows each rank of your running jobs. JOB is the id from here or from rankrun history, a\n"
-          "launcher's pid, the start of a run id, or a part of the command. LIMIT is the time until memory\n"
-          "runs out, QUIET the time since the last output, and LOADER the share spent waiting for data.",
-          {{"watch", "", "Keep it up to date, with the last minute of RAM; Ctrl-C ends it", 'w'},
-           {"json", "", "Print JSON; with --watch, one line a second"}},
-          1,
-          RunStatus};
+  return {
+      "status",
+      "[FLAGS] [JOB]",
+      "show your running jobs, rank by rank",
+      "Shows each rank of your running jobs. JOB is the id from here or from rankrun history, a\n"
+      "launcher's pid, the start of a run id, or a part of the command. LIMIT is the time until "
+      "memory\n"
+      "runs out, QUIET the time since the last output, and LOADER the share spent waiting for "
+      "data.",
+      {{"watch", "", "Keep it up to date, with the last minute of RAM; Ctrl-C ends it", 'w'},
+       {"json", "", "Print JSON; with --watch, one line a second"}},
+      1,
+      RunStatus};
 }
 
 }  // namespace rankrun

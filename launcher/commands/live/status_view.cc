@@ -43,9 +43,7 @@ std::string Cut(const std::string& text, int columns) {
 }
 
 void AddHeading(const JobStatus& job, const Screen& screen, std::vector<std::string>& lines) {
-  lines.push_back(
-      Painted(Cut(Title(job), screen.columns),
-              kBold, screen));
+  lines.push_back(Painted(Cut(Title(job), screen.columns), kBold, screen));
   std::vector<std::string> facts = {
       Printable(job.state), "up " + FormatDuration(FromSeconds(std::round(job.uptime_seconds)))};
   if (job.nodes > 1)
@@ -89,7 +87,8 @@ Cell CellOf(const Figure& figure, const Json& rank) {
 
 bool IsShown(const Figure& figure, const std::vector<Json>& ranks, bool has_hosts) {
   const std::string_view key = figure.key;
-  if (key == "gpu" || key == "vram_bytes" || key == "loader_share" || key == "collectives_per_second" || key == "delay_share")
+  if (key == "gpu" || key == "vram_bytes" || key == "loader_share" ||
+      key == "collectives_per_second" || key == "delay_share")
     return std::ranges::any_of(ranks, [&](const Json& rank) { return !rank[key].is_null(); });
   return figure.column.title != nullptr && (key != "host" || has_hosts);
 }

@@ -54,13 +54,15 @@ std::string HostsOf(const PastRun& run) {
 
 // Earlier releases kept only the script and its arguments.
 std::string CommandOf(const PastLauncher& launcher) {
-  return HeaderText(launcher, launcher.header["command_line"].is_null() ? "command" : "command_line");
+  return HeaderText(launcher,
+                    launcher.header["command_line"].is_null() ? "command" : "command_line");
 }
 
 std::string FormatList(const std::vector<PastRun>& runs) {
   if (runs.empty()) return "no run has been kept yet\n";
-  std::vector<std::vector<std::string>> rows = {{"JOB", "STARTED", "LASTED", "ENDING", "STEPS", "STEPS/S",
-                                                 "LOADER", "HOST", "GPUS", "FOLDER", "COMMAND"}};
+  std::vector<std::vector<std::string>> rows = {{"JOB", "STARTED", "LASTED", "ENDING", "STEPS",
+                                                 "STEPS/S", "LOADER", "HOST", "GPUS", "FOLDER",
+                                                 "COMMAND"}};
   for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
     const PastLauncher& main = run->main();
     const auto [steps, rate, loader_share] = Decoded<PaceFigures>(main.ending["pace"]);
@@ -70,7 +72,8 @@ std::string FormatList(const std::vector<PastRun>& runs) {
                         : StateName(main.state),
                     steps ? WithCommas(*steps) : "", rate ? FormatStepRate(*rate) : "",
                     loader_share ? FormatPercent(*loader_share) : "", HostsOf(*run),
-                    Printable(main.gpus), ShortFolder(HeaderText(main, "folder")), CommandOf(main)});
+                    Printable(main.gpus), ShortFolder(HeaderText(main, "folder")),
+                    CommandOf(main)});
   }
   return FormatTable(rows);
 }
@@ -137,14 +140,15 @@ std::string EarlierCrashes(const PastLauncher& launcher) {
 
 std::string FormatRun(const PastRun& run) {
   const PastLauncher& main = run.main();
-  std::string text = fmt::format(
-      "job {}  {}\nstarted {} on {}, and ran for {}{}\n", run.id, CommandOf(main),
-      LocalTime(run.started), HostsOf(run), Lasted(run),
-      main.state == LauncherState::kEnded
-          ? fmt::format("; exit status {}", Decoded<int>(main.ending["exit_code"]))
-          : "");
-  for (const std::string& line : {DescribePlace(Decoded<std::string>(main.header["folder"]), main.gpus),
-                                  Describe(Decoded<PaceFigures>(main.ending["pace"]))})
+  std::string text =
+      fmt::format("job {}  {}\nstarted {} on {}, and ran for {}{}\n", run.id, CommandOf(main),
+                  LocalTime(run.started), HostsOf(run), Lasted(run),
+                  main.state == LauncherState::kEnded
+                      ? fmt::format("; exit status {}", Decoded<int>(main.ending["exit_code"]))
+                      : "");
+  for (const std::string& line :
+       {DescribePlace(Decoded<std::string>(main.header["folder"]), main.gpus),
+        Describe(Decoded<PaceFigures>(main.ending["pace"]))})
     text += line.empty() ? "" : line + "\n";
   text += fmt::format("{}rankrun: {}\n", EarlierCrashes(main), EndingOf(main));
   const auto killed =
@@ -164,14 +168,18 @@ std::string FormatAsJson(const std::vector<PastRun>& runs) {
     items.emplace_back(Json::Object{{"id", run.id},
                                     {"run_id", main.header["run_id"]},
                                     {"command", main.header["command"]},
-                                    {"command_line", main.header["command_line"]}, {"folder", main.header["folder"]}, {"gpus", main.gpus}, {"hosts", hosts},
+                                    {"command_line", main.header["command_line"]},
+                                    {"folder", main.header["folder"]},
+                                    {"gpus", main.gpus},
+                                    {"hosts", hosts},
                                     {"started", run.started},
                                     {"seconds", run.last_heard - run.started},
                                     {"state", StateName(main.state)},
                                     {"exit_code", main.ending["exit_code"]},
                                     {"ending", main.ending["text"]},
                                     {"time", main.ending["time_use"]},
-                                    {"pace", main.ending["pace"]}, {"folders", run.Folders()}});
+                                    {"pace", main.ending["pace"]},
+                                    {"folders", run.Folders()}});
   }
   return Json(Json::Object{{"version", kHistoryListVersion}, {"runs", items}}).Pretty();
 }
@@ -179,7 +187,8 @@ std::string FormatAsJson(const std::vector<PastRun>& runs) {
 Result<std::string> ShowHistory(const Arguments& arguments) {
   if (const std::optional<std::string> wanted = arguments.Operand()) {
     RANKRUN_ASSIGN(const PastRun run, FindPastRun(*wanted));
-    const std::optional<std::string> newer = wanted == "last" ? DescribeNewerRun(run) : std::nullopt;
+    const std::optional<std::string> newer =
+        wanted == "last" ? DescribeNewerRun(run) : std::nullopt;
     if (!arguments.Has("json")) return FormatRun(run) + (newer ? "rankrun: " + *newer + "\n" : "");
     if (newer) PrintMessageNow(*newer);
     return FormatAsJson({run});

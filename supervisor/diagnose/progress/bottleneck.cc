@@ -28,9 +28,10 @@ void MoveGpuWaitsToPeers(Profiles profiles, std::map<int, Shares>& ranks) {
   double least = 1;
   for (const RankProfile& one : profiles)
     least = one.on_gpu ? std::min(least, ranks[one.id.rank][kGpu]) : least;
-  const double delay = std::ranges::max_element(profiles, {}, &RankProfile::delay_share)->delay_share;
-  const bool are_level =
-      std::ranges::all_of(ranks, [&](const auto& one) { return one.second[kGpu] - least < kNoiseOfShares; });
+  const double delay =
+      std::ranges::max_element(profiles, {}, &RankProfile::delay_share)->delay_share;
+  const bool are_level = std::ranges::all_of(
+      ranks, [&](const auto& one) { return one.second[kGpu] - least < kNoiseOfShares; });
   for (const RankProfile& one : profiles) {
     Shares& shares = ranks[one.id.rank];
     const double wait = are_level ? delay - one.delay_share : shares[kGpu] - least;
@@ -56,7 +57,8 @@ std::vector<LineShare> BusiestOf(Profiles profiles, std::vector<LineUse> RankPro
   std::vector<LineShare> shares;
   for (const auto& [frame, time] : times) {
     if (!frame.file.empty() && time.first > 0s)
-      shares.push_back({frame, ToSeconds(time.first) / ToSeconds(whole), 2 * time.second < time.first});
+      shares.push_back(
+          {frame, ToSeconds(time.first) / ToSeconds(whole), 2 * time.second < time.first});
   }
   std::ranges::stable_sort(shares, std::greater(), &LineShare::share);
   return shares;
@@ -81,8 +83,8 @@ std::optional<Bottleneck> FindLaggards(const std::map<int, Shares>& ranks) {
   const double wait = usual[kPeers] - late[kPeers];
   if (wait < std::max({kTellingWait, usual[kLoader], usual[kPython], usual[kSaving], late[kPeers]}))
     return std::nullopt;
-  const Occupation reason = std::ranges::max(
-      kOccupations, {}, [&](Occupation one) { return late[one] - usual[one]; });
+  const Occupation reason =
+      std::ranges::max(kOccupations, {}, [&](Occupation one) { return late[one] - usual[one]; });
   Bottleneck found{.occupation = reason, .share = late[reason], .others_wait = usual[kPeers]};
   for (const auto& [rank, shares] : ranks) {
     if (shares[kPeers] < late[kPeers] + wait / 3) found.ranks.insert(rank);

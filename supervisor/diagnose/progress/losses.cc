@@ -52,8 +52,8 @@ void LossWatch::Next(const NodeSnapshot& node, Instant now, Step& step) {
   if (!loss) loss = FindLoss(kCores, node);
   if (!loss || told_.contains(loss->reason)) return;
   loss->cores = node.cores();
-  const double used = std::reduce(cores_used_.begin(), cores_used_.end()) /
-                      static_cast<double>(cores_used_.size());
+  const double used =
+      std::reduce(cores_used_.begin(), cores_used_.end()) / static_cast<double>(cores_used_.size());
   if (loss->reason == kCores && !FillsItsCores(used, loss->cores)) return;
   told_.insert(loss->reason);
   step.findings.emplace_back(*loss);

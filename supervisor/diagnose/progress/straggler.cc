@@ -287,8 +287,7 @@ std::optional<RankPace> PaceWatch::PaceOf(const Rank& rank, const NodeSnapshot& 
   if (log == nullptr || !HasGroup(*node.Python(rank.python))) return std::nullopt;
   const int number = rank.id.rank;
   const bool is_telling = now - log->latest().at < TallyLog::kSlice && rank.is_running;
-  return RankPace{number, log->total(), is_telling ? log->Lately() : TimeSpent(),
-                  DelayBy(number),
+  return RankPace{number, log->total(), is_telling ? log->Lately() : TimeSpent(), DelayBy(number),
                   delayed_.contains(number) ? delayed_.at(number) : 0s};
 }
 

@@ -203,6 +203,8 @@ void Apply(const AgentMessage& message, Instant now, PythonProcess& process) {
   } else if (kind == "bye") {
     process.has_finished = true;
     if (group.stage != kLeft) process.left_at = now;
+  } else if (kind == "has_debugger") {
+    process.has_debugger = true;
   } else if (kind == "left") {
     group.stage = kLeft;
     process.left_at = now;

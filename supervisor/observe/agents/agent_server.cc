@@ -119,6 +119,7 @@ void AgentServer::Dispatch(PythonProcess& process, const AgentMessage& message) 
                               message.Large("growth"), message.Text("dataset").substr(0, 200),
                               message.Text("why").substr(0, 200)});
   }
+  if (kind == "may_debug" || kind == "debugged") handlers_.for_debugging(process.number, message);
   if (kind == "imports") handlers_.imports_noted();
   // The agent of a rank with peers follows its collectives and its GPU by itself. Only that tells
   // a GPU's hang from work.
@@ -224,7 +225,8 @@ void AgentServer::Forget() {
         std::ranges::count(inner_ranks_, number, &InnerRank::python) > 0)
       continue;
     const bool matters = !process.crash.empty() || (process.parent == 0 && process.failure) ||
-                         process.group.joins > 0 || (process.parent == 0 && !process.pace.is_empty());
+                         process.group.joins > 0 ||
+                         (process.parent == 0 && !process.pace.is_empty());
     if (!matters || ++kept > kMostRemembered + static_cast<size_t>(slots_))
       at = processes_.erase(at);
   }

@@ -27,6 +27,7 @@ class AgentServer {
     std::function<void()> imports_noted;
     std::function<void()> out_of_descriptors;
     std::function<void(const PythonProcess&, const AgentMessage&)> for_profiler;
+    std::function<void(int64_t python, const AgentMessage&)> for_debugging;
   };
 
   // Ranks that the command starts are told apart only if it is alone on its node.

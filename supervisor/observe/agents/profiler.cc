@@ -16,8 +16,8 @@ std::vector<Glance> GlancesIn(const AgentMessage& message) {
     const auto time = [&](const char* key) -> Duration {
       return std::min<std::chrono::microseconds>(1us * sample.Large(key), 1h);
     };
-    Glance glance{{}, message.Is("on_gpu"), sample.Is("is_held_up"), sample.Is("had_gil"),
-                  time("time"), time("ran"), time("queued")};
+    Glance glance{{},           message.Is("on_gpu"), sample.Is("is_held_up"), sample.Is("had_gil"),
+                  time("time"), time("ran"),          time("queued")};
     for (const int place : Decoded<std::vector<int>>(sample.facts["stack"])) {
       if (place >= 0 && place < std::ssize(places) && glance.frames.size() < 256)
         glance.frames.push_back(places[place]);
@@ -49,7 +49,8 @@ void Profiler::Take(const PythonProcess& process, const AgentMessage& message) {
   RankProfile& profile = profiles_[rank->second];
   const bool with_stacks = Clock::now() < stacks_end_at_;
   for (const Glance& glance : GlancesIn(message))
-    process.loader_index ? profile.AddOfWorker(glance, with_stacks) : profile.AddOwn(glance, with_stacks);
+    process.loader_index ? profile.AddOfWorker(glance, with_stacks)
+                         : profile.AddOwn(glance, with_stacks);
 }
 
 Cores Profiler::MeasureCores() {
@@ -58,8 +59,9 @@ Cores Profiler::MeasureCores() {
   Cores cores{node_.cores(), node_.cores_used()};
   cores.idle = std::max(cores.allowed - cores.used, 0.0);
   if (ticks_.all > before.all)
-    cores.idle = std::min(cores.idle, static_cast<double>(std::ssize(cpus) * (ticks_.idle - before.idle)) /
-                                          static_cast<double>(ticks_.all - before.all));
+    cores.idle =
+        std::min(cores.idle, static_cast<double>(std::ssize(cpus) * (ticks_.idle - before.idle)) /
+                                 static_cast<double>(ticks_.all - before.all));
   return cores;
 }
 

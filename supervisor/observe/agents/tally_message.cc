@@ -98,7 +98,9 @@ Tally TallyIn(const AgentMessage& message, Instant now) {
               .gap = time("gap"),
               .stack = StackIn(message),
               .is_last = message.Is("is_last"),
- .steps = std::min(message.Large("steps"), int64_t{1} << 40), .step_age = time("step_age"), .on_gpu = message.Is("on_gpu")};
+              .steps = std::min(message.Large("steps"), int64_t{1} << 40),
+              .step_age = time("step_age"),
+              .on_gpu = message.Is("on_gpu")};
   if (message.Has("call")) {
     tally.call = {.name = message.Text("call", 64),
                   .group = PhraseIn(message, "group"),

@@ -25,9 +25,7 @@ std::string ShortOfCores(double share, double cores) {
 
 std::string Where(const LineShare& line) {
   const std::string library = LibraryOf(line.frame.file);
-  return fmt::format("{} at {}{}", FormatPercent(line.share),
-                     FormatPlace(line.frame.file, line.frame.line),
-                     library.empty() ? "" : " in " + library);
+  return FormatPlace(line.frame.file, line.frame.line) + (library.empty() ? "" : " in " + library);
 }
 
 std::string HowLoading(const Bottleneck& found) {
@@ -36,18 +34,23 @@ std::string HowLoading(const Bottleneck& found) {
     return "; the loader starts new workers, which spend little of that time on batches";
   if (found.loading == kWorkersAreIdle) return "; the workers are mostly idle meanwhile";
   if (!found.line) return "";
-  return found.loading == kInRank ? "; there are no workers, and making batches goes " + Where(*found.line)
-                                  : "; the workers' time goes " + Where(*found.line);
+  const std::string share = FormatPercent(found.line->share);
+  return found.loading == kInRank
+             ? fmt::format("; there are no workers, and {} of the loading is at {}", share,
+                           Where(*found.line))
+             : fmt::format("; the workers spend {} of theirs at {}", share, Where(*found.line));
 }
 
 std::string AdviceOnLoading(const Bottleneck& found) {
   using enum Bottleneck::Loading;
   if (found.loading == kWorkersStart) return "set persistent_workers=True";
   if (found.loading == kWorkersAreIdle)
-    return "the time goes to sampling or to handing batches over, so pass fewer and smaller tensors";
+    return "the time goes to sampling or to handing batches over, so pass fewer and smaller "
+           "tensors";
   const char* more = found.loading == kInRank ? "set num_workers" : "raise num_workers";
   if (found.line && found.line->is_blocked)
-    return fmt::format("that line waits rather than computes, as for a disk or a server, so {}", more);
+    return fmt::format("that line waits rather than computes, as for a disk or a server, so {}",
+                       more);
   const double idle = std::floor(found.cores.idle + 0.25);
   if (idle >= 1)
     return fmt::format("{} {} idle, so {}", CountedCores(idle), idle == 1 ? "is" : "are", more);
@@ -117,7 +120,8 @@ std::string VerdictOn(const Breakdown& all) {
   const bool is_one = all.ranks.size() == 1;
   const std::string share = FormatPercent(found.share);
   const char* doing = Doing(found.occupation, all.on_gpu);
-  std::string text = fmt::format("the {} {} of the time {}", is_one ? "rank spends" : "ranks spend", share, doing);
+  std::string text =
+      fmt::format("the {} {} of the time {}", is_one ? "rank spends" : "ranks spend", share, doing);
   if (!found.ranks.empty()) {
     text = fmt::format("the other ranks wait {} of the time for {}, which spend{} {} of it {}",
                        FormatPercent(found.others_wait), RanksNamed(found.ranks, 6),
@@ -128,7 +132,9 @@ std::string VerdictOn(const Breakdown& all) {
     text = fmt::format("the {} work {} of the time", is_one ? "GPU has" : "GPUs have", share);
   }
   if (found.occupation == kLoader) return text + HowLoading(found);
-  return found.line ? fmt::format("{}; of that, {}", text, Where(*found.line)) : text;
+  return found.line ? fmt::format("{}; of that, {} at {}", text, FormatPercent(found.line->share),
+                                  Where(*found.line))
+                    : text;
 }
 
 std::string AdviceOn(const Breakdown& all) {
@@ -142,12 +148,15 @@ std::string AdviceOn(const Breakdown& all) {
       if (has_one_line && found.line->is_blocked)
         return "that line waits rather than computes, so run it less often or in the background";
       if (has_one_line || !all.on_gpu)
-        return "run the busiest lines less often, or move them into a loader; --speedscope shows what they call";
-      return "no one line takes it, as when kernels are too small; try larger batches or torch.compile";
+        return "run the busiest lines less often, or move them into a loader; --speedscope shows "
+               "what they call";
+      return "no one line takes it, as when kernels are too small; try larger batches or "
+             "torch.compile";
     case Occupation::kSaving:
       return "save less often, to a faster disk, or with torch.distributed.checkpoint.async_save";
     case Occupation::kPeers:
-      return "no one rank is late, so send less or less often, or look at the network and at steps of uneven length";
+      return "no one rank is late, so send less or less often, or look at the network and at steps "
+             "of uneven length";
     case Occupation::kCompute:
     case Occupation::kGpu:
       break;
@@ -156,10 +165,12 @@ std::string AdviceOn(const Breakdown& all) {
     return "see whether its batches or its part of the model are larger, or its hardware slower";
   std::string text = "only a faster model or faster hardware would gain much";
   if (!all.on_gpu || all.ranks.size() == 1) return text;
-  return found.in_collectives
-             ? fmt::format("the host keeps up; the GPUs are in collectives {} of the time, perhaps while they compute",
-                           FormatPercent(*found.in_collectives))
-             : "the host keeps up; that work includes collectives, which TORCH_NCCL_ENABLE_TIMING=1 would measure";
+  return found.in_collectives ? fmt::format(
+                                    "the host keeps up; the GPUs are in collectives {} of the "
+                                    "time, perhaps while they compute",
+                                    FormatPercent(*found.in_collectives))
+                              : "the host keeps up; that work includes collectives, which "
+                                "TORCH_NCCL_ENABLE_TIMING=1 would measure";
 }
 
 }  // namespace rankrun

@@ -40,8 +40,9 @@ std::vector<Detail> WhyGpu(const Straggler& straggler) {
 
 std::vector<Detail> Why(const Straggler& straggler) {
   using enum Straggler::Reason;
-  const std::string shares = fmt::format("{} of the time, against {} on a usual rank",
-                                         FormatPercent(straggler.share), FormatPercent(straggler.usual_share));
+  const std::string shares =
+      fmt::format("{} of the time, against {} on a usual rank", FormatPercent(straggler.share),
+                  FormatPercent(straggler.usual_share));
   const LineTime& line = straggler.line;
   switch (straggler.reason) {
     case kLoader:
