@@ -101,6 +101,22 @@ dist.destroy_process_group()
 """
 
 
+# The worst case for the agent's glances, a main thread that never waits, 30 frames deep. It prints the
+# share of its calmest seconds that it loses in gaps, which whole runs vary too much to show.
+ALONE = """
+import time, torch
+weight = torch.nn.Parameter(torch.ones(1)); optimizer = torch.optim.SGD([weight], lr=0.1)
+weight.sum().backward(); optimizer.step()
+def lost(depth):
+    if depth: return lost(depth - 1)
+    gaps, began = 0.0, time.perf_counter(); last = began
+    while (now := time.perf_counter()) < began + 1:
+        gaps += now - last if now - last > 5e-6 else 0; last = now
+    return gaps
+print(100 * sorted(lost(30) for _ in range(9))[2])
+"""
+
+
 def measure(*arguments: object) -> float:
     """Runs a job, and returns the last number that it prints."""
     command = [str(word) for word in (RANKRUN, *arguments)]
@@ -174,6 +190,15 @@ def collectives() -> None:
     print("the agent's threads in a DDP rank, % of a core:", *(f"{one:.2f}" for one in shares))
 
 
+def alone() -> None:
+    job = ["--no-python", sys.executable, "-c", ALONE]
+    added = [measure(*job) - measure("--no-python-hook", *job) for _ in range(PAIRS)]
+    error = statistics.stdev(added) / PAIRS**0.5
+    print(
+        f"a busy main thread loses {statistics.mean(added):.2f}% more (standard error {error:.2f})"
+    )
+
+
 def nccl() -> None:
     """On simulated GPUs, which `scripts/test tests/cuda` installs."""
     libraries = RANKRUN.parent / "tests/simgpu"
@@ -196,7 +221,7 @@ def cpu_seconds(pid: int) -> float:
 
 SECTIONS: dict[str, Callable[[], None]] = {
     section.__name__: section
-    for section in (journal, overshoot, segments, idle, training, collectives, nccl)
+    for section in (journal, overshoot, segments, idle, training, collectives, alone, nccl)
 }
 
 if __name__ == "__main__":

@@ -110,6 +110,20 @@ for step in range(20):
     ones.sum().item()
 """
 
+# It profiles itself, while its GPU waits for nothing but data, or has work queued meanwhile.
+PROFILED = """
+import subprocess, sys, time, torch
+class Slow(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        while True: time.sleep(0.05); yield 1
+model = torch.nn.Linear(4096, 4096).cuda()
+inputs, profile = torch.ones(8192, 4096, device="cuda"), None
+for _ in torch.utils.data.DataLoader(Slow()):
+    for _ in range(int(sys.argv[2])): model(inputs).sum().backward()
+    profile = profile or subprocess.Popen([sys.argv[1], "profile", "--seconds=5", sys.argv[0]])
+    if profile.poll() is not None: break
+"""
+
 
 class Failed(Exception):
     pass
@@ -282,12 +296,20 @@ def graph_capture() -> str:
     return "a capture of 5 s and replays of 15 s were left alone"
 
 
+def profile() -> str:
+    for passes, verdict in ("0", "GPU waits for data"), ("400", "GPU has work"):
+        job = run([], PROFILED, sys.argv[1], passes)
+        job.expect(verdict in job.out, f"the verdict that the {verdict}, and not\n{job.out}")
+    return "a wait for data was told from one that the GPU's work hides"
+
+
 CHECKS: list[Callable[[], str]] = [
     gpucheck,
     nccl_step,
     nccl_timeout,
     nccl_deadlock,
     graph_capture,
+    profile,
     vram_breach,
     vram_leak,
     orphaned_holder,

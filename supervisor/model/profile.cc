@@ -12,8 +12,10 @@ namespace {
 constexpr size_t kMostLinesProfiled = 200;
 constexpr size_t kMostStacksProfiled = 5000;
 
+// accelerate's may load on rank 0 alone, and send the batches on.
 bool IsOfLoader(const Frame& frame) {
-  return frame.file.ends_with("/torch/utils/data/dataloader.py");
+  return frame.file.ends_with("/torch/utils/data/dataloader.py") ||
+         frame.file.ends_with("/accelerate/data_loader.py");
 }
 
 bool IsOfTorch(const Frame& frame) { return LibraryOf(frame.file) == "torch"; }
@@ -78,7 +80,7 @@ Occupation OccupationOf(const Glance& glance) {
   using enum Occupation;
   const std::vector<Frame>& frames = glance.frames;
   const Frame& innermost = frames.at(0);
-  if (std::ranges::any_of(frames, IsSaving)) return kSaving;
+  if (innermost.function != "barrier" && std::ranges::any_of(frames, IsSaving)) return kSaving;
   if (glance.on_gpu && glance.is_held_up) return kGpu;
   if (std::ranges::any_of(frames, IsOfLoader)) return kLoader;
   if (glance.is_held_up) return kPeers;

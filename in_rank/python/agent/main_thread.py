@@ -12,7 +12,10 @@ from .torch_taps import uses_cuda
 
 _TORCH = sys.modules["torch"].__path__[0]
 _WAITS_FOR_PEERS = C10D, f"{_TORCH}/autograd/", f"{_TORCH}/nn/parallel/distributed.py"
-LOADER = f"{_TORCH}/utils/data/dataloader.py"
+LOADERS = {
+    f"{_TORCH}/utils/data/dataloader.py",
+    getattr(sys.modules.get("accelerate.data_loader"), "__file__", None),
+}
 
 
 def _read(name: str) -> bytes:

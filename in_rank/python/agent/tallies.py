@@ -78,7 +78,7 @@ class Watch:
         since, self.glanced_at = max(self.glanced_at, now - _LONGEST_GLANCE), now
         periods = max(int(now // _PERIOD - since // _PERIOD), 1)
         files = [frame.f_code.co_filename for frame in frames]
-        is_loading = main_thread.LOADER in files
+        is_loading = not main_thread.LOADERS.isdisjoint(files)
         # Only a GPU's work hides a wait for data. gloo may still be finishing the last collective.
         if (uses_cuda() or not is_loading) and main_thread.is_held_up(files[0]):
             self.spent["waited"] += 1
