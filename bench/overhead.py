@@ -101,19 +101,20 @@ dist.destroy_process_group()
 """
 
 
-# The worst case for the agent's glances, a main thread that never waits, 30 frames deep. It prints the
-# share of its calmest seconds that it loses in gaps, which whole runs vary too much to show.
+# As WATCHED, in the worst case for a lone rank: a main thread that never waits, 30 frames deep.
+# Whole runs vary too much to show that in the time of a step.
 ALONE = """
-import time, torch
+import glob, os, time, torch
+def others():
+    threads = glob.glob("/proc/self/task/*")
+    ours = [path for path in threads if open(path + "/comm").read().startswith("rr-")]
+    return sum(int(open(path + "/schedstat").read().split()[0]) for path in ours) / 1e9
 weight = torch.nn.Parameter(torch.ones(1)); optimizer = torch.optim.SGD([weight], lr=0.1)
-weight.sum().backward(); optimizer.step()
-def lost(depth):
-    if depth: return lost(depth - 1)
-    gaps, began = 0.0, time.perf_counter(); last = began
-    while (now := time.perf_counter()) < began + 1:
-        gaps += now - last if now - last > 5e-6 else 0; last = now
-    return gaps
-print(100 * sorted(lost(30) for _ in range(9))[2])
+def train(seconds, depth=30):
+    if depth: return train(seconds, depth - 1)
+    end = time.monotonic() + seconds
+    while time.monotonic() < end: weight.sum().backward(); optimizer.step(); sum(range(9999))
+train(6); before = others(); train(10); print((others() - before) * 10)
 """
 
 
@@ -191,12 +192,8 @@ def collectives() -> None:
 
 
 def alone() -> None:
-    job = ["--no-python", sys.executable, "-c", ALONE]
-    added = [measure(*job) - measure("--no-python-hook", *job) for _ in range(PAIRS)]
-    error = statistics.stdev(added) / PAIRS**0.5
-    print(
-        f"a busy main thread loses {statistics.mean(added):.2f}% more (standard error {error:.2f})"
-    )
+    shares = sorted(measure("--no-python", sys.executable, "-c", ALONE) for _ in range(PAIRS))
+    print("the agent's thread in a lone rank, % of a core:", *(f"{one:.2f}" for one in shares))
 
 
 def nccl() -> None:

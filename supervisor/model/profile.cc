@@ -83,13 +83,11 @@ Occupation OccupationOf(const Glance& glance) {
   if (innermost.function != "barrier" && std::ranges::any_of(frames, IsSaving)) return kSaving;
   if (glance.on_gpu && glance.is_held_up) return kGpu;
   if (std::ranges::any_of(frames, IsOfLoader)) return kLoader;
-  if (glance.is_held_up) return kPeers;
-  if (glance.on_gpu) {
-    // On another stream than the default one, or in a collective over gloo.
-    if (IsOfTorch(innermost) && innermost.function == "synchronize") return kGpu;
-    const bool waits = innermost.file.ends_with("/torch/distributed/distributed_c10d.py");
-    return waits && !glance.had_gil ? kPeers : kPython;
-  }
+  if (glance.is_held_up || innermost.file.ends_with("/torch/distributed/distributed_c10d.py"))
+    return kPeers;
+  // It may wait for another stream than the default one.
+  if (glance.on_gpu)
+    return IsOfTorch(innermost) && innermost.function == "synchronize" ? kGpu : kPython;
   // An operator that a module's forward calls has no frame, but gives up the GIL.
   const bool is_in_operator = !glance.had_gil && 2 * (glance.ran + glance.queued) > glance.time &&
                               std::ranges::any_of(frames, IsOfTorch);

@@ -1,6 +1,6 @@
 """Reports each second a rank's steps, where its time has gone, and its counts of collectives.
 
-The agent glances at the main thread 16 times a second. While the counts stand still, a
+The agent glances at the main thread up to 16 times a second. While the counts stand still, a
 tally carries the stack, so that the launcher has it even if the rank is then killed.
 """
 
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PERIOD = 1 / 16
+# A glance costs a busy main thread half a millisecond. One with no peers to be compared with, and
+# next to no wait for data, gets only every eighth.
+_CALM_STRIDE, _CALM_SHARE = 8, 0.08
 _STILL = 0.5
 _LONGEST_GLANCE = 2.0  # beyond that, the whole process has probably been stopped
 _watches: dict[int, Watch] = {}  # by pid
@@ -35,7 +38,7 @@ class Watch:
         self.recorded: set[str] = set()
         self.spent: Counter[str] = Counter()
         self.lines: Counter[tuple[str, int]] = Counter()
-        self.gap = 0.0
+        self.gap, self.stride, self.loading_lately = 0.0, 1, 2 * _CALM_SHARE
 
     def follow_peers(self) -> None:
         self.counted_at = self.changed_at = now = time.monotonic()
@@ -44,11 +47,15 @@ class Watch:
         # Now, before the job can keep the GIL.
         dumps = flight_recorder.dump_files(self.counts[0]["place"]) if self.counts else []
         self._send_tally(now, False, dumps=dumps)
+        self.stride = 1
+        after_about(_PERIOD, "sample", self.sample)
 
     def sample(self) -> None:
         now = time.monotonic()
-        after_about(_PERIOD, "sample", self.sample)
-        if not self._glance(now):  # as in a native exit handler
+        stride, is_calm = self.stride, not self.follows_peers and self.loading_lately < _CALM_SHARE
+        self.stride = _CALM_STRIDE if is_calm else 1
+        after_about(_PERIOD * self.stride, "sample", self.sample)
+        if not self._glance(now, stride):  # as in a native exit handler
             return
         if self.follows_peers and now - self.counted_at > _STILL / 2:
             self._count(now)
@@ -67,7 +74,7 @@ class Watch:
             self.gap = max(self.gap, now - self.changed_at)
             self.counts, self.has_sent_stack, self.changed_at = counts, False, now
 
-    def _glance(self, now: float) -> bool:
+    def _glance(self, now: float, stride: int) -> bool:
         frames = stacks.main_frames()
         if not frames:
             return False
@@ -76,12 +83,12 @@ class Watch:
             self.holds, self.ran_at = core.count_holds(), now
         # A call that keeps the GIL puts a glance off, which then stands for those that it missed.
         since, self.glanced_at = max(self.glanced_at, now - _LONGEST_GLANCE), now
-        periods = max(int(now // _PERIOD - since // _PERIOD), 1)
+        periods = stride * max(int(now // (stride * _PERIOD) - since // (stride * _PERIOD)), 1)
         files = [frame.f_code.co_filename for frame in frames]
         is_loading = not main_thread.LOADERS.isdisjoint(files)
         # Only a GPU's work hides a wait for data. gloo may still be finishing the last collective.
         if (uses_cuda() or not is_loading) and main_thread.is_held_up(files[0]):
-            self.spent["waited"] += 1
+            self.spent["waited"] += stride
         elif is_loading:
             self.spent["loading"] += periods
         elif self.follows_peers:
@@ -101,6 +108,7 @@ class Watch:
             "gap": self.gap,
             "step_age": now - stepped_at,
         }
+        self.loading_lately += (seconds["loading"] - self.loading_lately) / 5
         facts.update({name: int(value * 1000) for name, value in seconds.items()})
         facts.update(steps=steps - self.inherited_steps, on_gpu=main_thread.is_on_gpu())
         facts["counts"] = [
