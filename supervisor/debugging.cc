@@ -9,6 +9,10 @@ namespace {
 // A debugger at its prompt has let go of the GIL, and answers at once.
 constexpr Duration kTimeToFindPrompt = 500ms;
 
+// The others stay held while the debugged rank exits, or their own errors and timeouts would come
+// first. But it may need them, to destroy its group.
+constexpr Duration kTimeToExitFirst = 5s;
+
 }  // namespace
 
 void Debugging::BeginAttempt() {
@@ -20,7 +24,7 @@ void Debugging::BeginAttempt() {
 void Debugging::Take(int64_t python, const AgentMessage& message) {
   loop_.Post([this, python, is_over = message.kind == "debugged", error = message.Text("error")] {
     if (!is_over) return Consider(python, error);
-    if (python == python_) Close();
+    if (python == python_) left_at_ = Clock::now();
   });
 }
 
@@ -34,6 +38,7 @@ void Debugging::Consider(int64_t python, const std::string& error) {
       Recognise(error).is_victim())
     return parts_.observer.agents().Ask(python, "debug pass");
   python_ = python;
+  left_at_.reset();
   (own_ = rank->id)->pid = node.Python(python)->pid;
   parts_.surveyor.Broadcast(PostMortem{*own_, true});
   console_drained_.Await(
@@ -42,7 +47,10 @@ void Debugging::Consider(int64_t python, const std::string& error) {
       },
       [this, python] { parts_.observer.agents().Ask(python, "debug open"); });
   debugger_gone_.Await(
-      [this, python] { return !own_ || !parts_.observer.agents().ContactOf(python); },
+      [this, python] {
+        return !own_ || !parts_.observer.agents().ContactOf(python) ||
+               (left_at_ && Clock::now() > *left_at_ + kTimeToExitFirst);
+      },
       [this] { Close(); });
 }
 
@@ -71,7 +79,7 @@ void Debugging::Take(const PostMortem& news) {
 
 void Debugging::Interrupt(const std::function<void()>& stop) {
   const NodeSnapshot& node = parts_.observer.Snapshot();
-  if (own_) return parts_.ranks.SignalMember(own_->slot, own_->pid, SIGINT);
+  if (own_ && !left_at_) return parts_.ranks.SignalMember(own_->slot, own_->pid, SIGINT);
   std::vector<int64_t> asked;
   for (const auto& [number, python] : node.pythons) {
     if (python.has_debugger && node.attempt.is_steady && parts_.observer.agents().ContactOf(number))

@@ -35,6 +35,7 @@ class Debugging {
   Parts parts_;
   std::optional<RankId> own_;  // this node's rank that is being debugged
   int64_t python_ = 0;
+  std::optional<Instant> left_at_;
   bool has_had_one_ = false;
   std::set<int> open_on_;  // nodes, of which two may have been first at once
   Awaiter console_drained_{loop_};

@@ -96,6 +96,7 @@ class Supervisor {
     status.ranks = diagnosis_->Figures();
     status.gpus = reporter_->gpus();
     const NodeSnapshot& node = observer_->Snapshot();
+    if (node.attempt.is_debugged && status.state == "running") status.state = "debugging";
     Pace pace = reporter_->is_in_attempt() ? node.PaceBy(&PaceLog::Lately) : Pace();
     pace.steps += reporter_->steps_of_ended_attempts();
     status.pace = FiguresOf(pace);

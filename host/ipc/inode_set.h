@@ -13,6 +13,7 @@ class InodeSet {
 
   void Add(uint64_t inode);
   bool Has(uint64_t inode) const;
+  bool empty() const { return last_by_first_.empty(); }
 
  private:
   std::map<uint64_t, uint64_t> last_by_first_;

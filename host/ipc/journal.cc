@@ -207,6 +207,17 @@ std::optional<bool> Journal::Made(uint64_t inode) {
   return gaps_.size() > gaps_.count(kNoteStaticProgram) ? std::nullopt : std::optional(false);
 }
 
+void Journal::ForgetWhatIsGone() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(objects_, [](const auto& entry) { return !SizeIfPresent(entry.first); });
+  const InodeSet made = std::exchange(made_, {});
+  for (const std::string& name :
+       made.empty() ? std::vector<std::string>() : ListFolder(SHM_FOLDER)) {
+    if (const auto file = StatFile(SHM_FOLDER + name); file && made.Has(file->inode))
+      made_.Add(file->inode);
+  }
+}
+
 bool Journal::NeedsRewrite() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || Clock::now() < rewrite_failed_at_ + 1s) return false;

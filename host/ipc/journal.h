@@ -41,6 +41,8 @@ class Journal {
   bool NeedsRewrite();
   // Leaves only what exists. Only the launcher may do this.
   void Rewrite();
+  // Between attempts, when no process is left to hold a file that has lost its name.
+  void ForgetWhatIsGone();
   // It reads nothing more.
   void Close();
 

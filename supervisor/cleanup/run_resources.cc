@@ -99,7 +99,9 @@ void RunResources::Sweep(std::function<void(SweepResult)> then) {
   background_.Run<SweepResult>(
       kLongestSweep,
       [state = state_, began = std::exchange(swept_at_, UnixTime())] {
-        return SweepRun(state->journal(), began, {state->record().keep_patterns, 1s});
+        SweepResult swept = SweepRun(state->journal(), began, {state->record().keep_patterns, 1s});
+        state->journal().ForgetWhatIsGone();
+        return swept;
       },
       [this, then = std::move(then)](const std::optional<SweepResult>& result) {
         if (result) return then(*result);

@@ -12,6 +12,7 @@
 
 #include "base/fd.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "supervisor/history/history_folder.h"
 
@@ -93,14 +94,21 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
     if (WriteFileAtomically(events_path_, text, mode_)) event_bytes_ = text.size();
   }
 
-  void AppendRow(MemoryRow row) {
+  void AppendRow(const MemoryRow& row) {
     Append(memory_path_, ToJson(row).Compact() + "\n");
     const size_t most = std::clamp<size_t>(30000 / row.ranks.size(), 60, 600);
-    rows_.push_back(std::move(row));
-    if (rows_.size() < 2 * most) return;
-    Thin(rows_, most);
+    if (++row_count_ < 2 * most) return;
+    Result<std::string> file = ReadFile(memory_path_, 64 * kMiB);
+    if (!file) return;
+    std::vector<MemoryRow> rows;
+    for (const std::string_view line : Split(*file, '\n')) {
+      if (auto read = MemoryRowFromJson(Json::Parse(line).value_or({})))
+        rows.push_back(std::move(*read));
+    }
+    Thin(rows, most);
+    row_count_ = rows.size();
     std::string text;
-    for (const MemoryRow& kept : rows_) text += ToJson(kept).Compact() + "\n";
+    for (const MemoryRow& kept : rows) text += ToJson(kept).Compact() + "\n";
     (void)WriteFileAtomically(memory_path_, text, mode_);
   }
 
@@ -122,7 +130,7 @@ class Recorder::Writer : public std::enable_shared_from_this<Writer> {
   bool has_gap_file_ = false;
   bool is_unusable_ = false;
   size_t event_bytes_ = 0;
-  std::vector<MemoryRow> rows_;
+  size_t row_count_ = 0;
   std::mutex mutex_;  // guards the rest
   std::condition_variable changed_;
   std::deque<std::function<void(Writer&)>> tasks_;

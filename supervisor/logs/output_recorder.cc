@@ -11,6 +11,7 @@ namespace {
 
 constexpr Duration kOutputPollInterval = 200ms;
 constexpr size_t kLongestPrintedLine = 16 * kKiB;
+constexpr std::string_view kUpOneRow = "\x1b[A";
 constexpr size_t kOutputOfAllNodes = 64 * kMiB;
 // An unfinished line is kept as it is once it has rested, and a progress bar now and then.
 constexpr Duration kRestOfUnfinished = 2s;
@@ -107,7 +108,10 @@ class OutputRecorder::Collector {
               at};
     line.at = at;
     for (const char letter : TextOf(cell)) {
-      if (letter == '\r') {
+      // A nested bar goes up a row after each drawing, and down again for the next.
+      const bool goes_back_down = letter == '\n' && line.text.ends_with(kUpOneRow);
+      if (goes_back_down) line.text.resize(line.text.size() - kUpOneRow.size());
+      if (letter == '\r' || goes_back_down) {
         line.is_redrawn = true;
         continue;
       }

@@ -13,7 +13,7 @@ std::optional<double> Pace::loader_share() const {
 }
 
 void Pace::AddRank(const Pace& other) {
-  spent.Add(other.spent);
+  if (other.loader_share() > loader_share()) spent = other.spent;
   if (other.steps > steps) *this = {other.steps, other.timed_steps, other.stepping, spent};
 }
 
@@ -26,9 +26,12 @@ void Pace::AddAttempt(const Pace& later) {
 
 void PaceLog::Add(const Tally& tally) {
   on_gpu_ = tally.on_gpu;
-  if (!std::exchange(was_paused_, false)) latest_.spent.Add(tally.spent);
-  if (tally.steps > latest_.steps) {
-    latest_.steps = tally.steps;
+  const int64_t new_steps = std::max<int64_t>(tally.steps - steps_, 0);
+  steps_ += new_steps;
+  if (std::exchange(was_paused_, false)) return;
+  latest_.spent.Add(tally.spent);
+  if (new_steps > 0) {
+    latest_.steps += new_steps;
     latest_.stepped_at = std::max(latest_.stepped_at, latest_.spent.lasted - tally.step_age);
     if (first_.steps == 0) recent_ = {first_ = latest_};
   }
@@ -39,9 +42,9 @@ void PaceLog::Add(const Tally& tally) {
     recent_.pop_front();
 }
 
-Pace PaceLog::Between(const Mark& from, const Mark& to) {
+Pace PaceLog::Between(const Mark& from, const Mark& to) const {
   const TimeSpent& before = from.spent;
-  return {to.steps,
+  return {steps_,
           to.steps - from.steps,
           to.stepped_at - from.stepped_at,
           {to.spent.lasted - before.lasted, to.spent.waited - before.waited,
@@ -60,7 +63,7 @@ Pace PaceLog::Lately() const {
 
 Pace PaceLog::Overall() const {
   return latest_.steps > first_.steps ? Between(first_, recent_.back())
-                                      : Pace{.steps = latest_.steps, .spent = latest_.spent};
+                                      : Pace{.steps = steps_, .spent = latest_.spent};
 }
 
 }  // namespace rankrun

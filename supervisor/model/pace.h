@@ -15,7 +15,7 @@ struct Pace {
 
   std::optional<double> steps_per_second() const;
   std::optional<double> loader_share() const;
-  // Ranks take their steps together, and attempts one after another.
+  // Ranks take their steps together, so all wait for the latest loader.
   void AddRank(const Pace& other);
   void AddAttempt(const Pace& later);
 };
@@ -39,15 +39,16 @@ class PaceLog {
   Pace Overall() const;
 
  private:
-  // Running totals, as of one tally.
+  // Running totals, as of one tally, without those that held a pause.
   struct Mark {
     TimeSpent spent;
     int64_t steps = 0;
     Duration stepped_at{};
   };
 
-  static Pace Between(const Mark& from, const Mark& to);
+  Pace Between(const Mark& from, const Mark& to) const;
 
+  int64_t steps_ = 0;
   Mark latest_;
   Mark first_;               // with a step
   std::deque<Mark> recent_;  // oldest first; once there are steps, those with a new one

@@ -62,6 +62,16 @@ void AddLine(LineUse line, std::vector<LineUse>& lines) {
   known->ready += line.ready;
 }
 
+void AddBatchLine(const Glance& glance, std::vector<LineUse>& lines) {
+  const auto fetch = std::ranges::find_if(glance.frames, [](const Frame& frame) {
+    return frame.file.ends_with("/torch/utils/data/_utils/fetch.py");
+  });
+  if (fetch != glance.frames.end())
+    AddLine({Occupation::kLoader, TellingFrame({glance.frames.begin(), fetch + 1}), glance.time,
+             glance.ran + glance.queued},
+            lines);
+}
+
 void AddStack(const std::string& stack, Duration time, FoldedStacks& stacks) {
   const bool has_room = stacks.size() < kMostStacksProfiled || stacks.contains(stack);
   stacks[has_room ? stack : "(other stacks)\t\t0\n"] += time;
@@ -103,23 +113,24 @@ void RankProfile::AddOwn(const Glance& glance, bool with_stack) {
   queued += glance.queued;
   AddLine({occupation, TellingFrame(frames), glance.time, ready}, lines);
   if (with_stack) AddStack(Folded(frames), glance.time, stacks);
-  const auto fetch = std::ranges::find_if(frames, [](const Frame& frame) {
-    return frame.file.ends_with("/torch/utils/data/_utils/fetch.py");
-  });
-  if (fetch != frames.end())
-    AddLine({Occupation::kLoader, TellingFrame({frames.begin(), fetch + 1}), glance.time, ready},
-            batch_lines);
+  AddBatchLine(glance, batch_lines);
 }
 
 void RankProfile::AddOfWorker(const Glance& glance, bool with_stack) {
   if (with_stack) AddStack(Folded(glance.frames), glance.time, worker_stacks);
-  if (LoaderIsAtWork(glance.frames))
-    AddLine(
-        {Occupation::kLoader, TellingFrame(glance.frames), glance.time, glance.ran + glance.queued},
-        batch_lines);
+  AddBatchLine(glance, batch_lines);
+}
+
+void RankProfile::NoteSteps(const StepCount& count) {
+  if (count.steps == 0) return;
+  if (first_step.steps == 0 || count.steps < last_step.steps)
+    first_step = count;  // after a restart
+  last_step = count;
 }
 
 void RankProfile::Add(const RankProfile& later) {
+  NoteSteps(later.first_step);
+  NoteSteps(later.last_step);
   const double weight = ToSeconds(later.lasted) / std::max(ToSeconds(lasted + later.lasted), 1e-9);
   cores = {later.cores.allowed, std::lerp(cores.used, later.cores.used, weight),
            std::lerp(cores.idle, later.cores.idle, weight)};

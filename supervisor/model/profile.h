@@ -48,6 +48,13 @@ struct Cores {
 };
 RANKRUN_FIELDS(Cores, allowed, used, idle)
 
+// A rank's count of steps, and when it took the last, by its node's clock.
+struct StepCount {
+  int64_t steps = 0;
+  Duration at{};
+};
+RANKRUN_FIELDS(StepCount, steps, at)
+
 struct RankProfile {
   RankId id;
   bool on_gpu = false;
@@ -55,6 +62,8 @@ struct RankProfile {
   Duration queued{};
   std::vector<LineUse> lines;        // all of its time
   std::vector<LineUse> batch_lines;  // that make its batches, in its workers or in itself
+  StepCount first_step;
+  StepCount last_step;
   int workers = 0;
   int new_workers = 0;
   double delay_share = 0;                // for which the others are known to wait for it
@@ -65,10 +74,11 @@ struct RankProfile {
 
   void AddOwn(const Glance& glance, bool with_stack);
   void AddOfWorker(const Glance& glance, bool with_stack);
+  void NoteSteps(const StepCount& count);
   void Add(const RankProfile& later);
 };
-RANKRUN_FIELDS(RankProfile, id, on_gpu, lasted, queued, lines, batch_lines, workers, new_workers,
-               delay_share, in_collectives, cores, stacks, worker_stacks)
+RANKRUN_FIELDS(RankProfile, id, on_gpu, lasted, queued, lines, batch_lines, first_step, last_step,
+               workers, new_workers, delay_share, in_collectives, cores, stacks, worker_stacks)
 
 struct Shares {
   std::array<double, kOccupations.size()> values{};
@@ -103,6 +113,7 @@ struct Breakdown {
   std::map<int, Shares> ranks;
   Shares mean;
   bool on_gpu = false;
+  std::optional<double> steps_per_second;
   double queued = 0;                   // ready to run, and without a core
   std::vector<LineShare> lines;        // of the ranks' time, busiest first
   std::vector<LineShare> batch_lines;  // of the time spent making batches

@@ -138,14 +138,13 @@ struct Straggler {
 RANKRUN_FIELDS(Straggler, id, ranks, is_whole_host, cost, over, reason, share, usual_share, line,
                clock, usual_clock, is_timed)
 
-// A share of the time that the first node's ranks lose alike.
+// A share of the time that the job loses, as its first node sees it.
 struct TimeLost {
   enum class Reason { kLoader, kCores };
 
   Reason reason = Reason::kLoader;
   double share = 0;
   Duration over{};
-  bool on_gpu = false;
   double cores = 0;
 };
 

@@ -41,7 +41,7 @@ def test_each_ranks_lines_are_kept_for_every_attempt_with_no_flag():
     ]
     lines = run("logs", "--attempt=1").out.splitlines()
     assert len(lines) == 12 and {"[0] hello from 0 in 1", "[1] shell"} < set(lines)
-    assert "output of rank 0-1, from attempt 0-1" in run("logs", "--rank=2").err
+    assert "output of rank 0-1, from attempt 0-1" in run("logs", "--rank=2", expect=1).err
     assert "use a number" in run("logs", "--rank=x", expect=2).err
     (kept,) = HISTORY.glob("*/output.txt")
     assert stat.S_IMODE(kept.stat().st_mode) == 0o600 and b"hunter2" not in kept.read_bytes()
@@ -77,6 +77,18 @@ def test_a_flood_is_bounded_and_displaces_no_other_rank():
     numbers = [int(line.split()[1]) if line.startswith("line") else None for line in lines[1:-1]]
     assert None in numbers
     assert all(None in pair or pair[1] == pair[0] + 1 for pair in itertools.pairwise(numbers))
+
+
+def test_the_redrawing_of_nested_bars_is_not_kept():
+    source = """
+        from tqdm import tqdm
+        for epoch in tqdm(range(3)):
+            for _ in tqdm(range(500), "inner", leave=False, mininterval=0, miniters=1): pass
+            tqdm.write(f"result {epoch}", sys.stderr)
+    """
+    run(script(source))
+    shown = run("logs", "--rank=0").out
+    assert re.findall(r"result (\d)\n", shown) == ["0", "1", "2"] and shown.count("inner") < 10
 
 
 def test_nothing_is_kept_under_no_history():

@@ -39,7 +39,7 @@ def test_a_starved_job_is_told_so_once_and_shows_it_everywhere():
     assert "__getitem__ (job.py:7)" in [frame["name"] for frame in stacks["shared"]["frames"]]
     assert "job.py:7 in __getitem__: time.sleep(0.05)" in run("profile", "--seconds=1").out
 
-    job.until(lambda: "waited for their loader" in job.err)
+    job.until(lambda: "waited for its loader" in job.err)
     assert re.search(r"\d+ steps, [\d.]+ a second, \d+% of the time waiting", run("status").out)
     metrics = urllib.request.urlopen("http://127.0.0.1:9400/metrics").read().decode()
     assert float(re.search(r"^rankrun_loader_wait_ratio (.*)", metrics, re.MULTILINE)[1]) > 1 / 3
@@ -70,6 +70,18 @@ def test_a_step_is_counted_once_and_in_every_attempt(python):
     """
     run("--max-restarts=1", "--report=report.json", script(source), env={"PYTHON_EXEC": python})
     assert report()["pace"]["steps"] == 14
+
+
+def test_the_first_step_with_a_closure_counts():
+    source = """
+        import torch
+        weight = torch.nn.Parameter(torch.ones(1))
+        optimizer = torch.optim.LBFGS([weight])
+        def closure(): (loss := weight.square().sum()).backward(); return loss
+        for _ in range(5): optimizer.step(closure)
+    """
+    run("--report=report.json", script(source))
+    assert report()["pace"]["steps"] == 5
 
 
 def test_what_cannot_be_profiled_says_why():

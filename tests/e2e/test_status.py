@@ -174,8 +174,8 @@ def test_the_live_view_fits_its_terminal(columns, colour):
     )
     lines = until(lambda: "▁▁" in (screen := tmux("capture-pane", "-p")) and screen).splitlines()
     assert lines[0].startswith("job ") and lines[0].endswith("...") and len(lines[0]) == columns
-    assert {"RANK", "STATE", "RAM", "TREND", "LIMIT", "QUIET"} <= set(lines[2].split())
-    assert all("/1.0G" in line for line in lines[3:22]) and "and 11 ranks" in lines[22]
+    assert {"RANK", "STATE", "RAM", "TREND", "LIMIT", "QUIET"} <= set(lines[3].split())
+    assert all("/1.0G" in line for line in lines[4:21]) and "and 13 ranks" in lines[21]
     assert ("\x1b[" in tmux("capture-pane", "-pe")) == colour
     tmux("send-keys", "C-c")
     until(lambda: "left 0" in tmux("capture-pane", "-p"))

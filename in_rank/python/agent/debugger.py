@@ -29,8 +29,7 @@ def _ask(error: BaseException) -> bool:
     _answered.acquire(blocking=False)
     core.start_thread()
     send("may_debug", error=failures.plain_text(error)[-4096:])
-    # One that is not first is stopped in this wait, which therefore counts only while it runs. It
-    # then lets the first one fail before it does.
+    # One that is not first is stopped in this wait, which therefore counts only while it runs.
     return any(_answered.acquire(timeout=0.1) for _ in range(30)) and _may_open
 
 

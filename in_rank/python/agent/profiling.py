@@ -69,7 +69,9 @@ class Sampler:
             for file, line, function in self.places
         ]
         on_gpu = not self.is_worker and main_thread.is_on_gpu()
-        send("profile", stack=frames, samples=self.samples, on_gpu=on_gpu)
+        steps, stepped_at = core.steps()
+        pace = {"steps": steps, "stepped_at": int(stepped_at * 1000)}
+        send("profile", stack=frames, samples=self.samples, on_gpu=on_gpu, **pace)
         self.sent_at, self.places, self.samples = now, {}, []
 
 

@@ -85,10 +85,14 @@ def _watch_pace() -> None:
         tallies.watch(follows_peers=False)
 
 
-def on_first_backward(*_: object) -> None:
+def on_first_backward(caller: FrameType, _: object) -> None:
     _untap(_BACKWARD, counts_passes=True)
-    core.note_pass()
     _watch_pace()
+    files = [frame.f_code.co_filename for frame in stacks.frames_from(caller)]
+    # In a closure, whose step began before the tap.
+    if core.steps()[0] == 0 and any(file.endswith("/torch/optim/optimizer.py") for file in files):
+        core.tap_label(str, "Optimizer.step#")
+    core.note_pass()
     if uses_cuda():
         from . import allocators
 

@@ -37,9 +37,6 @@ Result<JobProfile> Watch(const RunningJob& job, Duration length, bool with_stack
     for (const RankProfile& rank : Decoded<std::vector<RankProfile>>(*answer))
       ranks[rank.id.rank].Add(rank);
   }
-  if (const Result<Json> status = AskJob(job, "status", 10s))
-    profile.job = Decoded<JobStatus>(*status);
-  profile.has_stepped = profile.job.pace.steps > job.status.pace.steps;
   for (auto& [number, rank] : ranks)
     rank.lasted > 0s ? profile.ranks.push_back(std::move(rank))
                      : (void)profile.silent_ranks.insert(number);
@@ -55,6 +52,7 @@ Result<JobProfile> Watch(const RunningJob& job, Duration length, bool with_stack
 Result<std::string> Profile(const Arguments& arguments, Duration length) {
   const std::optional<std::string> file = arguments.Last("speedscope");
   RANKRUN_ASSIGN(const RunningJob job, FindOneRunningJob(arguments.Operand()));
+  if (job.status.state == "debugging") return Fail("the job is held for its debugger");
   if (isatty(STDERR_FILENO) == 1)
     PrintMessageNow(fmt::format("watching for {}; Ctrl-C ends that early", FormatDuration(length)));
   RANKRUN_ASSIGN(const JobProfile profile, Watch(job, length, file.has_value()));

@@ -77,12 +77,11 @@ Json LinesJson(const std::vector<LineShare>& lines) {
 
 std::string FormatProfile(const JobProfile& profile) {
   const Breakdown& all = profile.breakdown;
-  const std::optional<double> rate = profile.job.pace.steps_per_second;
+  const std::optional<double> rate = all.steps_per_second;
   std::string text = fmt::format("{}\nwatched for {}, {}\n\n{}{}{}\n", Title(profile.job),
                                  FormatDuration(profile.watched),
-                                 !profile.has_stepped ? "in which no optimizer took a step"
-                                 : rate ? "at " + FormatStepRate(*rate) + " steps a second"
-                                        : "as it took its first steps",
+                                 rate ? "at " + FormatStepRate(*rate) + " steps a second"
+                                      : "which held no whole step of an optimizer",
                                  SharesTable(all), LinesTable("The ranks are at:", all.lines),
                                  LinesTable("Batches are made at:", all.batch_lines));
   if (!profile.silent_ranks.empty())
@@ -115,7 +114,7 @@ Json ProfileJson(const JobProfile& profile) {
   return Json::Object{{"version", kProfileVersion},
                       {"id", profile.job.id},
                       {"seconds", ToSeconds(profile.watched)},
-                      {"steps_per_second", profile.job.pace.steps_per_second},
+                      {"steps_per_second", all.steps_per_second},
                       {"on_gpu", all.on_gpu},
                       {"verdict", verdict},
                       {"shares", SharesJson(all.mean)},

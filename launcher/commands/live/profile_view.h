@@ -10,7 +10,6 @@ namespace rankrun {
 struct JobProfile {
   JobStatus job;
   Duration watched{};
-  bool has_stepped = false;  // in that time
   std::vector<RankProfile> ranks;
   std::set<int> silent_ranks;
   Breakdown breakdown;

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/json_fields.h"
 #include "base/text.h"
+#include "launcher/commands/live/running_jobs.h"
 #include "launcher/commands/subcommand.h"
 #include "supervisor/history/output_log.h"
 #include "supervisor/history/past_runs.h"
@@ -112,6 +113,8 @@ Result<PastRun> ChooseRun(const Arguments& arguments) {
   if (!wanted || !run->IsNamed(*wanted))
     PrintMessageNow(fmt::format("job {}  {:.200}", run->id,
                                 Printable(Decoded<std::string>(run->main().header["command"]))));
+  if (!wanted && !run->is_running() && !FindRunningJobs({}).value_or({}).empty())
+    PrintMessageNow("that is not your running job, which keeps no history");
   if (const auto newer = wanted == "last" ? DescribeNewerRun(*run) : std::nullopt)
     PrintMessageNow(*newer);
   return run;
@@ -127,7 +130,7 @@ Result<int> ShowOutput(const Arguments& arguments, Selection wanted) {
     std::this_thread::sleep_for(500ms);
     RANKRUN_ASSIGN(run, FindPastRun(run.id));
   }
-  if (const std::optional<std::string> why = reader.DescribeSilence()) PrintMessageNow(*why);
+  if (const std::optional<std::string> why = reader.DescribeSilence()) return Error{*why};
   return 0;
 }
 

@@ -3,8 +3,6 @@
 #include <functional>
 #include <span>
 
-#include "supervisor/model/pace.h"
-
 namespace rankrun {
 
 namespace {
@@ -92,6 +90,15 @@ std::optional<Bottleneck> FindLaggards(const std::map<int, Shares>& ranks) {
   return found;
 }
 
+// Of loaders that are equally slow, the one that began last is always the one that is waited for.
+bool AreLoadersAlike(Profiles profiles) {
+  const auto work = [](const RankProfile& one) {
+    return ToSeconds(TimeOf(one.batch_lines)) / ToSeconds(one.lasted);
+  };
+  const auto [least, most] = std::ranges::minmax_element(profiles, {}, work);
+  return work(*least) > 0.8 * work(*most);
+}
+
 Bottleneck FindCommon(const Breakdown& all) {
   const Occupation work = all.on_gpu ? Occupation::kGpu : Occupation::kCompute;
   const Occupation loss = LargestLoss(all.mean);
@@ -144,6 +151,9 @@ Breakdown BreakDown(const std::vector<RankProfile>& profiles) {
       if (line.occupation <= kSaving) shares[line.occupation] += ToSeconds(line.time) / lasted;
     }
     all.on_gpu |= one.on_gpu;
+    if (const Duration stepping = one.last_step.at - one.first_step.at; stepping > 0s)
+      all.steps_per_second =
+          static_cast<double>(one.last_step.steps - one.first_step.steps) / ToSeconds(stepping);
     all.queued += std::min(ToSeconds(one.queued) / lasted, 1 - shares[kGpu]) / count;
   }
   MoveGpuWaitsToPeers(profiles, all.ranks);
@@ -154,6 +164,7 @@ Breakdown BreakDown(const std::vector<RankProfile>& profiles) {
   all.batch_lines = BusiestOf(profiles, &RankProfile::batch_lines, AnyLine);
 
   Bottleneck& found = all.bottleneck = FindLaggards(all.ranks).value_or(FindCommon(all));
+  if (found.occupation == kLoader && AreLoadersAlike(profiles)) found.ranks.clear();
   std::vector<RankProfile> culprits;
   std::ranges::copy_if(profiles, std::back_inserter(culprits), [&](const RankProfile& one) {
     return found.ranks.empty() || found.ranks.contains(one.id.rank);
@@ -162,8 +173,7 @@ Breakdown BreakDown(const std::vector<RankProfile>& profiles) {
   // A lack of cores slows whatever a rank does, but does not explain one line that takes the most.
   const bool is_spread = found.occupation == kCompute || found.occupation == kPeers ||
                          (found.occupation == kPython && (!found.line || found.line->share < 0.5));
-  found.lacks_cores = is_spread && all.queued >= kTellingLoss &&
-                      FillsItsCores(found.cores.used, found.cores.allowed);
+  found.lacks_cores = is_spread && all.queued >= kTellingLoss;
   return all;
 }
 

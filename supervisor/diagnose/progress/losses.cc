@@ -17,8 +17,7 @@ double LostTo(TimeLost::Reason reason, const TimeSpent& spent, bool on_gpu) {
   return spent.ShareOf(on_gpu ? std::min(spent.queued, spent.lasted - spent.waited) : spent.queued);
 }
 
-// Of the middle rank, or of two the better off, since a single slow one is a straggler. The loss
-// must show both lately and from the first step on, so that one evaluation is not enough.
+// The loss must show both lately and from the first step on, so that one evaluation is not enough.
 std::optional<TimeLost> FindLoss(TimeLost::Reason reason, const NodeSnapshot& node) {
   std::vector<TimeLost> losses;
   for (const Rank& rank : node.ranks()) {
@@ -31,12 +30,14 @@ std::optional<TimeLost> FindLoss(TimeLost::Reason reason, const NodeSnapshot& no
     // Twice the standard error of 16 glances a second.
     const double noise = 1 / std::sqrt(16 * ToSeconds(overall.spent.lasted));
     const bool lasts = LostTo(reason, overall.spent, log->on_gpu()) - noise > kLeastLoss;
-    losses.push_back({reason, lasts ? share : 0, lately.lasted, log->on_gpu()});
+    losses.push_back({reason, lasts ? share : 0, lately.lasted});
   }
   if (losses.empty()) return std::nullopt;
   std::ranges::sort(losses, {}, &TimeLost::share);
-  const TimeLost& middle = losses[(losses.size() - 1) / 2];
-  return middle.share > kLeastLoss ? std::optional(middle) : std::nullopt;
+  // All wait for the latest loader, but a single rank without a core is a straggler.
+  const TimeLost& loss =
+      reason == TimeLost::Reason::kLoader ? losses.back() : losses[(losses.size() - 1) / 2];
+  return loss.share > kLeastLoss ? std::optional(loss) : std::nullopt;
 }
 
 }  // namespace

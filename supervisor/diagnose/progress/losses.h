@@ -4,7 +4,7 @@
 
 namespace rankrun {
 
-// Finds what costs all ranks over a third of their time, which no comparison of them would show.
+// Finds what costs the job over a third of its time, even if no rank is slower than the others.
 // It outlasts the attempts, so that each reason is told once.
 class LossWatch {
  public:

@@ -47,6 +47,9 @@ void Profiler::Take(const PythonProcess& process, const AgentMessage& message) {
   const auto rank = rank_of_.find(process.number);
   if (rank == rank_of_.end()) return;
   RankProfile& profile = profiles_[rank->second];
+  if (!process.loader_index)
+    profile.NoteSteps(
+        {message.Large("steps"), 1ms * (message.Large("stepped_at") % (int64_t{1} << 40))});
   const bool with_stacks = Clock::now() < stacks_end_at_;
   for (const Glance& glance : GlancesIn(message))
     process.loader_index ? profile.AddOfWorker(glance, with_stacks)

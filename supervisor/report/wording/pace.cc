@@ -45,8 +45,7 @@ std::string AdviceOnLoading(const Bottleneck& found) {
   using enum Bottleneck::Loading;
   if (found.loading == kWorkersStart) return "set persistent_workers=True";
   if (found.loading == kWorkersAreIdle)
-    return "the time goes to sampling or to handing batches over, so pass fewer and smaller "
-           "tensors";
+    return "see whether the ranks are in your sampler; if not, pass fewer and smaller tensors";
   const char* more = found.loading == kInRank ? "set num_workers" : "raise num_workers";
   if (found.line && found.line->is_blocked)
     return fmt::format("that line waits rather than computes, as for a disk or a server, so {}",
@@ -102,9 +101,9 @@ std::string Describe(const TimeLost& found) {
   if (found.reason == TimeLost::Reason::kCores)
     return fmt::format("{}; {}", ShortOfCores(found.share, found.cores), kFewerThreads);
   return fmt::format(
-      "the {} have waited for their loader {} of the last {}; rankrun profile shows where that "
-      "time goes",
-      found.on_gpu ? "GPUs" : "ranks", FormatPercent(found.share),
+      "the job has waited for its loader {} of the last {}; rankrun profile shows where that time "
+      "goes",
+      FormatPercent(found.share),
       FormatDuration(std::chrono::round<std::chrono::seconds>(found.over)));
 }
 
@@ -116,7 +115,14 @@ const char* NameOf(Occupation occupation) {
 std::string VerdictOn(const Breakdown& all) {
   using enum Occupation;
   const Bottleneck& found = all.bottleneck;
-  if (found.lacks_cores) return ShortOfCores(all.queued, found.cores.allowed);
+  const Cores& cores = found.cores;
+  if (found.lacks_cores && FillsItsCores(cores.used, cores.allowed))
+    return ShortOfCores(all.queued, cores.allowed);
+  if (found.lacks_cores)
+    return fmt::format(
+        "the ranks are ready to run and have no core {} of the time, though the job gets only "
+        "{:.1f} of its {}",
+        FormatPercent(all.queued), cores.used, CountedCores(cores.allowed));
   const bool is_one = all.ranks.size() == 1;
   const std::string share = FormatPercent(found.share);
   const char* doing = Doing(found.occupation, all.on_gpu);
@@ -139,7 +145,11 @@ std::string VerdictOn(const Breakdown& all) {
 
 std::string AdviceOn(const Breakdown& all) {
   const Bottleneck& found = all.bottleneck;
-  if (found.lacks_cores) return kFewerThreads;
+  if (found.lacks_cores)
+    return std::string(FillsItsCores(found.cores.used, found.cores.allowed)
+                           ? ""
+                           : "see what else runs on them; or ") +
+           kFewerThreads;
   const bool has_one_line = found.line && found.line->share >= 0.5;
   switch (found.occupation) {
     case Occupation::kLoader:
@@ -169,8 +179,8 @@ std::string AdviceOn(const Breakdown& all) {
                                     "the host keeps up; the GPUs are in collectives {} of the "
                                     "time, perhaps while they compute",
                                     FormatPercent(*found.in_collectives))
-                              : "the host keeps up; that work includes collectives, which "
-                                "TORCH_NCCL_ENABLE_TIMING=1 would measure";
+                              : "the host keeps up; that work includes collectives and any wait "
+                                "for a slower GPU, which TORCH_NCCL_ENABLE_TIMING=1 would measure";
 }
 
 }  // namespace rankrun

@@ -99,6 +99,17 @@ TEST(Bottleneck, AWaitIsFollowedToTheRankThatCausesIt) {
   }
 }
 
+TEST(Bottleneck, NoRankIsNamedForALoaderThatIsAsSlowOnAll) {
+  const auto verdict = [](int others_work) {
+    return Profiled()
+        .Rank({{kWaitsForData, 64}, {kHeldUp, 36}}, 200)
+        .Rank({{kHeldUp, 100}}, others_work)
+        .Verdict();
+  };
+  EXPECT_THAT(verdict(195), HasSubstr("the GPUs wait for data 64%"));
+  EXPECT_THAT(verdict(60), HasSubstr("for rank 0"));
+}
+
 TEST(Bottleneck, ASlowGpuShowsOnlyByTheDelayThatIsKnown) {
   Profiled job;
   job.Rank({{kHeldUp, 100}}).Rank({{kHeldUp, 96}, {kInOwnCode, 4}});
@@ -112,7 +123,7 @@ TEST(Bottleneck, TooManyThreadsAreNamedOnlyIfTheyAreTheJobsAndNoLineExplainsMore
     return Profiled{false, {2, used, 0}, 60}.Rank({{glance, 100}}).Verdict();
   };
   EXPECT_THAT(crowded(2, kInOperator), HasSubstr("more busy threads than its 2 cores"));
-  EXPECT_THAT(crowded(0.8, kInOperator), HasSubstr("computing in PyTorch"));
+  EXPECT_THAT(crowded(0.8, kInOperator), HasSubstr("see what else runs"));
   EXPECT_THAT(crowded(2, kInOwnCode), HasSubstr("100% at train.py:30"));
 }
 

@@ -38,15 +38,15 @@ std::vector<std::string> NoticesOf(const Losing& job) {
 TEST(LossWatch, ALossOfOverAThirdIsToldOnce) {
   EXPECT_THAT(NoticesOf({.loading_percent = 60, .gpu_percent = 40}),
               testing::ElementsAre(testing::StartsWith(
-                  "21 s: the GPUs have waited for their loader 60% of the last 20 s")));
-  EXPECT_THAT(NoticesOf({.loading_percent = 38}), testing::SizeIs(1));
+                  "21 s: the job has waited for its loader 60% of the last 20 s")));
+  EXPECT_THAT(NoticesOf({.loading_percent = 38, .ranks = 1}), testing::SizeIs(1));
   EXPECT_THAT(NoticesOf({.queued_percent = 50}),
               testing::ElementsAre(testing::HasSubstr("more busy threads than its 2 cores")));
 }
 
 TEST(LossWatch, NothingElseIs) {
   for (const Losing& job : {Losing{.loading_percent = 32},
-                            {.loading_percent = 90, .ranks = 1},
+                            {.queued_percent = 90, .ranks = 1},
                             {.loading_percent = 90, .from = 3min, .until = 4min},
                             {.loading_percent = 90, .takes_steps = false},
                             {.queued_percent = 50, .cpu_percent = 50},
@@ -65,6 +65,16 @@ TEST(PaceLog, TheRateOfSlowStepsDoesNotDependOnWhenItIsRead) {
   for (int second = 0; second < 600; ++second) log.Add({.spent = {1s}, .steps = 23});
   EXPECT_LT(log.Lately().steps_per_second().value_or(1), 0.002);
   EXPECT_DOUBLE_EQ(log.Overall().steps_per_second().value_or(0), 0.08);
+}
+
+TEST(PaceLog, APauseChangesNeitherTheCountNorTheRate) {
+  PaceLog log;
+  for (int second = 1; second <= 6; ++second) {
+    if (second == 4) log.NoteResumed();
+    log.Add({.spent = {second == 4 ? 60s : 1s}, .steps = second * int64_t{2}});
+  }
+  EXPECT_EQ(log.Overall().steps, 12);
+  EXPECT_DOUBLE_EQ(log.Overall().steps_per_second().value_or(0), 2);
 }
 
 }  // namespace
