@@ -66,7 +66,7 @@ bool AnyLine(const LineUse& /*line*/) { return true; }
 
 Occupation LargestLoss(const Shares& shares) {
   using enum Occupation;
-  return std::ranges::max({kLoader, kPython, kSaving, kPeers}, {},
+  return std::ranges::max(std::array{kLoader, kPython, kSaving, kPeers}, {},
                           [&](Occupation one) { return shares[one]; });
 }
 
