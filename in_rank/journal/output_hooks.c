@@ -215,7 +215,9 @@ HOOK_LETTER(putc)
   return length
 // NOLINTEND(bugprone-macro-parentheses)
 
-EXPORT int putchar(int letter) {
+// stdio.h has an inline function of that name.
+EXPORT int PutChar(int letter) __asm__("putchar");
+int PutChar(int letter) {
   if (LookAtStream(stdout)) Copy(stdout->_fileno, &(char){(char)letter}, 1);
   return NEXT(putc)(letter, stdout);
 }
