@@ -74,6 +74,7 @@ Occupation LargestLoss(const Shares& shares) {
 std::optional<Bottleneck> FindLaggards(const std::map<int, Shares>& ranks) {
   using enum Occupation;
   std::vector<Shares> by_wait;
+  by_wait.reserve(ranks.size());
   for (const auto& [rank, shares] : ranks) by_wait.push_back(shares);
   std::ranges::stable_sort(by_wait, {}, [](const Shares& one) { return one[kPeers]; });
   const Shares& late = by_wait.front();
