@@ -94,6 +94,7 @@ def test_an_abort_is_a_timeout_only_if_the_wait_has_lasted_that_long(torch):
     )
     assert cause()[:2] == ("hang", 1) and ("would name the calls" in cause()[2]) == (torch == "2.1")
     source = """
+    dist.destroy_process_group(short)  # whose timeout a busy machine would come near
     in_thread(lambda: rank or (wait_for("abort"), os.abort()))
     stuck() if rank else step()
     """
