@@ -1,5 +1,6 @@
 #include "supervisor/supervisor.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include "base/exit_codes.h"
@@ -393,6 +394,9 @@ Result<RunResult> PrepareAndRun(const JobSpec& spec, int signal_feed) {
 }  // namespace
 
 RunResult Supervise(const JobSpec& spec, int signal_feed) {
+  // Left to itself, glibc raises this with each large block that is freed, and then keeps the
+  // megabytes that trimming a log needs for a moment.
+  mallopt(M_MMAP_THRESHOLD, 128 * kKiB);
   const Result<RunResult> result = PrepareAndRun(spec, signal_feed);
   if (result) return *result;
   const std::string& error = result.error().message;

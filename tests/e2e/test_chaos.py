@@ -273,4 +273,6 @@ def test_restarts_leave_the_launchers_memory_and_descriptors_flat():
     assert job.code == 1 and not leftovers()
     print(f"KiB and descriptors after {checkpoints} restarts: {readings}", flush=True)
     # The sampler holds a descriptor for each process that it has seen so far in the attempt.
-    assert readings[1][0] < readings[0][0] + 600 and readings[1][1] <= readings[0][1] + 16
+    assert readings[1][1] <= readings[0][1] + 16
+    # Early on, its threads' heaps still settle. The long soak passes the trimming of events.jsonl.
+    assert readings[1][0] < readings[0][0] + (200 if RESTARTS > 2000 else 600)
