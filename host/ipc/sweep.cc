@@ -29,6 +29,12 @@ std::optional<bool> IsOpenElsewhere(const std::string& path) {
   return errno == EAGAIN ? std::optional(true) : std::nullopt;
 }
 
+bool IsInSweptFolder(const std::string& path) {
+  return path.starts_with(SHM_FOLDER) || std::ranges::any_of(Split(path, '/'), [](auto name) {
+           return IsLibraryTempFolder(std::string(name).c_str());
+         });
+}
+
 std::string Describe(pid_t pid) {
   const std::optional<Process> process = ReadProcess(pid);
   return process && !process->dead() ? DescribeProcess(*process) : kUnseenUser;
@@ -127,10 +133,7 @@ std::optional<std::string> UseCheck::FindHolder(const IpcObject& object) {
       const std::optional<Process> process = ReadProcess(pid);
       if (!process || pid == getpid()) continue;
       std::vector<HeldFile> files = FilesHeldBy(pid, process->state != 'D');
-      std::erase_if(files, [](const HeldFile& file) {
-        return !file.path.starts_with(SHM_FOLDER) && !Contains(file.path, "/pymp-") &&
-               !Contains(file.path, "/torch-shm-dir-") && !Contains(file.path, "/torchelastic_");
-      });
+      std::erase_if(files, [](const HeldFile& file) { return !IsInSweptFolder(file.path); });
       everyones_files_->emplace_back(pid, std::move(files));
     }
   }
