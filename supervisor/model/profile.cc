@@ -29,6 +29,9 @@ bool IsSaving(const Frame& frame) {
                                                 "_save_checkpoint",
                                                 "save_state",
                                                 "async_save",
+                                                "remove_checkpoint",
+                                                "rotate_checkpoints",
+                                                "_rotate_checkpoints",
                                                 "save_state_dict",
                                                 "savez",
                                                 "savez_compressed"};

@@ -134,5 +134,13 @@ TEST(Bottleneck, AForwardThatKeepsTheGilIsTheUsersOwnPython) {
   EXPECT_EQ(OccupationOf(glance), Occupation::kPython);
 }
 
+TEST(Occupation, AFrameworkThatRemovesAnOlderCheckpointIsSaving) {
+  const auto in = [](const std::string& file) {
+    return OccupationOf({{{.file = file, .function = "remove_checkpoint"}, kLoop}});
+  };
+  EXPECT_EQ(in("/env/lib/python3.12/site-packages/lightning/torch_io.py"), Occupation::kSaving);
+  EXPECT_EQ(in("/job/train.py"), Occupation::kPython);
+}
+
 }  // namespace
 }  // namespace rankrun
