@@ -75,16 +75,19 @@ int64_t* SharedSteps(void) {
   return ring != NULL ? &ring->steps : NULL;
 }
 
+// As of the last look, and by descriptor.
+static _Atomic pid_t own_pid;
+static _Atomic bool is_kept[3];
+
 static void AddCells(struct OutputCell* cells, uint64_t size, uint64_t* count, int fd,
                      const char* text, const char* end) {
   struct timespec now = {0};
   clock_gettime(CLOCK_MONOTONIC, &now);
-  const pid_t pid = getpid();
   const uint64_t needed = (uint64_t)(end - text + kCellText - 1) / kCellText;
   for (uint64_t at = __atomic_fetch_add(count, needed, __ATOMIC_RELAXED); text < end;) {
     struct OutputCell* cell = &cells[at % size];
     const uint8_t part = end - text < kCellText ? (uint8_t)(end - text) : kCellText;
-    cell->pid = pid;
+    cell->pid = own_pid;
     cell->milliseconds = (uint32_t)(now.tv_sec * 1000 + now.tv_nsec / 1000000);
     cell->fd = (uint8_t)fd;
     cell->length = part;
@@ -107,9 +110,6 @@ static bool IsGiven(int fd, const struct GivenStreams* given) {
          (given->files[1][0] == file.st_dev && given->files[1][1] == file.st_ino);
 }
 
-// By descriptor, as of the last look.
-static _Atomic bool is_kept[3];
-
 // Returns whether what is written to `fd` is to be copied.
 static bool LookAt(int fd) {
   if (fd != STDOUT_FILENO && fd != STDERR_FILENO) return false;
@@ -118,7 +118,9 @@ static bool LookAt(int fd) {
   const bool keeps = given->are_kept != 0 && IsGiven(fd, given);
   errno = saved_errno;
   is_kept[fd] = keeps;
-  return keeps || fd == STDERR_FILENO;
+  if (!keeps && fd != STDERR_FILENO) return false;
+  own_pid = getpid();
+  return true;
 }
 
 // Once for each filling of its buffer, so that putc costs no system call.

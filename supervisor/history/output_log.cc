@@ -67,8 +67,12 @@ void Shorten(const Passage& passage, size_t room, std::vector<PrintedLine>& line
 }  // namespace
 
 void AppendPrinted(const PrintedLine& line, std::string& records) {
-  fmt::format_to(std::back_inserter(records), "{} {} {} {} {} {}\n", line.number, line.milliseconds,
-                 line.attempt, line.rank, static_cast<char>(line.kind), line.text);
+  for (const int64_t number :
+       {line.number, line.milliseconds, int64_t{line.attempt}, int64_t{line.rank}}) {
+    const fmt::format_int digits(number);
+    records.append(digits.data(), digits.size()) += ' ';
+  }
+  records.append({static_cast<char>(line.kind), ' '}).append(line.text) += '\n';
 }
 
 std::vector<PrintedLine> ParsePrinted(std::string_view records) {

@@ -71,7 +71,7 @@ class OutputRecorder::Collector {
     bool has_gap = std::exchange(next, from) < from;
     for (bool is_waiting = false; next < count && !is_waiting;) {
       const std::vector<OutputCell> cells =
-          rings_->ReadPrinted(slot, next, std::min(count, next + 4096));
+          rings_->ReadPrinted(slot, next, std::min(count, next + 1024));
       const uint64_t written = rings_->CountPrinted(slot);
       const Instant now = Clock::now();
       for (const OutputCell& cell : cells) {
@@ -107,19 +107,20 @@ class OutputRecorder::Collector {
       line = {RankOf(slot, cell.pid), cell.fd == 2 ? PrintedLine::kStderr : PrintedLine::kStdout,
               at};
     line.at = at;
-    for (const char letter : TextOf(cell)) {
+    for (std::string_view rest = TextOf(cell); !rest.empty();) {
+      const auto end =
+          std::ranges::find_if(rest, [](char one) { return one == '\r' || one == '\n'; });
+      const char ending = end != rest.end() ? *end : '\0';
+      if (end != rest.begin() && std::exchange(line.is_redrawn, false)) line.text.clear();
+      line.text.append(rest.begin(), end);
+      rest = {end + (ending != '\0'), rest.end()};
       // A nested bar goes up a row after each drawing, and down again for the next.
-      const bool goes_back_down = letter == '\n' && line.text.ends_with(kUpOneRow);
+      const bool goes_back_down = ending == '\n' && line.text.ends_with(kUpOneRow);
       if (goes_back_down) line.text.resize(line.text.size() - kUpOneRow.size());
-      if (letter == '\r' || goes_back_down) {
+      if (ending == '\r' || goes_back_down)
         line.is_redrawn = true;
-        continue;
-      }
-      if (letter != '\n' && std::exchange(line.is_redrawn, false)) line.text.clear();
-      if (letter != '\n') line.text += letter;
-      if (letter != '\n' && line.text.size() < kLongestPrintedLine) continue;
-      finished_.push_back(line);
-      line = {RankOf(slot, cell.pid), line.kind, at, at};
+      else if (ending == '\n' || line.text.size() >= kLongestPrintedLine)
+        finished_.push_back(std::exchange(line, {RankOf(slot, cell.pid), line.kind, at, at}));
     }
   }
 
