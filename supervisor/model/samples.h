@@ -47,7 +47,7 @@ struct MemorySample {
 struct MemoryReading {
   MemorySample before;
   MemorySample after;
-  bool is_valid = true;  // not if processes ended meanwhile, as pages may then count twice
+  bool is_valid = true;  // not if processes came or went meanwhile
   bool was_frozen = false;
   Duration cost{};  // in CPU time, with the next
   Duration cost_of_segments{};

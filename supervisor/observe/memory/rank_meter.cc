@@ -284,6 +284,9 @@ bool RankMeter::ReadExactly(const Sharing& sharing) {
     }
   }
   Bytes nameless = CountNameless(mapped, sharing);
+  const size_t measured = members_.size();
+  Walk();
+  if (members_.size() != measured) return false;
   for (const auto& [pid, member] : members_) {
     if (!member.Reread()) return false;
     if (!KernelDividesSharedPages()) anonymous = std::max(anonymous, member.resident.anonymous);

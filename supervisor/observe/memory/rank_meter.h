@@ -45,7 +45,8 @@ class RankMeter {
 
   // As of the last Poll or reading.
   MemorySample Sample(Bytes unmeasured) const;
-  // False if processes ended meanwhile, since their pages may then have been counted twice.
+  // False if processes ended meanwhile, since their pages may then have been counted twice, or if
+  // there are new ones, whose share of the pages is missing.
   bool ReadExactly(const Sharing& sharing);
 
   std::vector<Process> Processes() const;
