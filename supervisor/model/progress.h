@@ -111,8 +111,9 @@ struct PaceSample {
   std::vector<LineTime> lines;
   std::vector<double> timings;
   std::optional<GpuClock> clock;
+  bool has_loader_workers = false;
 };
-RANKRUN_FIELDS(PaceSample, id, slices, lines, timings, clock)
+RANKRUN_FIELDS(PaceSample, id, slices, lines, timings, clock, has_loader_workers)
 
 // By rank, the share of the job's time that the others wait for it.
 using Delays = std::map<int, double>;

@@ -94,6 +94,13 @@ void Explain(Straggler& straggler, const TimeSpent& own, const TimeSpent& usual,
     straggler.line = *line;
 }
 
+// Workers that are faster than the job have a batch ready. If a usual rank waits for its own too,
+// they are no faster than the late rank's, which have merely begun last.
+bool AreAllShortOfData(const Straggler& late, const PaceSample& usual) {
+  return late.reason == Straggler::Reason::kLoader && usual.has_loader_workers &&
+         late.usual_share >= kLeastCost / 2;
+}
+
 // By its timings if all have some, and else by the clock of a GPU that alone is throttled.
 std::vector<Straggler> FindSlowGpus(const std::vector<PaceSample>& samples) {
   if (SlicesOfAll(samples) < kLeastSlices) return {};
@@ -215,8 +222,9 @@ std::vector<Straggler> FindStragglers(const std::vector<PaceSample>& samples) {
       if (!has_certain[samples[at].id.host] || !window.StandsOut(at)) continue;
       slow.push_back(
           {.id = samples[at].id, .cost = window.DelayBy(at), .over = window.of(at).lasted});
-      Explain(slow.back(), window.of(at), window.of(window.usual()), samples[at],
-              samples[window.usual()]);
+      const PaceSample& usual = samples[window.usual()];
+      Explain(slow.back(), window.of(at), window.of(window.usual()), samples[at], usual);
+      if (AreAllShortOfData(slow.back(), usual)) slow.pop_back();
     }
     if (!slow.empty()) return ByHost(samples, std::move(slow));
   }
@@ -276,7 +284,8 @@ std::vector<PaceSample> PaceWatch::Sample(const NodeSnapshot& node, Instant now)
     samples.push_back({rank.id, log->Slices(), log->BusiestLines(), log->timings(),
                        clocks_.contains(rank.id.row)
                            ? std::optional(clocks_.at(rank.id.row).Lasting())
-                           : std::nullopt});
+                           : std::nullopt,
+                       !LoadersOf(node.pythons, rank.python).empty()});
   }
   return samples;
 }

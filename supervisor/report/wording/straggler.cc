@@ -47,7 +47,9 @@ std::vector<Detail> Why(const Straggler& straggler) {
   switch (straggler.reason) {
     case kLoader:
       return {{"why", "it waits for its loader " + shares},
-              {"try", "more loader workers, or see whether its data is larger or further away"}};
+              {"try",
+               "more loader workers; rankrun profile tells whether its loader is slower than the "
+               "others', or only behind"}};
     case kCores:
       return {{"why", "it has too few cores: it is ready to run and has none " + shares},
               {"try", "see what else runs on its cores, and which cores it may use"}};

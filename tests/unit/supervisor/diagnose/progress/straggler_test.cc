@@ -68,6 +68,21 @@ TEST(Straggler, AGpuIsSlowByItsTimingsOrElseByAThrottleThatItAloneHas) {
   }
 }
 
+TEST(Straggler, NoRankIsNamedWhileTheWorkersOfAllAreTooSlow) {
+  const auto named = [](Duration usual_loading, bool has_workers) {
+    auto samples = Job(2, 3, [](int rank, int) { return rank == 0 ? 0.02 : 0.6; });
+    for (PaceSample& sample : samples) {
+      sample.has_loader_workers = has_workers;
+      for (TimeSpent& slice : sample.slices)
+        slice.loading = sample.id.rank == 0 ? 9s : usual_loading;
+    }
+    return FindStragglers(samples).size();
+  };
+  EXPECT_EQ(named(3s, true), 0U);
+  EXPECT_EQ(named(100ms, true), 1U);
+  EXPECT_EQ(named(3s, false), 1U);
+}
+
 TEST(Straggler, ALateHostIsNoSlowGpu) {
   std::vector<PaceSample> samples = Job(4, 3, [](int rank, int) { return rank == 3 ? 0.7 : 0.98; });
   for (PaceSample& sample : samples) sample.timings.assign(3, sample.id.rank == 3 ? 0 : 0.3);
