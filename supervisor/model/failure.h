@@ -116,8 +116,9 @@ struct Ending {
   Kind kind = Kind::kExited;
   ExitStatus status;
   bool may_be_caught = false;  // we stopped it while its exception was on its way out
+  int command_signal = 0;      // another, by which the command that started this rank then ended
 };
-RANKRUN_FIELDS(Ending, kind, status, may_be_caught)
+RANKRUN_FIELDS(Ending, kind, status, may_be_caught, command_signal)
 
 // Nothing more is known than what this signal usually means.
 struct BareSignal {

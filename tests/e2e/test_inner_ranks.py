@@ -80,6 +80,15 @@ def test_a_victim_that_fails_first_is_not_the_cause():
     assert job.code == 1 and report()["root_cause"]["rank"] == 2
 
 
+def test_a_command_that_crashes_after_its_rank_has_raised_has_its_status_explained():
+    launcher = script("""
+        subprocess.run([sys.executable, "-c", "{}['label']"], env={**os.environ, "LOCAL_RANK": "1"})
+        os.kill(os.getpid(), signal.SIGSEGV)
+    """)
+    block = run("exec", PYTHON, launcher, expect=139).err.rpartition("rankrun: ")[2]
+    assert "KeyError" in block and "then ended with status 139, as after SIGSEGV" in block
+
+
 def test_a_rank_that_vanishes_is_named():
     job = launch("ready(); idle()")
     victim = job.marked(*READY)[2]

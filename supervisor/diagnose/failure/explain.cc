@@ -25,7 +25,11 @@ Ending EndingOf(const FailureFacts& facts) {
   if (facts.crashed_after_exception) return {kRaised, facts.status.value_or(ExitStatus())};
   if (facts.is_from_log && !facts.status) return {facts.has_exception() ? kRaised : kCrashed};
   if (!facts.status || facts.status->ok()) return {facts.traceback.empty() ? kVanished : kCrashed};
-  return {facts.status->signal != 0 ? kSignalled : kExited, *facts.status};
+  Ending ending{facts.status->signal != 0 ? kSignalled : kExited, *facts.status};
+  if (const int signal = facts.shell_code - ExitCodeForSignal(0);
+      !facts.is_from_log && facts.shell_code != facts.status->shell_code() && IsTelling(signal))
+    ending.command_signal = signal;
+  return ending;
 }
 
 std::optional<Fact> ExplainMeeting(const FailureFacts& facts, const Recognition& known) {

@@ -1,5 +1,6 @@
 #include <csignal>
 
+#include "base/exit_codes.h"
 #include "base/result.h"
 #include "base/text.h"
 #include "signals/names.h"
@@ -59,6 +60,10 @@ void Word(const Ending& fact, Account& account) {
   account.what = FateOf(fact);
   if (fact.kind == Ending::Kind::kRaised && fact.status.signal != 0)
     account.Add("exit", "on its way out, it " + FateOf(fact.status));
+  if (fact.command_signal != 0)
+    account.Add("exit", fmt::format("the command then ended with status {}, as after {}",
+                                    ExitCodeForSignal(fact.command_signal),
+                                    SignalName(fact.command_signal)));
 }
 
 void Word(const Recognised& fact, Account& account) {
