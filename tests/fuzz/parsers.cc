@@ -176,8 +176,8 @@ void JobLog(Text bytes) {
 }
 
 void KeptOutput(Text bytes) {
-  for (const PrintedLine& line : ParsePrinted(TrimPrinted(bytes, bytes.size() / 2)))
-    PlainText(line.text);
+  const std::string trimmed = TrimPrinted(bytes, bytes.size() / 2);
+  for (const PrintedLine& line : ParsePrinted(trimmed)) PlainText(line.text);
   LineMerger merger({3, 3});
   Instant now;
   for (const Text line : Split(bytes, '\n')) {
