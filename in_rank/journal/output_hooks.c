@@ -75,9 +75,9 @@ int64_t* SharedSteps(void) {
   return ring != NULL ? &ring->steps : NULL;
 }
 
-// As of the last look, and by descriptor.
+// As of the last look.
 static _Atomic pid_t own_pid;
-static _Atomic bool is_kept[3];
+static _Atomic bool is_kept[3];  // by descriptor
 
 static void AddCells(struct OutputCell* cells, uint64_t size, uint64_t* count, int fd,
                      const char* text, const char* end) {

@@ -70,6 +70,7 @@ class OutputRecorder::Collector {
     const uint64_t from = std::max(next, count - std::min<uint64_t>(count, kPrintedCells));
     bool has_gap = std::exchange(next, from) < from;
     for (bool is_waiting = false; next < count && !is_waiting;) {
+      // 64 KiB at a time, which stays under malloc's threshold for mmap.
       const std::vector<OutputCell> cells =
           rings_->ReadPrinted(slot, next, std::min(count, next + 1024));
       const uint64_t written = rings_->CountPrinted(slot);

@@ -95,7 +95,7 @@ void Explain(Straggler& straggler, const TimeSpent& own, const TimeSpent& usual,
 }
 
 // Workers that are faster than the job have a batch ready. If a usual rank waits for its own too,
-// they are no faster than the late rank's, which have merely begun last.
+// the late rank's may be no slower, and have merely begun last.
 bool AreAllShortOfData(const Straggler& late, const PaceSample& usual) {
   return late.reason == Straggler::Reason::kLoader && usual.has_loader_workers &&
          late.usual_share >= kLeastCost / 2;
